@@ -15,6 +15,7 @@ mod input;
 mod inventory;
 mod ledger;
 mod level;
+mod mechanic;
 mod node;
 mod pci;
 mod presence;
@@ -39,6 +40,7 @@ pub use input::{
 };
 pub use inventory::{DeviceInfo, DeviceKind, DeviceRef};
 pub use level::{Effects, JobEffect, Level, Repair};
+pub use mechanic::{Boot, Channel, Devices, Errand, Mechanic, Occupancy, Outcome};
 pub use node::{Node, Policy, State, UnknownDevice};
 pub use pci::{PciAddress, PciAddressError};
 pub use presence::presence_check;

@@ -1,0 +1,112 @@
+//! What a recovery asks of a vendor's library.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::DeviceId;
+
+pub type Devices = BTreeSet<DeviceId>;
+
+/// Code that resets through a vendor library. It runs in a child process for one [`Errand`], so it may
+/// block or crash. It never waits or tries again: the core does.
+pub trait Mechanic {
+    fn occupancy(&self, device: &DeviceId) -> Occupancy;
+
+    /// Why a reset through `culprit` might take down something other than `group`, if it might.
+    fn objection(&self, culprit: &DeviceId, group: &Devices) -> Option<String>;
+
+    fn reset(&self, culprit: &DeviceId, channel: Channel) -> Result<(), String>;
+
+    /// Has the driver take up a device again that was reset behind its back.
+    fn rescan(&self, culprit: &DeviceId) -> Result<(), String>;
+
+    fn boot(&self, device: &DeviceId) -> Boot;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Channel {
+    InBand,
+    OutOfBand,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Occupancy {
+    Idle,
+    /// The ids of its processes, as the driver gives them.
+    Busy(Vec<i32>),
+    /// The driver says that it has dropped off, so nothing runs on it.
+    Dropped,
+    /// Counts as busy.
+    Unknown(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Boot {
+    /// Also when the driver gives an error, as it may during a reset.
+    Pending,
+    NoNetwork,
+    Ready,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Errand {
+    Survey(Devices),
+    Reset {
+        culprit: DeviceId,
+        group: Devices,
+        /// Known to have left the bus, so they need not answer.
+        off_bus: Devices,
+        channel: Channel,
+    },
+    Rescan(DeviceId),
+    CheckBoot(Devices),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Outcome {
+    Surveyed(BTreeMap<DeviceId, Occupancy>),
+    Booted(BTreeMap<DeviceId, Boot>),
+    Done,
+    /// The last look before a reset found the group in use. Nothing was touched.
+    InUse(String),
+    /// It was not tried, or the driver said no.
+    Failed(String),
+    /// Its process crashed or hung, so nobody knows what it did.
+    Lost(String),
+}
+
+impl Occupancy {
+    pub(crate) fn allows_reset(&self, is_off_bus: bool) -> bool {
+        match self {
+            Occupancy::Idle | Occupancy::Dropped => true,
+            Occupancy::Unknown(_) => is_off_bus,
+            Occupancy::Busy(_) => false,
+        }
+    }
+}
+
+impl Errand {
+    pub fn run(&self, mechanic: &dyn Mechanic) -> Outcome {
+        let done = |result: Result<(), String>| result.map_or_else(Outcome::Failed, |()| Outcome::Done);
+        match self {
+            Errand::Survey(devices) => {
+                Outcome::Surveyed(devices.iter().map(|id| (id.clone(), mechanic.occupancy(id))).collect())
+            }
+            Errand::CheckBoot(devices) => {
+                Outcome::Booted(devices.iter().map(|id| (id.clone(), mechanic.boot(id))).collect())
+            }
+            Errand::Rescan(culprit) => done(mechanic.rescan(culprit)),
+            Errand::Reset { culprit, group, off_bus, channel } => {
+                if let Some(objection) = mechanic.objection(culprit, group) {
+                    return Outcome::Failed(objection);
+                }
+                // The core has just asked too, but then it wrote to disk and this process started.
+                match group.iter().find(|id| !mechanic.occupancy(id).allows_reset(off_bus.contains(id))) {
+                    Some(id) => Outcome::InUse(format!("device {id} is not known to be idle")),
+                    None => done(mechanic.reset(culprit, *channel)),
+                }
+            }
+        }
+    }
+}
