@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{BlindCause, DeviceRef, Fault, SourceName};
+use crate::{BlindCause, DeviceRef, Fault, Milestone, SourceName};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Event {
@@ -41,6 +41,13 @@ pub enum Happening {
         device: DeviceRef,
         reason: String,
     },
+    Recovery {
+        /// None if it has been forgotten.
+        device: Option<DeviceRef>,
+        /// The names of all the devices that it concerns.
+        group: Vec<String>,
+        milestone: Milestone,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -60,13 +67,13 @@ pub enum EndReason {
 }
 
 impl Event {
-    /// Whether it concerns a fault that takes a device out of service, or a person's word.
+    /// Whether it concerns a fault that takes a device out of service, its recovery, or a person's word.
     pub fn is_serious(&self) -> bool {
         match &self.what {
             Happening::Raised(fault) | Happening::Regraded(fault) | Happening::Ended { fault, .. } => {
                 fault.level.effects().withdrawn
             }
-            Happening::Rebooted | Happening::Released { .. } => true,
+            Happening::Rebooted | Happening::Released { .. } | Happening::Recovery { .. } => true,
             Happening::Blind { .. } | Happening::SeeingAgain { .. } | Happening::Gap { .. } => false,
         }
     }

@@ -44,6 +44,10 @@ text_ids! {
     /// The name of a number that a source reads from a device.
     Measure,
     BootId,
+    /// Whoever holds devices, such as a pod. It is never used twice.
+    HolderId,
+    /// Where a job hears of recoveries. The job's other holders share it, here and on other nodes.
+    JobName,
 }
 
 /// The driver's number for a device. Only a label: it shifts when a device goes away.
@@ -57,12 +61,31 @@ impl fmt::Display for DeviceIndex {
     }
 }
 
-/// One episode of a fault, from its raising to its end.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(transparent)]
-pub struct FaultId(pub u64);
-
 /// An event's place in the stored history. The first is 1.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct EventId(pub i64);
+
+macro_rules! serial_numbers {
+    ($($(#[$doc:meta])* $name:ident,)*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[serde(transparent)]
+        pub struct $name(pub u64);
+    )*};
+}
+
+serial_numbers! {
+    /// One episode of a fault, from its raising to its end.
+    FaultId,
+    /// One job's ladder, or one group's reset.
+    RecoveryId,
+    NoticeId,
+    /// It lasts one run of the agent.
+    TaskId,
+}
+
+/// A device's place among all of its job's.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Rank(pub i64);

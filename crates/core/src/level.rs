@@ -61,6 +61,10 @@ impl Level {
         Effects { withdrawn: self > Level::Degrade, job, repair, needs_person: self >= Level::Retire }
     }
 
+    pub fn is_curable_by_reset(self) -> bool {
+        matches!(self.effects().repair, Repair::Wait | Repair::ResetWhenIdle | Repair::Reset)
+    }
+
     pub fn as_str(self) -> &'static str {
         match self {
             Level::Note => "note",

@@ -1,6 +1,7 @@
-//! What is true of a node's accelerators.
+//! What is true of a node's accelerators, and what to do about it.
 //!
 //! [`Node::handle`] takes the time and one [`Input`] and returns the [`Event`]s that follow from it.
+//! [`Node::hear`] does so for what only recovery needs, and [`Node::take_tasks`] gives what it wants done.
 //! Nothing here reads a clock, a file or a socket, or knows a vendor.
 
 #![forbid(unsafe_code)]
@@ -20,6 +21,7 @@ mod node;
 mod pci;
 mod presence;
 mod probe;
+mod recovery;
 mod saved_text;
 mod snapshot;
 mod source;
@@ -32,7 +34,8 @@ pub use event::{EndReason, Event, Happening};
 pub use fault::{Escalation, EscalationKind, Fault, Report};
 pub use grade::{Aspect, Ending, Grade, GradeOverride, LastingRule, RepeatingRule};
 pub use ids::{
-    BootId, Check, DeviceId, DeviceIndex, EventId, FaultId, Incident, Measure, SourceName, Variant, Vendor,
+    BootId, Check, DeviceId, DeviceIndex, EventId, FaultId, HolderId, Incident, JobName, Measure, NoticeId,
+    Rank, RecoveryId, SourceName, TaskId, Variant, Vendor,
 };
 pub use input::{
     Binding, BusEntry, Claim, Cursor, Finding, Input, Occurrence, Persistence, Reading, Sighting, Subject,
@@ -41,12 +44,16 @@ pub use input::{
 pub use inventory::{DeviceInfo, DeviceKind, DeviceRef};
 pub use level::{Effects, JobEffect, Level, Repair};
 pub use mechanic::{Boot, Channel, Devices, Errand, Mechanic, Occupancy, Outcome};
-pub use node::{Node, Policy, State, UnknownDevice};
+pub use node::{Node, Policy, Refusal, State};
 pub use pci::{PciAddress, PciAddressError};
 pub use presence::presence_check;
 pub use probe::{Handover, Probe, ProbeMessage, Statistic};
+pub use recovery::{
+    Care, Fence, Group, Holder, Holdings, Job, Mark, Method, Milestone, News, Notice, Progress, RankNotice,
+    RecoveryPolicy, Scope, Step, Task, WaitingOn, Waits, Work,
+};
 pub use saved_text::{SAVED_TEXT_READ_MAX, SavedTextError, saved_text};
-pub use snapshot::{DeviceState, DeviceView, Publication, Snapshot};
+pub use snapshot::{DeviceState, DeviceView, Publication, RecoveryView, Snapshot};
 pub use source::{BlindCause, Sight};
 pub use text::printable;
 pub use time::{Now, Tick, human_duration};

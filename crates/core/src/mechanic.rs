@@ -68,9 +68,8 @@ pub enum Outcome {
     Surveyed(BTreeMap<DeviceId, Occupancy>),
     Booted(BTreeMap<DeviceId, Boot>),
     Done,
-    /// The last look before a reset found the group in use. Nothing was touched.
-    InUse(String),
-    /// It was not tried, or the driver said no.
+    /// A last check before a reset said "not now". It counts as no call.
+    NotTried(String),
     Failed(String),
     /// Its process crashed or hung, so nobody knows what it did.
     Lost(String),
@@ -103,7 +102,7 @@ impl Errand {
                 }
                 // The core has just asked too, but then it wrote to disk and this process started.
                 match group.iter().find(|id| !mechanic.occupancy(id).allows_reset(off_bus.contains(id))) {
-                    Some(id) => Outcome::InUse(format!("device {id} is not known to be idle")),
+                    Some(id) => Outcome::NotTried(format!("device {id} is not known to be idle")),
                     None => done(mechanic.reset(culprit, *channel)),
                 }
             }

@@ -7,7 +7,10 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Check, DeviceRef, Effects, EventId, Fault, Level, Measure, Sight, SourceName, Tick};
+use crate::{
+    Care, Check, DeviceRef, Devices, Effects, EventId, Fault, Level, Mark, Measure, Notice, RecoveryId,
+    Sight, SourceName, Tick, WaitingOn,
+};
 
 #[derive(Clone, Debug, Default)]
 pub struct Snapshot {
@@ -17,6 +20,18 @@ pub struct Snapshot {
     pub devices: Vec<DeviceView>,
     /// Faults that no one device is to blame for.
     pub node_faults: Vec<Fault>,
+    pub recovery: RecoveryView,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct RecoveryView {
+    /// The resets that the devices' [`Care`] stands for. Holdings confirm them.
+    pub fences: BTreeSet<RecoveryId>,
+    pub notices: Vec<Notice>,
+    /// A third party is asked to reset these.
+    pub handed_over: Devices,
+    /// Someone is waiting, so time should be told to the core more often.
+    pub is_under_way: bool,
 }
 
 /// A snapshot, and the last stored event that it includes.
@@ -51,6 +66,23 @@ pub struct DeviceView {
     /// The checks that have found something that has not yet lasted long enough to be a fault.
     pub checks_in_doubt: BTreeSet<Check>,
     pub measures: BTreeMap<Measure, i64>,
+    pub care: Option<Care>,
+    /// There is one whenever it is not schedulable.
+    pub waiting_on: Option<WaitingOn>,
+    /// The resets that count against its budget.
+    pub attempts: usize,
+    /// What a reset of it takes down. Empty if it cannot be reset.
+    pub group: Devices,
+}
+
+impl DeviceView {
+    pub fn is_schedulable(&self) -> bool {
+        !self.effects.withdrawn && self.care < Some(Care::Fenced)
+    }
+
+    pub fn marks(&self) -> impl Iterator<Item = Mark> {
+        self.faults.iter().filter_map(|fault| Mark::of(&fault.code))
+    }
 }
 
 /// From the best to the worst.
@@ -60,14 +92,22 @@ pub enum DeviceState {
     Healthy,
     Unknown,
     Degraded,
+    Recovering,
     Faulty,
+    Isolated,
 }
 
 impl DeviceState {
-    pub const ALL: [DeviceState; 4] = [Self::Healthy, Self::Unknown, Self::Degraded, Self::Faulty];
+    pub const ALL: [DeviceState; 6] =
+        [Self::Healthy, Self::Unknown, Self::Degraded, Self::Recovering, Self::Faulty, Self::Isolated];
 
-    pub(crate) fn of(faults: &[Fault], effects: Effects, readable: bool) -> Self {
-        if effects.withdrawn {
+    pub(crate) fn of(faults: &[Fault], effects: Effects, readable: bool, care: Option<Care>) -> Self {
+        let isolates = |fault: &Fault| Mark::of(&fault.code).is_some_and(|mark| mark != Mark::ResetAsked);
+        if care >= Some(Care::Fenced) {
+            DeviceState::Recovering
+        } else if faults.iter().any(isolates) {
+            DeviceState::Isolated
+        } else if effects.withdrawn {
             DeviceState::Faulty
         } else if faults.iter().any(|fault| fault.level > Level::Note) {
             DeviceState::Degraded
@@ -83,7 +123,9 @@ impl DeviceState {
             DeviceState::Healthy => "healthy",
             DeviceState::Unknown => "unknown",
             DeviceState::Degraded => "degraded",
+            DeviceState::Recovering => "recovering",
             DeviceState::Faulty => "faulty",
+            DeviceState::Isolated => "isolated",
         }
     }
 }

@@ -3,6 +3,7 @@
 mod damping;
 mod endings;
 mod escalation;
+mod marks;
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -14,7 +15,7 @@ use self::{
 };
 use crate::{
     Catalog, Check, Claim, Code, EndReason, Ending, FaultId, Finding, Grade, Level, Persistence, Policy,
-    Report, SourceName, Subject, Tick, fault::Entry, printable, time::Moment,
+    Report, SourceName, Subject, Tick, fault::Entry, printable, recovery::Recovery, time::Moment,
 };
 
 /// Bounds what a flood of distinct harmless codes can add. Faults that withdraw are never refused.
@@ -53,6 +54,7 @@ pub(crate) struct Context<'a> {
     pub booting: bool,
     pub catalog: &'a Catalog,
     pub policy: &'a Policy,
+    pub recovery: &'a Recovery,
 }
 
 impl Context<'_> {
@@ -165,7 +167,9 @@ impl Ledger {
             }
         }
         let grade = cx.grade(&claim);
-        if grade.ignore || is_echo || (!stands && self.damping.must_wait(cx, key, &grade)) {
+        // A device that is being reset drops off and loses its links. What is left of that afterwards counts.
+        let is_in_flux = matches!(&key.subject, Subject::Device(id) if cx.recovery.is_in_flux(id));
+        if grade.ignore || is_echo || (!stands && (is_in_flux || self.damping.must_wait(cx, key, &grade))) {
             return Vec::new();
         }
         let mut changes = Vec::from_iter(self.record(cx, key, claim, persistence, cx.now));

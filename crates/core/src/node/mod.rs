@@ -1,18 +1,22 @@
-//! The one owner of state: routes each input to the inventory and the ledger.
+//! The one owner of state: routes each input to the inventory and the ledger, and then to recovery.
+
+mod commands;
+mod recovering;
 
 use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
+pub use self::commands::Refusal;
 use crate::{
     BlindCause, BootId, Catalog, Claim, Cursor, DeviceRef, DeviceState, DeviceView, EndReason, Event, Fault,
-    Happening, Input, Now, Occurrence, PciAddress, Reading, Sight, Snapshot, SourceName, Subject, Tick,
+    Happening, Input, Now, Occurrence, Reading, RecoveryPolicy, Sight, Snapshot, SourceName, Subject, Tick,
     Vendor, Visibility,
     fault::Entry,
-    inventory::{Device, Inventory, Listing, OnBus, Shift},
+    inventory::{Device, Inventory, Listing, Shift},
     ledger::{Change, Context, Key, Ledger, Silence},
     presence::{self, Comparison},
-    printable,
+    recovery::Recovery,
     time::Moment,
 };
 
@@ -23,11 +27,16 @@ pub struct Policy {
     /// Whoever resets devices here restarts the source for it, so a latched fault that the source has
     /// forgotten, on a device that reads clean, was cured.
     pub source_restart_is_reset: bool,
+    pub recovery: RecoveryPolicy,
 }
 
 impl Default for Policy {
     fn default() -> Self {
-        Self { boot_grace: Duration::from_secs(180), source_restart_is_reset: false }
+        Self {
+            boot_grace: Duration::from_secs(180),
+            source_restart_is_reset: false,
+            recovery: RecoveryPolicy::default(),
+        }
     }
 }
 
@@ -40,19 +49,14 @@ pub struct State {
     inventory: Inventory,
     ledger: Ledger,
     cursors: BTreeMap<SourceName, Cursor>,
+    #[serde(default)]
+    recovery: Recovery,
 }
 
 impl State {
     pub fn vendors(&self) -> impl Iterator<Item = &Vendor> {
         self.inventory.devices().iter().map(|device| &device.info.vendor)
     }
-}
-
-#[derive(Debug, thiserror::Error)]
-#[error("there is no device {name:?}; this node has {known}")]
-pub struct UnknownDevice {
-    name: String,
-    known: String,
 }
 
 #[derive(Debug)]
@@ -84,13 +88,16 @@ impl Node {
         }
         let sources = sources.into_iter().map(|name| (name, Sight::Starting)).collect();
         let mut node = Self { state, catalog, policy, sources, went_away: BTreeMap::new(), unsaved: true };
+        let tick = node.advance(now).tick;
+        node.state.recovery.resume(tick, rebooted);
         let mut happenings = Vec::new();
         if rebooted {
             happenings.push(Happening::Rebooted);
             happenings.extend(node.apply(now, |ledger, _| ledger.reboot()));
         }
         happenings.extend(node.apply(now, Ledger::regrade));
-        (node, stamp(now, happenings))
+        let events = node.conclude(now, happenings);
+        (node, events)
     }
 
     pub fn handle(&mut self, now: Now, source: &SourceName, input: Input) -> Vec<Event> {
@@ -115,6 +122,8 @@ impl Node {
                 self.apply(now, |ledger, cx| ledger.raise(cx, &key, claim, kind, since))
             }
             Input::Reinstated(device) => {
+                self.state.recovery.refill_budget(&device);
+                self.unsaved = true;
                 self.apply(now, |ledger, _| ledger.end_manual(&Subject::Device(device)))
             }
             Input::Gap(lost) => vec![Happening::Gap { source: source.clone(), lost }],
@@ -124,52 +133,27 @@ impl Node {
             }
         };
         self.unsaved |= inventory_before.is_some_and(|before| before != self.state.inventory.lasting());
-        stamp(now, happenings)
+        self.conclude(now, happenings)
     }
 
     /// Grades by this catalog from now on, the standing faults too.
     pub fn regrade(&mut self, now: Now, catalog: Catalog) -> Vec<Event> {
         self.catalog = catalog;
         self.unsaved = true;
-        stamp(now, self.apply(now, Ledger::regrade))
+        let happenings = self.apply(now, Ledger::regrade);
+        self.conclude(now, happenings)
     }
 
     /// Lets time pass. Call it about once a second.
     pub fn tick(&mut self, now: Now) -> Vec<Event> {
         let deaf: Vec<SourceName> = self.sources.keys().filter(|name| !self.sees(name)).cloned().collect();
-        stamp(now, self.apply(now, |ledger, cx| ledger.expire(cx.now.tick, |source| !deaf.contains(source))))
+        let happenings =
+            self.apply(now, |ledger, cx| ledger.expire(cx.now.tick, |source| !deaf.contains(source)));
+        self.conclude(now, happenings)
     }
 
-    /// A person's word that the device is fine, or, if it is gone, that it was removed on purpose.
-    pub fn release(&mut self, now: Now, name: &str, reason: &str) -> Result<Vec<Event>, UnknownDevice> {
-        let refs = self.state.inventory.refs();
-        let address = name.parse::<PciAddress>().ok();
-        let is_named = |named: &DeviceRef| {
-            named.name.eq_ignore_ascii_case(name)
-                || named.info.id.as_str().eq_ignore_ascii_case(name)
-                || (address.is_some() && named.info.pci == address)
-        };
-        let Some((named, device)) =
-            refs.iter().zip(self.state.inventory.devices()).find(|(named, _)| is_named(named))
-        else {
-            let names: Vec<&str> = refs.iter().map(|named| named.name.as_str()).collect();
-            return Err(UnknownDevice { name: name.to_owned(), known: names.join(", ") });
-        };
-        let gone = match device.listing {
-            Listing::Absent => true,
-            Listing::Unknown | Listing::Lost => !matches!(device.on_bus, OnBus::Yes(_)),
-            Listing::Readable { .. } | Listing::Unreadable => false,
-        };
-        let subject = Subject::Device(named.info.id.clone());
-        let mut happenings = vec![Happening::Released { device: named.clone(), reason: printable(reason) }];
-        happenings.extend(self.apply(now, |ledger, _| ledger.end_all_of(&subject, EndReason::Released)));
-        if gone {
-            self.state.inventory.forget(&named.info.id);
-        } else {
-            self.state.inventory.excuse(&named.info.id);
-        }
-        self.unsaved = true;
-        Ok(stamp(now, happenings))
+    pub fn catalog(&self) -> &Catalog {
+        &self.catalog
     }
 
     pub fn cursor(&self, source: &SourceName) -> Option<Cursor> {
@@ -197,7 +181,13 @@ impl Node {
             .collect();
         devices.sort_by_key(|view| (view.device.info.kind, view.device.info.index, view.device.info.pci));
         let node_faults = self.faults_of(&Subject::Node, None);
-        Snapshot { tick: self.state.tick, sources: self.sources.clone(), devices, node_faults }
+        Snapshot {
+            tick: self.state.tick,
+            sources: self.sources.clone(),
+            devices,
+            node_faults,
+            recovery: self.state.recovery.view(),
+        }
     }
 
     fn view(&self, device: &Device, named: DeviceRef) -> DeviceView {
@@ -214,7 +204,9 @@ impl Node {
             }
             _ => Default::default(),
         };
-        let state = DeviceState::of(&faults, effects, readable);
+        let (recovery, id) = (&self.state.recovery, &device.info.id);
+        let care = recovery.care(id);
+        let state = DeviceState::of(&faults, effects, readable, care);
         let checks_in_doubt = self.state.ledger.checks_in_doubt(&subject);
         DeviceView {
             device: named,
@@ -225,6 +217,10 @@ impl Node {
             checks_in_doubt,
             measures,
             listed_this_boot: device.listed_this_boot,
+            care,
+            group: recovery.group_of(id).map(|group| group.devices.clone()).unwrap_or_default(),
+            waiting_on: recovery.waiting_on(id),
+            attempts: recovery.attempts(id, self.state.tick, &self.policy.recovery),
         }
     }
 
@@ -257,7 +253,13 @@ impl Node {
     {
         let moment = self.advance(now);
         let booting = now.uptime < self.policy.boot_grace;
-        let cx = Context { now: moment, booting, catalog: &self.catalog, policy: &self.policy };
+        let cx = Context {
+            now: moment,
+            booting,
+            catalog: &self.catalog,
+            policy: &self.policy,
+            recovery: &self.state.recovery,
+        };
         let changes: Vec<Change> = rule(&mut self.state.ledger, cx).into_iter().collect();
         self.unsaved |= self.state.ledger.take_touched() || !changes.is_empty();
         if changes.is_empty() {
@@ -341,6 +343,7 @@ impl Node {
         if devices.is_empty() {
             return self.lose_sight(now, source, BlindCause::NoDevices);
         }
+        self.state.recovery.count_reading(source);
         let mut happenings = Vec::new();
         for shift in self
             .state
@@ -401,6 +404,7 @@ impl Node {
                 let subject = Subject::Device(id.clone());
                 let ended = self.apply(now, |ledger, _| ledger.end_all_of(&subject, EndReason::Replaced));
                 self.state.inventory.forget(&id);
+                self.state.recovery.refill_budget(&id);
                 ended
             }
         }

@@ -1,0 +1,59 @@
+//! What recovery and operators write into the ledger.
+
+use super::{Change, Context, Key, Ledger};
+use crate::{Claim, DeviceId, EndReason, Ending, EscalationKind, Mark, Persistence, Report, Subject, Tick};
+
+fn is_about(subject: &Subject, device: &DeviceId) -> bool {
+    matches!(subject, Subject::Device(id) if id == device)
+}
+
+impl Ledger {
+    pub fn mark(&mut self, cx: Context, device: DeviceId, mark: Mark, message: String) -> Option<Change> {
+        let key =
+            Key { subject: Subject::Device(device), source: mark.source(), check: None, code: mark.code() };
+        let claim = Claim::new(mark.code(), crate::printable(&message));
+        match mark {
+            Mark::Isolated | Mark::BudgetSpent => {
+                self.raise(cx, &key, claim, EscalationKind::ByHand, cx.now.wall)
+            }
+            Mark::RepairFailed => self.record(cx, &key, claim, Persistence::Condition, cx.now),
+            Mark::ResetAsked => self.record(cx, &key, claim, Persistence::Momentary, cx.now),
+        }
+    }
+
+    pub fn unmark(&mut self, device: &DeviceId, mark: Mark) -> Vec<Change> {
+        self.end(EndReason::Cleared, |subject, report| {
+            is_about(subject, device) && mark.is(&report.claim.code)
+        })
+    }
+
+    /// Ends the faults that a reset at this time was meant to cure, unless a source still finds them.
+    pub fn was_reset(&mut self, device: &DeviceId, at: Tick) -> Vec<Change> {
+        let is_cured = |report: &Report| {
+            // An escalation is renewed for as long as its cause stands, and a condition until it is missed.
+            let is_from_before = report.last_seen <= at
+                || report.escalation.is_some()
+                || report.persistence == Persistence::Condition;
+            is_from_before
+                && report.level.is_curable_by_reset()
+                && report.aspect.can_withdraw()
+                && !matches!(report.ends, Ending::Reboot | Ending::Person)
+        };
+        let entries = self.entries.iter().filter(|entry| is_about(&entry.subject, device));
+        let cured: Vec<Key> = entries
+            .filter(|entry| !entry.reports.iter().any(Report::is_still_found))
+            .flat_map(|entry| {
+                entry.reports.iter().filter(|it| is_cured(it)).map(|it| Key::of(&entry.subject, it))
+            })
+            .collect();
+        self.end(EndReason::Reset, |subject, report| cured.iter().any(|key| key.names(subject, report)))
+    }
+
+    pub fn withdraws_any(&self) -> bool {
+        self.entries.iter().flat_map(|entry| &entry.reports).any(|report| report.level.effects().withdrawn)
+    }
+
+    pub fn report_count(&self) -> usize {
+        self.entries.iter().map(|entry| entry.reports.len()).sum()
+    }
+}

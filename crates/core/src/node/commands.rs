@@ -1,0 +1,91 @@
+//! An operator's word on a device.
+
+use super::Node;
+use crate::{
+    Care, DeviceRef, EndReason, Event, Happening, Mark, Now, PciAddress, Scope, Subject,
+    inventory::{Device, Listing, OnBus},
+    printable,
+};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Refusal {
+    #[error("there is no device {name:?}; this node has {known}")]
+    UnknownDevice { name: String, known: String },
+    #[error("the agent resets only in the mode recover")]
+    Mode,
+    #[error("chipmedic has no way to reset {0}")]
+    NoGroup(String),
+}
+
+impl DeviceRef {
+    /// By its short name, its identity or its address.
+    pub fn is_named(&self, name: &str) -> bool {
+        self.name.eq_ignore_ascii_case(name)
+            || self.info.id.as_str().eq_ignore_ascii_case(name)
+            || name.parse::<PciAddress>().is_ok_and(|address| self.info.pci == Some(address))
+    }
+}
+
+impl Refusal {
+    pub fn unknown_device<'a>(name: &str, known: impl IntoIterator<Item = &'a DeviceRef>) -> Self {
+        let names: Vec<&str> = known.into_iter().map(|named| named.name.as_str()).collect();
+        Refusal::UnknownDevice { name: name.to_owned(), known: names.join(", ") }
+    }
+}
+
+impl Node {
+    fn find(&self, name: &str) -> Result<(DeviceRef, &Device), Refusal> {
+        let refs = self.state.inventory.refs();
+        let found = refs.iter().zip(self.state.inventory.devices()).find(|(named, _)| named.is_named(name));
+        found
+            .map(|(named, device)| (named.clone(), device))
+            .ok_or_else(|| Refusal::unknown_device(name, &refs))
+    }
+
+    /// The device is fine and has its whole budget again or, if it is gone, was removed on purpose.
+    pub fn release(&mut self, now: Now, name: &str, reason: &str) -> Result<Vec<Event>, Refusal> {
+        let (named, device) = self.find(name)?;
+        let id = named.info.id.clone();
+        let is_gone = match device.listing {
+            _ if self.state.recovery.care(&id) >= Some(Care::Fenced) => false,
+            Listing::Absent => true,
+            Listing::Unknown | Listing::Lost => !matches!(device.on_bus, OnBus::Yes(_)),
+            Listing::Readable { .. } | Listing::Unreadable => false,
+        };
+        let subject = Subject::Device(id.clone());
+        let mut happenings = vec![Happening::Released { device: named, reason: printable(reason) }];
+        happenings.extend(self.apply(now, |ledger, _| ledger.end_all_of(&subject, EndReason::Released)));
+        if is_gone {
+            self.state.inventory.forget(&id);
+        } else {
+            self.state.inventory.excuse(&id);
+        }
+        self.state.recovery.refill_budget(&id);
+        self.unsaved = true;
+        Ok(self.conclude(now, happenings))
+    }
+
+    /// Keeps the device out, and from being reset for its faults, until it is released.
+    pub fn isolate(&mut self, now: Now, name: &str, reason: &str) -> Result<Vec<Event>, Refusal> {
+        let id = self.find(name)?.0.info.id;
+        let happenings = self.apply(now, |ledger, cx| {
+            let marked = ledger.mark(cx, id.clone(), Mark::Isolated, printable(reason));
+            ledger.unmark(&id, Mark::ResetAsked).into_iter().chain(marked)
+        });
+        Ok(self.conclude(now, happenings))
+    }
+
+    /// Withdraws the device, and resets its group as soon as that is idle.
+    pub fn reset(&mut self, now: Now, name: &str, reason: &str) -> Result<Vec<Event>, Refusal> {
+        let named = self.find(name)?.0;
+        if self.policy.recovery.scope == Scope::Rehearsal {
+            return Err(Refusal::Mode);
+        }
+        if self.state.recovery.group_of(&named.info.id).is_none() {
+            return Err(Refusal::NoGroup(named.name));
+        }
+        let happenings =
+            self.apply(now, |ledger, cx| ledger.mark(cx, named.info.id, Mark::ResetAsked, printable(reason)));
+        Ok(self.conclude(now, happenings))
+    }
+}

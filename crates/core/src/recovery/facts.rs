@@ -1,0 +1,108 @@
+//! What the ledger and the inventory say of a device, as far as recovery cares.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use super::isolation::Mark;
+use crate::{
+    Catalog, Code, DeviceId, Effects, Level, Persistence, Repair, Report, SourceName, Subject, Tick,
+    inventory::{Inventory, Listing},
+    ledger::Ledger,
+};
+
+/// A source repeats a condition every second or so. One that it has not repeated is no ground for a reset.
+const CONFIRMED_WITHIN: Duration = Duration::from_secs(15);
+/// A condition that has stayed away ends at the first reading after its time.
+const READING_LAG: Duration = Duration::from_secs(2);
+
+/// Whether a device has a fault that a reset may cure.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Need {
+    #[default]
+    None,
+    /// It is clearing, or nobody can see it just now.
+    Unsure,
+    Sure,
+}
+
+pub(crate) struct Facts<'a> {
+    pub(super) source: Option<&'a SourceName>,
+    pub(super) is_seen: bool,
+    pub(super) is_readable: bool,
+    pub(super) is_off_bus: bool,
+    /// The reports that withdraw it.
+    pub(super) reports: Vec<&'a Report>,
+    /// Of all its faults, the harmless ones too.
+    pub(super) codes: Vec<&'a Code>,
+    pub(super) need: Need,
+}
+
+pub(crate) type AllFacts<'a> = BTreeMap<&'a DeviceId, Facts<'a>>;
+
+pub(crate) fn gather<'a>(
+    inventory: &'a Inventory,
+    ledger: &'a Ledger,
+    catalog: &Catalog,
+    now: Tick,
+    sees: impl Fn(&SourceName) -> bool,
+) -> AllFacts<'a> {
+    let is_sure = |report: &Report| {
+        let is_current = match report.absent_since {
+            // Only a condition that flaps, or that must be ended by a reset, stands for longer.
+            Some(since) => {
+                let grade = catalog.grade(&report.claim.code, report.claim.variant.as_ref());
+                now.since(since) > grade.clear_after.saturating_add(READING_LAG)
+            }
+            None if report.persistence == Persistence::Condition => {
+                now.since(report.last_seen) <= CONFIRMED_WITHIN
+            }
+            None => true,
+        };
+        is_current && !report.unconfirmed && sees(&report.source)
+    };
+    let facts = inventory.devices().iter().map(|device| {
+        let id = &device.info.id;
+        let is_its = |subject: &Subject| matches!(subject, Subject::Device(other) if other == id);
+        let entries = ledger.entries().iter().filter(|entry| is_its(&entry.subject));
+        let reports = entries.flat_map(|entry| &entry.reports);
+        let is_seen = device.listed_by.as_ref().is_some_and(&sees);
+        let mut facts = Facts {
+            source: device.listed_by.as_ref(),
+            is_seen,
+            is_readable: is_seen && matches!(device.listing, Listing::Readable { .. }),
+            is_off_bus: device.has_left_bus() && !matches!(device.listing, Listing::Readable { .. }),
+            codes: reports.clone().filter(|it| it.aspect.can_withdraw()).map(|it| &it.claim.code).collect(),
+            reports: reports.filter(|it| it.aspect.can_withdraw() && it.level.effects().withdrawn).collect(),
+            need: Need::None,
+        };
+        let is_set_aside = facts.reports.iter().any(|it| it.is_manual()) || facts.has(Mark::RepairFailed);
+        facts.need = if facts.has(Mark::ResetAsked) {
+            if is_seen { Need::Sure } else { Need::Unsure }
+        } else if is_set_aside || facts.effects().repair == Repair::Reboot {
+            Need::None
+        } else {
+            let needs =
+                facts.curable().map(|it| if is_seen && is_sure(it) { Need::Sure } else { Need::Unsure });
+            needs.max().unwrap_or_default()
+        };
+        (id, facts)
+    });
+    facts.collect()
+}
+
+impl Facts<'_> {
+    pub(super) fn effects(&self) -> Effects {
+        self.reports.iter().map(|report| report.level).collect()
+    }
+
+    pub(super) fn worst(&self) -> Option<Level> {
+        self.reports.iter().map(|report| report.level).max()
+    }
+
+    pub(super) fn curable(&self) -> impl Iterator<Item = &Report> {
+        self.reports.iter().copied().filter(|report| report.level.is_curable_by_reset())
+    }
+
+    pub(super) fn has(&self, mark: Mark) -> bool {
+        self.reports.iter().any(|report| mark.is(&report.claim.code))
+    }
+}

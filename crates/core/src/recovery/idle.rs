@@ -1,0 +1,66 @@
+//! A faulty group that is not being recovered under a job: it is reset once it has been idle for a while.
+
+use std::time::Duration;
+
+use super::{
+    Care,
+    facts::Need,
+    isolation::{Budget, Mark},
+    turn::{self, Inquiry, Turn},
+};
+use crate::{Group, Tick, WaitingOn};
+
+const SURVEY_PAUSE: Duration = Duration::from_secs(2);
+
+/// It is not stored: after a restart the group is watched afresh.
+#[derive(Clone, Debug, Default)]
+pub(super) struct IdleWatch {
+    survey: Inquiry,
+    obstacle: Option<WaitingOn>,
+    idle_since: Option<Tick>,
+}
+
+/// How long the group's faults are given to clear by themselves.
+pub(super) fn tolerance(turn: &Turn, group: &Group) -> Duration {
+    let is_urgent =
+        turn.facts_of(&group.devices).filter(|(_, it)| it.need != Need::None).any(|(_, facts)| {
+            facts.has(Mark::ResetAsked)
+                || facts.curable().any(|report| group.at_once_from.is_some_and(|level| report.level >= level))
+        });
+    if is_urgent { Duration::ZERO } else { turn.waits().idle }
+}
+
+impl IdleWatch {
+    /// Returns whether the group's reset is due.
+    pub fn step(&mut self, turn: &mut Turn, group: &Group, budget: &Budget) -> bool {
+        let Some(on) = self.obstacle(turn, group) else { return true };
+        let is_worth_draining =
+            group.drains && on != WaitingOn::Data && !budget.enforce(turn, &group.devices);
+        if is_worth_draining {
+            turn.care_for(&group.devices, Care::Draining);
+        }
+        turn.wait(&turn.in_need(&group.devices), &on);
+        false
+    }
+
+    fn obstacle(&mut self, turn: &mut Turn, group: &Group) -> Option<WaitingOn> {
+        let held = match turn.holders_of(&group.devices) {
+            _ if turn.need(&group.devices) != Need::Sure => Some(WaitingOn::Data),
+            None => Some(WaitingOn::Holdings),
+            Some(holders) => (!holders.is_empty()).then(|| turn::names(&holders)),
+        };
+        if held.is_some() {
+            *self = Self::default();
+            return held;
+        }
+        if let Some(survey) = self.survey.survey(turn, &group.devices, SURVEY_PAUSE) {
+            self.obstacle = turn.obstacle(&group.devices, &survey);
+            self.idle_since = self.obstacle.is_none().then(|| self.idle_since.unwrap_or(turn.now));
+        }
+        let Some(since) = self.idle_since else {
+            return Some(self.obstacle.clone().unwrap_or(WaitingOn::Turn));
+        };
+        let until = since.plus(tolerance(turn, group));
+        (turn.now < until).then_some(WaitingOn::Clearing { until })
+    }
+}

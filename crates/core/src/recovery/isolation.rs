@@ -1,0 +1,148 @@
+//! The attempt budget, and the faults by which recovery and operators keep a device out.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+use super::turn::{Inquiry, Order, Turn};
+use crate::{Boot, Code, DeviceId, Devices, Errand, Outcome, SourceName, Tick, Work};
+
+const PROBATION_PAUSE: Duration = Duration::from_secs(10);
+
+/// A fault that no source reports.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mark {
+    Isolated,
+    BudgetSpent,
+    RepairFailed,
+    ResetAsked,
+}
+
+impl Mark {
+    const ALL: [Mark; 4] = [Mark::Isolated, Mark::BudgetSpent, Mark::RepairFailed, Mark::ResetAsked];
+
+    pub fn of(code: &Code) -> Option<Mark> {
+        Self::ALL.into_iter().find(|mark| mark.is(code))
+    }
+
+    fn name(self) -> &'static str {
+        match self {
+            Mark::Isolated => "ISOLATED",
+            Mark::BudgetSpent => "BUDGET_SPENT",
+            Mark::RepairFailed => "REPAIR_FAILED",
+            Mark::ResetAsked => "RESET_ASKED",
+        }
+    }
+
+    pub(crate) fn code(self) -> Code {
+        Code::new("device", self.name())
+    }
+
+    pub(crate) fn is(self, code: &Code) -> bool {
+        code.as_str().strip_prefix("device:") == Some(self.name())
+    }
+
+    pub(crate) fn source(self) -> SourceName {
+        SourceName::new(match self {
+            Mark::Isolated | Mark::ResetAsked => "operator",
+            Mark::BudgetSpent | Mark::RepairFailed => "recovery",
+        })
+    }
+}
+
+/// When each device's faults led to a reset. Time with the node switched off does not count.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(transparent)]
+pub(super) struct Budget(BTreeMap<DeviceId, Vec<Tick>>);
+
+impl Budget {
+    pub fn used(&self, device: &DeviceId, now: Tick, window: Duration) -> usize {
+        self.0.get(device).into_iter().flatten().filter(|at| now.since(**at) < window).count()
+    }
+
+    /// Those whose own faults ask for a reset. A person's word costs nothing.
+    fn payers(turn: &Turn, group: &Devices) -> Devices {
+        let mut payers = turn.in_need(group);
+        payers.retain(|id| turn.facts.get(id).is_some_and(|facts| !facts.has(Mark::ResetAsked)));
+        payers
+    }
+
+    /// Isolates the devices that would need one reset too many, and says whether there were any.
+    pub fn enforce(&self, turn: &mut Turn, group: &Devices) -> bool {
+        let (most, window) = (turn.policy.attempts, turn.policy.window);
+        let mut spent = Self::payers(turn, group);
+        spent.retain(|id| self.used(id, turn.now, window) >= most.into());
+        for id in &spent {
+            let within = humantime::format_duration(window);
+            let message = format!("It needs another reset, and has had its {most} within {within}");
+            turn.out.orders.push(Order::Mark(id.clone(), Mark::BudgetSpent, message));
+        }
+        !spent.is_empty()
+    }
+
+    pub fn charge(&mut self, turn: &Turn, group: &Devices) {
+        for id in Self::payers(turn, group) {
+            let attempts = self.0.entry(id).or_default();
+            attempts.retain(|at| turn.now.since(*at) < turn.policy.window);
+            attempts.push(turn.now);
+        }
+    }
+
+    pub fn refund(&mut self, group: &Devices, charged_at: Tick) {
+        for id in group {
+            self.0.get_mut(id).map(|attempts| attempts.pop_if(|at| *at == charged_at));
+        }
+    }
+
+    pub fn refill(&mut self, device: &DeviceId) {
+        self.0.remove(device);
+    }
+}
+
+/// Lets a device whose repair failed return, once it has booted and a reading from after that is clean.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Probation {
+    inquiry: Inquiry,
+    stage: ProbationStage,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+enum ProbationStage {
+    #[default]
+    Booting,
+    Rereading,
+    /// With the number of its source's readings so far.
+    Reading(u64),
+}
+
+impl Probation {
+    pub fn applies(turn: &Turn, id: &DeviceId) -> bool {
+        turn.facts.get(id).is_some_and(|it| it.has(Mark::RepairFailed) && it.curable().next().is_none())
+    }
+
+    pub fn step(&mut self, turn: &mut Turn, id: &DeviceId) {
+        let is_readable = turn.facts.get(id).is_some_and(|facts| facts.is_readable);
+        match self.stage {
+            ProbationStage::Booting if is_readable => {
+                let ask = || Work::Errand(Errand::CheckBoot([id.clone()].into()));
+                if let Some(Outcome::Booted(boots)) = self.inquiry.poll(turn, id, PROBATION_PAUSE, ask)
+                    && boots.get(id).is_some_and(|boot| *boot != Boot::Pending)
+                {
+                    *self = Self { stage: ProbationStage::Rereading, ..Self::default() };
+                    self.step(turn, id);
+                }
+            }
+            ProbationStage::Booting => {}
+            ProbationStage::Rereading => {
+                if self.inquiry.poll(turn, id, PROBATION_PAUSE, || Work::Reread) == Some(Outcome::Done) {
+                    self.stage = ProbationStage::Reading(turn.readings_of(id));
+                }
+            }
+            ProbationStage::Reading(before) if turn.has_read_since(id, before) => {
+                self.stage = ProbationStage::Booting;
+                turn.out.orders.extend(is_readable.then(|| Order::Unmark(id.clone(), Mark::RepairFailed)));
+            }
+            ProbationStage::Reading(_) => {}
+        }
+    }
+}

@@ -1,0 +1,47 @@
+//! A recovery's steps, for the history. Their serde form is stored, so it may only be added to.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Method, Step};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Milestone {
+    /// What a rehearsal leaves undone: a reset, once the group has been idle for so long.
+    WouldReset {
+        idle_for: Duration,
+    },
+    JobAsked {
+        holder: String,
+        step: Step,
+    },
+    JobRecovered {
+        holder: String,
+        took: Duration,
+    },
+    JobFailed {
+        holder: String,
+        cause: String,
+    },
+    Fenced,
+    Resetting {
+        method: Method,
+    },
+    ResetFailed {
+        method: Method,
+        cause: String,
+    },
+    Returned {
+        took: Duration,
+    },
+    /// The group is unfenced, and nothing was reset.
+    CalledOff {
+        cause: String,
+    },
+    /// The group is unfenced, but for the devices that are now isolated.
+    GaveUp {
+        cause: String,
+    },
+}

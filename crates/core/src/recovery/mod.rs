@@ -1,0 +1,335 @@
+//! Recovery: a ladder for each job with a fault, and a reset for each group that needs one.
+//!
+//! Every pass looks at the present facts and moves each recovery by at most one stage. What a recovery
+//! wants of the world is in the snapshot (fences, notices) or is a [`crate::Task`].
+
+pub(crate) mod facts;
+mod idle;
+mod isolation;
+mod job;
+mod milestone;
+mod notice;
+mod reset;
+mod terms;
+mod turn;
+mod waiting;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::turn::{Order, Results};
+use self::{
+    facts::{AllFacts, Facts, Need},
+    idle::IdleWatch,
+    isolation::{Budget, Probation},
+    job::JobRecovery,
+    notice::Outbox,
+    reset::{Company, Reset},
+    turn::{Surroundings, Tasks, Turn},
+};
+pub use self::{
+    isolation::Mark,
+    milestone::Milestone,
+    notice::{Notice, Progress, RankNotice, Step},
+    terms::{Fence, Group, Holder, Holdings, Job, Method, News, RecoveryPolicy, Scope, Task, Waits, Work},
+    waiting::WaitingOn,
+};
+use crate::{DeviceId, Devices, HolderId, RecoveryId, RecoveryView, Repair, SourceName, Tick, printable};
+
+/// Between two questions to a driver, while a job or a fenced group waits for the answer.
+const POLL_PAUSE: Duration = Duration::from_millis(500);
+/// After a start, the holders are waited for this long before a job's fault is shown as one.
+const HOLDERS_WITHIN: Duration = Duration::from_secs(5);
+
+/// What recovery wants the scheduler to know of a device, beyond its faults. The later wins.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Care {
+    /// Just after a start: it may turn out to be `Tolerated`, so a first word on it should wait.
+    Undecided,
+    /// New work should go elsewhere, so that its group becomes idle. None is refused.
+    Draining,
+    /// No new work may start on it.
+    Fenced,
+    /// As `Fenced`, but it is shown as healthy while its job holds it.
+    Tolerated,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(transparent)]
+struct Ids(RecoveryId);
+
+impl Ids {
+    fn next(&mut self) -> RecoveryId {
+        self.0 = RecoveryId(self.0.0 + 1);
+        self.0
+    }
+}
+
+/// Its serde form is stored, so it may only be added to.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Recovery {
+    ids: Ids,
+    jobs: Vec<JobRecovery>,
+    resets: Vec<Reset>,
+    outbox: Outbox,
+    budget: Budget,
+    /// Those whose recovery failed. They get no other while they have a fault.
+    failed: BTreeSet<HolderId>,
+    rehearsed: Devices,
+    #[serde(skip)]
+    passing: Passing,
+}
+
+/// What a restart forgets.
+#[derive(Clone, Debug, Default)]
+struct Passing {
+    around: Surroundings,
+    tasks: Tasks,
+    /// By the first device of the group.
+    watches: BTreeMap<DeviceId, IdleWatch>,
+    probations: BTreeMap<DeviceId, Probation>,
+    undecided_until: Tick,
+    waiting: BTreeMap<DeviceId, WaitingOn>,
+    care: BTreeMap<DeviceId, Care>,
+}
+
+impl Recovery {
+    pub fn resume(&mut self, now: Tick, has_rebooted: bool) {
+        if has_rebooted {
+            // The boot was a reset of every group. What it did not cure starts afresh, on the same budget.
+            self.resets.clear();
+            self.jobs.iter_mut().for_each(|job| job.doom("the node has rebooted"));
+        }
+        self.jobs.iter_mut().for_each(|job| job.resume(now));
+        self.outbox.doubt_deliveries();
+        self.passing = Passing { undecided_until: now.plus(HOLDERS_WITHIN), ..Passing::default() };
+    }
+
+    /// Returns whether something that is stored has changed.
+    pub fn hear(&mut self, now: Tick, news: News, policy: &mut RecoveryPolicy) -> bool {
+        let around = &mut self.passing.around;
+        match news {
+            News::Groups(groups) => around.groups = Some(groups),
+            News::Waits(waits) => policy.waits = waits,
+            News::Holdings(holdings) => around.holdings = holdings,
+            News::Durable(is_durable) => around.store_is_failing = !is_durable,
+            News::Answer(id, outcome) => self.passing.tasks.take_answer(id, outcome),
+            News::Delivered(id) => return self.outbox.delivered(id, now),
+            News::Undeliverable(id, cause) => {
+                let recovery = self.outbox.withdraw(id);
+                let its_job = self.jobs.iter_mut().filter(|job| Some(job.id) == recovery);
+                its_job.for_each(|job| job.doom(&printable(&cause)));
+                return recovery.is_some();
+            }
+        }
+        false
+    }
+
+    pub fn count_reading(&mut self, source: &SourceName) {
+        *self.passing.around.readings.entry(source.clone()).or_default() += 1;
+    }
+
+    pub fn refill_budget(&mut self, device: &DeviceId) {
+        self.budget.refill(device);
+    }
+
+    pub fn attempts(&self, device: &DeviceId, now: Tick, policy: &RecoveryPolicy) -> usize {
+        self.budget.used(device, now, policy.window)
+    }
+
+    pub fn take_tasks(&mut self) -> Vec<Task> {
+        std::mem::take(&mut self.passing.tasks.to_start)
+    }
+
+    pub fn is_in_flux(&self, device: &DeviceId) -> bool {
+        self.resets.iter().any(|reset| reset.is_in_flux() && reset.group.contains(device))
+    }
+
+    pub fn care(&self, device: &DeviceId) -> Option<Care> {
+        self.passing.care.get(device).copied()
+    }
+
+    pub fn waiting_on(&self, device: &DeviceId) -> Option<WaitingOn> {
+        self.passing.waiting.get(device).cloned()
+    }
+
+    pub fn group_of(&self, device: &DeviceId) -> Option<&Group> {
+        self.passing.around.groups.iter().flatten().find(|group| group.devices.contains(device))
+    }
+
+    pub fn view(&self) -> RecoveryView {
+        let handed_over = self.resets.iter().filter(|reset| reset.is_handed_over());
+        RecoveryView {
+            fences: self.resets.iter().map(|reset| reset.id).collect(),
+            notices: self.outbox.standing(),
+            handed_over: handed_over.map(|reset| reset.culprit().clone()).collect(),
+            is_under_way: !self.jobs.is_empty() || !self.resets.is_empty(),
+        }
+    }
+
+    /// Whether a pass over a node without faults would do nothing.
+    pub fn is_at_rest(&self) -> bool {
+        self.jobs.is_empty()
+            && self.resets.is_empty()
+            && self.outbox.is_empty()
+            && self.failed.is_empty()
+            && self.rehearsed.is_empty()
+            && self.passing.waiting.is_empty()
+    }
+
+    pub fn pass(&mut self, now: Tick, policy: &RecoveryPolicy, facts: &AllFacts) -> Results {
+        let mut passing = std::mem::take(&mut self.passing);
+        let (around, tasks) = (&passing.around, &mut passing.tasks);
+        let mut turn = Turn { now, policy, around, facts, tasks, out: Results::default() };
+        turn.out.has_moved = self.outbox.expire(now, policy.waits.launcher);
+        self.step_resets(&mut turn);
+        // A job must not act on facts that a reset's end is about to change.
+        if !turn.out.has_moved {
+            self.step_jobs(&mut turn);
+        }
+        if !turn.out.has_moved {
+            self.watch_idle_groups(&mut turn, &mut passing.watches);
+            self.watch_probations(&mut turn, &mut passing.probations);
+            if now < passing.undecided_until {
+                self.mark_undecided(&mut turn);
+            }
+            for (id, facts) in facts.iter().filter(|(_, facts)| !facts.reports.is_empty()) {
+                let on = reason_for_rest(&turn, facts);
+                turn.wait([*id], &on);
+            }
+        }
+        let mut results = turn.out;
+        if !results.has_moved {
+            passing.tasks.end_pass();
+        }
+        (passing.waiting, passing.care) =
+            (std::mem::take(&mut results.waiting), std::mem::take(&mut results.care));
+        self.passing = passing;
+        results
+    }
+
+    fn step_resets(&mut self, turn: &mut Turn) {
+        let mut place = 0;
+        while let Some(reset) = self.resets.get(place) {
+            let job = self.jobs.iter().find(|job| Some(job.id) == reset.job);
+            let company = Company {
+                yielded: job.filter(|job| job.has_yielded(&reset.group, &self.outbox)).map(|job| &job.holder),
+                needs_network: job.is_some_and(JobRecovery::needs_network),
+                another_is_calling: self.resets.iter().any(Reset::is_calling),
+            };
+            if self.resets[place].step(turn, &company, &mut self.budget) {
+                self.resets.remove(place);
+            } else {
+                place += 1;
+            }
+        }
+    }
+
+    fn step_jobs(&mut self, turn: &mut Turn) {
+        let holdings = &turn.around.holdings;
+        let may_forget = |id: &HolderId| match holdings.holders.iter().find(|holder| holder.id == *id) {
+            Some(holder) => turn.worst(&holder.devices).is_none(),
+            None => holdings.is_complete,
+        };
+        let forgotten = self.failed.extract_if(.., may_forget).count();
+        turn.out.has_moved |= forgotten > 0;
+
+        for holder in holdings.holders.iter().filter(|_| turn.policy.scope == Scope::Jobs) {
+            if !self.failed.contains(&holder.id) && self.jobs.iter().all(|job| job.holder.id != holder.id) {
+                self.jobs.extend(JobRecovery::begin(turn, holder, &mut self.ids));
+            }
+        }
+        self.jobs.retain_mut(|job| {
+            let Some(end) = job.step(turn, &mut self.outbox, &mut self.resets, &mut self.ids) else {
+                return true;
+            };
+            self.resets
+                .iter_mut()
+                .filter(|reset| reset.job == Some(job.id))
+                .for_each(|reset| reset.job = None);
+            self.failed.extend(matches!(end, job::End::Failed(_)).then(|| job.holder.id.clone()));
+            false
+        });
+    }
+
+    fn watch_idle_groups(&mut self, turn: &mut Turn, watches: &mut BTreeMap<DeviceId, IdleWatch>) {
+        let is_cured =
+            |id: &DeviceId| turn.facts.get(id).is_none_or(|facts| facts.curable().next().is_none());
+        let cured = self.rehearsed.extract_if(.., is_cured).count();
+        turn.out.has_moved |= cured > 0;
+
+        let mut earlier = std::mem::take(watches);
+        for group in turn.groups() {
+            let need = turn.need(&group.devices);
+            let is_taken = self.resets.iter().any(|reset| !reset.group.is_disjoint(&group.devices))
+                || group.devices.iter().any(|id| turn.out.care.get(id) == Some(&Care::Tolerated));
+            let Some(key) = group.devices.first().filter(|_| need != Need::None && !is_taken) else {
+                continue;
+            };
+            if turn.policy.scope == Scope::Rehearsal {
+                self.rehearse(turn, group);
+                continue;
+            }
+            let mut watch = earlier.remove(key).unwrap_or_default();
+            if watch.step(turn, group, &self.budget) {
+                self.resets.extend(Reset::begin(turn, group, None, &mut self.ids));
+            } else {
+                watches.insert(key.clone(), watch);
+            }
+        }
+    }
+
+    fn rehearse(&mut self, turn: &mut Turn, group: &Group) {
+        for (id, _) in turn.facts_of(&group.devices).filter(|(_, facts)| facts.need == Need::Sure) {
+            if self.rehearsed.insert(id.clone()) {
+                turn.note(
+                    id,
+                    &group.devices,
+                    Milestone::WouldReset { idle_for: idle::tolerance(turn, group) },
+                );
+            }
+        }
+    }
+
+    fn watch_probations(&self, turn: &mut Turn, probations: &mut BTreeMap<DeviceId, Probation>) {
+        let mut earlier = std::mem::take(probations);
+        for id in turn.facts.keys() {
+            if Probation::applies(turn, id) && self.resets.iter().all(|reset| !reset.group.contains(id)) {
+                let mut probation = earlier.remove(id).unwrap_or_default();
+                probation.step(turn, id);
+                probations.insert((*id).clone(), probation);
+            }
+        }
+    }
+
+    fn mark_undecided(&self, turn: &mut Turn) {
+        let is_known = turn.around.holdings.is_complete && turn.around.groups.is_some();
+        if turn.policy.scope == Scope::Jobs && !is_known {
+            let facts = turn.facts.iter().filter(|(_, it)| it.worst().and_then(job::first_step).is_some());
+            turn.care_for(facts.map(|(id, _)| *id), Care::Undecided);
+        }
+    }
+}
+
+/// Why nothing is under way for a faulty device.
+fn reason_for_rest(turn: &Turn, facts: &Facts) -> WaitingOn {
+    if facts.reports.iter().any(|report| report.is_manual()) {
+        WaitingOn::Person
+    } else if facts.has(Mark::RepairFailed) {
+        WaitingOn::Repair
+    } else if facts.effects().repair == Repair::Reboot {
+        WaitingOn::Reboot
+    } else if facts.need == Need::None {
+        WaitingOn::Person
+    } else if turn.policy.scope == Scope::Rehearsal {
+        WaitingOn::Mode
+    } else if turn.around.groups.is_none() {
+        WaitingOn::Data
+    } else {
+        WaitingOn::Means
+    }
+}

@@ -1,0 +1,120 @@
+//! What jobs are told. A notice outlives its recovery until it is delivered.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Code, DeviceId, HolderId, JobName, NoticeId, Rank, RecoveryId, Tick};
+
+/// A rung of the ladder.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Step {
+    Retry,
+    Restart,
+    Reset,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Progress {
+    Unrecovered,
+    Recovered,
+    Failed,
+}
+
+/// The latest word of one recovery. An `Unrecovered` one stays listed after its delivery, so that its
+/// deliverer can say when the job has stopped listening.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Notice {
+    pub id: NoticeId,
+    pub recovery: RecoveryId,
+    pub holder: HolderId,
+    pub job: JobName,
+    pub progress: Progress,
+    pub step: Step,
+    pub first_step: Step,
+    pub ranks: Vec<RankNotice>,
+    /// It may be the job's first news of this recovery. Any other only replaces this recovery's own.
+    pub opens: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RankNotice {
+    pub device: DeviceId,
+    pub rank: Rank,
+    pub codes: Vec<Code>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Posted {
+    pub notice: Notice,
+    pub delivered: Option<Tick>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Outbox {
+    last: NoticeId,
+    posted: Vec<Posted>,
+}
+
+impl Posted {
+    fn is_open(&self) -> bool {
+        self.notice.progress == Progress::Unrecovered
+    }
+}
+
+impl Outbox {
+    pub fn is_empty(&self) -> bool {
+        self.posted.is_empty()
+    }
+
+    pub fn of(&self, recovery: RecoveryId) -> Option<&Posted> {
+        self.posted.iter().find(|posted| posted.notice.recovery == recovery)
+    }
+
+    /// A job hears of one recovery at a time.
+    pub fn is_free(&self, job: &JobName) -> bool {
+        self.posted.iter().all(|posted| posted.notice.job != *job)
+    }
+
+    /// Replaces the recovery's earlier notice, and fills in `id` and `opens`.
+    pub fn post(&mut self, mut notice: Notice) {
+        self.last = NoticeId(self.last.0 + 1);
+        notice.id = self.last;
+        notice.opens = notice.progress == Progress::Unrecovered
+            && self.of(notice.recovery).is_none_or(|earlier| earlier.notice.opens);
+        self.posted.retain(|posted| posted.notice.recovery != notice.recovery);
+        self.posted.push(Posted { notice, delivered: None });
+    }
+
+    /// Whether that is news.
+    pub fn delivered(&mut self, id: NoticeId, now: Tick) -> bool {
+        let awaited = self.posted.iter_mut().find(|it| it.notice.id == id && it.delivered.is_none());
+        awaited.map(|posted| (posted.delivered, posted.notice.opens) = (Some(now), false)).is_some()
+    }
+
+    pub fn withdraw(&mut self, id: NoticeId) -> Option<RecoveryId> {
+        self.posted
+            .extract_if(.., |posted| posted.notice.id == id)
+            .next()
+            .map(|posted| posted.notice.recovery)
+    }
+
+    /// Forgets the endings that launchers have had time to read, and says whether there were any.
+    pub fn expire(&mut self, now: Tick, reading_time: Duration) -> bool {
+        let is_read =
+            |it: &mut Posted| !it.is_open() && it.delivered.is_some_and(|at| now >= at.plus(reading_time));
+        self.posted.extract_if(.., is_read).count() > 0
+    }
+
+    /// Others may have changed what the jobs see while the agent was away.
+    pub fn doubt_deliveries(&mut self) {
+        self.posted.iter_mut().filter(|posted| posted.is_open()).for_each(|posted| posted.delivered = None);
+    }
+
+    pub fn standing(&self) -> Vec<Notice> {
+        let standing = self.posted.iter().filter(|posted| posted.is_open() || posted.delivered.is_none());
+        standing.map(|posted| posted.notice.clone()).collect()
+    }
+}

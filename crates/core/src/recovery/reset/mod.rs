@@ -1,0 +1,258 @@
+//! One group's reset, from its fence to its return: the same for idle devices and under a job.
+
+mod aftermath;
+mod gate;
+
+use std::{ops::ControlFlow, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Care, Ids,
+    isolation::{Budget, Mark},
+    turn::{Inquiry, Order, Turn},
+};
+use crate::{DeviceId, Devices, Group, Holder, Method, Milestone, Outcome, RecoveryId, Tick, WaitingOn};
+
+const CALLS_PER_METHOD_MAX: u32 = 4;
+/// Times the number of calls so far.
+const RETRY_PAUSE: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Reset {
+    pub id: RecoveryId,
+    pub group: Devices,
+    /// The recovery of the one job that may hold devices of the group.
+    pub job: Option<RecoveryId>,
+    /// The reset is called on it.
+    culprit: DeviceId,
+    /// The present one first.
+    methods: Vec<Method>,
+    stage: Stage,
+    began: Tick,
+    is_announced: bool,
+    /// When the attempt was charged, which is just before its first call.
+    charged_at: Option<Tick>,
+    /// By the present method.
+    calls: u32,
+    /// To be isolated if this fails.
+    suspects: Devices,
+    /// Not at fault, and gone before the first call, so nobody waits for them.
+    absentees: Devices,
+    /// A reset has left some of the group down.
+    is_unbooted: bool,
+    lacks_network: bool,
+    #[serde(skip)]
+    inquiry: Inquiry,
+    #[serde(skip)]
+    obstacle: Option<WaitingOn>,
+    /// How many readings its source had given when it promised fresh ones.
+    #[serde(skip)]
+    reread_after: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Stage {
+    /// Every call has to pass it anew.
+    Gate {
+        opens: Tick,
+    },
+    Calling,
+    HandedOver {
+        since: Tick,
+    },
+    Rescanning(Call),
+    Booting(Call),
+    Checking {
+        call: Call,
+        since: Tick,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+struct Call {
+    at: Tick,
+    /// False if its process or the agent died, so that it may never have reached the driver.
+    is_certain: bool,
+}
+
+/// What a reset must know of the other recoveries.
+pub(super) struct Company<'a> {
+    /// Its job, once that has been told of this reset.
+    pub yielded: Option<&'a Holder>,
+    pub needs_network: bool,
+    /// Nobody knows whether a driver can take two resets at once.
+    pub another_is_calling: bool,
+}
+
+enum End {
+    Returned,
+    CalledOff(&'static str),
+    GaveUp(String),
+}
+
+type Flow = ControlFlow<End, WaitingOn>;
+
+impl Reset {
+    /// None if no device of the group needs one.
+    pub fn begin(turn: &mut Turn, group: &Group, job: Option<RecoveryId>, ids: &mut Ids) -> Option<Self> {
+        let culprit = turn.in_need(&group.devices).pop_first()?;
+        turn.out.has_moved = true;
+        Some(Self {
+            id: ids.next(),
+            group: group.devices.clone(),
+            job,
+            culprit,
+            methods: group.methods.clone(),
+            stage: Stage::Gate { opens: turn.now },
+            began: turn.now,
+            is_announced: false,
+            charged_at: None,
+            calls: 0,
+            suspects: Devices::new(),
+            absentees: Devices::new(),
+            is_unbooted: false,
+            lacks_network: false,
+            inquiry: Inquiry::default(),
+            obstacle: None,
+            reread_after: None,
+        })
+    }
+
+    pub fn is_calling(&self) -> bool {
+        self.stage == Stage::Calling
+    }
+
+    pub fn is_handed_over(&self) -> bool {
+        matches!(self.stage, Stage::HandedOver { .. })
+    }
+
+    pub fn culprit(&self) -> &DeviceId {
+        &self.culprit
+    }
+
+    pub fn has_taken_effect(&self) -> bool {
+        matches!(self.stage, Stage::Rescanning(_) | Stage::Booting(_) | Stage::Checking { .. })
+    }
+
+    /// Whether what the group's devices say of themselves is the reset's doing, and no fault.
+    pub fn is_in_flux(&self) -> bool {
+        match self.stage {
+            Stage::Gate { .. } => self.is_unbooted,
+            Stage::Checking { .. } => self.reread_after.is_none(),
+            _ => true,
+        }
+    }
+
+    /// Why its job, told at `since`, can wait no longer.
+    pub fn trouble_for_job(&self, turn: &Turn, since: Tick) -> Option<&'static str> {
+        match self.stage {
+            _ if self.method() == Some(Method::ThirdParty) => Some("the reset is left to a third party"),
+            _ if self.lacks_network => Some("the network did not come back after the reset"),
+            Stage::Gate { opens } if turn.has_passed(turn.waits().drain, opens.max(since)) => {
+                Some("the reset could not begin in time")
+            }
+            _ => None,
+        }
+    }
+
+    /// Returns whether it has ended.
+    pub fn step(&mut self, turn: &mut Turn, company: &Company, budget: &mut Budget) -> bool {
+        let flow = match self.stage {
+            Stage::Gate { opens } => self.pass_gate(turn, opens, company, budget),
+            Stage::Calling => self.await_call(turn, budget),
+            Stage::HandedOver { since } => self.await_third_party(turn, since),
+            Stage::Rescanning(call) => self.rescan(turn, call),
+            Stage::Booting(call) => self.await_boot(turn, call, company),
+            Stage::Checking { call, since } => self.check(turn, call, since),
+        };
+        match flow {
+            ControlFlow::Continue(on) => {
+                turn.care_for(&self.group, Care::Fenced);
+                turn.wait(&self.group, &on);
+                false
+            }
+            ControlFlow::Break(end) => {
+                self.finish(turn, end);
+                true
+            }
+        }
+    }
+
+    fn finish(&self, turn: &mut Turn, end: End) {
+        turn.out.has_moved = true;
+        let milestone = match end {
+            End::CalledOff(_) if !self.is_announced => return,
+            End::CalledOff(cause) => Milestone::CalledOff { cause: cause.to_owned() },
+            End::Returned => Milestone::Returned { took: turn.now.since(self.began) },
+            End::GaveUp(cause) => {
+                // One asking is one attempt.
+                turn.out
+                    .orders
+                    .extend(self.group.iter().map(|id| Order::Unmark(id.clone(), Mark::ResetAsked)));
+                let isolate = |id: &DeviceId| Order::Mark(id.clone(), Mark::RepairFailed, cause.clone());
+                turn.out.orders.extend(self.suspects.iter().map(isolate));
+                Milestone::GaveUp { cause }
+            }
+        };
+        turn.note(&self.culprit, &self.group, milestone);
+    }
+
+    fn method(&self) -> Option<Method> {
+        self.methods.first().copied()
+    }
+
+    fn enter(&mut self, turn: &mut Turn, stage: Stage) -> Flow {
+        self.stage = stage;
+        (self.inquiry, self.obstacle, self.reread_after) = Default::default();
+        turn.out.has_moved = true;
+        ControlFlow::Continue(WaitingOn::Turn)
+    }
+
+    fn await_call(&mut self, turn: &mut Turn, budget: &mut Budget) -> Flow {
+        let method = self.method().unwrap_or(Method::InBand);
+        let is_certain = match self.inquiry.answer(turn) {
+            None if self.inquiry.is_under_way(turn) => {
+                return ControlFlow::Continue(WaitingOn::Reset(method));
+            }
+            Some(Outcome::Done) => true,
+            Some(Outcome::NotTried(cause)) => {
+                turn.note(&self.culprit, &self.group, Milestone::ResetFailed { method, cause });
+                self.calls = self.calls.saturating_sub(1);
+                if self.calls == 0 && method == Method::InBand && !self.is_unbooted {
+                    self.charged_at.take().inspect(|at| budget.refund(&self.group, *at));
+                }
+                return self.enter(turn, Stage::Gate { opens: turn.now.plus(RETRY_PAUSE) });
+            }
+            Some(Outcome::Failed(cause)) if method == Method::InBand => return self.try_again(turn, cause),
+            Some(Outcome::Failed(cause)) => return self.try_next_method(turn, cause),
+            // Whatever became of the call, the devices will show it.
+            _ => false,
+        };
+        let call = Call { at: turn.now, is_certain };
+        self.enter(
+            turn,
+            if method == Method::InBand { Stage::Booting(call) } else { Stage::Rescanning(call) },
+        )
+    }
+
+    fn try_again(&mut self, turn: &mut Turn, cause: String) -> Flow {
+        let Some(method) = self.method().filter(|_| self.calls < CALLS_PER_METHOD_MAX) else {
+            return self.try_next_method(turn, cause);
+        };
+        turn.note(&self.culprit, &self.group, Milestone::ResetFailed { method, cause });
+        self.enter(turn, Stage::Gate { opens: turn.now.plus(RETRY_PAUSE * self.calls) })
+    }
+
+    fn try_next_method(&mut self, turn: &mut Turn, cause: String) -> Flow {
+        let Some(method) = self.method() else { return ControlFlow::Break(End::GaveUp(cause)) };
+        turn.note(&self.culprit, &self.group, Milestone::ResetFailed { method, cause: cause.clone() });
+        if self.methods.len() == 1 {
+            return ControlFlow::Break(End::GaveUp(format!("the {} reset failed: {cause}", method.as_str())));
+        }
+        self.methods.remove(0);
+        self.calls = 0;
+        self.enter(turn, Stage::Gate { opens: turn.now })
+    }
+}

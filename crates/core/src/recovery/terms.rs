@@ -1,0 +1,179 @@
+//! What recovery is told, and what it asks for.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    DeviceId, Devices, Errand, HolderId, JobName, Level, NoticeId, Outcome, Rank, RecoveryId, SourceName,
+    TaskId,
+};
+
+#[derive(Clone, Debug)]
+pub struct RecoveryPolicy {
+    pub scope: Scope,
+    pub fence: Fence,
+    /// So many resets for one device's faults within `window`.
+    pub attempts: u8,
+    pub window: Duration,
+    pub waits: Waits,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    /// Only says what it would do.
+    Rehearsal,
+    Idle,
+    /// Also under a job whose launcher follows notices.
+    Jobs,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fence {
+    /// No reset without [`Holdings`] that confirm one.
+    Required,
+    /// Nothing keeps new work away, and the operator has accepted that.
+    Waived,
+}
+
+/// Each but `settle` and `launcher` ends as soon as what it waits for has happened.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Waits {
+    /// For a fault to clear while the job repeats its request.
+    pub retry: Duration,
+    /// For a job to hear, and for its processes to leave.
+    pub drain: Duration,
+    /// For a fault to clear once the processes have left.
+    pub self_healing: Duration,
+    /// For a fault on an idle group to clear.
+    pub idle: Duration,
+    pub boot: Duration,
+    /// Between a reset's end and the job's hearing of it.
+    pub settle: Duration,
+    /// For a launcher to read one recovery's end before the next begins.
+    pub launcher: Duration,
+    pub third_party: Duration,
+}
+
+impl Default for RecoveryPolicy {
+    fn default() -> Self {
+        Self {
+            scope: Scope::Rehearsal,
+            fence: Fence::Required,
+            attempts: 3,
+            window: Duration::from_secs(6 * 3600),
+            waits: Waits::default(),
+        }
+    }
+}
+
+impl Default for Waits {
+    fn default() -> Self {
+        let seconds = Duration::from_secs;
+        Self {
+            retry: seconds(30),
+            drain: seconds(60),
+            self_healing: seconds(15),
+            idle: seconds(60),
+            boot: seconds(150),
+            settle: seconds(30),
+            launcher: seconds(30),
+            third_party: seconds(300),
+        }
+    }
+}
+
+/// The devices that one reset takes down, and how they are treated.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Group {
+    pub devices: Devices,
+    /// In the order in which they are tried. After the last comes a person.
+    pub methods: Vec<Method>,
+    /// From this level up, an idle group is not given time to clear its fault.
+    pub at_once_from: Option<Level>,
+    /// Whether the scheduler is asked to keep off the whole group until its jobs have ended.
+    pub drains: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Method {
+    InBand,
+    OutOfBand,
+    /// An outside tool is asked to reset it.
+    ThirdParty,
+}
+
+impl Method {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Method::InBand => "in-band",
+            Method::OutOfBand => "out-of-band",
+            Method::ThirdParty => "third-party",
+        }
+    }
+}
+
+/// Who has been given devices, as whatever gives them out sees it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Holdings {
+    pub holders: Vec<Holder>,
+    /// If not, any device may have a holder that is not listed.
+    pub is_complete: bool,
+    /// The fences that were up, and known to the scheduler, before `holders` was read.
+    pub fences: BTreeSet<RecoveryId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Holder {
+    pub id: HolderId,
+    /// For people: `pod default/train-0`.
+    pub name: String,
+    pub devices: Devices,
+    /// Only if it can be recovered in place.
+    pub job: Option<Job>,
+}
+
+/// One holder's part of a job whose launcher follows notices.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Job {
+    pub name: JobName,
+    pub ranks: BTreeMap<DeviceId, Rank>,
+    /// A fault on any of the holder's devices concerns all of them, whatever their groups.
+    pub is_one_unit: bool,
+    /// After a reset it cannot go on until the devices' network is back.
+    pub needs_network: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum News {
+    /// They are disjoint. A device in none is never reset.
+    Groups(Vec<Group>),
+    Waits(Waits),
+    Holdings(Holdings),
+    /// Every task must get one.
+    Answer(TaskId, Outcome),
+    Delivered(NoticeId),
+    /// The job cannot be told, or no longer listens to this recovery.
+    Undeliverable(NoticeId, String),
+    /// Whether the state reaches the disk.
+    Durable(bool),
+}
+
+/// Start it only once the state that it came with is stored.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Task {
+    pub id: TaskId,
+    pub source: SourceName,
+    pub work: Work,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Work {
+    Errand(Errand),
+    /// Answer once every later reading of the source will be of data from after this request.
+    Reread,
+}

@@ -1,0 +1,234 @@
+//! One pass over the recoveries: what each may read, and where it puts what it wants done.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use super::{
+    Care,
+    facts::{AllFacts, Facts, Need},
+    isolation::Mark,
+};
+use crate::{
+    Code, DeviceId, Devices, Errand, Fence, Group, Holder, Holdings, Level, Milestone, Occupancy, Outcome,
+    RecoveryId, RecoveryPolicy, SourceName, Task, TaskId, Tick, WaitingOn, Waits, Work,
+};
+
+/// What the world has told recovery since the agent started.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Surroundings {
+    pub groups: Option<Vec<Group>>,
+    pub holdings: Holdings,
+    pub store_is_failing: bool,
+    /// How many readings each source has given.
+    pub readings: BTreeMap<SourceName, u64>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Tasks {
+    last: TaskId,
+    unanswered: BTreeSet<TaskId>,
+    /// It lasts one pass, so nothing is ever decided on an old one.
+    answer: Option<(TaskId, Outcome)>,
+    pub to_start: Vec<Task>,
+}
+
+impl Tasks {
+    pub fn take_answer(&mut self, id: TaskId, outcome: Outcome) {
+        if self.unanswered.remove(&id) {
+            self.answer = Some((id, outcome));
+        }
+    }
+
+    pub fn end_pass(&mut self) {
+        self.answer = None;
+    }
+}
+
+/// A change that the ledger must make.
+pub(crate) enum Order {
+    Mark(DeviceId, Mark, String),
+    Unmark(DeviceId, Mark),
+    /// It was reset at this time, and has been read since.
+    WasReset(DeviceId, Tick),
+}
+
+#[derive(Default)]
+pub(crate) struct Results {
+    pub orders: Vec<Order>,
+    /// Each with the device that it is mainly about, and all that it concerns.
+    pub milestones: Vec<(DeviceId, Devices, Milestone)>,
+    /// Something that is stored has changed, and another pass may change more.
+    pub has_moved: bool,
+    pub(super) waiting: BTreeMap<DeviceId, WaitingOn>,
+    pub(super) care: BTreeMap<DeviceId, Care>,
+}
+
+pub(super) struct Turn<'a> {
+    pub now: Tick,
+    pub policy: &'a RecoveryPolicy,
+    pub around: &'a Surroundings,
+    pub facts: &'a AllFacts<'a>,
+    pub tasks: &'a mut Tasks,
+    pub out: Results,
+}
+
+impl<'a> Turn<'a> {
+    pub fn waits(&self) -> Waits {
+        self.policy.waits
+    }
+
+    pub fn has_passed(&self, wait: Duration, since: Tick) -> bool {
+        self.now >= since.plus(wait)
+    }
+
+    /// Of those that the inventory still has.
+    pub fn facts_of<'b>(
+        &self,
+        devices: &'b Devices,
+    ) -> impl Iterator<Item = (&'b DeviceId, &'a Facts<'a>)> + use<'a, 'b> {
+        let facts = self.facts;
+        devices.iter().filter_map(move |id| Some((id, facts.get(id)?)))
+    }
+
+    pub fn need(&self, devices: &Devices) -> Need {
+        self.facts_of(devices).map(|(_, facts)| facts.need).max().unwrap_or_default()
+    }
+
+    pub fn in_need(&self, devices: &Devices) -> Devices {
+        self.facts_of(devices).filter(|(_, it)| it.need != Need::None).map(|(id, _)| id.clone()).collect()
+    }
+
+    pub fn worst(&self, devices: &Devices) -> Option<Level> {
+        self.facts_of(devices).filter_map(|(_, facts)| facts.worst()).max()
+    }
+
+    pub fn codes(&self, device: &DeviceId) -> Vec<Code> {
+        let codes: BTreeSet<&Code> =
+            self.facts.get(device).iter().flat_map(|it| &it.codes).copied().collect();
+        codes.into_iter().cloned().collect()
+    }
+
+    pub fn readings_of(&self, device: &DeviceId) -> u64 {
+        let source = self.facts.get(device).and_then(|facts| facts.source);
+        source.and_then(|source| self.around.readings.get(source)).copied().unwrap_or(0)
+    }
+
+    /// `before` is from [`Self::readings_of`].
+    pub fn has_read_since(&self, device: &DeviceId, before: u64) -> bool {
+        self.readings_of(device) > before && self.facts.get(device).is_some_and(|facts| facts.is_seen)
+    }
+
+    pub fn groups(&self) -> &'a [Group] {
+        self.around.groups.as_deref().unwrap_or_default()
+    }
+
+    /// None while that is not known.
+    pub fn holders_of(&self, devices: &Devices) -> Option<Vec<&'a Holder>> {
+        let holdings = &self.around.holdings;
+        let holders = holdings.holders.iter().filter(|holder| !holder.devices.is_disjoint(devices));
+        (holdings.is_complete || self.policy.fence == Fence::Waived).then(|| holders.collect())
+    }
+
+    pub fn is_fenced(&self, recovery: RecoveryId) -> bool {
+        self.around.holdings.fences.contains(&recovery) || self.policy.fence == Fence::Waived
+    }
+
+    /// The first reason given for a device stands.
+    pub fn wait<'b>(&mut self, devices: impl IntoIterator<Item = &'b DeviceId>, on: &WaitingOn) {
+        for id in devices {
+            self.out.waiting.entry(id.clone()).or_insert_with(|| on.clone());
+        }
+    }
+
+    pub fn care_for<'b>(&mut self, devices: impl IntoIterator<Item = &'b DeviceId>, care: Care) {
+        for id in devices {
+            let held = self.out.care.entry(id.clone()).or_insert(care);
+            *held = care.max(*held);
+        }
+    }
+
+    pub fn note(&mut self, about: &DeviceId, devices: &Devices, milestone: Milestone) {
+        self.out.milestones.push((about.clone(), devices.clone(), milestone));
+        self.out.has_moved = true;
+    }
+
+    /// Why a survey's outcome allows no reset, if it does not. Every device must be in this one answer.
+    pub fn obstacle(&self, devices: &Devices, survey: &Outcome) -> Option<WaitingOn> {
+        devices.iter().find_map(|id| {
+            let occupancy = match survey {
+                Outcome::Surveyed(answers) => answers.get(id).cloned(),
+                Outcome::Failed(cause) | Outcome::Lost(cause) => Some(Occupancy::Unknown(cause.clone())),
+                _ => None,
+            };
+            let is_off_bus = self.facts.get(id).is_some_and(|facts| facts.is_off_bus);
+            match occupancy.unwrap_or_else(|| Occupancy::Unknown("it was not asked".to_owned())) {
+                it if it.allows_reset(is_off_bus) => None,
+                Occupancy::Busy(pids) => Some(WaitingOn::Processes { device: id.clone(), pids }),
+                Occupancy::Unknown(cause) => Some(WaitingOn::UnknownUse { device: id.clone(), cause }),
+                Occupancy::Idle | Occupancy::Dropped => None,
+            }
+        })
+    }
+}
+
+pub(super) fn names(holders: &[&Holder]) -> WaitingOn {
+    WaitingOn::Holders(holders.iter().map(|holder| holder.name.clone()).collect())
+}
+
+/// One question at a time to a device's driver. It is not stored, and a new one forgets what was asked.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Inquiry {
+    asked: Option<TaskId>,
+    again_at: Tick,
+}
+
+impl Inquiry {
+    /// The answer, in the pass that brings it. Otherwise asks, if nothing is under way and it is time.
+    pub fn poll(
+        &mut self,
+        turn: &mut Turn,
+        about: &DeviceId,
+        pause: Duration,
+        work: impl FnOnce() -> Work,
+    ) -> Option<Outcome> {
+        if let Some(outcome) = self.answer(turn) {
+            self.again_at = turn.now.plus(pause);
+            return Some(outcome);
+        }
+        if self.is_under_way(turn) || turn.now < self.again_at {
+            return None;
+        }
+        if self.ask(turn, about, work()) {
+            return None;
+        }
+        self.again_at = turn.now.plus(pause);
+        Some(Outcome::Failed("no driver lists the device".to_owned()))
+    }
+
+    pub fn survey(&mut self, turn: &mut Turn, devices: &Devices, pause: Duration) -> Option<Outcome> {
+        let facts = turn.facts;
+        let known = devices.iter().find(|id| facts.contains_key(id)).or(devices.first())?;
+        self.poll(turn, known, pause, || Work::Errand(Errand::Survey(devices.clone())))
+    }
+
+    /// False if there is nobody to ask.
+    pub fn ask(&mut self, turn: &mut Turn, about: &DeviceId, work: Work) -> bool {
+        let Some(source) = turn.facts.get(about).and_then(|facts| facts.source) else { return false };
+        let tasks = &mut *turn.tasks;
+        tasks.last = TaskId(tasks.last.0 + 1);
+        tasks.unanswered.insert(tasks.last);
+        tasks.to_start.push(Task { id: tasks.last, source: source.clone(), work });
+        self.asked = Some(tasks.last);
+        true
+    }
+
+    pub fn answer(&mut self, turn: &mut Turn) -> Option<Outcome> {
+        turn.tasks.answer.take_if(|(id, _)| Some(*id) == self.asked).map(|(_, outcome)| outcome)
+    }
+
+    pub fn is_under_way(&self, turn: &Turn) -> bool {
+        self.asked.is_some_and(|id| turn.tasks.unanswered.contains(&id))
+    }
+}
