@@ -4,12 +4,14 @@ mod ascend;
 
 use std::io::Write;
 use std::path::PathBuf;
+use std::str::FromStr;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
 
 use crate::ascend::model::Fitting;
 use crate::ascend::operations::{self as npus, Manner};
+use crate::ascend::reset::Mishaps;
 use crate::dcgm::{Version, XidRoute};
 use crate::device::{LinkState, Presence, Reading};
 use crate::error::Error;
@@ -29,8 +31,8 @@ pub enum Command {
     New {
         /// The folder to keep it in
         dir: PathBuf,
-        /// h100, a100-pcie, 910a, 910b, 910b-infer, a3, a5, 310p, or a JSON file in the schema of
-        /// NVSentinel's gpu_metadata.json
+        /// h100, a100-pcie, 910a, 910b, 910b-infer, 910b-infer-hccs, a3, a5, 310p, 310p-duo, or a JSON file
+        /// in the schema of NVSentinel's gpu_metadata.json
         #[arg(long, value_name = "MODEL")]
         node: String,
         /// How long a reset that the agent asks for takes
@@ -78,8 +80,9 @@ pub enum Command {
     Busy {
         #[command(flatten)]
         on: Target,
-        /// The number of processes; 0 ends faults raised with --until idle
-        processes: u32,
+        /// The number of processes; 0 ends faults raised with --until idle. On an NPU, unknown makes
+        /// its process list fail
+        processes: Load,
     },
     /// Choose how the vendor library answers from now on
     #[command(after_help = "Example:\n  chipmedic sim driver /tmp/node hang")]
@@ -190,6 +193,14 @@ pub enum Command {
     /// Reset a device, as someone other than the agent would
     #[command(after_help = "Example:\n  chipmedic sim reset /tmp/node gpu3")]
     Reset(Target),
+    /// Choose how resets through DCMI go from now on; with no option, they all work
+    #[command(after_help = "Example:\n  chipmedic sim resets /tmp/node --in-band fail --times 2")]
+    Resets {
+        #[command(flatten)]
+        of: Folder,
+        #[command(flatten)]
+        mishaps: Mishaps,
+    },
     /// Restart DCGM's host engine, which forgets its clients and its Xids
     #[command(after_help = "Example:\n  chipmedic sim restart-dcgm /tmp/node")]
     RestartDcgm(Folder),
@@ -217,6 +228,23 @@ pub struct Target {
     device: String,
 }
 
+#[derive(Clone, Copy, Debug)]
+pub enum Load {
+    Processes(u32),
+    Unknown,
+}
+
+impl FromStr for Load {
+    type Err = &'static str;
+
+    fn from_str(word: &str) -> Result<Self, Self::Err> {
+        match word {
+            "unknown" => Ok(Self::Unknown),
+            _ => word.parse().map(Self::Processes).map_err(|_| "use a number that is 0 or more, or unknown"),
+        }
+    }
+}
+
 impl Command {
     /// Carries the command out. Only `log` prints anything.
     pub fn run(self, out: &mut dyn Write) -> Result<(), Error> {
@@ -231,7 +259,12 @@ impl Command {
                 change(&on.dir, |node| node.fault(&on.device, &code, until))
             }
             Self::Clear { on, .. } => change(&on.dir, |node| node.clear(&on.device)),
-            Self::Busy { on, processes } => change(&on.dir, |node| node.busy(&on.device, processes)),
+            Self::Busy { on, processes: Load::Processes(count) } => {
+                change(&on.dir, |node| node.busy(&on.device, count))
+            }
+            Self::Busy { processes: Load::Unknown, .. } => {
+                Err(Error::BadValue("`unknown` is for NPUs".to_owned()))
+            }
             Self::Driver { of, mode } => change(&of.dir, |node| node.driver(mode)),
             Self::Kmsg { of, text, user, lost, repeat } => {
                 let facility = if user { Facility::User } else { Facility::Kernel };
@@ -255,6 +288,7 @@ impl Command {
             }
             Self::Plug { on, uuid } => change(&on.dir, |node| node.plug(&on.device, uuid)),
             Self::Reset(on) => change(&on.dir, |node| node.reset(&on.device)),
+            Self::Resets { of, mishaps } => npus::change(&Node::open(&of.dir)?, |node| node.resets(mishaps)),
             Self::RestartDcgm(of) => change(&of.dir, |node| node.restart_dcgm()),
             Self::Stall { of, function } => change(&of.dir, |node| node.stall(&function)),
         }

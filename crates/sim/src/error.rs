@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(
-        "unknown node model `{0}`: use h100, a100-pcie, 910a, 910b, 910b-infer, a3, a5, 310p or the path of a JSON file"
+        "unknown node model `{0}`: use h100, a100-pcie, 910a, 910b, 910b-infer, 910b-infer-hccs, a3, a5, 310p, 310p-duo or the path of a JSON file"
     )]
     UnknownModel(String),
     #[error("{} does not describe a node: {reason}", path.display())]

@@ -5,17 +5,41 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 
+use crate::ascend::reset::Channel;
 use crate::error::{AtPath, Error};
 use crate::node::Node;
 
 #[derive(Serialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
 pub(crate) enum Event {
-    Reset { devices: Vec<String>, processes: u32 },
+    Reset {
+        devices: Vec<String>,
+        processes: u32,
+    },
+    #[serde(rename = "reset")]
+    RingReset {
+        devices: Vec<String>,
+        processes: u32,
+        channel: Channel,
+    },
+    ResetRefused {
+        device: Option<String>,
+        channel: Option<Channel>,
+        status: i32,
+    },
+    Rescan {
+        device: String,
+        devices: Vec<String>,
+    },
     Reboot,
-    DcgmConnect { address: String },
+    DcgmConnect {
+        address: String,
+    },
     DcgmStartEmbedded,
-    DcgmEngineRun { port: u16, address: String },
+    DcgmEngineRun {
+        port: u16,
+        address: String,
+    },
     DcgmHealthCheck,
     DcgmPolicySet,
     DcmiSubscribe,

@@ -4,4 +4,5 @@ pub(crate) mod events;
 pub(crate) mod files;
 pub(crate) mod model;
 pub(crate) mod operations;
+pub(crate) mod reset;
 pub(crate) mod server;

@@ -5,7 +5,8 @@ use std::str::FromStr;
 use clap::{Args, ValueEnum};
 use serde::{Deserialize, Serialize};
 
-use super::server::{Chip, Server, Vnpu};
+use super::reset::{Mishaps, Phase};
+use super::server::{Chip, ProcessList, Server, Vnpu, WorkMode};
 use crate::device::{LinkState, Presence};
 use crate::error::Error;
 use crate::pci::PciAddress;
@@ -22,10 +23,14 @@ pub enum Model {
     A2,
     #[value(name = "910b-infer")]
     A2Infer,
+    #[value(name = "910b-infer-hccs")]
+    A2InferHccs,
     A3,
     A5,
     #[value(name = "310p")]
     P310,
+    #[value(name = "310p-duo")]
+    P310Duo,
 }
 
 /// What a model's chips say about themselves.
@@ -57,12 +62,22 @@ impl Model {
             Self::A1 => ("910A", 0x02, 0x00, 0xd801, 32, 32, 8),
             Self::A2 => ("910B3", 0x30, 0x00, 0xd802, 20, 64, 8),
             Self::A2Infer => ("910B4", 0x28, 0x00, 0xd802, 20, 32, 8),
+            Self::A2InferHccs => ("910B4", 0x69, 0x00, 0xd802, 20, 32, 8),
             Self::A3 => ("Ascend910", 0xb1, 0x18, 0xd803, 24, 64, 16),
             Self::A5 => ("Ascend950DT", 0x44, 0x03, 0xd806, 32, 128, 8),
-            Self::P310 => ("310P3", 0x64, 0x00, 0xd500, 8, 24, 8),
+            Self::P310 | Self::P310Duo => ("310P3", 0x64, 0x00, 0xd500, 8, 24, 8),
         };
         let memory_mb = memory_gb * 1024;
         Product { chip_name, board_id, mainboard_id, pci_device, ai_cores, memory_mb, usual_chips }
+    }
+
+    pub fn is_310p(self) -> bool {
+        matches!(self, Self::P310 | Self::P310Duo)
+    }
+
+    /// No management controller can reset a plug-in card.
+    pub fn has_out_of_band_channel(self) -> bool {
+        !self.is_310p()
     }
 
     /// No two numbers are equal, so a field read at the wrong offset shows.
@@ -88,6 +103,7 @@ impl Model {
             Self::A3 => i32::from(physical / 2),
             // Plug-in cards are numbered by slot, with gaps.
             Self::P310 => 8 * (i32::from(physical) + 1),
+            Self::P310Duo => 8 * (i32::from(physical / 2) + 1),
             _ => physical.into(),
         }
     }
@@ -95,13 +111,13 @@ impl Model {
     fn templates(self) -> &'static str {
         match self {
             Self::A1 => "vir01 vir02 vir04 vir08 vir16",
-            Self::A2 | Self::A2Infer => {
+            Self::A2 | Self::A2Infer | Self::A2InferHccs => {
                 "vir03_1c_8g vir05_1c_8g vir05_1c_16g vir06_1c_16g vir10_3c_16g vir10_3c_16g_nm \
                  vir10_3c_32g vir10_4c_16g_m vir12_3c_32g"
             }
             Self::A3 => "vir05_1c_16g vir06_1c_16g vir10_3c_32g vir12_3c_32g",
             Self::A5 => "",
-            Self::P310 => "vir01 vir02 vir02_1c vir04 vir04_3c vir04_3c_ndvpp vir04_4c_dvpp",
+            Self::P310 | Self::P310Duo => "vir01 vir02 vir02_1c vir04 vir04_3c vir04_3c_ndvpp vir04_4c_dvpp",
         }
     }
 
@@ -162,6 +178,9 @@ pub struct Fitting {
     /// The bus of an a5's DPUs [default: ub]
     #[arg(long, value_name = "BUS")]
     dpu_bus: Option<DpuBus>,
+    /// Have a 910a say that it is in AMP mode, not SMP
+    #[arg(long)]
+    amp: bool,
 }
 
 impl Fitting {
@@ -171,6 +190,9 @@ impl Fitting {
             (_, None) => None,
             (_, Some(_)) => return Err(Error::BadValue("only an a5 has DPUs".to_owned())),
         };
+        if self.amp && model != Model::A1 {
+            return Err(Error::BadValue("only a 910a has an AMP mode".to_owned()));
+        }
         let mut server = Server {
             model,
             chips: self.chips(model)?,
@@ -179,6 +201,8 @@ impl Fitting {
             has_old_driver: self.old_driver,
             die_policy: 0,
             events_end: 0,
+            work_mode: if self.amp { WorkMode::Amp } else { WorkMode::Smp },
+            mishaps: Mishaps::default(),
         };
         for split in &self.vnpu {
             add_vnpus(model, server.chip_mut(&split.chip)?, &split.templates)?;
@@ -214,6 +238,9 @@ impl Fitting {
                 processes: 0,
                 faults: Vec::new(),
                 vnpus: Vec::new(),
+                process_list: ProcessList::Works,
+                phase: Phase::Running,
+                is_prepared: false,
             });
         }
         Ok(chips)

@@ -1,5 +1,7 @@
 //! What each command does to an Ascend node.
 
+mod ring_reset;
+
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
@@ -7,9 +9,11 @@ use std::time::Duration;
 
 use clap::Args;
 
+pub use self::ring_reset::Refusal;
 use super::events::{self, Assertion, Event};
 use super::files;
-use super::server::{CARD_DROP, Chip, Fault, RESET_FINISHED, Server};
+use super::reset::{Mishaps, Phase};
+use super::server::{CARD_DROP, Chip, Fault, ProcessList, RESET_FINISHED, Server};
 use crate::clock::{Clock, Micros, micros};
 use crate::dcgm::Version;
 use crate::dcgm::engines::Engines;
@@ -66,18 +70,21 @@ pub struct Change<'a> {
     node: &'a Node,
     pub server: &'a mut Server,
     now: Micros,
+    reset_time: Micros,
     events: Vec<Event>,
     /// The chips whose files may be out of date.
     touched: BTreeSet<usize>,
 }
 
-/// Ends the timed faults that are due, then applies one change and sends its events.
+/// Ends the timed faults and boots that are due, then applies one change and sends its events.
 pub fn change<T>(node: &Node, apply: impl FnOnce(&mut Change) -> Result<T, Error>) -> Result<T, Error> {
     node.update(|state, now| {
         let no_npus = || Error::BadValue("this is for Ascend nodes only".to_owned());
         let server = state.ascend.as_mut().ok_or_else(no_npus)?;
-        let mut change = Change { node, server, now, events: Vec::new(), touched: BTreeSet::new() };
-        change.end_timed_faults();
+        let reset_time = micros(state.reset_time);
+        let mut change =
+            Change { node, server, now, reset_time, events: Vec::new(), touched: BTreeSet::new() };
+        change.catch_up();
         let outcome = apply(&mut change)?;
         let Change { server, events, touched, .. } = change;
         touched.iter().try_for_each(|index| files::refresh(node, server.model, &server.chips[*index]))?;
@@ -92,6 +99,9 @@ pub fn change<T>(node: &Node, apply: impl FnOnce(&mut Change) -> Result<T, Error
 pub fn reboot(node: &Node, server: &mut Server) -> Result<(), Error> {
     for chip in &mut server.chips {
         chip.processes = 0;
+        chip.process_list = ProcessList::Works;
+        chip.phase = Phase::Running;
+        chip.is_prepared = false;
         chip.link = LinkState::Up;
         chip.faults.retain(|fault| fault.until == Until::Never);
         if chip.presence == Presence::Lost {
@@ -146,8 +156,20 @@ impl Change<'_> {
         if processes > MAX_PROCESSES {
             return Err(Error::BadValue(format!("an NPU runs at most {MAX_PROCESSES} processes")));
         }
-        self.chip(index).processes = processes;
+        let chip = self.chip(index);
+        (chip.processes, chip.process_list) = (processes, ProcessList::Works);
         self.end_faults(index, |fault| processes == 0 && fault.until == Until::Idle);
+        Ok(())
+    }
+
+    /// The processes go on running.
+    pub fn break_process_list(&mut self, name: &str) -> Result<(), Error> {
+        self.server.chip_mut(name)?.process_list = ProcessList::Fails;
+        Ok(())
+    }
+
+    pub fn resets(&mut self, mishaps: Mishaps) -> Result<(), Error> {
+        self.server.mishaps = mishaps;
         Ok(())
     }
 
@@ -173,6 +195,9 @@ impl Change<'_> {
 
     pub fn reset(&mut self, name: &str) -> Result<(), Error> {
         let index = self.server.index_of(name)?;
+        if self.server.chips[index].phase == Phase::Stuck {
+            self.chip(index).phase = Phase::Running;
+        }
         self.end_faults(index, |fault| matches!(fault.until, Until::Reset | Until::Cleared));
         self.send(index, RESET_FINISHED, 0, Assertion::OneOff);
         let processes = self.server.chips[index].processes;
@@ -184,10 +209,13 @@ impl Change<'_> {
         &mut self.server.chips[index]
     }
 
-    fn end_timed_faults(&mut self) {
+    fn catch_up(&mut self) {
         while let Some(due) = self.server.next_end().filter(|end| *end <= self.now) {
             for index in 0..self.server.chips.len() {
                 self.end_faults(index, |fault| fault.ends_at == Some(due));
+                if self.server.chips[index].phase.ends_at() == Some(due) {
+                    self.finish_boot(index);
+                }
             }
         }
     }

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::model::{DpuBus, Model};
+use super::reset::{Mishaps, Phase};
 use crate::clock::Micros;
 use crate::device::{LinkState, Presence};
 use crate::error::Error;
@@ -25,6 +26,24 @@ pub(crate) struct Server {
     pub die_policy: u32,
     /// How many bytes of the event file go with this state.
     pub events_end: u64,
+    #[serde(default)]
+    pub work_mode: WorkMode,
+    #[serde(default)]
+    pub mishaps: Mishaps,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) enum WorkMode {
+    Amp = 0,
+    #[default]
+    Smp = 1,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum ProcessList {
+    #[default]
+    Works,
+    Fails,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -44,6 +63,13 @@ pub(crate) struct Chip {
     /// The active ones, oldest first.
     pub faults: Vec<Fault>,
     pub vnpus: Vec<Vnpu>,
+    #[serde(default)]
+    pub process_list: ProcessList,
+    #[serde(default)]
+    pub phase: Phase,
+    /// It has had the pre-reset call that an out-of-band reset needs.
+    #[serde(default)]
+    pub is_prepared: bool,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -76,9 +102,10 @@ impl Server {
         })
     }
 
-    /// When the next timed fault ends.
+    /// When the next timed fault or boot ends.
     pub fn next_end(&self) -> Option<Micros> {
-        self.chips.iter().flat_map(|chip| &chip.faults).filter_map(|fault| fault.ends_at).min()
+        let faults = self.chips.iter().flat_map(|chip| &chip.faults).filter_map(|fault| fault.ends_at);
+        faults.chain(self.chips.iter().filter_map(|chip| chip.phase.ends_at())).min()
     }
 }
 
@@ -88,16 +115,16 @@ impl Chip {
     }
 
     pub fn is_on_the_bus(&self) -> bool {
-        self.presence != Presence::OffTheBus
+        self.presence != Presence::OffTheBus && !matches!(self.phase, Phase::AwaitingRescan(_))
     }
 
     pub fn is_listed(&self) -> bool {
-        matches!(self.presence, Presence::Present | Presence::Lost)
+        self.is_on_the_bus() && matches!(self.presence, Presence::Present | Presence::Lost)
     }
 
     /// Whether the driver can talk to it.
     pub fn answers(&self) -> bool {
-        self.presence == Presence::Present && !self.has(CARD_DROP)
+        self.presence == Presence::Present && self.phase == Phase::Running && !self.has(CARD_DROP)
     }
 
     pub fn has(&self, code: u32) -> bool {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::Command;
+use super::{Command, Load};
 use crate::ascend::model::{Fitting, Model};
 use crate::ascend::operations::{Change, Manner, change, create};
 use crate::device::Presence;
@@ -18,9 +18,7 @@ pub fn run(command: &Command) -> Option<Result<(), Error>> {
                 Some(fitting.build(model).and_then(|server| create(dir, server, *dcgm, *speed, *reset_time)))
             }
             None if *fitting == Fitting::default() => None,
-            None => {
-                Some(refuse("these options need an Ascend model: 910a, 910b, 910b-infer, a3, a5 or 310p"))
-            }
+            None => Some(refuse("these options need an Ascend model, such as 910a, 910b, a3, a5 or 310p")),
         },
         Command::Fault { on, code, until, manner } => {
             if_ascend(&on.dir, |node| node.fault(&on.device, code, *until, *manner)).or_else(|| {
@@ -32,7 +30,10 @@ pub fn run(command: &Command) -> Option<Result<(), Error>> {
             if_ascend(&on.dir, |node| node.clear(&on.device, code.as_deref(), *no_event))
                 .or_else(|| (code.is_some() || *no_event).then(|| refuse("CODE and --no-event are for NPUs")))
         }
-        Command::Busy { on, processes } => if_ascend(&on.dir, |node| node.busy(&on.device, *processes)),
+        Command::Busy { on, processes } => if_ascend(&on.dir, |node| match processes {
+            Load::Processes(count) => node.busy(&on.device, *count),
+            Load::Unknown => node.break_process_list(&on.device),
+        }),
         Command::Link { on, link, state } => if_ascend(&on.dir, |node| node.link(&on.device, link, *state)),
         Command::Lose(on) => if_ascend(&on.dir, |node| node.set_presence(&on.device, Presence::Lost)),
         Command::Unplug { on, keep_on_bus } => {
@@ -52,6 +53,7 @@ pub fn run(command: &Command) -> Option<Result<(), Error>> {
         | Command::Driver { .. }
         | Command::Kmsg { .. }
         | Command::Reboot(_)
+        | Command::Resets { .. }
         | Command::Log(_)
         | Command::Stall { .. } => None,
     }

@@ -85,7 +85,7 @@ pub fn keep(subscription: Subscription) {
     library().subscriptions.push(subscription);
 }
 
-/// The state, with no fault in it whose time is up.
+/// The state, with no fault or boot in it whose time is up.
 pub fn present_state(node: &Node) -> Outcome<Arc<State>> {
     let state = node.state()?;
     let next_end = state.ascend.as_ref().and_then(Server::next_end);

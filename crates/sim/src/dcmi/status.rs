@@ -13,6 +13,7 @@ pub enum Failure {
     NoSuchDevice = -8008,
     Ioctl = -8009,
     NotReady = -8012,
+    Busy = -8020,
     NoSuchConfiguration = -8023,
     Unsupported = -8255,
 }

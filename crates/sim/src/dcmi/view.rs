@@ -42,8 +42,8 @@ impl View<'_> {
         models.contains(&self.model()).then_some(()).ok_or(Failure::Unsupported)
     }
 
-    pub fn not_on(&self, model: Model) -> Outcome {
-        (self.model() != model).then_some(()).ok_or(Failure::Unsupported)
+    pub fn not_on_310p(&self) -> Outcome {
+        (!self.model().is_310p()).then_some(()).ok_or(Failure::Unsupported)
     }
 
     /// The chips that the driver knows should be there.
@@ -68,10 +68,13 @@ impl View<'_> {
         self.has_card(card).then_some(count).ok_or(Failure::BadDeviceId)
     }
 
+    pub fn fitted_chip(&self, address: Address) -> Outcome<&Chip> {
+        self.server.chips.iter().find(|chip| address.names(chip)).ok_or(Failure::BadDeviceId)
+    }
+
     pub fn listed_chip(&self, address: Address) -> Outcome<&Chip> {
-        let is_fitted = self.server.chips.iter().any(|chip| address.names(chip));
-        let failure = if is_fitted { Failure::NoSuchDevice } else { Failure::BadDeviceId };
-        self.listed().find(|chip| address.names(chip)).ok_or(failure)
+        self.fitted_chip(address)?;
+        self.listed().find(|chip| address.names(chip)).ok_or(Failure::NoSuchDevice)
     }
 
     /// A chip that answers.

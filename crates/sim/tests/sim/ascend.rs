@@ -9,12 +9,12 @@ use crate::dcmi_client::Chip::{V1, V2};
 use crate::dcmi_client::*;
 use crate::{Sim, eventually};
 
-const FAULT: u32 = 0x80E1_8402;
-const RECOVERED: u8 = 0;
+pub const FAULT: u32 = 0x80E1_8402;
+pub const RECOVERED: u8 = 0;
 const OCCURRED: u8 = 1;
-const ONE_OFF: u8 = 2;
+pub const ONE_OFF: u8 = 2;
 
-fn hccn_tool(sim: &Sim, physical: &str) -> Option<String> {
+pub fn hccn_tool(sim: &Sim, physical: &str) -> Option<String> {
     let tool = sim.node.root_dir().join("usr/local/Ascend/driver/tools/hccn_tool");
     // Through `sh`: a script that another thread's child still has open for writing cannot be run.
     let output = Command::new("/bin/sh").arg(tool).args(["-i", physical, "-link", "-g"]).output().unwrap();
@@ -36,6 +36,8 @@ fn each_model_says_what_it_is() {
         ("910a", V1(1, 0), "910A", 0x02),
         ("910b", V1(1, 0), "910B3", 0x30),
         ("910b-infer", V1(1, 0), "910B4", 0x28),
+        ("910b-infer-hccs", V1(1, 0), "910B4", 0x69),
+        ("310p-duo", V1(32, 1), "310P3", 0x64),
         ("a3", V1(7, 1), "Ascend910", 0xb1),
         ("310p", V1(16, 0), "310P3", 0x64),
     ] {
@@ -110,7 +112,7 @@ fn every_end_of_a_fault_sends_its_recovery() {
     let (sim, _turn) = attach("--node a5 --speed 100");
     let events = subscribe(V2(-1), None).unwrap();
     sim.run("busy npu1 40");
-    assert_eq!(process_count(V2(1)), 40);
+    assert_eq!(process_count(V2(1)), Ok(40));
     for (until, ending) in [("10s", None), ("idle", Some("busy npu1 0")), ("reset", Some("reset npu1"))] {
         sim.run(&format!("fault npu1 ascend:80E18402 --until {until}"));
         assert_eq!(events.next(), (FAULT, 1, 2, OCCURRED));
@@ -180,7 +182,7 @@ fn a_late_chip_is_expected_only_while_it_is_on_the_bus() {
 }
 
 #[test]
-fn hccn_tool_follows_the_port_and_the_fault() {
+pub fn hccn_tool_follows_the_port_and_the_fault() {
     let (sim, _turn) = attach("--node 910b");
     sim.run("link npu1 all down");
     sim.run("fault npu2 ascend:81078603");
@@ -242,6 +244,10 @@ fn wrong_words_are_refused_with_a_reason() {
         (&ascend, "new --node 910b --vnpu npu0=vir04", "this model has vir03_1c_8g"),
         (&ascend, "new --node 310p --vnpu npu0=vir04,vir04,vir01", "no room left for vir01"),
         (&ascend, "new --node a3 --skip-physical 16", "from 0 to 15"),
+        (&ascend, "new --node 910b --amp", "only a 910a"),
+        (&ascend, "busy npu0 many", "or unknown"),
+        (&nvidia, "busy gpu0 unknown", "for NPUs"),
+        (&nvidia, "resets --in-band fail", "Ascend nodes only"),
         (&nvidia, "new --node h100 --ipv6", "need an Ascend model"),
         (&nvidia, "fault gpu0 xid:79 --once", "for NPUs"),
     ] {

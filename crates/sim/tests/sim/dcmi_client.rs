@@ -102,11 +102,39 @@ pub fn codes(chip: Chip) -> Result<Vec<u32>, i32> {
     checked(status, list[..count as usize].to_vec())
 }
 
-pub fn process_count(chip: Chip) -> u32 {
+pub fn process_count(chip: Chip) -> Result<u32, i32> {
     let mut count = 0;
     let name = chip.pick("dcmi_get_device_resource_info", "dcmiv2_get_device_proc_mem_info");
-    filled(64 * 16, 0, |list| call_on!(chip, name, list => *mut u8, &mut count => &mut u32)).unwrap();
-    count
+    filled(64 * 16, 0, |list| call_on!(chip, name, list => *mut u8, &mut count => &mut u32))?;
+    Ok(count)
+}
+
+pub fn reset(chip: Chip, channel: u32) -> Result<(), i32> {
+    checked(call_on!(chip, chip.pick("dcmi_set_device_reset", "dcmiv2_reset_device"), channel => u32), ())
+}
+
+pub fn channel_state(chip: Chip) -> Result<u32, i32> {
+    let name = chip.pick("dcmi_get_device_outband_channel_state", "dcmiv2_get_device_outband_channel_state");
+    query(chip, name, 4).map(|out| out.word(0))
+}
+
+pub fn pre_reset(chip: Chip) -> Result<(), i32> {
+    checked(call_on!(chip, chip.pick("dcmi_pre_reset_soc", "dcmiv2_pre_reset_device")), ())
+}
+
+pub fn rescan(chip: Chip) -> Result<(), i32> {
+    checked(call_on!(chip, chip.pick("dcmi_rescan_soc", "dcmiv2_rescan_device")), ())
+}
+
+pub fn boot_status(chip: Chip) -> Result<u32, i32> {
+    let name = chip.pick("dcmi_get_device_boot_status", "dcmiv2_get_device_boot_status");
+    query(chip, name, 4).map(|out| out.word(0))
+}
+
+pub fn physical_id(logic: u32) -> Result<u32, i32> {
+    let mut physical = 0;
+    let status = call!("dcmi_get_device_phyid_from_logicid", logic => u32, &mut physical => &mut u32);
+    checked(status, physical)
 }
 
 pub fn ip(chip: Chip, family: u8) -> Result<[u8; 20], i32> {

@@ -8,6 +8,7 @@ mod dcmi_client;
 mod engine;
 mod folder;
 mod health;
+mod resets;
 mod values;
 
 use std::time::{Duration, Instant};

@@ -5,14 +5,12 @@ use bytemuck::Zeroable;
 use super::abi::{self, EventFilter, FaultEvent, Process};
 use super::{Out, padded};
 use crate::ascend::events::Event;
-use crate::ascend::model::Model;
-use crate::ascend::server::LINK_DOWN;
+use crate::ascend::server::{LINK_DOWN, ProcessList};
 use crate::clock::SECOND;
 use crate::dcmi::status::{Failure, Outcome};
 use crate::dcmi::view::{Address, View};
 use crate::dcmi::{library, subscription};
 
-const BOOTED: u32 = 16;
 const NETWORK_OK: u32 = 0;
 const NETWORK_UNREACHABLE: u32 = 3;
 
@@ -29,7 +27,6 @@ exports! {
         dcmi_get_device_errorcode_v2 | dcmiv2_get_device_error_code_list
             => codes(count: Out<i32>, list: Out<u32>, capacity: u32);
         dcmi_get_device_network_health | dcmiv2_get_device_network_health => network_health(out: Out<u32>);
-        dcmi_get_device_boot_status | dcmiv2_get_device_boot_status => boot_status(out: Out<u32>);
         dcmi_get_device_resource_info | dcmiv2_get_device_proc_mem_info
             => processes(list: Out<Process>, count: Out<i32>);
         dcmi_subscribe_fault_event | dcmiv2_subscribe_fault_event
@@ -53,18 +50,16 @@ fn codes(view: &View, address: Address, count: Out<i32>, list: Out<u32>, capacit
 }
 
 fn network_health(view: &View, address: Address, out: Out<u32>) -> Outcome {
-    view.not_on(Model::P310)?;
+    view.not_on_310p()?;
     out.put(if view.chip(address)?.has(LINK_DOWN) { NETWORK_UNREACHABLE } else { NETWORK_OK })
-}
-
-fn boot_status(view: &View, address: Address, out: Out<u32>) -> Outcome {
-    view.chip(address)?;
-    out.put(BOOTED)
 }
 
 /// The function has no capacity argument: its caller must have room for however many there are.
 fn processes(view: &View, address: Address, list: Out<Process>, count: Out<i32>) -> Outcome {
     let chip = view.chip(address)?;
+    if chip.process_list == ProcessList::Fails {
+        return Err(Failure::Ioctl);
+    }
     // Above the kernel's highest pid, so that none is a real process.
     let first_pid = 5_000_000 + 100 * u32::from(chip.physical);
     let process = |nth| Process { pid: first_pid + nth, padding: 0, memory_bytes: 256 << 20 };
@@ -74,7 +69,7 @@ fn processes(view: &View, address: Address, list: Out<Process>, count: Out<i32>)
 }
 
 fn subscribe(view: &View, address: Address, filter: EventFilter, callback: Callback) -> Outcome {
-    view.not_on(Model::P310)?;
+    view.not_on_310p()?;
     let callback = callback.ok_or(Failure::BadArgument)?;
     let only_chip = match address {
         Address::OnCard { card: -1, die: -1 } | Address::Logic(-1) => None,

@@ -66,13 +66,13 @@ fn mainboard(view: &View, address: Address, out: Out<u32>) -> Outcome {
 }
 
 fn product_type(view: &View, address: Address, text: Out<u8>, capacity: i32) -> Outcome {
-    view.only_on(&[Model::P310])?;
+    view.only_on(&[Model::P310, Model::P310Duo])?;
     view.chip(address)?;
-    text.put_text("Atlas 300I Pro", capacity)
+    text.put_text(if view.model() == Model::P310Duo { "Atlas 300I Duo" } else { "Atlas 300I Pro" }, capacity)
 }
 
 fn hbm(view: &View, address: Address, out: Out<HbmInfo>) -> Outcome {
-    view.not_on(Model::P310)?;
+    view.not_on_310p()?;
     view.chip(address)?;
     let size_mb = view.model().product().memory_mb;
     out.put(HbmInfo { size_mb, frequency_mhz: 1600, used_mb: 3200, temperature_c: 41, ..HbmInfo::zeroed() })
@@ -110,7 +110,7 @@ fn ip(
     out: Out<IpAddress>,
     mask: Out<IpAddress>,
 ) -> Outcome {
-    view.not_on(Model::P310)?;
+    view.not_on_310p()?;
     let host = view.chip(address)?.physical + 1;
     let kind = if view.server.has_ipv6 { IPV6 } else { IPV4 };
     if (port_kind, port, out.get()?.kind) != (ROCE_PORT, 0, kind) {

@@ -6,7 +6,6 @@ use crate::ascend::operations::change;
 use crate::dcmi::status::{Failure, Outcome};
 use crate::dcmi::view::{Address, View};
 
-const SMP: u8 = 1;
 const SINGLE_DIE: u32 = 1;
 
 exports! {
@@ -77,7 +76,7 @@ fn logic_of_physical(view: &View, physical: u32, logic: Out<u32>) -> Outcome {
 fn work_mode(view: &View, card: i32, mode: Out<u8>) -> Outcome {
     view.only_on(&[Model::A1])?;
     view.dies_on(card)?;
-    mode.put(SMP)
+    mode.put(view.server.work_mode as u8)
 }
 
 fn die_policy(view: &View, policy: Out<u32>) -> Outcome {

@@ -54,6 +54,7 @@ mod health;
 mod identity;
 mod info;
 mod inventory;
+mod reset;
 
 use std::ffi::c_void;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -65,7 +66,13 @@ use super::status::{Failure, Outcome};
 use super::view::View;
 
 pub fn address_of(name: &str) -> Option<*const c_void> {
-    let modules = [inventory::address_of, identity::address_of, health::address_of, info::address_of];
+    let modules = [
+        inventory::address_of,
+        identity::address_of,
+        health::address_of,
+        info::address_of,
+        reset::address_of,
+    ];
     match name {
         "dcmi_init" => Some(dcmi_init as *const c_void),
         "dcmiv2_init" => Some(dcmiv2_init as *const c_void),
