@@ -6,6 +6,8 @@ use std::{collections::BTreeMap, fmt, net::IpAddr};
 use chipmedic_core::{DeviceId, PciAddress};
 use serde::{Deserialize, Serialize};
 
+const DUO: &str = "Atlas 300I Duo";
+
 macro_rules! numbers {
     ($($(#[$doc:meta])* $name:ident,)*) => {$(
         $(#[$doc])*
@@ -84,6 +86,15 @@ pub struct Hardware {
     /// By physical id. A chip that has dropped off stays listed.
     pub chips: Vec<Chip>,
     pub dpus: Option<Dpus>,
+    /// Only a 910A has one.
+    #[serde(default)]
+    pub work_mode: Option<WorkMode>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum WorkMode {
+    Amp,
+    Smp,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -117,6 +128,15 @@ pub struct Chip {
     pub address: Option<IpAddr>,
     pub super_device_id: Option<u32>,
     pub vnpus: Vec<Vnpu>,
+    /// On A3, the card that is reset together with its own.
+    #[serde(default)]
+    pub brother_card: Option<CardId>,
+}
+
+impl Chip {
+    pub(crate) fn card(&self) -> Option<CardId> {
+        self.seat.map(|(card, _)| card)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -166,8 +186,16 @@ impl Hardware {
     }
 
     pub fn is_all_duo(&self) -> bool {
-        !self.chips.is_empty()
-            && self.chips.iter().all(|chip| chip.product.as_deref() == Some("Atlas 300I Duo"))
+        !self.chips.is_empty() && self.chips.iter().all(|chip| chip.product.as_deref() == Some(DUO))
+    }
+
+    /// Also true of a 310P that has not said what product it is.
+    pub(crate) fn may_be_duo(&self, chip: &Chip) -> bool {
+        chip.product.as_deref().map_or(self.card == CardType::Ascend310P, |product| product == DUO)
+    }
+
+    pub(crate) fn resets_whole_card(&self, chip: &Chip) -> bool {
+        self.card == CardType::A3 || self.may_be_duo(chip)
     }
 
     /// `labelled_infer` is the operator's word, which the boards cannot overrule.
@@ -179,14 +207,23 @@ impl Hardware {
 
     /// On A3 the node is one ring, and this is the card, whose two dies are best used together.
     pub fn ring(&self, chip: &Chip, usage: Usage) -> RingId {
-        let size = match (self.card, usage) {
+        RingId(match self.ring_size(usage) {
+            Some(size) => chip.logic.0 / size,
+            None => chip.card().map_or(chip.logic.0, |card| card.0),
+        })
+    }
+
+    /// How many consecutive logic ids make a ring. None where cards decide.
+    pub(crate) fn ring_size(&self, usage: Usage) -> Option<u32> {
+        // With chips missing, the count alone would take a large server for a small one.
+        let is_large = self.chips.len() > 8 || self.chips.iter().any(|chip| chip.logic.0 >= 8);
+        Some(match (self.card, usage) {
             (CardType::Ascend910A, _) => 4,
             (CardType::A2, Usage::Infer) if matches!(self.board_id, Some(0x28 | 0x29 | 0x33 | 0x3c)) => 1,
-            (CardType::A2, Usage::Train) if self.chips.len() > 8 => 16,
+            (CardType::A2, Usage::Train) if is_large => 16,
             (CardType::A2, _) => 8,
             (CardType::A5, _) => 1,
-            _ => return RingId(chip.seat.map_or(chip.logic.0, |(card, _)| card.0)),
-        };
-        RingId(chip.logic.0 / size)
+            _ => return None,
+        })
     }
 }

@@ -6,6 +6,7 @@ pub mod dcmi;
 pub mod device;
 mod dpu;
 pub mod hardware;
+mod reset_groups;
 
 pub use catalog::catalog;
 pub use codes::{CARD_DROP, LINK_DOWN, code, dpu_all_down, dpu_one_down, source};

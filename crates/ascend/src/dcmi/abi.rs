@@ -16,6 +16,15 @@ pub const UNIT_NPU: u32 = 0;
 pub const PORT_ROCE: u32 = 1;
 pub const IP_V4: u32 = 0;
 pub const IP_V6: u32 = 1;
+pub const MODE_AMP: u8 = 0;
+
+pub const OUT_OF_BAND: u32 = 0;
+pub const IN_BAND: u32 = 1;
+pub const CHANNEL_USABLE: i32 = 1;
+/// The header's enum ends at 3, "finished", but a chip is not usable until this.
+pub const BOOTED: u32 = 16;
+pub const NETWORK_OK: u32 = 0;
+pub const NETWORK_STARTING: u32 = 6;
 
 pub const EVENT_FAULT: u32 = 0;
 pub const RECOVERED: u8 = 0;
@@ -77,6 +86,10 @@ structs! {
     IpAddress, 20, 4 {
         0 bytes: [u8; 16],
         16 kind: u32,
+    }
+    Process, 16, 8 {
+        0 pid: i32,
+        8 memory_bytes: u64,
     }
     EventFilter, 48, 8 {
         0 flags: u64,

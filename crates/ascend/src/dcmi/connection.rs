@@ -1,6 +1,10 @@
 //! Opens the library, starts it afresh while chips are missing, and subscribes once.
 
-use std::{path::PathBuf, rc::Rc, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    rc::Rc,
+    time::Duration,
+};
 
 use chipmedic_core::BlindCause;
 
@@ -61,17 +65,9 @@ impl Connection {
         }
         // Closed first, or the loader would hand back the same copy.
         self.library = None;
-        let library = Rc::new(self.open().map_err(BlindCause::Unreachable)?);
+        let library = Rc::new(open(self.path.as_deref(), self.linked).map_err(BlindCause::Unreachable)?);
         self.library = Some(library.clone());
         Ok(library)
-    }
-
-    fn open(&self) -> Result<Library, String> {
-        match (self.linked, &self.path) {
-            (Some(table), _) => Library::start(&table),
-            (None, Some(path)) => Library::open(path),
-            (None, None) => Library::open(&locate::find()?),
-        }
     }
 
     /// Without a subscription, faults are still found by each reconcile.
@@ -86,5 +82,13 @@ impl Connection {
             Err(Error::Status(..)) if tries < SUBSCRIBE_TRIES_MAX => Subscription::Refused { tries },
             _ => Subscription::Settled,
         };
+    }
+}
+
+pub fn open(path: Option<&Path>, linked: Option<SymbolTable>) -> Result<Library, String> {
+    match (linked, path) {
+        (Some(table), _) => Library::start(&table),
+        (None, Some(path)) => Library::open(path),
+        (None, None) => Library::open(&locate::find()?),
     }
 }

@@ -14,7 +14,7 @@ use super::{
     library::{Error, Library, Target},
     listing::Place,
 };
-use crate::hardware::{AiCores, CardType, Chip, Hardware, SuperPod, Vnpu, VnpuId};
+use crate::hardware::{AiCores, CardId, CardType, Chip, Hardware, SuperPod, Vnpu, VnpuId, WorkMode};
 
 const AI_CORES: std::ops::RangeInclusive<u8> = 8..=36;
 
@@ -55,6 +55,7 @@ pub fn identify(
             super_pod: None,
             chips: Vec::new(),
             dpus: None,
+            work_mode: None,
         },
     })
 }
@@ -84,6 +85,11 @@ pub fn node(library: &Library, places: &[Place], hardware: &mut Hardware) {
     if hardware.card.is_910_family() {
         renew(&mut hardware.hbm_mb, targets().find_map(|target| Some(library.hbm(target).ok()?.size_mb)));
     }
+    if hardware.card == CardType::Ascend910A {
+        let mode = targets().find_map(|target| library.work_mode(target));
+        let named = |mode| if mode == abi::MODE_AMP { WorkMode::Amp } else { WorkMode::Smp };
+        renew(&mut hardware.work_mode, mode.map(named));
+    }
     let pod = npus().find_map(|target| super_pod(library, target, hardware.card)).map(|info| SuperPod {
         id: info.id.cast_signed(),
         size: info.size.cast_signed(),
@@ -107,6 +113,7 @@ pub fn blank_chip(Place { physical, logic, seat }: Place) -> Chip {
         address: None,
         super_device_id: None,
         vnpus: Vec::new(),
+        brother_card: None,
     }
 }
 
@@ -115,6 +122,7 @@ pub fn chip(library: &Library, hardware: &Hardware, pci_devices: &Path, chip: &m
     renew(&mut chip.product, library.product(target));
     renew(&mut chip.pci, library.pcie(target).ok().and_then(pci_address));
     renew(&mut chip.numa_node, chip.pci.and_then(|pci| numa_node(pci_devices, pci)));
+    renew(&mut chip.brother_card, brother_card(library, hardware, target));
     let is_virtual = hardware.chip_name.contains("vir");
     renew(
         &mut chip.address,
@@ -127,6 +135,10 @@ pub fn chip(library: &Library, hardware: &Hardware, pci_devices: &Path, chip: &m
             chip.vnpus = vnpus;
         }
     }
+}
+
+pub fn brother_card(library: &Library, hardware: &Hardware, target: Target) -> Option<CardId> {
+    (hardware.card == CardType::A3).then(|| library.brother_card(target))?.map(CardId)
 }
 
 fn renew<T>(kept: &mut Option<T>, fresh: Option<T>) {

@@ -21,6 +21,8 @@ const CODES_MAX: u8 = 128;
 const VERSION_LENGTH: u8 = 33;
 const PRODUCT_LENGTH: u8 = 65;
 const DIES_MAX: i32 = 4;
+/// The process list has no capacity argument. MindCluster leaves room for 32.
+const PROCESSES_MAX: usize = 4096;
 const EVERY: i32 = -1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -31,6 +33,8 @@ pub enum Error {
     Status(&'static str, i32),
     #[error("the library gave an impossible {0}")]
     Absurd(&'static str),
+    #[error("the out-of-band channel is not usable: {0} gives the state {1}")]
+    NoChannel(&'static str, i32),
 }
 
 impl Error {
@@ -140,6 +144,22 @@ functions! {
     info2 = "dcmiv2_get_device_info"(logic: i32, main: u32, sub: u32, buffer: *mut c_void, size: *mut u32);
     subscribe = "dcmi_subscribe_fault_event"(card: i32, die: i32, filter: abi::EventFilter, callback: Callback);
     subscribe2 = "dcmiv2_subscribe_fault_event"(logic: i32, filter: abi::EventFilter, callback: Callback);
+    work_mode = "dcmi_get_npu_work_mode"(card: i32, mode: *mut u8);
+    brother = "dcmi_get_netdev_brother_device"(card: i32, die: i32, brother: *mut i32);
+    processes = "dcmi_get_device_resource_info"(card: i32, die: i32, list: *mut abi::Process, count: *mut i32);
+    processes2 = "dcmiv2_get_device_proc_mem_info"(logic: i32, list: *mut abi::Process, count: *mut i32);
+    reset = "dcmi_set_device_reset"(card: i32, die: i32, channel: u32);
+    reset2 = "dcmiv2_reset_device"(logic: i32, channel: u32);
+    channel_state = "dcmi_get_device_outband_channel_state"(card: i32, die: i32, state: *mut i32);
+    channel_state2 = "dcmiv2_get_device_outband_channel_state"(logic: i32, state: *mut i32);
+    pre_reset = "dcmi_pre_reset_soc"(card: i32, die: i32);
+    pre_reset2 = "dcmiv2_pre_reset_device"(logic: i32);
+    rescan = "dcmi_rescan_soc"(card: i32, die: i32);
+    rescan2 = "dcmiv2_rescan_device"(logic: i32);
+    boot_status = "dcmi_get_device_boot_status"(card: i32, die: i32, status: *mut u32);
+    boot_status2 = "dcmiv2_get_device_boot_status"(logic: i32, status: *mut u32);
+    network_health = "dcmi_get_device_network_health"(card: i32, die: i32, result: *mut u32);
+    network_health2 = "dcmiv2_get_device_network_health"(logic: i32, result: *mut u32);
 }
 
 /// Calls the function of the target's generation.
@@ -281,6 +301,9 @@ impl Library {
         hbm / hbm2 -> abi::HbmInfo;
         pcie / pcie2 -> abi::PcieInfo;
         health / health2 -> u32;
+        channel_state / channel_state2 -> i32;
+        boot_status / boot_status2 -> u32;
+        network_health / network_health2 -> u32;
     }
 
     pub fn chip_name(&self, target: Target) -> Result<String> {
@@ -329,6 +352,58 @@ impl Library {
         // SAFETY: `T` is the struct of these commands, holds only numbers, and its size is passed along.
         unsafe { on_chip!(self, target, info / info2(main, sub, (&raw mut value).cast(), &raw mut size)) }?;
         Ok(value)
+    }
+
+    pub fn work_mode(&self, target: Target) -> Option<u8> {
+        let Target::OnCard { card, .. } = target else { return None };
+        let mut mode = 0;
+        // SAFETY: `mode` outlives the call.
+        unsafe { self.functions.work_mode(card, &raw mut mode) }.ok().map(|()| mode)
+    }
+
+    pub fn brother_card(&self, target: Target) -> Option<u32> {
+        let Target::OnCard { card, die } = target else { return None };
+        let mut brother = -1;
+        // SAFETY: `brother` outlives the call.
+        unsafe { self.functions.brother(card, die, &raw mut brother) }.ok()?;
+        brother.try_into().ok()
+    }
+
+    /// The ids of the processes that use the chip.
+    pub fn processes(&self, target: Target) -> Result<Vec<i32>> {
+        let (mut count, mut list) = (0, vec![abi::Process::zeroed(); PROCESSES_MAX]);
+        // SAFETY: the library cannot be told the list's length, so it is far longer than any client's
+        // that drivers are known to work with. Both outlive the call.
+        unsafe { on_chip!(self, target, processes / processes2(list.as_mut_ptr(), &raw mut count)) }?;
+        let list = first(&list, count).ok_or(Error::Absurd("number of processes"))?;
+        Ok(list.iter().map(|process| process.pid).collect())
+    }
+
+    pub fn check_out_of_band(&self, target: Target) -> Result<()> {
+        let function = match target {
+            Target::OnCard { .. } => "dcmi_get_device_outband_channel_state",
+            Target::Logic(_) => "dcmiv2_get_device_outband_channel_state",
+        };
+        match self.channel_state(target)? {
+            abi::CHANNEL_USABLE => Ok(()),
+            state => Err(Error::NoChannel(function, state)),
+        }
+    }
+
+    pub fn pre_reset(&self, target: Target) -> Result<()> {
+        // SAFETY: the arguments are only numbers.
+        unsafe { on_chip!(self, target, pre_reset / pre_reset2()) }
+    }
+
+    /// Takes down the chip's whole ring, through [`abi::IN_BAND`] or [`abi::OUT_OF_BAND`].
+    pub fn reset(&self, target: Target, channel: u32) -> Result<()> {
+        // SAFETY: the arguments are only numbers.
+        unsafe { on_chip!(self, target, reset / reset2(channel)) }
+    }
+
+    pub fn rescan(&self, target: Target) -> Result<()> {
+        // SAFETY: the arguments are only numbers.
+        unsafe { on_chip!(self, target, rescan / rescan2()) }
     }
 
     /// Has the events of every chip put into the [`inbox`].

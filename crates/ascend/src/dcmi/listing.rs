@@ -78,7 +78,7 @@ pub fn listed_id(target: Target) -> i32 {
     }
 }
 
-fn look_up(library: &Library, target: Target) -> Result<Place> {
+pub fn look_up(library: &Library, target: Target) -> Result<Place> {
     let logic = library.logic_id(target)?;
     let seat = match target {
         Target::OnCard { card, die } => Some((CardId(card.cast_unsigned()), DieId(die.cast_unsigned()))),

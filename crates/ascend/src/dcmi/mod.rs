@@ -1,4 +1,4 @@
-//! Watches NPUs through libdcmi, in either generation of its interface.
+//! Watches and resets NPUs through libdcmi, in either generation of its interface.
 
 mod abi;
 mod chip;
@@ -10,11 +10,13 @@ mod link;
 mod listing;
 mod locate;
 mod picture;
+mod repairer;
 mod reporter;
 mod settings;
 mod watcher;
 
 pub use library::SymbolTable;
+pub use repairer::Repairer;
 pub use settings::Settings;
 pub use watcher::Watcher;
 

@@ -7,4 +7,6 @@ mod dpus;
 mod faults;
 mod links;
 mod odd_libraries;
+mod repairs;
+mod reset_groups;
 mod rig;

@@ -15,6 +15,7 @@ macro_rules! replacing {
         }
     };
 }
+pub(crate) use replacing;
 
 type Callback = extern "C" fn(*const u8);
 

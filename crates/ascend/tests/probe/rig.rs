@@ -5,7 +5,7 @@ use std::{
 };
 
 use chipmedic_ascend::{
-    dcmi::{Settings, SymbolTable, Watcher},
+    dcmi::{Repairer, Settings, SymbolTable, Watcher},
     hardware::Hardware,
     source,
 };
@@ -85,8 +85,25 @@ impl Rig {
     }
 
     pub fn subscriptions(&self) -> usize {
-        let log = chipmedic_sim::run_words(&["log", self.dir.path().join("node").to_str().unwrap()]);
-        log.unwrap().matches("subscribe").count()
+        self.logged("dcmi_subscribe").len()
+    }
+
+    /// The lines of the hardware's log for one kind of event.
+    pub fn logged(&self, event: &str) -> Vec<serde_json::Value> {
+        let log = chipmedic_sim::run_words(&["log", self.dir.path().join("node").to_str().unwrap()]).unwrap();
+        let lines = log.lines().map(|line| serde_json::from_str(line).unwrap());
+        lines.filter(|line: &serde_json::Value| line["event"] == event).collect()
+    }
+
+    pub fn repairer(&self) -> Repairer {
+        self.repairer_with(chipmedic_sim::dcmi::symbol, |_| {})
+    }
+
+    /// `outdate` turns the description into one from before something changed.
+    pub fn repairer_with(&self, table: SymbolTable, outdate: impl FnOnce(&mut Hardware)) -> Repairer {
+        let mut hardware = self.hardware().clone();
+        outdate(&mut hardware);
+        Repairer::open(&self.settings, Some(table), hardware).unwrap()
     }
 
     pub fn path(&self, below_root: &str) -> PathBuf {
