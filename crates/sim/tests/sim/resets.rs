@@ -47,6 +47,8 @@ fn the_log_counts_the_processes_of_the_ring_even_unlistable_ones() {
         sim.run(line);
     }
     assert_eq!((process_count(V1(3, 0)), health(V1(3, 0))), (Err(-8009), Ok(0)));
+    // The processes die with the call, not with the boot.
+    sim.run("resets --in-band no-boot --times 1");
     assert_eq!([reset(V1(1, 0), IN_BAND), reset(V1(1, 0), IN_BAND)], [Ok(()); 2]);
     assert_eq!(column(&sim, "reset", "processes"), json!([5, 0]));
     assert_eq!(column(&sim, "reset", "channel"), json!(["in-band", "in-band"]));
