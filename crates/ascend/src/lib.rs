@@ -6,6 +6,7 @@ pub mod dcmi;
 pub mod device;
 mod dpu;
 pub mod hardware;
+pub mod recovery;
 mod reset_groups;
 
 pub use catalog::catalog;

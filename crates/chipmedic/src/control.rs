@@ -9,9 +9,10 @@ use std::{
 };
 
 use anyhow::{Context, anyhow, bail};
+use chipmedic_core::Code;
 use serde::{Deserialize, Serialize};
 
-use crate::view::{EventView, Status};
+use crate::view::{CodeExplanation, DeviceExplanation, EventView, Status};
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(20);
 
@@ -19,13 +20,37 @@ const ANSWER_WITHIN: Duration = Duration::from_secs(20);
 pub enum Request {
     Status,
     Events { last: usize, follow: bool },
+    Isolate { device: String, reason: String },
     Release { device: String, reason: String },
+    Reset { device: String, reason: String },
+    Explain { device: String },
+    Grade { code: Code },
+}
+
+/// An operator's word on a device.
+#[derive(Clone, Copy, Debug)]
+pub enum Verb {
+    Isolate,
+    Release,
+    Reset,
+}
+
+impl Request {
+    pub fn order(verb: Verb, device: String, reason: String) -> Self {
+        match verb {
+            Verb::Isolate => Request::Isolate { device, reason },
+            Verb::Release => Request::Release { device, reason },
+            Verb::Reset => Request::Reset { device, reason },
+        }
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Reply {
     Status(Status),
     Events(Vec<EventView>),
+    Device(Box<DeviceExplanation>),
+    Code(CodeExplanation),
     /// The request was wrong.
     Refused(String),
     Failed(String),
@@ -73,6 +98,20 @@ impl Client {
         }
     }
 
+    pub fn device(mut self) -> anyhow::Result<DeviceExplanation> {
+        match self.reply()? {
+            Reply::Device(explanation) => Ok(*explanation),
+            other => Err(other.into_error()),
+        }
+    }
+
+    pub fn code(mut self) -> anyhow::Result<CodeExplanation> {
+        match self.reply()? {
+            Reply::Code(explanation) => Ok(explanation),
+            other => Err(other.into_error()),
+        }
+    }
+
     pub fn events(&mut self) -> anyhow::Result<Vec<EventView>> {
         match self.reply()? {
             Reply::Events(events) => Ok(events),
@@ -86,7 +125,7 @@ impl Reply {
         match self {
             Reply::Refused(cause) => crate::cli::usage(cause),
             Reply::Failed(cause) => anyhow!(cause),
-            Reply::Status(_) | Reply::Events(_) => anyhow!("the agent answered another question"),
+            _ => anyhow!("the agent answered another question"),
         }
     }
 }

@@ -6,6 +6,7 @@ mod agent;
 mod cli;
 mod config;
 mod control;
+mod errand;
 mod host;
 mod kernel_log;
 mod logging;

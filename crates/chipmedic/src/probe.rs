@@ -4,9 +4,9 @@
 //! `ProbeMessage` a line. Standard output would not do: vendor libraries print to it.
 
 use std::{
-    io::{self, BufRead, BufWriter, Write},
+    io::{self, BufRead, BufWriter, Read, Write},
     os::{fd::AsFd, unix::net::UnixStream},
-    path::PathBuf,
+    path::{Path, PathBuf},
     time::Duration,
 };
 
@@ -15,7 +15,7 @@ use chipmedic_ascend::dcmi;
 use chipmedic_core::{Handover, Probe, ProbeMessage, SourceName};
 use chipmedic_nvidia::dcgm;
 use rustix::process::{Signal, set_parent_process_death_signal};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::host::Host;
 
@@ -52,9 +52,9 @@ pub struct Order {
 
 impl Order {
     fn start(self) -> anyhow::Result<Box<dyn Probe>> {
-        let node = self.sim.as_deref().map(chipmedic_sim::Node::open).transpose()?;
         match self.library {
             Library::Dcgm(settings) => {
+                let node = self.sim.as_deref().map(chipmedic_sim::Node::open).transpose()?;
                 let linked = node.map(|node| {
                     chipmedic_sim::dcgm::attach(node);
                     chipmedic_sim::dcgm::symbol as dcgm::SymbolTable
@@ -62,10 +62,7 @@ impl Order {
                 Ok(Box::new(dcgm::Watcher::new(settings, linked, self.handover)))
             }
             Library::Dcmi(settings) => {
-                let linked = node.map(|node| {
-                    chipmedic_sim::dcmi::attach(node);
-                    chipmedic_sim::dcmi::symbol as dcmi::SymbolTable
-                });
+                let linked = simulated_dcmi(self.sim.as_deref())?;
                 let known = self.description.and_then(|json| serde_json::from_str(&json).ok());
                 Ok(Box::new(dcmi::Watcher::new(settings, linked, known)))
             }
@@ -73,14 +70,36 @@ impl Order {
     }
 }
 
-/// Runs until the agent kills it or dies.
-pub fn main() -> anyhow::Result<()> {
-    // If the agent died before this call, the first write fails instead.
+pub fn simulated_dcmi(sim: Option<&Path>) -> anyhow::Result<Option<dcmi::SymbolTable>> {
+    let Some(dir) = sim else { return Ok(None) };
+    chipmedic_sim::dcmi::attach(chipmedic_sim::Node::open(dir)?);
+    Ok(Some(chipmedic_sim::dcmi::symbol))
+}
+
+/// Ties this process's life to the agent's, and returns its order and the way back.
+pub fn take_order<T: DeserializeOwned>() -> anyhow::Result<(T, UnixStream)> {
     set_parent_process_death_signal(Some(Signal::KILL))?;
     let mut line = String::new();
     io::stdin().lock().read_line(&mut line)?;
-    let order: Order = serde_json::from_str(&line).context("only the agent can start a probe")?;
-    let mut agent = BufWriter::new(UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?));
+    let order = serde_json::from_str(&line).context("only the agent can start this command")?;
+    let mut agent = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    // The order of an agent that died before the first line above must not be carried out.
+    agent.set_nonblocking(true)?;
+    let has_left = agent.read(&mut [0]).is_ok();
+    agent.set_nonblocking(false)?;
+    anyhow::ensure!(!has_left, "the agent has gone");
+    Ok((order, agent))
+}
+
+pub fn write_line(agent: &mut impl Write, message: &impl Serialize) -> io::Result<()> {
+    serde_json::to_writer(&mut *agent, message)?;
+    agent.write_all(b"\n")
+}
+
+/// Runs until the agent kills it or dies.
+pub fn main() -> anyhow::Result<()> {
+    let (order, agent) = take_order::<Order>()?;
+    let mut agent = BufWriter::new(agent);
     let clock = Host::new(order.sim.as_deref())?.clock;
     let mut probe = order.start()?;
     loop {
@@ -96,8 +115,7 @@ pub fn main() -> anyhow::Result<()> {
 }
 
 fn tell(agent: &mut impl Write, message: &ProbeMessage) -> io::Result<()> {
-    serde_json::to_writer(&mut *agent, message)?;
-    agent.write_all(b"\n")?;
+    write_line(agent, message)?;
     // The next call may never return, so only statistics can wait.
     if matches!(message, ProbeMessage::Statistic(_)) { Ok(()) } else { agent.flush() }
 }

@@ -14,7 +14,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
 /// Raise it, and add a migration, whenever an older release could misread what is written.
-const FORMAT_VERSION: i32 = 1;
+const FORMAT_VERSION: i32 = 2;
 /// "chip", to tell our file from another program's.
 const APPLICATION_ID: i32 = 0x6368_6970;
 /// Serious events and the rest are bounded apart, so that noise never pushes out what matters.
@@ -100,6 +100,8 @@ impl Store {
             (0, 0) if tables == 0 => format!(
                 "BEGIN; {SCHEMA} PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT_VERSION}; COMMIT;"
             ),
+            // Version 2 only adds recoveries, which a release that knows none must not drop half-way.
+            (APPLICATION_ID, 1) => format!("PRAGMA user_version = {FORMAT_VERSION};"),
             (APPLICATION_ID, FORMAT_VERSION) => String::new(),
             (APPLICATION_ID, version) if version > FORMAT_VERSION => {
                 return Err(StoreError::Newer { path: self.path.clone(), version });
@@ -242,7 +244,7 @@ mod tests {
         let sql = |text: &'static str| {
             move |path: &Path| Connection::open(path).unwrap().execute_batch(text).unwrap()
         };
-        assert!(refusal(&sql("PRAGMA user_version = 2")).contains("format version 2"));
+        assert!(refusal(&sql("PRAGMA user_version = 99")).contains("format version 99"));
         assert!(refusal(&sql("PRAGMA application_id = 7")).contains("is not chipmedic's"));
         assert!(refusal(&sql("INSERT INTO documents VALUES ('node', '{')")).contains("is damaged"));
         assert!(refusal(&|path| fs::write(path, [7; 8192]).unwrap()).contains("is damaged"));

@@ -65,13 +65,13 @@ impl Told {
     fn of(fault: &Fault) -> Self {
         let own =
             fault.reports.iter().filter(|report| report.escalation.is_none() && report.aspect != Aspect::Dpu);
-        let codes = own.map(|report| {
+        let codes = own.filter_map(|report| {
             let assertion = if report.persistence == Persistence::Momentary {
                 Assertion::Notice
             } else {
                 Assertion::Occur
             };
-            (picture::code_text(&report.claim.code), (assertion, picture::level_of(report)))
+            Some((picture::code_text(&report.claim.code)?, (assertion, picture::level_of(report))))
         });
         Self { codes: codes.collect(), upgrades: picture::upgrades(fault).collect() }
     }

@@ -1,4 +1,5 @@
 use serde::Serialize;
+use sha2::{Digest, Sha256};
 
 /// JSON as Go writes it. ClusterD encodes what it has read again, and compares the hashes.
 pub(crate) fn to_string(value: &impl Serialize) -> String {
@@ -14,6 +15,10 @@ pub(crate) fn to_string(value: &impl Serialize) -> String {
         }
     }
     escaped
+}
+
+pub(crate) fn check_code(text: &str) -> String {
+    Sha256::digest(text).iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 #[cfg(test)]

@@ -10,17 +10,19 @@ mod events;
 pub mod faults;
 pub mod flags;
 mod go_json;
+mod jobs;
 mod mirror;
 mod names;
 mod node;
 mod options;
 mod picture;
 mod plugin;
+mod reset_info;
 mod retry;
 mod service;
 
-pub use options::{Options, Runtime};
-pub use service::{Agent, Catalogs, Memory, Service};
+pub use options::{HotReset, Options, Runtime};
+pub use service::{Agent, Catalogs, Hints, Memory, Service};
 
 /// Where MindCluster keeps its objects.
 const NAMESPACE: &str = "kube-system";

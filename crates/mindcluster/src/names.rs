@@ -281,6 +281,7 @@ pub(crate) mod tests {
             shares_per_chip: NonZeroU8::new(2).unwrap(),
             runtime: Runtime::Plain,
             placement_hints: false,
+            hot_reset: crate::HotReset::Off,
         }
     }
 

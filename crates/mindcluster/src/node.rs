@@ -13,9 +13,12 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use crate::{
+    HotReset, Options,
     device_info::stowing,
     go_json,
     names::Names,
+    picture::Picture,
+    reset_info::{self, ResetInfo},
     retry::Retry,
     service::{Context, set},
 };
@@ -42,23 +45,24 @@ pub(crate) async fn publish<A>(cx: &Context<'_, A>, client: kube::Client, facts:
     let mut pictures = cx.pictures.clone();
     let mut retry = Retry::new("label the node");
     loop {
-        let hardware = pictures.take().await.hardware;
+        let picture = pictures.take().await;
+        let shown = |picture: &Picture| (picture.hardware.clone(), ResetInfo::of(picture));
         let update = async {
             let node = nodes.get(name).await?;
             set(facts, facts_of(&node));
-            if let Some(patch) = patch(&node, &hardware, &cx.names(&hardware), cx.options.auto_stowing) {
+            if let Some(patch) = patch(&node, &picture, &cx.names(&picture.hardware), &cx.options) {
                 nodes.patch_status(name, &PatchParams::default(), &Patch::Merge(patch)).await?;
             }
             Ok(())
         };
         if retry.attempt(update).await.is_some() {
             let pause = if facts.borrow().address.is_some() { REREAD_EVERY } else { REREAD_FOR_ADDRESS };
-            let other_hardware = async {
-                while pictures.take().await.hardware == hardware {
+            let news = async {
+                while shown(&pictures.take().await) == shown(&picture) {
                     pictures.changed().await;
                 }
             };
-            let _ = tokio::time::timeout(pause, other_hardware).await;
+            let _ = tokio::time::timeout(pause, news).await;
         }
     }
 }
@@ -74,19 +78,25 @@ fn facts_of(node: &Node) -> NodeFacts {
 }
 
 /// None if the node is as it should be.
-fn patch(node: &Node, hardware: &Hardware, names: &Names, auto_stowing: bool) -> Option<Value> {
+fn patch(node: &Node, picture: &Picture, names: &Names, options: &Options) -> Option<Value> {
     const FORMER_RESOURCE: &str = "huawei.com/Ascend910";
+    let hardware = &*picture.hardware;
     let mut labels = labels(hardware, names);
     if hardware.card != CardType::A5 && node.labels().contains_key("servertype") {
         labels.remove("servertype");
     }
-    if auto_stowing {
+    if options.auto_stowing {
         labels.extend(stowing::label_keys(names).map(|key| (key, None)));
     }
     labels.retain(|key, value| {
         node.labels().get(key) != value.as_ref() && value.as_deref().is_none_or(is_label_value)
     });
     let mut annotations = annotations(hardware, names);
+    let resets = ResetInfo::of(picture);
+    let is_listed = node.annotations().contains_key(reset_info::KEY) && options.hot_reset != HotReset::Off;
+    if is_listed || resets != ResetInfo::default() {
+        annotations.insert(reset_info::KEY.to_owned(), Some(go_json::to_string(&resets)));
+    }
     annotations.retain(|key, value| node.annotations().get(key) != value.as_ref());
     let capacity = node.status.as_ref().and_then(|status| status.capacity.as_ref());
     let is_renamed = hardware.card == CardType::A5

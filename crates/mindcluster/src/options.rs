@@ -25,6 +25,17 @@ pub struct Options {
     pub runtime: Runtime,
     /// Whether the kubelet gets NUMA nodes and preferred allocations, which upstream does not give.
     pub placement_hints: bool,
+    pub hot_reset: HotReset,
+}
+
+/// Upstream's flows, which are policies of the core's one recovery.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HotReset {
+    Off,
+    Inference,
+    /// Under live jobs, and otherwise as `Idle`. It needs `publish`.
+    Jobs,
+    Idle,
 }
 
 /// Who puts the devices into a container.

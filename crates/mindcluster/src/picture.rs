@@ -1,16 +1,19 @@
 //! The core's snapshot in MindCluster's terms.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use chipmedic_ascend::hardware::{Hardware, PhysicalId};
 use chipmedic_core::{
-    Aspect, Check, Code, DeviceView, EscalationKind, Fault, JobEffect, Level, Publication, Repair, Report,
-    Snapshot, presence_check,
+    Aspect, Care, Check, Code, DeviceView, EscalationKind, Fault, JobEffect, Level, Mark, Publication,
+    RecoveryId, Repair, Report, Snapshot, presence_check,
 };
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
-use crate::{faults::FaultLevel, plugin::ChipCondition};
+use crate::{HotReset, faults::FaultLevel, plugin::ChipCondition};
 
 /// Upstream's code for a chip that is set aside for no recorded reason.
 const AUTOFILL: &str = "AutofillFaultCode";
@@ -21,17 +24,27 @@ pub(crate) struct Picture {
     /// With only the chips on which the core has a word.
     pub hardware: Arc<Hardware>,
     pub chips: BTreeMap<PhysicalId, ChipHealth>,
+    pub fences: BTreeSet<RecoveryId>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct ChipHealth {
     pub condition: ChipCondition,
-    /// False for a chip that is only kept back until it has come up.
+    /// False for a chip that is only kept back until it has come up, or whose job may yet get it back.
     pub is_faulty: bool,
     pub chip_codes: Codes,
     pub network_codes: Codes,
     pub dpus: DpuHealth,
     pub upgrades: Vec<Upgrade>,
+    pub care: Option<Care>,
+    /// Who must reset it, now that we cannot.
+    pub helper: Option<Helper>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Helper {
+    ThirdParty,
+    Person,
 }
 
 /// By code, in upper-case hex.
@@ -73,13 +86,15 @@ pub(crate) fn set_aside() -> Code {
     Code::new("device", "SET_ASIDE")
 }
 
-/// To MindCluster, every way of going missing is a card drop.
-pub(crate) fn code_text(code: &Code) -> String {
-    match code.family() {
-        "device" if *code == set_aside() => AUTOFILL.to_owned(),
-        "device" => CARD_DROP.to_owned(),
-        _ => code.name().trim_start_matches('0').to_owned(),
-    }
+/// To MindCluster, every way of going missing is a card drop. None for what it has no word for.
+pub(crate) fn code_text(code: &Code) -> Option<String> {
+    Some(match (Mark::of(code), code.family()) {
+        (Some(Mark::RepairFailed | Mark::ResetAsked), _) => return None,
+        (Some(Mark::Isolated | Mark::BudgetSpent), _) => AUTOFILL.to_owned(),
+        (None, "device") if *code == set_aside() => AUTOFILL.to_owned(),
+        (None, "device") => CARD_DROP.to_owned(),
+        (None, _) => code.name().trim_start_matches('0').to_owned(),
+    })
 }
 
 pub(crate) fn level_of(report: &Report) -> FaultLevel {
@@ -95,7 +110,7 @@ pub(crate) fn level_of(report: &Report) -> FaultLevel {
 pub(crate) fn upgrades(fault: &Fault) -> impl Iterator<Item = Upgrade> {
     fault.reports.iter().filter_map(|report| {
         let escalation = report.escalation?;
-        let code = code_text(&report.claim.code);
+        let code = code_text(&report.claim.code)?;
         let (upgrade_type, fault_code) = match escalation.kind {
             EscalationKind::Lasting => (UpgradeType::Duration, code.to_ascii_lowercase()),
             EscalationKind::Repeating => (UpgradeType::Frequency, code.to_ascii_lowercase()),
@@ -107,15 +122,16 @@ pub(crate) fn upgrades(fault: &Fault) -> impl Iterator<Item = Upgrade> {
 }
 
 impl ChipHealth {
-    fn of(view: &DeviceView) -> Self {
+    fn of(view: &DeviceView, snapshot: &Snapshot, hot_reset: HotReset) -> Self {
         let reports =
             || view.faults.iter().flat_map(|fault| fault.reports.iter().map(move |report| (fault, report)));
         let codes = |aspect: Aspect| {
             let mut codes = Codes::new();
             for (fault, report) in reports().filter(|(_, report)| report.aspect == aspect) {
+                let Some(code) = code_text(&report.claim.code) else { continue };
                 let since = report.escalation.map_or(fault.since, |escalation| escalation.since);
                 let state = CodeState { fault_time: since.as_millisecond(), fault_level: level_of(report) };
-                let held = codes.entry(code_text(&report.claim.code)).or_insert(state);
+                let held = codes.entry(code).or_insert(state);
                 if state.fault_level > held.fault_level {
                     *held = state;
                 }
@@ -123,8 +139,10 @@ impl ChipHealth {
             codes
         };
         let chip_codes = codes(Aspect::Chip);
+        let has = |wanted: Mark| view.marks().any(|mark| mark == wanted);
+        let awaits_job = matches!(hot_reset, HotReset::Jobs | HotReset::Idle) || has(Mark::ResetAsked);
         let job_goes_on = view.effects.job == JobEffect::GoesOn
-            && view.effects.repair == Repair::None
+            && (view.effects.repair == Repair::None || awaits_job)
             && !chip_codes.contains_key(CARD_DROP);
         // A boot's grace time delays the fault of a chip that is not there, but must not offer the chip.
         let is_away = !view.listed_this_boot
@@ -132,12 +150,18 @@ impl ChipHealth {
                 .checks_in_doubt
                 .iter()
                 .any(|check| *check == presence_check() || *check == Check::new("drop"));
-        let condition = if is_away || (view.effects.withdrawn && !job_goes_on) {
-            ChipCondition::Withdrawn
-        } else if view.effects.withdrawn {
-            ChipCondition::Retiring
+        let condition = match view.care {
+            Some(Care::Tolerated) => ChipCondition::Retiring,
+            Some(Care::Fenced) => ChipCondition::Withdrawn,
+            Some(Care::Undecided) => ChipCondition::Undecided,
+            _ if is_away || (view.effects.withdrawn && !job_goes_on) => ChipCondition::Withdrawn,
+            _ if view.effects.withdrawn => ChipCondition::Retiring,
+            _ => ChipCondition::Usable,
+        };
+        let helper = if snapshot.recovery.handed_over.contains(&view.device.info.id) {
+            Some(Helper::ThirdParty)
         } else {
-            ChipCondition::Usable
+            (has(Mark::RepairFailed) || has(Mark::BudgetSpent)).then_some(Helper::Person)
         };
         let worst_dpu = reports()
             .filter(|(_, report)| report.aspect == Aspect::Dpu)
@@ -150,11 +174,13 @@ impl ChipHealth {
         let upgrades = view.faults.iter().flat_map(upgrades).collect();
         Self {
             condition,
-            is_faulty: view.effects.withdrawn,
+            is_faulty: view.effects.withdrawn && view.care != Some(Care::Tolerated),
             chip_codes,
             network_codes: codes(Aspect::Network),
             dpus,
             upgrades,
+            care: view.care,
+            helper,
         }
     }
 
@@ -169,7 +195,7 @@ impl ChipHealth {
 
 impl Picture {
     /// None before the first verdict, and after a reboot until the driver has listed a chip.
-    fn of(snapshot: &Snapshot, hardware: &Hardware) -> Option<Self> {
+    fn of(snapshot: &Snapshot, hardware: &Hardware, hot_reset: HotReset) -> Option<Self> {
         let view = |physical: PhysicalId| {
             snapshot.devices.iter().find(|view| view.device.info.id == physical.device_id())
         };
@@ -180,8 +206,15 @@ impl Picture {
         }
         let mut hardware = hardware.clone();
         hardware.chips.retain(|chip| views.contains_key(&chip.physical));
-        let chips = views.into_iter().map(|(physical, view)| (physical, ChipHealth::of(view))).collect();
-        Some(Self { hardware: Arc::new(hardware), chips })
+        let chips = views
+            .into_iter()
+            .map(|(physical, view)| (physical, ChipHealth::of(view, snapshot, hot_reset)))
+            .collect();
+        Some(Self { hardware: Arc::new(hardware), chips, fences: snapshot.recovery.fences.clone() })
+    }
+
+    fn is_decided(&self) -> bool {
+        self.chips.values().all(|health| health.condition != ChipCondition::Undecided)
     }
 }
 
@@ -190,6 +223,7 @@ impl Picture {
 pub(crate) struct Pictures {
     publications: watch::Receiver<Arc<Publication>>,
     hardware: watch::Receiver<Option<Arc<Hardware>>>,
+    hot_reset: HotReset,
     taken: Option<Picture>,
 }
 
@@ -197,14 +231,16 @@ impl Pictures {
     pub fn new(
         publications: watch::Receiver<Arc<Publication>>,
         hardware: watch::Receiver<Option<Arc<Hardware>>>,
+        hot_reset: HotReset,
     ) -> Self {
-        Self { publications, hardware, taken: None }
+        Self { publications, hardware, hot_reset, taken: None }
     }
 
     fn now(&mut self) -> Option<Picture> {
         Picture::of(
             &self.publications.borrow_and_update().snapshot,
             self.hardware.borrow_and_update().as_deref()?,
+            self.hot_reset,
         )
     }
 
@@ -226,6 +262,12 @@ impl Pictures {
         let picture = self.wait_for(|_, _| true).await;
         self.taken = Some(picture.clone());
         picture
+    }
+
+    /// As [`Self::take`], but just after a start it waits to know which jobs are being recovered.
+    pub async fn take_decided(&mut self) -> Picture {
+        self.wait_for(|picture, _| picture.is_decided()).await;
+        self.take().await
     }
 
     /// Returns once the picture differs from the one last taken.

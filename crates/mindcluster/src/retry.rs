@@ -3,7 +3,7 @@ use std::time::Duration;
 use chipmedic_kubernetes::Backoff;
 use tracing::{info, warn};
 
-const REQUEST_WITHIN: Duration = Duration::from_secs(15);
+pub(crate) const REQUEST_WITHIN: Duration = Duration::from_secs(15);
 
 /// Paces an output's attempts, and says once that it fails and once that it works again.
 pub(crate) struct Retry {

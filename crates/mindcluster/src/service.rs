@@ -1,20 +1,24 @@
 //! Starts the outputs, and joins them to each other and to the agent.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use chipmedic_ascend::hardware::Hardware;
-use chipmedic_core::{Catalog, Event, EventId, Input, Publication};
+use chipmedic_core::{Catalog, Event, EventId, Holdings, Input, News, Publication, RecoveryId};
 use chipmedic_kubernetes::pods;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, watch};
 use tracing::warn;
 
 use crate::{
-    Options, device_info, events, faults, mirror,
+    Options, device_info, events, faults, jobs, mirror,
     names::{Customization, Names},
     node::{self, NodeFacts},
     picture::Pictures,
-    plugin::{self, Stock},
+    plugin::{self, Occupancy, Stock},
 };
 
 /// On a first start, what the cluster has on record comes before the kubelet's first list. But an API
@@ -24,8 +28,9 @@ const RECORDS_WITHIN: Duration = Duration::from_secs(3);
 /// The agent, as far as this crate needs it.
 pub trait Agent {
     fn publications(&self) -> watch::Receiver<Arc<Publication>>;
-    /// These two return once what follows from them is published.
+    /// These three return once what follows from them is published.
     fn tell(&self, input: Input) -> impl Future<Output = ()>;
+    fn hear(&self, news: News) -> impl Future<Output = ()>;
     fn regrade(&self, catalog: Catalog) -> impl Future<Output = ()>;
     /// The newest `limit` events after `after`, up to and including `until`, the oldest first.
     fn events(
@@ -53,6 +58,14 @@ pub struct Service {
     pub hardware: watch::Receiver<Option<Arc<Hardware>>>,
     /// Makes the plugin register with the kubelet again.
     pub reregister: Arc<Notify>,
+    pub hints: Hints,
+}
+
+/// What MindCluster's configuration says on recovery.
+#[derive(Clone, Default)]
+pub struct Hints {
+    pub labelled_infer: watch::Sender<bool>,
+    pub grace: watch::Sender<faults::Grace>,
 }
 
 pub struct Catalogs {
@@ -96,8 +109,8 @@ impl Service {
         let cx = Context {
             agent,
             customization: Arc::new(Customization::load(&self.options.config_dir)),
+            pictures: Pictures::new(agent.publications(), self.hardware, self.options.hot_reset),
             options: Arc::new(self.options),
-            pictures: Pictures::new(agent.publications(), self.hardware),
             memory: watch::Sender::new(self.memory),
         };
         let (pods, watch_pods) = match &client {
@@ -111,6 +124,7 @@ impl Service {
         let (mirrored_key, graded) = (watch::Sender::new(None), watch::Sender::new(false));
         let adopted = watch::Sender::new(client.is_none() || cx.recall().device_info.has_seen_cluster());
         let (in_use_sender, in_use) = watch::channel(None);
+        let (holdings, announced) = (watch::Sender::default(), watch::Sender::default());
 
         let serve_kubelet = plugin::serve(
             cx.options.clone(),
@@ -118,7 +132,7 @@ impl Service {
             client.clone(),
             pods.clone(),
             stock.subscribe(),
-            in_use_sender,
+            Occupancy { in_use: in_use_sender, holdings: holdings.clone() },
             self.reregister,
         );
         let publish = async {
@@ -126,7 +140,8 @@ impl Service {
             tokio::join!(
                 watch_pods,
                 node::publish(&cx, client.clone(), &facts),
-                device_info::publish(&cx, client.clone(), in_use, graded.subscribe(), &adopted),
+                device_info::publish(&cx, client.clone(), in_use, graded.subscribe(), &adopted, &announced),
+                jobs::publish(&cx, client.clone()),
                 events::publish(&cx, client.clone()),
                 mirror::run(cx.options.clone(), client, pods, mirrored_key.subscribe()),
             );
@@ -134,8 +149,9 @@ impl Service {
         tokio::join!(
             serve_kubelet,
             publish,
-            keep_stock(&cx, facts.subscribe(), adopted.subscribe(), &stock, &mirrored_key),
-            keep_grades(&cx, client.clone(), self.catalogs, &graded),
+            keep_stock(&cx, facts.subscribe(), adopted.subscribe(), &stock, &mirrored_key, &self.hints),
+            keep_holdings(&cx, holdings.subscribe(), announced.subscribe()),
+            keep_grades(&cx, client.clone(), self.catalogs, &graded, &self.hints),
             keep_memory(&cx),
         );
     }
@@ -147,6 +163,7 @@ async fn keep_stock(
     mut adopted: watch::Receiver<bool>,
     stock: &watch::Sender<Option<Arc<Stock>>>,
     mirrored_key: &watch::Sender<Option<String>>,
+    hints: &Hints,
 ) {
     let mut pictures = cx.pictures.clone();
     pictures.take().await;
@@ -155,6 +172,7 @@ async fn keep_stock(
     loop {
         let picture = pictures.take().await;
         let NodeFacts { address, labelled_infer } = facts.borrow_and_update().clone();
+        set(&hints.labelled_infer, labelled_infer);
         let condition = picture.chips.iter().map(|(chip, health)| (*chip, health.condition)).collect();
         let hardware = picture.hardware;
         let fresh = Stock {
@@ -162,6 +180,7 @@ async fn keep_stock(
             hardware: hardware.clone(),
             node_ip: address,
             condition,
+            fences: picture.fences,
         };
         set(stock, Some(Arc::new(fresh)));
 
@@ -180,11 +199,32 @@ async fn keep_stock(
     }
 }
 
+/// A fence counts once Allocate refuses its chips and, where Volcano may be reading, the ConfigMap lists them.
+async fn keep_holdings(
+    cx: &Context<'_, impl Agent>,
+    mut holdings: watch::Receiver<Holdings>,
+    mut announced: watch::Receiver<BTreeSet<RecoveryId>>,
+) {
+    loop {
+        tokio::select! {
+            Ok(()) = holdings.changed() => {}
+            Ok(()) = announced.changed() => {}
+            else => return,
+        }
+        let mut latest = holdings.borrow_and_update().clone();
+        if cx.options.publish {
+            latest.fences = &latest.fences & &announced.borrow_and_update();
+        }
+        cx.agent.hear(News::Holdings(latest)).await;
+    }
+}
+
 async fn keep_grades(
     cx: &Context<'_, impl Agent>,
     client: Option<kube::Client>,
     Catalogs { base, in_force }: Catalogs,
     graded: &watch::Sender<bool>,
+    hints: &Hints,
 ) {
     let last = cx.recall().fault_config;
     let (catalog_sender, mut catalogs) = watch::channel(in_force);
@@ -205,18 +245,13 @@ async fn keep_grades(
             }
         }
     };
-    tokio::join!(
-        faults::follow(
-            cx.options.clone(),
-            client,
-            base,
-            catalog_sender,
-            Some(last),
-            key_sender,
-            listed_sender
-        ),
-        apply
-    );
+    let outlets = faults::Outlets {
+        catalogs: catalog_sender,
+        grace: hints.grace.clone(),
+        remember: key_sender,
+        listed: listed_sender,
+    };
+    tokio::join!(faults::follow(cx.options.clone(), client, base, last, outlets), apply);
 }
 
 async fn keep_memory(cx: &Context<'_, impl Agent>) {

@@ -7,15 +7,19 @@ use std::{
     time::{Duration, Instant},
 };
 
-use chipmedic_core::{Catalog, Event, EventId, Input, Node, Publication, SourceName, UnknownDevice};
+use chipmedic_core::{
+    Catalog, Code, Errand, Event, EventId, Input, News, Node, Outcome, Publication, Refusal, SourceName,
+    Task, Work,
+};
 use tokio::sync::{mpsc, oneshot, watch};
 use tracing::{error, info, warn};
 
 use super::metrics::Counters;
 use crate::{
+    control::Verb,
     host::Clock,
     store::{Document, Store, StoreError},
-    view::{EventKind, EventView},
+    view::{CodeExplanation, EventKind, EventView},
 };
 
 /// Commands that can wait, and that are handled between two writes. A flood slows its source down.
@@ -28,6 +32,7 @@ type History = Result<Vec<(EventId, Event)>, StoreError>;
 
 enum Command {
     Input(SourceName, Box<Input>),
+    Hear(News),
     Tick,
     Events {
         after: EventId,
@@ -36,11 +41,13 @@ enum Command {
         reply: oneshot::Sender<History>,
     },
     Save(Document, serde_json::Value, oneshot::Sender<()>),
-    Release {
+    Order {
+        verb: Verb,
         device: String,
         reason: String,
-        reply: oneshot::Sender<Result<Vec<EventView>, UnknownDevice>>,
+        reply: oneshot::Sender<Result<Vec<EventView>, Refusal>>,
     },
+    Grade(Code, oneshot::Sender<Result<CodeExplanation, String>>),
     Regrade(Box<Catalog>),
     /// Answered once all that came before it is stored and published.
     Settle(oneshot::Sender<()>),
@@ -61,6 +68,10 @@ impl EngineHandle {
     /// False once the engine has stopped.
     pub fn input_blocking(&self, source: &SourceName, input: Input) -> bool {
         self.commands.blocking_send(Command::Input(source.clone(), input.into())).is_ok()
+    }
+
+    pub async fn hear(&self, news: News) {
+        let _ = self.commands.send(Command::Hear(news)).await;
     }
 
     pub async fn tick(&self) {
@@ -103,12 +114,17 @@ impl EngineHandle {
         self.settle().await;
     }
 
-    pub async fn release(
+    pub async fn order(
         &self,
+        verb: Verb,
         device: String,
         reason: String,
-    ) -> Option<Result<Vec<EventView>, UnknownDevice>> {
-        self.ask(|reply| Command::Release { device, reason, reply }).await
+    ) -> Option<Result<Vec<EventView>, Refusal>> {
+        self.ask(|reply| Command::Order { verb, device, reason, reply }).await
+    }
+
+    pub async fn grade(&self, code: Code) -> Option<Result<CodeExplanation, String>> {
+        self.ask(|reply| Command::Grade(code, reply)).await
     }
 
     pub async fn stop(&self) {
@@ -134,6 +150,11 @@ pub struct Engine {
     unstored_events: Vec<Event>,
     unstored_documents: BTreeMap<Document, serde_json::Value>,
     store_is_failing: bool,
+    /// What the core was last told of that.
+    was_stored: bool,
+    /// Those that wait for the next write, and where they go after it.
+    unstarted_tasks: Vec<Task>,
+    tasks: mpsc::UnboundedSender<Task>,
 }
 
 impl Engine {
@@ -144,6 +165,7 @@ impl Engine {
         store: Store,
         clock: Clock,
         counters: Counters,
+        tasks: mpsc::UnboundedSender<Task>,
     ) -> anyhow::Result<EngineHandle> {
         let (commands, queue) = mpsc::channel(QUEUE_LENGTH);
         let (publisher, publications) = watch::channel(Arc::default());
@@ -158,6 +180,9 @@ impl Engine {
             unstored_events: Vec::new(),
             unstored_documents: BTreeMap::new(),
             store_is_failing: false,
+            was_stored: true,
+            unstarted_tasks: Vec::new(),
+            tasks,
         };
         engine.record(events);
         engine.store_and_publish();
@@ -172,7 +197,8 @@ impl Engine {
             for command in batch.drain(..) {
                 is_news |= self.handle(command);
             }
-            if is_news {
+            self.unstarted_tasks.extend(self.node.take_tasks());
+            if is_news || !self.unstarted_tasks.is_empty() {
                 self.store_and_publish();
             }
             progress.send_replace(Instant::now());
@@ -187,8 +213,15 @@ impl Engine {
             Command::Input(source, input) => {
                 let changes_sight = matches!(*input, Input::Seeing | Input::Blind(_));
                 let events = self.node.handle(now, &source, *input);
-                return self.record(events) || changes_sight;
+                let is_recovering = self.publications.borrow().snapshot.recovery.is_under_way;
+                return self.record(events) || changes_sight || is_recovering;
             }
+            Command::Hear(news) => {
+                let events = self.node.hear(now, news);
+                self.record(events);
+                return true;
+            }
+            Command::Grade(code, reply) => _ = reply.send(CodeExplanation::of(&code, self.node.catalog())),
             Command::Tick => {
                 let events = self.node.tick(now);
                 self.record(events);
@@ -203,8 +236,13 @@ impl Engine {
                 self.write();
                 let _ = reply.send(());
             }
-            Command::Release { device, reason, reply } => {
-                let outcome = self.node.release(now, &device, &reason).map(|events| {
+            Command::Order { verb, device, reason, reply } => {
+                let obey = match verb {
+                    Verb::Isolate => Node::isolate,
+                    Verb::Release => Node::release,
+                    Verb::Reset => Node::reset,
+                };
+                let outcome = obey(&mut self.node, now, &device, &reason).map(|events| {
                     let views = self.views(&events).collect();
                     self.record(events);
                     self.store_and_publish();
@@ -241,8 +279,13 @@ impl Engine {
                 .collect::<String>();
             let text = format!("{} {}{grade}: {}", view.subject(), view.verb(), view.message);
             match view.event {
+                EventKind::Failed => error!("{text}"),
                 EventKind::Raised | EventKind::Regraded if event.is_serious() => error!("{text}"),
-                EventKind::Raised | EventKind::Regraded | EventKind::Blind | EventKind::Gap => {
+                EventKind::Raised
+                | EventKind::Regraded
+                | EventKind::Blind
+                | EventKind::Gap
+                | EventKind::Reset => {
                     warn!("{text}")
                 }
                 _ => info!("{text}"),
@@ -257,6 +300,25 @@ impl Engine {
         self.write();
         let publication = Publication { snapshot: self.node.snapshot(), history_end: self.history_end };
         self.publications.send_replace(Arc::new(publication));
+        self.start_tasks();
+    }
+
+    /// A reset cannot be undone, so none starts whose intent is not on disk.
+    fn start_tasks(&mut self) {
+        self.unstarted_tasks.extend(self.node.take_tasks());
+        let is_stored = !self.store_is_failing;
+        for task in std::mem::take(&mut self.unstarted_tasks) {
+            if is_stored || !matches!(task.work, Work::Errand(Errand::Reset { .. })) {
+                let _ = self.tasks.send(task);
+                continue;
+            }
+            let refusal = Outcome::NotTried("its intent cannot be stored".to_owned());
+            self.handle(Command::Hear(News::Answer(task.id, refusal)));
+        }
+        if self.was_stored != is_stored {
+            self.was_stored = is_stored;
+            self.handle(Command::Hear(News::Durable(is_stored)));
+        }
     }
 
     /// A store that fails stops no report: what it refused is offered again at every tick.

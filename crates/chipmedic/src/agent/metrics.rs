@@ -1,8 +1,8 @@
 //! Our own metrics. Gauges are made from the snapshot at each scrape, so none outlives its subject.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::atomic::AtomicU64, time::Duration};
 
-use chipmedic_core::{DeviceState, Happening, Sight, Snapshot, SourceName};
+use chipmedic_core::{DeviceState, Happening, Milestone, Sight, Snapshot, SourceName};
 use prometheus_client::{
     metrics::{counter::Counter, family::Family, gauge::Gauge},
     registry::Registry,
@@ -22,6 +22,10 @@ pub struct Counters {
     faults_raised: Family<Labels, Counter>,
     records_lost: Family<Labels, Counter>,
     probe_restarts: Family<Labels, Counter>,
+    resets: Family<Labels, Counter>,
+    resets_failed: Family<Labels, Counter>,
+    recoveries: Family<Labels, Counter>,
+    recovery_seconds: Family<Labels, Counter<f64, AtomicU64>>,
     pub store_errors: Counter,
 }
 
@@ -36,7 +40,31 @@ impl Counters {
             Happening::Gap { source, lost } => {
                 self.records_lost.get_or_create(&labels([("source", source.as_str())])).inc_by(*lost);
             }
+            Happening::Recovery { milestone, .. } => self.count_milestone(milestone),
             _ => {}
+        }
+    }
+
+    fn count_milestone(&self, milestone: &Milestone) {
+        let ended = |kind: &str, outcome: &str, took: Option<&Duration>| {
+            self.recoveries.get_or_create(&labels([("kind", kind), ("outcome", outcome)])).inc();
+            took.map(|took| {
+                self.recovery_seconds.get_or_create(&labels([("kind", kind)])).inc_by(took.as_secs_f64())
+            });
+        };
+        match milestone {
+            Milestone::Resetting { method } => {
+                _ = self.resets.get_or_create(&labels([("method", method.as_str())])).inc()
+            }
+            Milestone::ResetFailed { method, .. } => {
+                self.resets_failed.get_or_create(&labels([("method", method.as_str())])).inc();
+            }
+            Milestone::JobRecovered { took, .. } => ended("job", "recovered", Some(took)),
+            Milestone::JobFailed { .. } => ended("job", "failed", None),
+            Milestone::Returned { took } => ended("reset", "recovered", Some(took)),
+            Milestone::GaveUp { .. } => ended("reset", "failed", None),
+            Milestone::CalledOff { .. } => ended("reset", "cancelled", None),
+            Milestone::WouldReset { .. } | Milestone::JobAsked { .. } | Milestone::Fenced => {}
         }
     }
 
@@ -72,7 +100,9 @@ pub fn registry(agent: &AgentInfo, snapshot: &Snapshot, counters: &Counters) -> 
     }
     let info = gauges("device_info", "A device's identity");
     let state = gauges("device_state", "1 for the state that a device is in");
-    let schedulable = gauges("device_schedulable", "1 while no fault forbids new work on a device");
+    let schedulable = gauges("device_schedulable", "1 while no fault or reset forbids new work on a device");
+    let waiting = gauges("device_waiting", "1 for what a device that is out of service waits on");
+    let attempts = gauges("device_reset_attempts", "The resets that count against a device's budget");
     let mut measures = BTreeMap::new();
     for view in &snapshot.devices {
         let (device, about) = (("device", view.device.name.as_str()), &view.device.info);
@@ -93,7 +123,11 @@ pub fn registry(agent: &AgentInfo, snapshot: &Snapshot, counters: &Counters) -> 
         for each in DeviceState::ALL {
             state(labels([device, ("state", each.as_str())]), (each == view.state).into());
         }
-        schedulable(labels([device]), (!view.effects.withdrawn).into());
+        schedulable(labels([device]), view.is_schedulable().into());
+        view.waiting_on.iter().for_each(|on| waiting(labels([device, ("on", on.kind())]), 1));
+        if !view.group.is_empty() {
+            attempts(labels([device]), view.attempts.try_into().unwrap_or(i64::MAX));
+        }
         for (measure, value) in &view.measures {
             let gauge = measures
                 .entry(measure)
@@ -112,6 +146,18 @@ pub fn registry(agent: &AgentInfo, snapshot: &Snapshot, counters: &Counters) -> 
         "probe_restarts",
         "Probe processes that hung or crashed",
         counters.probe_restarts.clone(),
+    );
+    registry.register("resets", "Resets that were begun", counters.resets.clone());
+    registry.register(
+        "resets_failed",
+        "Resets that were refused or did not boot",
+        counters.resets_failed.clone(),
+    );
+    registry.register("recoveries", "Recoveries that have ended", counters.recoveries.clone());
+    registry.register(
+        "recovery_seconds",
+        "Time in recoveries that succeeded",
+        counters.recovery_seconds.clone(),
     );
     registry.register("store_errors", "Writes that the state file refused", counters.store_errors.clone());
     root

@@ -2,17 +2,16 @@
 
 use std::sync::Arc;
 
-use chipmedic_ascend::hardware::Hardware;
-use chipmedic_core::{Catalog, Event, EventId, Input, Publication};
-use chipmedic_mindcluster::{Agent, Catalogs, Memory, Options, Service, faults};
+use chipmedic_core::{Catalog, Event, EventId, Input, News, Publication};
+use chipmedic_mindcluster::{Agent, Catalogs, Hints, Memory, Options, Service, faults};
 use tokio::{
     signal::unix::{SignalKind, signal},
     sync::{Notify, watch},
     task::spawn_local,
 };
-use tracing::{error, warn};
+use tracing::warn;
 
-use super::engine::EngineHandle;
+use super::{engine::EngineHandle, npus::Described};
 use crate::store::{Document, Store};
 
 /// The outputs, with all that can fail done before the engine starts.
@@ -44,27 +43,10 @@ impl Prepared {
         Ok(Self { options, client, memory, catalogs: Catalogs { base, in_force } })
     }
 
-    pub fn start(
-        self,
-        engine: EngineHandle,
-        mut descriptions: watch::Receiver<Option<String>>,
-    ) -> anyhow::Result<()> {
-        let (publisher, hardware) = watch::channel(None);
-        spawn_local(async move {
-            loop {
-                match descriptions.borrow_and_update().as_deref().map(serde_json::from_str::<Hardware>) {
-                    Some(Ok(hardware)) => _ = publisher.send_replace(Some(Arc::new(hardware))),
-                    Some(Err(cause)) => error!("cannot read the description of the NPUs: {cause}"),
-                    None => {}
-                }
-                if descriptions.changed().await.is_err() {
-                    return;
-                }
-            }
-        });
+    pub fn start(self, engine: EngineHandle, hardware: Described, hints: Hints) -> anyhow::Result<()> {
         let (mut hangups, reregister) = (signal(SignalKind::hangup())?, Arc::new(Notify::new()));
         let Self { options, client, memory, catalogs } = self;
-        let service = Service { options, catalogs, memory, hardware, reregister: reregister.clone() };
+        let service = Service { options, catalogs, memory, hardware, hints, reregister: reregister.clone() };
         spawn_local(async move {
             while hangups.recv().await.is_some() {
                 reregister.notify_one();
@@ -82,6 +64,11 @@ impl Agent for EngineHandle {
 
     async fn tell(&self, input: Input) {
         self.input(&chipmedic_ascend::source(), input).await;
+        self.settle().await;
+    }
+
+    async fn hear(&self, news: News) {
+        EngineHandle::hear(self, news).await;
         self.settle().await;
     }
 

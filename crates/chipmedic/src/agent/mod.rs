@@ -4,24 +4,30 @@
 //! more thread, and none of those blocks.
 
 pub mod bus;
+mod child;
 mod engine;
+mod errands;
 mod http;
 mod metrics;
 mod mindcluster;
+mod npus;
 mod nvsentinel;
 mod socket;
 mod supervisor;
 
-use std::{net::SocketAddr, ops::ControlFlow, path::PathBuf, sync::Arc, thread, time::Duration};
+use std::{
+    collections::BTreeMap, net::SocketAddr, ops::ControlFlow, path::PathBuf, sync::Arc, thread,
+    time::Duration,
+};
 
 use anyhow::Context;
 use chipmedic_core::{BootId, Catalog, Cursor, Node, Policy, SourceName};
 use chipmedic_nvidia::kernel::Parser;
 use tokio::{
     signal::unix::{SignalKind, signal},
-    sync::watch,
+    sync::{mpsc, watch},
     task::{LocalSet, spawn_local},
-    time::{MissedTickBehavior, interval},
+    time::timeout,
 };
 use tracing::info;
 
@@ -30,7 +36,7 @@ use self::{
     metrics::Counters,
     supervisor::{Observer, Supervisor},
 };
-pub use self::{http::Listen, nvsentinel::NvsentinelSpec};
+pub use self::{http::Listen, npus::NpuRecovery, nvsentinel::NvsentinelSpec};
 use crate::{
     config::Mode,
     host::Host,
@@ -41,6 +47,7 @@ use crate::{
 };
 
 const TICK: Duration = Duration::from_secs(1);
+const TICK_IN_RECOVERY: Duration = Duration::from_millis(100);
 pub const PROBE_DEADLINE: Duration = Duration::from_secs(45);
 pub const STALE_AFTER: Duration = Duration::from_secs(30);
 
@@ -59,6 +66,7 @@ pub struct Spec {
     pub stale_after: Duration,
     pub nvsentinel: Option<NvsentinelSpec>,
     pub mindcluster: Option<chipmedic_mindcluster::Options>,
+    pub npu_recovery: Option<NpuRecovery>,
 }
 
 pub struct ProbeSpec {
@@ -112,7 +120,8 @@ async fn serve(mut spec: Spec) -> anyhow::Result<Exit> {
         probes.push((probe, node.cursor(&source), store.load(Document::Description(source))?));
     }
     let counters = Counters::default();
-    let engine = Engine::spawn(node, events, store, host.clock, counters.clone())?;
+    let (task_sender, tasks) = mpsc::unbounded_channel();
+    let engine = Engine::spawn(node, events, store, host.clock, counters.clone(), task_sender)?;
 
     bus::watch(host, engine.clone()).await;
     if let Some(path) = spec.kernel_log {
@@ -120,19 +129,37 @@ async fn serve(mut spec: Spec) -> anyhow::Result<Exit> {
     }
     let mut compat = spec.nvsentinel.and_then(|output| output.start(outbox, &engine));
     let compat_metrics = compat.as_ref().map(nvsentinel::CompatObserver::metrics);
+    let mut workers = BTreeMap::new();
     for (ProbeSpec { library, deadline }, cursor, description) in probes {
         let description = watch::Sender::new(description);
-        if let Some(outputs) = mindcluster.take_if(|_| matches!(library, Library::Dcmi(_))) {
-            outputs.start(engine.clone(), description.subscribe())?;
+        if let Some(recovery) = spec.npu_recovery.take_if(|_| matches!(library, Library::Dcmi(_))) {
+            let (hardware, hints) =
+                (npus::hardware(description.subscribe()), chipmedic_mindcluster::Hints::default());
+            spawn_local(recovery.inform(engine.clone(), hardware.clone(), hints.clone()));
+            mindcluster.take().map(|outputs| outputs.start(engine.clone(), hardware, hints)).transpose()?;
         }
+        let ((errand_sender, errands), (reread_sender, rereads)) =
+            (mpsc::unbounded_channel(), mpsc::unbounded_channel());
+        workers.insert(library.source(), (errand_sender, reread_sender));
+        let runner = errands::Runner {
+            library: library.clone(),
+            host: host.clone(),
+            state_dir: spec.state_dir.clone(),
+            deadline: deadline.unwrap_or(PROBE_DEADLINE),
+            engine: engine.clone(),
+            description: description.subscribe(),
+        };
+        spawn_local(runner.run(errands));
         let observer = compat
             .take_if(|_| matches!(library, Library::Dcgm(_)))
             .map(|observer| Box::new(observer) as Box<dyn Observer>);
         let (host, engine, counters) = (host.clone(), engine.clone(), counters.clone());
         spawn_local(
-            Supervisor { library, host, deadline, engine, counters, observer, description }.run(cursor),
+            Supervisor { library, host, deadline, engine, counters, observer, description }
+                .run(cursor, rereads),
         );
     }
+    spawn_local(errands::dispatch(tasks, workers, engine.clone()));
     spawn_local(socket::serve(socket::bind(&spec.state_dir)?, agent.clone(), engine.clone()));
     if let Some(listener) = http_listener {
         let site = http::Site {
@@ -183,10 +210,11 @@ fn follow_kernel_log(
 
 /// Returns only when a simulated node has rebooted.
 async fn keep_time(host: &Host, boot: &BootId, engine: &EngineHandle) {
-    let mut ticks = interval(host.clock.real(TICK).max(Duration::from_millis(1)));
-    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let mut publications = engine.publications.clone();
     while host.sim.is_none() || !host.boot_id().is_ok_and(|now| now != *boot) {
         engine.tick().await;
-        ticks.tick().await;
+        tokio::time::sleep(host.clock.real(TICK_IN_RECOVERY).max(Duration::from_millis(1))).await;
+        let in_recovery = publications.wait_for(|latest| latest.snapshot.recovery.is_under_way);
+        let _ = timeout(host.clock.real(TICK - TICK_IN_RECOVERY), in_recovery).await;
     }
 }

@@ -1,9 +1,9 @@
 //! The agent's end of the control socket.
 
-use std::{fs, io, os::unix::fs::PermissionsExt, path::Path, time::Duration};
+use std::{fs, io, os::unix::fs::PermissionsExt, path::Path, sync::Arc, time::Duration};
 
 use anyhow::Context;
-use chipmedic_core::EventId;
+use chipmedic_core::{EventId, Publication, Refusal};
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     net::{UnixListener, UnixStream},
@@ -13,13 +13,16 @@ use tokio::{
 
 use super::engine::EngineHandle;
 use crate::{
-    control::{Reply, Request, with_socket_path},
-    view::{AgentInfo, EventView, Status},
+    control::{Reply, Request, Verb, with_socket_path},
+    view::{AgentInfo, DeviceExplanation, EventView, Status},
 };
 
 const REQUEST_BYTES_MAX: u64 = 64 << 10;
-/// Just after a start, `status` waits this long for the sources' first words.
+/// Just after a start, a command waits this long for the sources' first words.
 const FIRST_VERDICT_WITHIN: Duration = Duration::from_secs(3);
+/// Of the history's end, `explain` searches so many events, and shows so many of the device's.
+const EXPLAIN_SEARCHES: usize = 1000;
+const EXPLAIN_SHOWS: usize = 12;
 
 /// Call it with the state folder locked: it removes the last agent's socket.
 pub fn bind(state_dir: &Path) -> anyhow::Result<UnixListener> {
@@ -50,23 +53,52 @@ async fn answer(mut stream: UnixStream, agent: AgentInfo, mut engine: EngineHand
     let mut line = String::new();
     BufReader::new((&mut stream).take(REQUEST_BYTES_MAX)).read_line(&mut line).await?;
     let reply = match serde_json::from_str(&line) {
-        Ok(Request::Status) => {
-            let started =
-                engine.publications.wait_for(|publication| publication.snapshot.has_first_verdict());
-            let _ = timeout(FIRST_VERDICT_WITHIN, started).await;
-            Reply::Status(Status::of(&agent, &engine.latest().snapshot))
-        }
+        Ok(Request::Status) => Reply::Status(Status::of(&agent, &first_verdict(&mut engine).await.snapshot)),
+        Ok(Request::Explain { device }) => explain(&mut engine, &device).await,
+        Ok(Request::Grade { code }) => reply_of(engine.grade(code).await, Reply::Code),
         Ok(Request::Events { last, follow }) => {
             return tell_events(stream, engine, last, follow).await;
         }
-        Ok(Request::Release { device, reason }) => match engine.release(device, reason).await {
-            Some(Ok(events)) => Reply::Events(events),
-            Some(Err(unknown)) => Reply::Refused(unknown.to_string()),
-            None => Reply::Failed("the agent is stopping".to_owned()),
-        },
+        Ok(Request::Isolate { device, reason }) => order(&mut engine, Verb::Isolate, device, reason).await,
+        Ok(Request::Release { device, reason }) => order(&mut engine, Verb::Release, device, reason).await,
+        Ok(Request::Reset { device, reason }) => order(&mut engine, Verb::Reset, device, reason).await,
         Err(cause) => Reply::Refused(format!("the agent cannot understand the request: {cause}")),
     };
     send(&mut stream, &reply).await
+}
+
+async fn first_verdict(engine: &mut EngineHandle) -> Arc<Publication> {
+    let started = engine.publications.wait_for(|publication| publication.snapshot.has_first_verdict());
+    let _ = timeout(FIRST_VERDICT_WITHIN, started).await;
+    engine.latest()
+}
+
+fn reply_of<T>(answer: Option<Result<T, impl ToString>>, reply: impl FnOnce(T) -> Reply) -> Reply {
+    match answer {
+        Some(Ok(value)) => reply(value),
+        Some(Err(refusal)) => Reply::Refused(refusal.to_string()),
+        None => Reply::Failed("the agent is stopping".to_owned()),
+    }
+}
+
+async fn order(engine: &mut EngineHandle, verb: Verb, device: String, reason: String) -> Reply {
+    first_verdict(engine).await;
+    reply_of(engine.order(verb, device, reason).await, Reply::Events)
+}
+
+async fn explain(engine: &mut EngineHandle, name: &str) -> Reply {
+    let latest = first_verdict(engine).await;
+    let devices = &latest.snapshot.devices;
+    let Some(view) = devices.iter().find(|view| view.device.is_named(name)) else {
+        return Reply::Refused(
+            Refusal::unknown_device(name, devices.iter().map(|view| &view.device)).to_string(),
+        );
+    };
+    let history = engine.events_for_output(EventId::default(), latest.history_end, EXPLAIN_SEARCHES).await;
+    let events = history.iter().map(|(id, event)| EventView::of(*id, event));
+    let mut events: Vec<EventView> = events.filter(|event| event.concerns(&view.device)).collect();
+    events.drain(..events.len().saturating_sub(EXPLAIN_SHOWS));
+    Reply::Device(DeviceExplanation::of(view, &latest.snapshot, events).into())
 }
 
 async fn tell_events(

@@ -2,22 +2,20 @@
 
 use std::{
     io,
-    os::{fd::OwnedFd, unix::net},
-    process::Stdio,
     time::{Duration, Instant},
 };
 
-use chipmedic_core::{BlindCause, Cursor, Handover, Input, ProbeMessage, Statistic};
+use chipmedic_core::{BlindCause, Cursor, Handover, Input, News, Outcome, ProbeMessage, Statistic, TaskId};
 use tokio::{
-    io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
+    io::{AsyncBufReadExt, BufReader},
     net::UnixStream,
-    process::{Child, Command},
-    sync::watch,
-    time::{sleep, timeout},
+    process::Child,
+    sync::{mpsc, watch},
+    time::timeout,
 };
 use tracing::{error, warn};
 
-use super::{engine::EngineHandle, metrics::Counters};
+use super::{child, engine::EngineHandle, metrics::Counters};
 use crate::{
     host::Host,
     probe::{Library, Order},
@@ -37,6 +35,8 @@ enum End {
     Hung(BlindCause),
     /// It has been blind for so long that a fresh library may do better.
     Worn,
+    /// A recovery wants fresh readings, and only a new probe has no old ones.
+    Relieved(TaskId),
 }
 
 /// Sees what a probe says before the engine does.
@@ -72,10 +72,14 @@ struct Progress {
 }
 
 impl Supervisor {
-    pub async fn run(self, cursor: Option<Cursor>) {
+    pub async fn run(self, cursor: Option<Cursor>, mut rereads: mpsc::UnboundedReceiver<TaskId>) {
         let mut handover = Handover { cursor, after_hang: false };
         let mut pause = RESTART_MIN;
+        let mut reread = None;
         loop {
+            while let Some(task) = reread.take().or_else(|| rereads.try_recv().ok()) {
+                self.engine.hear(News::Answer(task, Outcome::Done)).await;
+            }
             let since = Instant::now();
             let mut progress = Progress {
                 operation: "start".to_owned(),
@@ -87,7 +91,8 @@ impl Supervisor {
             };
             match self.spawn(handover).await {
                 Ok((child, stream)) => {
-                    let end = self.follow(stream, &mut progress, &mut handover).await;
+                    let end = self.follow(stream, &mut progress, &mut handover, &mut rereads).await;
+                    reread = if let End::Relieved(task) = end { Some(task) } else { None };
                     handover.after_hang = matches!(end, End::Hung(_));
                     self.retire(child, end).await;
                 }
@@ -101,7 +106,9 @@ impl Supervisor {
             } else {
                 (2 * pause).min(RESTART_MAX)
             };
-            sleep(self.host.clock.real(pause)).await;
+            if reread.is_none() {
+                reread = timeout(self.host.clock.real(pause), next(&mut rereads)).await.ok();
+            }
         }
     }
 
@@ -110,31 +117,23 @@ impl Supervisor {
     }
 
     async fn spawn(&self, handover: Handover) -> io::Result<(Child, UnixStream)> {
-        let (ours, theirs) = net::UnixStream::pair()?;
-        // This very program, even after an upgrade has replaced its file.
-        let child = Command::new("/proc/self/exe")
-            .arg0("chipmedic")
-            .arg("probe")
-            .stdin(OwnedFd::from(theirs))
-            .stdout(Stdio::null())
-            // Ctrl-C is for the agent, which would otherwise report a crash as it stops.
-            .process_group(0)
-            .kill_on_drop(true)
-            .spawn()?;
-        ours.set_nonblocking(true)?;
-        let mut stream = UnixStream::from_std(ours)?;
         let order = Order {
             library: self.library.clone(),
             sim: self.host.sim.clone(),
             handover,
             description: self.description.borrow().clone(),
         };
-        stream.write_all(format!("{}\n", serde_json::to_string(&order)?).as_bytes()).await?;
-        Ok((child, stream))
+        child::spawn("probe", &order).await
     }
 
     /// Passes on what the probe says until it ends, or hangs.
-    async fn follow(&self, stream: UnixStream, progress: &mut Progress, handover: &mut Handover) -> End {
+    async fn follow(
+        &self,
+        stream: UnixStream,
+        progress: &mut Progress,
+        handover: &mut Handover,
+        rereads: &mut mpsc::UnboundedReceiver<TaskId>,
+    ) -> End {
         let mut lines = BufReader::new(stream).lines();
         let deadline = self.deadline.map_or(Duration::MAX, |deadline| {
             // A simulated node's time may run faster, but its calls do not.
@@ -144,12 +143,13 @@ impl Supervisor {
             let patience = if progress.stalled { deadline } else { deadline.min(STALLED_AFTER) };
             let rest = progress.since.saturating_duration_since(Instant::now());
             // A line that is already there wins over the time-out, so our own delays blame nobody.
-            match timeout(
-                patience.saturating_sub(progress.since.elapsed()).saturating_add(rest),
-                lines.next_line(),
-            )
-            .await
-            {
+            let wait = patience.saturating_sub(progress.since.elapsed()).saturating_add(rest);
+            let line = tokio::select! {
+                biased;
+                line = timeout(wait, lines.next_line()) => line,
+                task = next(rereads) => return End::Relieved(task),
+            };
+            match line {
                 Ok(Ok(Some(line))) => {
                     let Ok(message) = serde_json::from_str(&line) else { return End::Exited };
                     let is_resting = message == ProbeMessage::Resting;
@@ -227,14 +227,12 @@ impl Supervisor {
     /// second would only get stuck beside it.
     async fn retire(&self, mut child: Child, end: End) {
         let source = self.library.source();
-        self.counters.probe_ended(
-            &source,
-            match end {
-                End::Exited => "crash",
-                End::Hung(_) => "hang",
-                End::Worn => "blind",
-            },
-        );
+        match end {
+            End::Exited => self.counters.probe_ended(&source, "crash"),
+            End::Hung(_) => self.counters.probe_ended(&source, "hang"),
+            End::Worn => self.counters.probe_ended(&source, "blind"),
+            End::Relieved(_) => {}
+        }
         let pid = child.id().unwrap_or_default();
         if let End::Hung(hang) = &end {
             self.tell(Input::Blind(hang.clone())).await;
@@ -253,5 +251,12 @@ impl Supervisor {
             let _ = child.wait().await;
             warn!("the {source} probe, process {pid}, has exited");
         }
+    }
+}
+
+async fn next(rereads: &mut mpsc::UnboundedReceiver<TaskId>) -> TaskId {
+    match rereads.recv().await {
+        Some(task) => task,
+        None => std::future::pending().await,
     }
 }

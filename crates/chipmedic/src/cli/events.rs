@@ -1,4 +1,4 @@
-//! `events`, and `release`, which answers with the events that it caused.
+//! `events`.
 
 use std::{
     io::{self, Write},
@@ -7,7 +7,7 @@ use std::{
 
 use crate::{
     control::{Client, Request},
-    paint::{self, BOLD, Cell, DIM, GOOD, PLAIN, WARN},
+    paint::{self, BAD, BOLD, Cell, DIM, GOOD, PLAIN, WARN},
     view::{EventKind, EventView},
 };
 
@@ -24,16 +24,6 @@ pub struct Args {
     /// Print one JSON object for each event
     #[arg(long)]
     json: bool,
-}
-
-#[derive(clap::Args)]
-pub struct ReleaseArgs {
-    /// Its short name, UUID or PCI address
-    device: String,
-
-    /// Why, for the history
-    #[arg(long, value_name = "TEXT", default_value = "no reason given")]
-    reason: String,
 }
 
 pub fn main(args: &Args, state_dir: &Path) -> anyhow::Result<()> {
@@ -54,25 +44,21 @@ pub fn main(args: &Args, state_dir: &Path) -> anyhow::Result<()> {
     }
 }
 
-pub fn release(ReleaseArgs { device, reason }: ReleaseArgs, state_dir: &Path) -> anyhow::Result<()> {
-    let events = Client::ask(state_dir, &Request::Release { device, reason })?.events()?;
-    Ok(print(&mut anstream::stdout().lock(), &events)?)
-}
-
 /// Columns have a least width, so that the batches of `--follow` line up too.
 pub fn print(out: &mut dyn Write, events: &[EventView]) -> io::Result<()> {
     let row = |event: &EventView| -> Vec<Cell> {
         let style = match (event.event, event.level) {
             (EventKind::Raised | EventKind::Regraded, Some(level)) => paint::level(level),
-            (EventKind::Ended | EventKind::Seeing, _) => GOOD,
-            (EventKind::Blind | EventKind::Gap, _) => WARN,
+            (EventKind::Ended | EventKind::Seeing | EventKind::Recovered, _) => GOOD,
+            (EventKind::Blind | EventKind::Gap | EventKind::Recovering | EventKind::Reset, _) => WARN,
+            (EventKind::Failed, _) => BAD,
             _ => PLAIN,
         };
         let grade = event.code.as_ref().zip(event.level).map(|(code, level)| format!("{code} ({level})"));
         vec![
             (DIM, format!("{:.0}", event.time)),
             (BOLD, format!("{:10}", event.subject())),
-            (style, format!("{:8}", event.verb())),
+            (style, format!("{:10}", event.verb())),
             (style, format!("{:16}", grade.unwrap_or_default())),
             (PLAIN, event.message.clone()),
         ]

@@ -3,7 +3,10 @@
 mod compat;
 mod demo;
 mod events;
+mod explain;
 mod npu;
+mod orders;
+mod recovery;
 mod run;
 mod status;
 
@@ -17,13 +20,13 @@ use std::{
 
 use clap::{Parser, Subcommand};
 
-use crate::{agent, paint::BAD, probe, scan};
+use crate::{agent, control::Verb, errand, paint::BAD, probe, scan};
 
 const STATE_DIR: &str = "/var/lib/chipmedic";
 /// Where `compat nvsentinel` keeps its state under the stock chart.
 const CHART_STATE_DIR: &str = "/var/run/chipmedic";
 
-/// Finds faulty GPUs and NPUs on this node, and says what each one needs
+/// Finds faulty GPUs and NPUs on this node, takes them out of service, and resets them when that is safe
 #[derive(Parser)]
 #[command(
     name = "chipmedic",
@@ -77,14 +80,23 @@ enum Command {
     /// Show what has happened, the oldest first
     #[command(after_help = "Example:\n  chipmedic events --last 20 --follow")]
     Events(events::Args),
+    /// Say why a device is in its state and what comes next, or what a fault code means
+    #[command(after_help = "Example:\n  chipmedic explain npu3\n  chipmedic explain xid:79")]
+    Explain(explain::Args),
+    /// Keep a device out of service until it is released
+    #[command(after_help = "Example:\n  chipmedic isolate npu3 --reason 'wrong results in job 1742'")]
+    Isolate(orders::Args),
+    /// Reset a device's group as soon as no job or process uses it
+    #[command(after_help = "Example:\n  chipmedic reset npu3 --reason 'new firmware'")]
+    Reset(orders::Args),
     /// End a device's faults on your word, or forget a device that was removed on purpose
     #[command(after_help = "Example:\n  chipmedic release gpu3 --reason 'reset by hand'")]
-    Release(events::ReleaseArgs),
+    Release(orders::Args),
     /// Grade the faults in kernel logs, with no agent and no hardware
     #[command(after_help = "Example:\n  sudo dmesg | chipmedic scan")]
     Scan(scan::ScanArgs),
-    /// Watch the real agent find a fault on a simulated node
-    #[command(after_help = "Example:\n  chipmedic demo --node a100-pcie")]
+    /// Watch the real agent find and repair faults on a simulated node
+    #[command(after_help = "Example:\n  chipmedic demo --node 910b")]
     Demo(demo::Args),
     /// Run the agent under another program's flags and files
     #[command(subcommand, after_help = "Example:\n  chipmedic compat nvsentinel --help")]
@@ -94,6 +106,8 @@ enum Command {
     Sim(chipmedic_sim::Command),
     #[command(hide = true)]
     Probe,
+    #[command(hide = true)]
+    Errand,
 }
 
 /// Wrong usage or configuration, which exits with 2.
@@ -111,7 +125,10 @@ pub fn main() -> ExitCode {
         Command::Run(args) => run::main(&args, &place),
         Command::Status(args) => status::main(&args, &place.agent_dir()),
         Command::Events(args) => events::main(&args, &place.agent_dir()),
-        Command::Release(args) => events::release(args, &place.agent_dir()),
+        Command::Explain(args) => explain::main(&args, &place.agent_dir()),
+        Command::Isolate(args) => orders::main(Verb::Isolate, args, &place.agent_dir()),
+        Command::Reset(args) => orders::main(Verb::Reset, args, &place.agent_dir()),
+        Command::Release(args) => orders::main(Verb::Release, args, &place.agent_dir()),
         Command::Scan(args) => {
             crate::catalog().map_err(Into::into).and_then(|catalog| scan::run(&args, &catalog))
         }
@@ -122,6 +139,7 @@ pub fn main() -> ExitCode {
         Command::Compat(compat::Program::Ascend { flags }) => compat::ascend::main(&flags, &place),
         Command::Sim(command) => command.run(&mut io::stdout()).map_err(Into::into),
         Command::Probe => probe::main(),
+        Command::Errand => errand::main(),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     // Whoever reads our output has read enough.

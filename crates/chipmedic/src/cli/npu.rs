@@ -3,7 +3,7 @@
 use std::{num::NonZeroU8, path::PathBuf, time::Duration};
 
 use chipmedic_ascend::dcmi;
-use chipmedic_mindcluster::{Options, Runtime};
+use chipmedic_mindcluster::{HotReset, Options, Runtime};
 
 use crate::{
     agent::{PROBE_DEADLINE, ProbeSpec},
@@ -56,5 +56,6 @@ pub fn options(host: &Host, node_name: &str) -> Options {
         shares_per_chip: NonZeroU8::MIN,
         runtime: if has_runtime { Runtime::Ascend } else { Runtime::Plain },
         placement_hints: true,
+        hot_reset: HotReset::Off,
     }
 }

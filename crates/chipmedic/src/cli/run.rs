@@ -7,12 +7,12 @@ use std::{
 };
 
 use anyhow::bail;
-use chipmedic_core::{DeviceKind, Policy, State, Vendor};
-use chipmedic_mindcluster::{Options, Runtime};
+use chipmedic_core::{DeviceKind, Fence, Policy, State, Vendor};
+use chipmedic_mindcluster::{HotReset, Options, Runtime};
 use chipmedic_nvsentinel::{report::Reporting, wire::Strategy};
 use tracing::warn;
 
-use super::{Place, STATE_DIR, npu, usage};
+use super::{Place, STATE_DIR, npu, recovery, usage};
 use crate::{
     agent::{Listen, NvsentinelSpec, PROBE_DEADLINE, ProbeSpec, STALE_AFTER, Spec, bus::Bus},
     config::{self, Config, Mode},
@@ -39,6 +39,10 @@ pub struct Args {
     /// Where to serve /metrics, /healthz and /readyz [default: 127.0.0.1:9843]
     #[arg(long, value_name = "IP:PORT")]
     listen: Option<SocketAddr>,
+
+    /// Without a kubelet, reset an idle group although nothing keeps new work off it
+    #[arg(long)]
+    unfenced: bool,
 }
 
 pub fn main(args: &Args, place: &Place) -> anyhow::Result<()> {
@@ -60,9 +64,9 @@ pub fn main(args: &Args, place: &Place) -> anyhow::Result<()> {
         vendors.contains(&chipmedic_ascend::device::vendor()),
     );
     let mode = args.mode.unwrap_or(config.mode);
-    if mode == Mode::Protect && !has_npus {
+    if mode != Mode::Observe && !has_npus {
         return Err(usage(
-            "this release can withdraw only Ascend NPUs, and the node has none; use --mode observe",
+            "this release can withdraw and reset only Ascend NPUs, and the node has none; use --mode observe",
         ));
     }
     let node_name =
@@ -72,7 +76,16 @@ pub fn main(args: &Args, place: &Place) -> anyhow::Result<()> {
 
     let (dcgm, ascend) =
         (config.dcgm.map(toml::Spanned::into_inner).unwrap_or_default(), config.ascend.unwrap_or_default());
-    let mindcluster = mindcluster(&ascend, config.mindcluster, mode, npu::options(&host, &node_name))?;
+    let hot_reset =
+        if mode == Mode::Recover { recovery::hot_reset(config.recovery.policy) } else { HotReset::Off };
+    let options = Options { hot_reset, ..npu::options(&host, &node_name) };
+    let mut mindcluster = mindcluster(&ascend, config.mindcluster, mode, options)?;
+    if hot_reset == HotReset::Jobs && !mindcluster.as_ref().is_some_and(|options| options.publish) {
+        return Err(usage(
+            "the recovery policy \"jobs\" tells jobs through MindCluster's ConfigMaps; add [mindcluster]",
+        ));
+    }
+    let fence = if args.unfenced { waive_fence(mode, &mut mindcluster)? } else { Fence::Required };
     let mut probes = Vec::new();
     if has_gpus {
         let deadline = Some(dcgm.deadline.unwrap_or(PROBE_DEADLINE));
@@ -80,6 +93,14 @@ pub fn main(args: &Args, place: &Place) -> anyhow::Result<()> {
     }
     if has_npus {
         probes.push(npu::probe(&host, ascend.library, ascend.reconcile_interval, ascend.deadline));
+    }
+    let asks_nvsentinel =
+        |it: &config::Nvsentinel| it.strategy.is_none_or(|it| it == Strategy::ExecuteRemediation);
+    if mode == Mode::Recover && config.nvsentinel.as_ref().is_some_and(asks_nvsentinel) {
+        return Err(usage(
+            "the mode recover and NVSentinel would both repair this node; choose another mode, or set \
+             strategy = \"STORE_ONLY\" under [nvsentinel]",
+        ));
     }
     let nvsentinel = config.nvsentinel.map(|section| nvsentinel(section, &node_name));
     let kernel_log = config.kernel_log.path.unwrap_or_else(|| host.kernel_log.clone());
@@ -92,6 +113,7 @@ pub fn main(args: &Args, place: &Place) -> anyhow::Result<()> {
             boot_grace: config.boot_grace.unwrap_or(Policy::default().boot_grace),
             // An embedded engine restarts with us, which is no sign of a reset.
             source_restart_is_reset: nvsentinel.is_some() && !dcgm.embedded,
+            recovery: recovery::policy(&config.recovery, hot_reset, fence),
         },
         probes,
         kernel_log: config.kernel_log.enabled.unwrap_or(has_gpus).then_some(kernel_log),
@@ -99,9 +121,28 @@ pub fn main(args: &Args, place: &Place) -> anyhow::Result<()> {
             .map_or(Listen::IfFree((Ipv4Addr::LOCALHOST, PORT).into()), Listen::Required),
         stale_after: STALE_AFTER,
         nvsentinel,
+        npu_recovery: has_npus.then(|| recovery::of_npus(&config.recovery, mindcluster.as_ref())),
         mindcluster,
         host,
     })
+}
+
+/// Where there is a kubelet, it may have given devices away, so the device plugin stays and is obeyed.
+fn waive_fence(mode: Mode, plugin: &mut Option<Options>) -> anyhow::Result<Fence> {
+    if mode != Mode::Recover {
+        return Err(usage("--unfenced concerns resets, so it needs the mode recover"));
+    }
+    plugin.take_if(|it| {
+        !it.publish
+            && !it.device_plugin_dir.join("kubelet.sock").exists()
+            && !it.pod_resources_socket.exists()
+    });
+    if plugin.is_some() {
+        warn!("--unfenced has no effect: this node has Kubernetes, and the device plugin is the fence");
+        return Ok(Fence::Required);
+    }
+    warn!("nothing keeps new work off a group that is reset; only its processes are checked");
+    Ok(Fence::Waived)
 }
 
 fn mindcluster(
@@ -113,7 +154,7 @@ fn mindcluster(
     if mode == Mode::Observe || ascend.device_plugin == Some(false) {
         return match section {
             Some(_) => Err(usage(
-                "[mindcluster] withdraws chips, so it needs the mode protect and the device plugin",
+                "[mindcluster] withdraws chips, so it needs the mode protect or recover, and the device plugin",
             )),
             None => Ok(None),
         };

@@ -2,6 +2,7 @@
 
 use std::{
     cmp::Reverse,
+    collections::BTreeMap,
     io::{self, Write},
     path::Path,
 };
@@ -13,7 +14,7 @@ use jiff::Timestamp;
 use crate::{
     control::{Client, Request},
     paint::{self, BAD, BOLD, Cell, DIM, GOOD, PLAIN, WARN},
-    view::{Device, FaultView, SourceState, Status, roughly},
+    view::{Device, FaultView, SourceState, Status, list, roughly},
 };
 
 #[derive(clap::Args)]
@@ -34,11 +35,11 @@ pub fn main(args: &Args, state_dir: &Path) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn style(state: DeviceState) -> Style {
+pub fn style(state: DeviceState) -> Style {
     match state {
         DeviceState::Healthy => GOOD,
-        DeviceState::Unknown | DeviceState::Degraded => WARN,
-        DeviceState::Faulty => BAD,
+        DeviceState::Unknown | DeviceState::Degraded | DeviceState::Recovering => WARN,
+        DeviceState::Faulty | DeviceState::Isolated => BAD,
     }
 }
 
@@ -75,6 +76,7 @@ pub fn print(out: &mut dyn Write, status: &Status, now: Timestamp) -> io::Result
     for (name, fault) in faults {
         print_fault(out, name, fault, now)?;
     }
+    print_waits(out, &status.devices)?;
     if devices.is_empty() {
         return Ok(());
     }
@@ -93,19 +95,24 @@ pub fn print(out: &mut dyn Write, status: &Status, now: Timestamp) -> io::Result
     paint::table(out, &[heading].into_iter().chain(devices.iter().map(row)).collect::<Vec<_>>())
 }
 
-fn print_fault(out: &mut dyn Write, name: &str, fault: &FaultView, now: Timestamp) -> io::Result<()> {
+/// Devices that wait on the same share a line.
+fn print_waits(out: &mut dyn Write, devices: &[Device]) -> io::Result<()> {
+    let mut waits = BTreeMap::<&str, Vec<String>>::new();
+    for device in devices {
+        device.waiting_on.iter().for_each(|on| waits.entry(on).or_default().push(device.name.clone()));
+    }
+    if !waits.is_empty() {
+        writeln!(out)?;
+    }
+    waits.iter().try_for_each(|(on, names)| {
+        writeln!(out, "{BOLD}{}{BOLD:#}  {DIM}waiting on{DIM:#} {on}", list(names))
+    })
+}
+
+pub fn print_fault(out: &mut dyn Write, name: &str, fault: &FaultView, now: Timestamp) -> io::Result<()> {
     let style = paint::level(fault.level);
     let times = if fault.count > 1 { format!(", {} times", fault.count) } else { String::new() };
     let sources: Vec<&str> = fault.sources.iter().map(|source| source.as_str()).collect();
-    let ends = match fault.ends {
-        Ending::Clears => "when it clears".to_owned(),
-        Ending::Quiet(time) => format!("after {} of quiet", roughly(time)),
-        Ending::Reset => {
-            format!("with a reset or a reboot; if it stays after a reset, run `chipmedic release {name}`")
-        }
-        Ending::Reboot => "with a reboot".to_owned(),
-        Ending::Person => format!("with `chipmedic release {name}`"),
-    };
     writeln!(
         out,
         "\n{BOLD}{name}{BOLD:#}  {style}{} ({}){style:#}  {}",
@@ -113,5 +120,17 @@ fn print_fault(out: &mut dyn Write, name: &str, fault: &FaultView, now: Timestam
     )?;
     writeln!(out, "  {DIM}seen{DIM:#}  {} ago{times}, by {}", age(fault.since, now), sources.join(" and "))?;
     writeln!(out, "  {DIM}said{DIM:#}  {}", fault.message)?;
-    writeln!(out, "  {DIM}ends{DIM:#}  {ends}")
+    writeln!(out, "  {DIM}ends{DIM:#}  {}", ending(fault.ends, name))
+}
+
+pub fn ending(ends: Ending, name: &str) -> String {
+    match ends {
+        Ending::Clears => "when it clears".to_owned(),
+        Ending::Quiet(time) => format!("after {} of quiet", roughly(time)),
+        Ending::Reset => {
+            format!("with a reset or a reboot; if it stays after a reset, run `chipmedic release {name}`")
+        }
+        Ending::Reboot => "with a reboot".to_owned(),
+        Ending::Person => format!("with `chipmedic release {name}`"),
+    }
 }

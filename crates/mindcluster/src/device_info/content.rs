@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use chipmedic_ascend::hardware::{CardType, DpuBus, Dpus, SuperPod};
+use chipmedic_core::Care;
 use serde::Serialize;
 use serde_json::Value;
-use sha2::{Digest, Sha256};
 
 use super::stowing::Held;
 use crate::{
@@ -110,7 +110,7 @@ fn joined(names: BTreeSet<String>) -> String {
 }
 
 fn check_code(info: &DeviceInfo) -> String {
-    Sha256::digest(go_json::to_string(info)).iter().map(|byte| format!("{byte:02x}")).collect()
+    go_json::check_code(&go_json::to_string(info))
 }
 
 fn device_info(data: &BTreeMap<String, String>) -> Value {
@@ -139,17 +139,23 @@ impl Content {
         held: &Held,
         strangers: &BTreeSet<String>,
     ) -> Self {
-        let [mut free, mut unhealthy, mut network, mut dpu] = [const { BTreeSet::new() }; 4];
+        let [mut free, mut unhealthy, mut network, mut dpu, mut recovering] = [const { BTreeSet::new() }; 5];
         let mut faults = Vec::new();
         for device in names.devices() {
             let Some(health) = picture.chips.get(&device.chip) else { continue };
             let name = &device.name;
+            let (is_tolerated, is_fenced) =
+                (health.care == Some(Care::Tolerated), health.care == Some(Care::Fenced));
+            let is_blocked = is_fenced || health.care == Some(Care::Draining);
             let is_healthy = match health.condition {
                 ChipCondition::Usable => true,
+                // The core has its job on record even while the kubelet is silent.
+                ChipCondition::Retiring if is_tolerated => true,
                 ChipCondition::Retiring => in_use.chips.contains(&device.chip),
-                ChipCondition::Withdrawn => false,
+                ChipCondition::Withdrawn | ChipCondition::Undecided => false,
             };
             let is_free = health.condition == ChipCondition::Usable
+                && !is_blocked
                 && !in_use.devices.contains(name)
                 && !held.chips.contains(&device.chip);
             free.extend((is_free && device.resource == names.base_resource()).then(|| name.clone()));
@@ -159,12 +165,13 @@ impl Content {
                 name.clone()
             };
             unhealthy.extend((!is_healthy).then_some(listed_as));
-            network.extend(
-                (health.is_network_unhealthy() || held.networks.contains(&device.chip)).then(|| name.clone()),
-            );
+            let is_cut_off = health.is_network_unhealthy() || held.networks.contains(&device.chip);
+            let is_ring_down = is_fenced && picture.hardware.card.is_910_family();
+            network.extend(((is_cut_off && !is_tolerated) || is_ring_down).then(|| name.clone()));
+            recovering.extend(is_blocked.then(|| name.clone()));
             dpu.extend((health.dpus == DpuHealth::AllDown).then(|| name.clone()));
 
-            if !health.network_codes.is_empty() {
+            if !health.network_codes.is_empty() || is_ring_down {
                 faults.push(FaultEntry::new("CardNetworkUnhealthy", name, health.network_codes.clone()));
             }
             if !health.chip_codes.is_empty() || !is_healthy {
@@ -188,7 +195,7 @@ impl Content {
             lists.extend([
                 ("-NetworkUnhealthy", joined(network)),
                 ("-DPUUnhealthy", joined(dpu)),
-                ("-Recovering", String::new()),
+                ("-Recovering", joined(recovering)),
             ]);
         }
         let set_aside = picture
@@ -285,6 +292,8 @@ mod tests {
             network_codes: Codes::new(),
             dpus: DpuHealth::Up,
             upgrades: Vec::new(),
+            care: None,
+            helper: None,
         };
         let code = |code: &str, fault_time, fault_level| {
             Codes::from([(code.to_owned(), CodeState { fault_time, fault_level })])
@@ -311,7 +320,7 @@ mod tests {
             devices: ["Ascend910-0", "Ascend910-1"].map(String::from).into(),
         };
 
-        let picture = Picture { hardware: Arc::new(hardware), chips };
+        let picture = Picture { hardware: Arc::new(hardware), chips, fences: BTreeSet::new() };
         let data =
             Content::of(&picture, &names, &in_use, &Held::default(), &BTreeSet::new()).data(1_780_000_000);
         let ending = r#""UpdateTime":1780000000},"SuperPodID":-2,"ServerIndex":-2,"CheckCode":"94747497f101774aea76cb628a3dac0c08f5db24dbd3144f82a8cf9cfb87f422"}"#;

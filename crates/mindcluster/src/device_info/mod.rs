@@ -7,6 +7,7 @@ pub(crate) mod stowing;
 use std::{collections::BTreeSet, pin::pin, time::Duration};
 
 use chipmedic_ascend::hardware::PhysicalId;
+use chipmedic_core::RecoveryId;
 use futures_util::{Stream, StreamExt};
 use k8s_openapi::api::core::v1::{ConfigMap, Node};
 use kube::{
@@ -58,6 +59,8 @@ struct Writer<'a, A> {
     pictures: Pictures,
     in_use: watch::Receiver<Option<InUse>>,
     adopted: &'a watch::Sender<bool>,
+    /// The fences that the ConfigMap shows.
+    announced: &'a watch::Sender<BTreeSet<RecoveryId>>,
     held: Held,
     written: Option<Written>,
 }
@@ -74,14 +77,25 @@ pub(crate) async fn publish<'a, A: Agent>(
     in_use: watch::Receiver<Option<InUse>>,
     mut graded: watch::Receiver<bool>,
     adopted: &'a watch::Sender<bool>,
+    announced: &'a watch::Sender<BTreeSet<RecoveryId>>,
 ) {
     let maps = Api::<ConfigMap>::namespaced(client.clone(), NAMESPACE);
     let name = format!("mindx-dl-deviceinfo-{}", cx.options.node_name);
     let config = watcher::Config::default().fields(&format!("metadata.name={name}"));
     let mut edits = pin!(watcher(maps.clone(), config).default_backoff());
     let (nodes, pictures) = (Api::all(client), cx.pictures.clone());
-    let mut writer =
-        Writer { cx, maps, nodes, name, pictures, in_use, adopted, held: Held::default(), written: None };
+    let mut writer = Writer {
+        cx,
+        maps,
+        nodes,
+        name,
+        pictures,
+        in_use,
+        adopted,
+        announced,
+        held: Held::default(),
+        written: None,
+    };
     let mut retry = Retry::new("write the device-info ConfigMap");
     // What is on record is adopted under the cluster's own rules.
     let _ = graded.wait_for(|graded| *graded).await;
@@ -135,9 +149,9 @@ impl<A: Agent> Writer<'_, A> {
         if self.written.is_none() {
             let _ = timeout(HOLDERS_WITHIN, self.in_use.wait_for(Option::is_some)).await;
         }
+        let picture = self.pictures.take_decided().await;
         let in_use = self.in_use.borrow_and_update().clone();
         let in_use = in_use.unwrap_or_else(|| content::presumed_in_use(&data, &names));
-        let picture = self.pictures.take().await;
         let names = cx.names(&picture.hardware);
         if !cx.options.auto_stowing && picture.hardware.card.is_910_family() {
             let unhealthy = Held::unhealthy(&picture);
@@ -152,6 +166,7 @@ impl<A: Agent> Writer<'_, A> {
             written.content == content && written.version == version && written.at.elapsed() < HEARTBEAT
         };
         if self.written.as_ref().is_some_and(is_current) {
+            set(self.announced, picture.fences);
             return Ok(());
         }
 
@@ -168,6 +183,7 @@ impl<A: Agent> Writer<'_, A> {
             picture.chips.iter().filter(|(_, health)| health.is_set_aside()).map(|(chip, _)| *chip);
         cx.remember(|memory| memory.device_info.separated = Some(separated.collect()));
         self.written = Some(Written { content, version: stored.resource_version(), at: Instant::now() });
+        set(self.announced, picture.fences);
         Ok(())
     }
 }

@@ -13,6 +13,7 @@ use std::{collections::BTreeMap, mem, path::Path, sync::Arc, time::Duration};
 use chipmedic_core::Catalog;
 use futures_util::{StreamExt, stream};
 pub(crate) use level::FaultLevel;
+pub use rules::Grace;
 use settings::Settings;
 use tokio::{sync::watch, time::MissedTickBehavior};
 
@@ -30,18 +31,25 @@ pub fn from_files(config_dir: &Path, base: &Catalog, last: &BTreeMap<String, Str
     settings.catalog(base)
 }
 
-/// Keeps `catalogs`, which begins as [`from_files`] made it, up to date for ever. `remember` gets the next
-/// start's `last`. `listed` turns true once the catalog reflects the ConfigMap, or its absence.
+pub(crate) struct Outlets {
+    /// It begins as [`from_files`] made it.
+    pub catalogs: watch::Sender<Catalog>,
+    pub grace: watch::Sender<Grace>,
+    /// The next start's `last`.
+    pub remember: watch::Sender<BTreeMap<String, String>>,
+    /// True once the others reflect the ConfigMap, or its absence.
+    pub listed: watch::Sender<bool>,
+}
+
+/// Keeps the outlets up to date for ever.
 pub(crate) async fn follow(
     options: Arc<Options>,
     client: Option<kube::Client>,
     base: Catalog,
-    catalogs: watch::Sender<Catalog>,
-    last: Option<BTreeMap<String, String>>,
-    remember: watch::Sender<BTreeMap<String, String>>,
-    listed: watch::Sender<bool>,
+    last: BTreeMap<String, String>,
+    Outlets { catalogs, grace, remember, listed }: Outlets,
 ) {
-    let mut settings = Settings::open(&options.config_dir, &last.unwrap_or_default());
+    let mut settings = Settings::open(&options.config_dir, &last);
     // `from_files` has said these.
     settings.messages.clear();
     let mut answered = client.is_none();
@@ -61,6 +69,7 @@ pub(crate) async fn follow(
             catalogs.send_replace(catalog);
         }
         drop(codes);
+        send_if_new(&grace, settings.grace());
         send_if_new(&remember, settings.good_keys());
         send_if_new(&listed, answered);
         loop {
@@ -122,7 +131,9 @@ mod tests {
             let (catalog_sender, catalogs) = watch::channel(from_files(dir, &base(), &last));
             let (remember, remembered) = watch::channel(last.clone());
             let (list, listed) = watch::channel(false);
-            tokio::spawn(follow(options, client, base(), catalog_sender, Some(last), remember, list));
+            let outlets =
+                Outlets { catalogs: catalog_sender, grace: watch::Sender::default(), remember, listed: list };
+            tokio::spawn(follow(options, client, base(), last, outlets));
             Follower { catalogs, remembered, listed }
         }
 

@@ -20,7 +20,16 @@ const GRACE_TIMES: [(&str, RangeInclusive<i64>); 3] = [
     ("WaitFaultSelfHealingTime", 1..=30),
 ];
 
+/// The waits that `GraceTolerance` sets.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Grace {
+    pub launcher: Option<Duration>,
+    pub boot: Option<Duration>,
+    pub self_healing: Option<Duration>,
+}
+
 pub(super) struct Rules {
+    pub grace: Grace,
     pub lasting: BTreeMap<Code, LastingRule>,
     pub repeating: BTreeMap<Code, RepeatingRule>,
 }
@@ -42,25 +51,28 @@ impl Format for Rules {
 
     fn parse(json: Json<'_>, warnings: &mut Vec<Problem>) -> Result<Rules, Problem> {
         let file = json.document(&["GraceTolerance", "FaultDuration", "FaultFrequency"], warnings)?;
-        check_grace_times(file.get("GraceTolerance"), warnings)?;
         let of_duration = ["EventId", "FaultHandling", "FaultTimeout", "RecoverTimeout"];
         let of_frequency = ["EventId", "FaultHandling", "TimeWindow", "Times", "ReleaseTimeWindow"];
         Ok(Rules {
+            grace: grace(file.get("GraceTolerance"), warnings)?,
             lasting: section(file.get("FaultDuration"), &of_duration, lasting, warnings)?,
             repeating: section(file.get("FaultFrequency"), &of_frequency, repeating, warnings)?,
         })
     }
 }
 
-fn check_grace_times(json: Json<'_>, warnings: &mut Vec<Problem>) -> Result<(), Problem> {
+fn grace(json: Json<'_>, warnings: &mut Vec<Problem>) -> Result<Grace, Problem> {
     let times = json.object(&GRACE_TIMES.map(|(key, _)| key), warnings)?;
-    for (key, range) in GRACE_TIMES {
+    let [launcher, boot, self_healing] = GRACE_TIMES.map(|(key, range)| {
         let time = times.get(key);
-        if !time.is_null() && !range.contains(&time.integer()?) {
+        let seconds = (!time.is_null()).then(|| time.integer()).transpose()?;
+        if seconds.is_some_and(|seconds| !range.contains(&seconds)) {
             warnings.push(time.problem(format!("{key} must be {} to {}", range.start(), range.end())));
+            return Ok(None);
         }
-    }
-    Ok(())
+        Ok(seconds.map(|seconds| Duration::from_secs(seconds.unsigned_abs())))
+    });
+    Ok(Grace { launcher: launcher?, boot: boot?, self_healing: self_healing? })
 }
 
 fn section<R: Copy>(
@@ -170,6 +182,7 @@ mod tests {
         )
         .unwrap();
         let seconds = Duration::from_secs;
+        assert_eq!(rules.grace, Grace { launcher: Some(seconds(5)), ..Grace::default() });
         let lasting = LastingRule { after: seconds(20), level: Level::Retire, recover_after: seconds(60) };
         assert_eq!(rules.lasting, [(Code::new("ascend", "0000000A"), lasting)].into());
         let repeating: Vec<_> = (rules.repeating.values())

@@ -7,7 +7,7 @@ use chipmedic_core::{Catalog, Code, GradeOverride};
 use super::{
     FAMILY,
     codes::Levels,
-    rules::Rules,
+    rules::{Grace, Rules},
     source::{Format, Source},
 };
 
@@ -38,6 +38,10 @@ impl Settings {
 
     pub(super) fn good_keys(&self) -> BTreeMap<String, String> {
         self.levels.good_key().into_iter().chain(self.rules.good_key()).collect()
+    }
+
+    pub(super) fn grace(&self) -> Grace {
+        self.rules.in_force().map(|rules| rules.grace).unwrap_or_default()
     }
 
     pub(super) fn overrides(&self) -> BTreeMap<Code, GradeOverride> {

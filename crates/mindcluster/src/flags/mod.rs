@@ -8,6 +8,8 @@ use std::{collections::BTreeMap, num::NonZeroU8, time::Duration};
 use syntax::Value;
 use table::{FLAGS, Kind};
 
+use crate::HotReset;
+
 #[derive(Debug, PartialEq)]
 pub enum Parsed {
     Run(Flags),
@@ -21,6 +23,8 @@ pub struct Flags {
     pub auto_stowing: bool,
     pub shares_per_chip: NonZeroU8,
     pub period: Duration,
+    pub hot_reset: HotReset,
+    pub third_party_wait: Duration,
     pub log_level: tracing::Level,
     /// What was asked for and will not happen. To be logged once there is a log.
     pub warnings: Vec<String>,
@@ -65,6 +69,13 @@ pub fn parse(arguments: &[String]) -> Result<Parsed, FlagError> {
         auto_stowing: given.boolean("autoStowing"),
         shares_per_chip: shares.unwrap_or(NonZeroU8::MIN),
         period: Duration::from_secs(given.integer("listWatchPeriod").unsigned_abs()),
+        hot_reset: match given.integer("hotReset") {
+            0 => HotReset::Inference,
+            1 => HotReset::Jobs,
+            2 => HotReset::Idle,
+            _ => HotReset::Off,
+        },
+        third_party_wait: Duration::from_secs(given.integer("thirdPartyScanDelay").unsigned_abs()),
         log_level: match given.integer("logLevel") {
             ..0 => tracing::Level::DEBUG,
             0 => tracing::Level::INFO,
@@ -150,10 +161,6 @@ impl Given {
 
     fn warnings(&self) -> Vec<String> {
         let mut warnings = Vec::new();
-        if let mode @ 0.. = self.integer("hotReset") {
-            warnings
-                .push(format!("-hotReset={mode} has no effect: faulty chips are withdrawn, but never reset"));
-        }
         for flag in ["logFile", "maxAge", "maxBackups"].into_iter().filter(|flag| self.0.contains_key(flag)) {
             warnings.push(format!("-{flag} has no effect: the log goes to standard error"));
         }
@@ -183,6 +190,8 @@ mod tests {
             auto_stowing: true,
             shares_per_chip: NonZeroU8::MIN,
             period: Duration::from_secs(5),
+            hot_reset: HotReset::Off,
+            third_party_wait: Duration::from_secs(300),
             log_level: tracing::Level::INFO,
             warnings: Vec::new(),
         };
@@ -192,12 +201,15 @@ mod tests {
     #[test]
     fn every_form_of_gos_syntax_is_read_and_the_last_value_wins() {
         let line = "-listWatchPeriod=1 --volcanoType -autoStowing=F --shareDevCount 0x10 -logLevel -1 \
-                    --listWatchPeriod=1800 -edgeLogFile -h -healthz-address=a=b --";
+                    --listWatchPeriod=1800 -hotReset 1 -thirdPartyScanDelay=9 \
+                    -edgeLogFile -h -healthz-address=a=b --";
         let expected = Flags {
             volcano: true,
             auto_stowing: false,
             shares_per_chip: NonZeroU8::new(16).unwrap(),
             period: Duration::from_secs(1800),
+            hot_reset: HotReset::Jobs,
+            third_party_wait: Duration::from_secs(9),
             log_level: tracing::Level::DEBUG,
             warnings: Vec::new(),
         };
@@ -219,7 +231,7 @@ mod tests {
     fn what_will_not_happen_is_a_warning() {
         let warnings = flags("-hotReset=0 -maxAge=7 -maxBackups=1").warnings;
         let named: Vec<_> = warnings.iter().filter_map(|warning| warning.split(' ').next()).collect();
-        assert_eq!(named, ["-hotReset=0", "-maxAge", "-maxBackups"]);
+        assert_eq!(named, ["-maxAge", "-maxBackups"]);
         assert_eq!(flags("-hotReset=-1 -useSingleDieMode=false -softShareDevConfigDir="), flags(""));
     }
 

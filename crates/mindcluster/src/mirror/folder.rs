@@ -2,27 +2,7 @@
 
 use std::fmt;
 
-/// Its names are safe in a path and in a field selector.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Job {
-    namespace: String,
-    name: String,
-}
-
-impl Job {
-    /// Takes what Kubernetes allows in a namespace and in a label's value. The namespace has no dot, so no
-    /// two jobs share a folder.
-    pub(super) fn new(namespace: &str, name: &str) -> Option<Job> {
-        let is_name = |text: &str, marks: &str| {
-            text.len() <= 63
-                && text.starts_with(|c: char| c.is_ascii_alphanumeric())
-                && text.ends_with(|c: char| c.is_ascii_alphanumeric())
-                && text.chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(c))
-        };
-        (is_name(namespace, "-") && is_name(name, "-_."))
-            .then(|| Job { namespace: namespace.to_owned(), name: name.to_owned() })
-    }
-}
+use crate::jobs::JobAddress;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Kind {
@@ -59,7 +39,7 @@ impl Kind {
 /// Displays as its name within its kind's parent.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Folder {
-    pub job: Job,
+    pub job: JobAddress,
     pub kind: Kind,
 }
 
@@ -67,15 +47,15 @@ impl Folder {
     /// None for a name that the mirror would not have given.
     pub(super) fn named(kind: Kind, name: &str) -> Option<Folder> {
         let (namespace, config_map) = name.split_once('.')?;
-        Some(Folder { job: Job::new(namespace, config_map.strip_prefix(kind.prefix())?)?, kind })
+        Some(Folder { job: JobAddress::new(namespace, config_map.strip_prefix(kind.prefix())?)?, kind })
     }
 
     pub(super) fn namespace(&self) -> &str {
-        &self.job.namespace
+        self.job.namespace()
     }
 
     pub(super) fn config_map(&self) -> String {
-        format!("{}{}", self.kind.prefix(), self.job.name)
+        format!("{}{}", self.kind.prefix(), self.job.name())
     }
 }
 

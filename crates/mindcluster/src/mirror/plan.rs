@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use chipmedic_kubernetes::Pods;
 
-use super::folder::{Folder, Job, Kind};
-use crate::names::job_name;
+use super::folder::{Folder, Kind};
+use crate::{jobs::JobAddress, names::job_name};
 
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Plan {
@@ -24,7 +24,7 @@ pub(super) fn plan(pods: &Pods, resource: Option<&str>, standing: &BTreeSet<Fold
     for pod in pods.iter() {
         let Some(name) = job_name(&pod.labels) else { continue };
         let wanted = pod.is_live() && pod.annotations.contains_key(resource);
-        let job = Job::new(&pod.namespace, name);
+        let job = JobAddress::new(&pod.namespace, name);
         match &job {
             Some(job) if wanted => {
                 plan.mirror.extend(Kind::ALL.map(|kind| Folder { job: job.clone(), kind }))
@@ -62,8 +62,9 @@ pub(super) mod tests {
     }
 
     fn folders(namespaces: &[&str]) -> BTreeSet<Folder> {
-        let of =
-            |namespace| Kind::ALL.map(|kind| Folder { job: Job::new(namespace, "train").unwrap(), kind });
+        let of = |namespace| {
+            Kind::ALL.map(|kind| Folder { job: JobAddress::new(namespace, "train").unwrap(), kind })
+        };
         namespaces.iter().copied().flat_map(of).collect()
     }
 

@@ -6,7 +6,12 @@ use chipmedic_kubernetes::{Backoff, Pod, PodUid, pods};
 use futures_util::future::join_all;
 use tokio::{
     sync::watch,
-    time::{Instant, sleep_until},
+    time::{Instant, sleep_until, timeout},
+};
+
+use crate::{
+    jobs::{self, JobAddress},
+    retry::REQUEST_WITHIN,
 };
 
 /// It also paces patches that succeed, while the watch is behind or someone undoes them.
@@ -17,12 +22,15 @@ const RETRY: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_s
 pub struct Patch {
     pub pod: Pod,
     pub annotations: BTreeMap<String, String>,
+    /// The job whose record of recoveries is emptied first.
+    pub clears: Option<JobAddress>,
 }
 
 pub type Patches = BTreeMap<PodUid, Patch>;
 
 struct Attempts {
     annotations: BTreeMap<String, String>,
+    clears: Option<JobAddress>,
     backoff: Backoff,
     next: Instant,
     has_failed: bool,
@@ -37,6 +45,7 @@ pub async fn run(client: kube::Client, mut patches: watch::Receiver<Patches>) {
         for (uid, patch) in &wanted {
             attempts.entry(uid.clone()).or_insert_with(|| Attempts {
                 annotations: patch.annotations.clone(),
+                clears: patch.clears.clone(),
                 backoff: RETRY,
                 next: now,
                 has_failed: false,
@@ -55,8 +64,17 @@ pub async fn run(client: kube::Client, mut patches: watch::Receiver<Patches>) {
 }
 
 impl Attempts {
+    async fn write(&mut self, client: &kube::Client, pod: &Pod) -> Result<(), String> {
+        if let Some(job) = &self.clears {
+            let cleared = timeout(REQUEST_WITHIN, jobs::clear(client, job)).await;
+            cleared.map_err(|_| "the API server does not answer")?.map_err(|error| error.to_string())?;
+            self.clears = None;
+        }
+        pods::annotate(client, pod, &self.annotations).await.map_err(|error| error.to_string())
+    }
+
     async fn send(&mut self, client: &kube::Client, pod: &Pod) {
-        if let Err(error) = pods::annotate(client, pod, &self.annotations).await
+        if let Err(error) = self.write(client, pod).await
             && !std::mem::replace(&mut self.has_failed, true)
         {
             tracing::warn!("cannot annotate pod {}: {error}; will keep trying", pod.full_name());

@@ -18,16 +18,17 @@ use tokio::{
 };
 
 use super::{
-    ChipCondition, InUse, Stock, annotations,
+    ChipCondition, Occupancy, Stock, annotations,
     annotator::{Patch, Patches},
     offer,
     refusal::Refusal,
-    response,
-    view::{Holding, Holdings, View},
+    response, tenancy,
+    view::{Holding, Holdings, REAL_DEVICES, View},
     volcano::{self, Book, Choice},
 };
 use crate::{
-    Options,
+    HotReset, Options,
+    jobs::JobAddress,
     names::{Customization, Names},
 };
 
@@ -48,7 +49,7 @@ pub struct Desk {
     turn: tokio::sync::Mutex<()>,
     offer_by: Instant,
     resources: watch::Sender<Vec<Resource>>,
-    in_use: watch::Sender<Option<InUse>>,
+    occupancy: Occupancy,
     patches: watch::Sender<Patches>,
 }
 
@@ -59,7 +60,7 @@ impl Desk {
         client: Option<kube::Client>,
         pods: watch::Receiver<Arc<Pods>>,
         stock: watch::Receiver<Option<Arc<Stock>>>,
-        in_use: watch::Sender<Option<InUse>>,
+        occupancy: Occupancy,
     ) -> Self {
         Self {
             holders: Holders::new(options.pod_resources_socket.clone(), pods.clone()),
@@ -72,7 +73,7 @@ impl Desk {
             turn: tokio::sync::Mutex::default(),
             offer_by: Instant::now() + HOLDERS_WAIT,
             resources: watch::Sender::default(),
-            in_use,
+            occupancy,
             patches: watch::Sender::default(),
         }
     }
@@ -129,10 +130,15 @@ impl Desk {
         let holdings = holdings(view, &table, &book);
         let is_known = table.complete && !holdings.values().any(|holding| awaits_its_pod(holding, &pods));
         let all_usable = view.stock.condition.values().all(|&it| it == ChipCondition::Usable);
-        if is_known || all_usable || now >= self.offer_by || !self.resources.borrow().is_empty() {
+        let is_decided = view.stock.condition.values().all(|&it| it != ChipCondition::Undecided);
+        let may_offer = is_decided && (is_known || all_usable || now >= self.offer_by);
+        if may_offer || !self.resources.borrow().is_empty() {
             update(&self.resources, offer::resources(view, &holdings));
         }
-        update(&self.in_use, is_known.then(|| offer::in_use(view, &holdings, &pods)));
+        update(&self.occupancy.in_use, is_known.then(|| offer::in_use(view, &holdings, &pods)));
+        if self.options.hot_reset != HotReset::Off {
+            update(&self.occupancy.holdings, tenancy::holdings(view, &holdings, &pods, is_known));
+        }
         if self.options.publish {
             let patches =
                 pods.iter().filter(|pod| pod.is_live()).filter_map(|pod| patch(view, &holdings, &book, pod));
@@ -188,7 +194,7 @@ impl Desk {
     }
 
     /// It does not wait between judging the chips and publishing their holder. So whoever withdraws a chip
-    /// and then reads `in_use` either sees this grant, or has prevented it.
+    /// and then reads the holders either sees this grant, or has prevented it.
     fn grant(
         &self,
         resource: &ResourceName,
@@ -247,7 +253,9 @@ fn patch(view: &View, holdings: &Holdings, book: &Book, pod: &Pod) -> Option<Pat
         annotations.insert(volcano::PREDICATE_TIME.to_owned(), volcano::SERVED.to_owned());
     }
     annotations.retain(|key, value| pod.annotations.get(key) != Some(value));
-    (!annotations.is_empty()).then(|| Patch { pod: pod.clone(), annotations })
+    let is_new_pod = view.options.hot_reset == HotReset::Jobs && annotations.contains_key(REAL_DEVICES);
+    let clears = JobAddress::of(pod).filter(|_| is_new_pod);
+    (!annotations.is_empty()).then(|| Patch { pod: pod.clone(), annotations, clears })
 }
 
 fn update<T: PartialEq>(sender: &watch::Sender<T>, value: T) {

@@ -6,6 +6,7 @@ mod desk;
 mod offer;
 mod refusal;
 mod response;
+mod tenancy;
 #[cfg(test)]
 mod tests;
 mod view;
@@ -17,6 +18,7 @@ use std::{
 };
 
 use chipmedic_ascend::hardware::{Hardware, PhysicalId, Usage};
+use chipmedic_core::{Holdings, RecoveryId};
 use chipmedic_kubernetes::{Pods, plugin};
 use desk::Desk;
 use tokio::sync::{Notify, watch};
@@ -31,6 +33,8 @@ pub(crate) struct Stock {
     pub node_ip: Option<String>,
     /// A chip without an entry is usable.
     pub condition: BTreeMap<PhysicalId, ChipCondition>,
+    /// The resets whose chips `condition` withdraws.
+    pub fences: BTreeSet<RecoveryId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,6 +43,8 @@ pub(crate) enum ChipCondition {
     /// Withdrawn, but its running job goes on.
     Retiring,
     Withdrawn,
+    /// As `Withdrawn`, but the first list waits until it is known whether its job goes on.
+    Undecided,
 }
 
 /// A granted Allocate is in it before the kubelet has the answer.
@@ -49,19 +55,26 @@ pub(crate) struct InUse {
     pub devices: BTreeSet<String>,
 }
 
-/// Never ends; dropping it removes the sockets. `stock` is None until the first verdict, and `in_use` is
-/// None while the holders are unknown.
+/// Where the plugin says who holds what.
+pub(crate) struct Occupancy {
+    /// None while the holders are unknown.
+    pub in_use: watch::Sender<Option<InUse>>,
+    /// Its fences were in the stock before its holders were read.
+    pub holdings: watch::Sender<Holdings>,
+}
+
+/// Never ends; dropping it removes the sockets. `stock` is None until the first verdict.
 pub(crate) async fn serve(
     options: Arc<Options>,
     customization: Arc<Customization>,
     client: Option<kube::Client>,
     pods: watch::Receiver<Arc<Pods>>,
     stock: watch::Receiver<Option<Arc<Stock>>>,
-    in_use: watch::Sender<Option<InUse>>,
+    occupancy: Occupancy,
     reregister: Arc<Notify>,
 ) {
     let folder = options.device_plugin_dir.clone();
-    let desk = Arc::new(Desk::new(options, customization, client.clone(), pods, stock, in_use));
+    let desk = Arc::new(Desk::new(options, customization, client.clone(), pods, stock, occupancy));
     let annotate = async {
         if let Some(client) = client {
             annotator::run(client, desk.patches()).await;

@@ -52,7 +52,7 @@ fn health(condition: ChipCondition, is_held: bool) -> Health {
     match condition {
         ChipCondition::Usable => Health::Healthy,
         ChipCondition::Retiring if is_held => Health::Healthy,
-        ChipCondition::Retiring | ChipCondition::Withdrawn => Health::Unhealthy,
+        ChipCondition::Retiring | ChipCondition::Withdrawn | ChipCondition::Undecided => Health::Unhealthy,
     }
 }
 

@@ -1,16 +1,16 @@
 use std::io::{self, Write};
 
-use chipmedic_core::Policy;
+use chipmedic_core::{Fence, Policy};
 use chipmedic_mindcluster::{
-    Options,
+    HotReset, Options,
     flags::{self, Parsed},
 };
 use tracing::warn;
 
 use crate::{
-    agent::{Listen, STALE_AFTER, Spec},
-    cli::{Place, npu, run_agent, usage},
-    config::Mode,
+    agent::{Listen, NpuRecovery, STALE_AFTER, Spec},
+    cli::{Place, npu, recovery, run_agent, usage},
+    config::{self, Mode, RecoveryKind},
     host::Host,
     logging::{self, Format},
 };
@@ -38,15 +38,33 @@ pub fn main(arguments: &[String], place: &Place) -> anyhow::Result<()> {
         auto_stowing: flags.auto_stowing,
         shares_per_chip: flags.shares_per_chip,
         placement_hints: false,
+        hot_reset: flags.hot_reset,
         ..npu::options(&host, &node_name)
     };
+    let section = config::Recovery {
+        policy: if flags.hot_reset == HotReset::Inference {
+            RecoveryKind::Inference
+        } else {
+            RecoveryKind::Idle
+        },
+        waits: config::Waits { third_party: Some(flags.third_party_wait), ..Default::default() },
+        ..Default::default()
+    };
+    let only_training_cards = matches!(flags.hot_reset, HotReset::Jobs | HotReset::Idle);
     run_agent(Spec {
         // Upstream's pod has a read-only root, and this is the one folder that every manifest mounts.
         state_dir: place.chosen_state_dir().unwrap_or_else(|| options.device_plugin_dir.join("chipmedic")),
         node_name,
-        mode: Mode::Protect,
+        mode: if flags.hot_reset == HotReset::Off { Mode::Protect } else { Mode::Recover },
         catalog: crate::catalog()?,
-        policy: Policy::default(),
+        policy: Policy {
+            recovery: recovery::policy(&section, flags.hot_reset, Fence::Required),
+            ..Policy::default()
+        },
+        npu_recovery: Some(NpuRecovery {
+            only_training_cards,
+            ..recovery::of_npus(&section, Some(&options))
+        }),
         probes: vec![npu::probe(&host, None, Some(flags.period), None)],
         kernel_log: None,
         listen: Listen::Nowhere,

@@ -73,6 +73,7 @@ fn nvsentinel(flags: &Flags, place: &Place) -> anyhow::Result<Spec> {
             deadline: settings.probe_deadline,
         }],
         mindcluster: None,
+        npu_recovery: None,
         kernel_log: None,
         listen: Listen::Required((flags.metrics_addr, flags.port).into()),
         stale_after: 3 * settings.poll,

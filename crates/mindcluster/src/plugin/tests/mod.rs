@@ -2,6 +2,7 @@
 
 mod annotations;
 mod kubelet;
+mod tenancy;
 mod volcano;
 
 use std::{
@@ -41,6 +42,7 @@ fn hardware(card: CardType, physical: impl IntoIterator<Item = u32>) -> Hardware
         numa_node: Some(physical / 4),
         address: format!("198.51.100.{}", physical + 1).parse().ok(),
         super_device_id: None,
+        brother_card: None,
         vnpus: Vec::new(),
     });
     Hardware {
@@ -54,6 +56,7 @@ fn hardware(card: CardType, physical: impl IntoIterator<Item = u32>) -> Hardware
         super_pod: None,
         chips: chips.collect(),
         dpus: None,
+        work_mode: None,
     }
 }
 
@@ -101,6 +104,7 @@ struct Node {
     pods: watch::Sender<Arc<Pods>>,
     stock: watch::Sender<Option<Arc<Stock>>>,
     in_use: watch::Sender<Option<InUse>>,
+    holdings: watch::Sender<Holdings>,
     task: JoinSet<()>,
 }
 
@@ -122,6 +126,7 @@ impl Node {
             shares_per_chip: NonZeroU8::MIN,
             runtime: Runtime::Ascend,
             placement_hints: false,
+            hot_reset: crate::HotReset::Off,
         };
         let (api_is_down, (api_pods, listed)) =
             (Arc::new(AtomicBool::new(false)), watch::channel(Vec::new()));
@@ -131,7 +136,13 @@ impl Node {
             Some((status, json!({"metadata": {}, "items": *listed.borrow()}).to_string()))
         });
         let (usage, node_ip) = (hardware.usage(false), Some("192.0.2.10".into()));
-        let stock = Stock { hardware: Arc::new(hardware), usage, node_ip, condition: BTreeMap::new() };
+        let stock = Stock {
+            hardware: Arc::new(hardware),
+            usage,
+            node_ip,
+            condition: BTreeMap::new(),
+            fences: BTreeSet::new(),
+        };
         Node {
             kubelet: FakeKubelet::start(&folder).unwrap(),
             pod_resources: FakePodResources::start(&options.pod_resources_socket).unwrap(),
@@ -143,6 +154,7 @@ impl Node {
             pods: watch::Sender::default(),
             stock: watch::Sender::new(Some(Arc::new(stock))),
             in_use: watch::Sender::default(),
+            holdings: watch::Sender::default(),
             task: JoinSet::new(),
         }
     }
@@ -154,7 +166,7 @@ impl Node {
             Some(self.api.client.clone()),
             self.pods.subscribe(),
             self.stock.subscribe(),
-            self.in_use.clone(),
+            Occupancy { in_use: self.in_use.clone(), holdings: self.holdings.clone() },
             Arc::default(),
         ));
     }

@@ -33,6 +33,11 @@ fn annotation<'a>(view: &View, pod: &'a Pod) -> Option<&'a String> {
     pod.annotations.get(view.names.base_resource()).or_else(usual)
 }
 
+/// None without Volcano, or if it has not validly placed the pod.
+pub fn promised(view: &View, pod: &Pod) -> Option<Vec<String>> {
+    view.options.volcano.then(|| assigned(view, pod).ok()).flatten()
+}
+
 /// The real devices that Volcano has assigned to the whole pod, in its order.
 fn assigned(view: &View, pod: &Pod) -> Result<Vec<String>, AnnotationProblem> {
     let (mut devices, mut seen) = (Vec::new(), BTreeSet::new());

@@ -1,131 +1,10 @@
-//! The JSON of `status` and `events`. Programs rely on it: fields may be added, never changed.
+//! The JSON of `events`.
 
-use std::{net::SocketAddr, time::Duration};
-
-use chipmedic_core::{
-    DeviceView, EndReason, Ending, Event, EventId, Fault, Happening, Level, Sight, Snapshot, SourceName,
-};
+use chipmedic_core::{DeviceRef, EndReason, Event, EventId, Fault, Happening, Level, SourceName};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::config::Mode;
-
-#[derive(Clone, Debug)]
-pub struct AgentInfo {
-    pub node: String,
-    pub mode: Mode,
-    pub listen: Option<SocketAddr>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Status {
-    schema: u32,
-    pub node: String,
-    pub mode: Mode,
-    version: String,
-    listen: Option<SocketAddr>,
-    pub sources: Vec<Source>,
-    pub devices: Vec<Device>,
-    pub node_faults: Vec<FaultView>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Source {
-    pub name: SourceName,
-    pub state: SourceState,
-    pub reason: Option<String>,
-    pub since: Option<Timestamp>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum SourceState {
-    Ok,
-    Blind,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Device {
-    pub name: String,
-    pub id: chipmedic_core::DeviceId,
-    vendor: chipmedic_core::Vendor,
-    kind: chipmedic_core::DeviceKind,
-    pub model: Option<String>,
-    pub pci: Option<chipmedic_core::PciAddress>,
-    pub state: chipmedic_core::DeviceState,
-    schedulable: bool,
-    pub faults: Vec<FaultView>,
-    /// What a repair waits for. Always null in `observe`, which repairs nothing.
-    waiting_on: Option<String>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct FaultView {
-    pub code: chipmedic_core::Code,
-    pub level: Level,
-    pub since: Timestamp,
-    pub message: String,
-    pub meaning: String,
-    pub ends: Ending,
-    pub count: u64,
-    pub sources: Vec<SourceName>,
-}
-
-impl Status {
-    pub fn of(agent: &AgentInfo, snapshot: &Snapshot) -> Self {
-        Self {
-            schema: 1,
-            node: agent.node.clone(),
-            mode: agent.mode,
-            version: crate::VERSION.to_owned(),
-            listen: agent.listen,
-            sources: snapshot.sources.iter().map(|(name, sight)| source(name, sight)).collect(),
-            devices: snapshot.devices.iter().map(device).collect(),
-            node_faults: snapshot.node_faults.iter().map(fault).collect(),
-        }
-    }
-}
-
-fn source(name: &SourceName, sight: &Sight) -> Source {
-    let (state, reason, since) = match sight {
-        Sight::Seeing => (SourceState::Ok, None, None),
-        Sight::Starting => (SourceState::Blind, Some("starting".to_owned()), None),
-        Sight::Blind { cause, since, .. } => (SourceState::Blind, Some(cause.to_string()), Some(*since)),
-    };
-    Source { name: name.clone(), state, reason, since }
-}
-
-fn device(view: &DeviceView) -> Device {
-    let info = view.device.info.clone();
-    Device {
-        name: view.device.name.clone(),
-        id: info.id,
-        vendor: info.vendor,
-        kind: info.kind,
-        model: info.model,
-        pci: info.pci,
-        state: view.state,
-        schedulable: !view.effects.withdrawn,
-        faults: view.faults.iter().map(fault).collect(),
-        waiting_on: None,
-    }
-}
-
-fn fault(fault: &Fault) -> FaultView {
-    let mut sources: Vec<SourceName> = fault.reports.iter().map(|report| report.source.clone()).collect();
-    sources.sort();
-    sources.dedup();
-    FaultView {
-        code: fault.code.clone(),
-        level: fault.level,
-        since: fault.since,
-        message: fault.message.clone(),
-        meaning: fault.meaning.clone(),
-        ends: fault.ends,
-        count: fault.count(),
-        sources,
-    }
-}
+use super::{recovery, roughly};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -138,6 +17,12 @@ pub enum EventKind {
     Gap,
     Rebooted,
     Released,
+    Would,
+    Recovering,
+    Reset,
+    Recovered,
+    Failed,
+    Cancelled,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -152,6 +37,8 @@ pub struct EventView {
     pub level: Option<Level>,
     ended_by: Option<EndReason>,
     pub message: String,
+    /// All the devices that a recovery concerns.
+    group: Option<Vec<String>>,
 }
 
 impl EventView {
@@ -167,6 +54,7 @@ impl EventView {
             level: None,
             ended_by: None,
             message,
+            group: None,
         };
         let of_fault = |kind: EventKind, fault: &Fault, message: &str| Self {
             device: fault.device.as_ref().map(|device| device.name.clone()),
@@ -201,7 +89,21 @@ impl EventView {
                 device_id: Some(device.info.id.clone()),
                 ..view(EventKind::Released, reason.clone())
             },
+            Happening::Recovery { device, group, milestone } => {
+                let (kind, message) = recovery::milestone(milestone, group);
+                Self {
+                    device: device.as_ref().map(|device| device.name.clone()),
+                    device_id: device.as_ref().map(|device| device.info.id.clone()),
+                    group: Some(group.clone()),
+                    ..view(kind, chipmedic_core::printable(&message))
+                }
+            }
         }
+    }
+
+    pub fn concerns(&self, device: &DeviceRef) -> bool {
+        self.device_id.as_ref() == Some(&device.info.id)
+            || self.group.iter().flatten().any(|it| *it == device.name)
     }
 
     /// The device, else the source, else the node.
@@ -220,6 +122,12 @@ impl EventView {
             EventKind::Gap => "gap",
             EventKind::Rebooted => "rebooted",
             EventKind::Released => "released",
+            EventKind::Would => "would",
+            EventKind::Recovering => "recovering",
+            EventKind::Reset => "reset",
+            EventKind::Recovered => "recovered",
+            EventKind::Failed => "failed",
+            EventKind::Cancelled => "cancelled",
         }
     }
 }
@@ -234,15 +142,5 @@ fn why_ended(reason: EndReason) -> &'static str {
         EndReason::Released => "an operator released the device",
         EndReason::Replaced => "the device was replaced",
         EndReason::Ignored => "its code is now ignored",
-    }
-}
-
-/// In its largest unit: `45s`, `12m`, `3h`, `8d`.
-pub fn roughly(time: Duration) -> String {
-    match time.as_secs() {
-        seconds @ ..120 => format!("{seconds}s"),
-        seconds @ ..7200 => format!("{}m", seconds / 60),
-        seconds @ ..172_800 => format!("{}h", seconds / 3600),
-        seconds => format!("{}d", seconds / 86_400),
     }
 }

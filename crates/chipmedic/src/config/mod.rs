@@ -1,5 +1,7 @@
 //! The TOML file of `run`. Every key is optional.
 
+mod recovery;
+
 use std::{
     collections::BTreeMap,
     fs::File,
@@ -18,6 +20,8 @@ use chipmedic_nvsentinel::wire::Strategy;
 use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
+pub use self::recovery::{Recovery, RecoveryKind, Waits};
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum Mode {
@@ -26,6 +30,8 @@ pub enum Mode {
     Observe,
     /// Also withdraw faulty devices (Ascend only)
     Protect,
+    /// Also reset them when that is safe (Ascend only)
+    Recover,
 }
 
 impl Mode {
@@ -33,6 +39,7 @@ impl Mode {
         match self {
             Mode::Observe => "observe",
             Mode::Protect => "protect",
+            Mode::Recover => "recover",
         }
     }
 }
@@ -50,6 +57,7 @@ pub struct Config {
     pub kernel_log: KernelLog,
     pub mindcluster: Option<Mindcluster>,
     pub nvsentinel: Option<Nvsentinel>,
+    pub recovery: Recovery,
     faults: BTreeMap<Spanned<String>, GradeOverride>,
 }
 

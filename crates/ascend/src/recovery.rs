@@ -1,0 +1,49 @@
+//! How each card's reset groups are treated.
+
+use std::num::NonZeroU8;
+
+use chipmedic_core::{Group, Level, Method};
+
+use crate::hardware::{CardType, Hardware, Usage};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Treatment {
+    pub usage: Usage,
+    /// The operator's word on how many chips one reset takes down.
+    pub group_size: Option<NonZeroU8>,
+    pub style: Style,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Style {
+    /// A fault is given time to clear. An A3 is also reset out of band.
+    Patient,
+    /// As `Patient`, and what we cannot reset is then offered to a third party.
+    PatientWithHandOver,
+    /// At once, and only in band: a spare replica costs less than a chip that is kept waiting.
+    Inference,
+}
+
+pub fn groups(hardware: &Hardware, Treatment { usage, group_size, style }: Treatment) -> Vec<Group> {
+    let methods = match (hardware.card, style) {
+        (CardType::A3, Style::Patient) => vec![Method::InBand, Method::OutOfBand],
+        (CardType::A3, Style::PatientWithHandOver) => {
+            vec![Method::InBand, Method::OutOfBand, Method::ThirdParty]
+        }
+        _ => vec![Method::InBand],
+    };
+    let at_once_from = match (hardware.card, style) {
+        (_, Style::Inference) => Some(Level::Retry),
+        (CardType::A2, _) => Some(Level::ResetIdle),
+        _ => None,
+    };
+    // Small jobs come and go on such a ring, so it would never be idle by itself.
+    let is_shared_ring = style == Style::Inference && hardware.card == CardType::A2 && usage == Usage::Infer;
+    let groups = hardware.reset_groups(usage, group_size).into_iter().map(|chips| Group {
+        drains: is_shared_ring && chips.len() > 1,
+        devices: chips.into_iter().map(|chip| chip.device_id()).collect(),
+        methods: methods.clone(),
+        at_once_from,
+    });
+    groups.collect()
+}

@@ -1,0 +1,33 @@
+//! Starts this program again, for vendor code to run in.
+
+use std::{
+    io,
+    os::{fd::OwnedFd, unix::net},
+    process::Stdio,
+};
+
+use serde::Serialize;
+use tokio::{
+    io::AsyncWriteExt,
+    net::UnixStream,
+    process::{Child, Command},
+};
+
+/// Runs the hidden `command` and gives it its order. It answers on the stream.
+pub async fn spawn(command: &str, order: &impl Serialize) -> io::Result<(Child, UnixStream)> {
+    let (ours, theirs) = net::UnixStream::pair()?;
+    // This very program, even after an upgrade has replaced its file.
+    let child = Command::new("/proc/self/exe")
+        .arg0("chipmedic")
+        .arg(command)
+        .stdin(OwnedFd::from(theirs))
+        .stdout(Stdio::null())
+        // Ctrl-C is for the agent, which would otherwise report a crash as it stops.
+        .process_group(0)
+        .kill_on_drop(true)
+        .spawn()?;
+    ours.set_nonblocking(true)?;
+    let mut stream = UnixStream::from_std(ours)?;
+    stream.write_all(format!("{}\n", serde_json::to_string(order)?).as_bytes()).await?;
+    Ok((child, stream))
+}

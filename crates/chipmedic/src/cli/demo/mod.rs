@@ -1,0 +1,32 @@
+//! `demo`: the real agent on a simulated node. Each step waits for what the agent reports.
+
+mod gpus;
+mod npus;
+mod stage;
+
+use std::io::Write;
+
+use self::stage::Stage;
+use crate::paint::DIM;
+
+const GPU_NODES: [&str; 2] = ["h100", "a100-pcie"];
+const NPU_NODES: [&str; 6] = ["910a", "910b", "910b-infer", "a3", "a5", "310p"];
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The simulated node
+    #[arg(long, value_name = "MODEL", default_value = "h100", value_parser = [&GPU_NODES[..], &NPU_NODES].concat())]
+    node: String,
+}
+
+pub fn main(args: &Args) -> anyhow::Result<()> {
+    let mut stage = Stage::new()?;
+    let other = if GPU_NODES.contains(&args.node.as_str()) {
+        gpus::tell(&mut stage, &args.node)?;
+        "See the agent reset chips by itself: chipmedic demo --node 910b\n"
+    } else {
+        npus::tell(&mut stage, &args.node)?;
+        ""
+    };
+    Ok(writeln!(stage.out, "\n{DIM}{other}Break a node of your own: chipmedic sim --help{DIM:#}")?)
+}

@@ -1,0 +1,154 @@
+//! A simulated node in a temporary folder, an agent on it, and the telling.
+
+use std::{
+    fs::{self, File},
+    io::{self, Stdout, Write},
+    os::unix::process::CommandExt,
+    path::PathBuf,
+    process::{Child, Command},
+    thread,
+    time::{Duration, Instant},
+};
+
+use anstream::AutoStream;
+use anyhow::bail;
+use chipmedic_core::DeviceState;
+use tempfile::TempDir;
+
+use crate::{
+    cli::{events, explain, status},
+    control::{Client, Request, Verb},
+    paint::{BOLD, GOOD},
+    view::{Device, Status},
+};
+
+const STEP_WITHIN: Duration = Duration::from_secs(15);
+const READING_TIME: Duration = Duration::from_millis(1500);
+
+pub struct Stage {
+    pub out: AutoStream<Stdout>,
+    agent: Option<Child>,
+    events_shown: usize,
+    folder: TempDir,
+}
+
+impl Stage {
+    pub fn new() -> io::Result<Self> {
+        let folder = tempfile::Builder::new().prefix("chipmedic-demo-").tempdir()?;
+        Ok(Self { out: anstream::stdout(), agent: None, events_shown: 0, folder })
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    /// A `sim` command without its folder.
+    pub fn sim(&self, command: &str) -> anyhow::Result<String> {
+        let dir = self.path("node");
+        let (dir, mut words) = (dir.to_string_lossy(), command.split(' ').collect::<Vec<_>>());
+        words.insert(1, &dir);
+        Ok(chipmedic_sim::run_words(&words)?)
+    }
+
+    /// Kills the agent, if there is one, and starts another. It has no way to find a Kubernetes.
+    pub fn start(&mut self, flags: &[&str], config: &str) -> anyhow::Result<()> {
+        self.kill();
+        fs::write(self.path("config.toml"), config)?;
+        let mut command = Command::new("/proc/self/exe");
+        command.arg0("chipmedic").args(["run", "--listen", "127.0.0.1:0"]).args(flags);
+        command.arg("--config").arg(self.path("config.toml"));
+        command.env("CHIPMEDIC_SIM", self.path("node")).env("NODE_NAME", "demo-node");
+        command.env("CHIPMEDIC_DEVICE_PLUGIN_DIR", self.path("no-kubelet"));
+        command.env("CHIPMEDIC_POD_RESOURCES_SOCKET", self.path("no-kubelet"));
+        for name in ["CHIPMEDIC_STATE_DIR", "KUBECONFIG", "KUBERNETES_SERVICE_HOST"] {
+            command.env_remove(name);
+        }
+        self.agent = Some(command.stderr(File::create(self.path("agent.log"))?).spawn()?);
+        Ok(())
+    }
+
+    fn kill(&mut self) {
+        if let Some(mut agent) = self.agent.take() {
+            let _ = agent.kill();
+            let _ = agent.wait();
+        }
+    }
+
+    fn ask(&self, request: &Request) -> anyhow::Result<Client> {
+        Client::ask(&self.path("node/state"), request)
+    }
+
+    pub fn order(&self, verb: Verb, device: &str, reason: &str) -> anyhow::Result<()> {
+        self.ask(&Request::order(verb, device.to_owned(), reason.to_owned()))?.events().map(drop)
+    }
+
+    /// Returns how long it took.
+    pub fn wait_for(&self, test: impl Fn(&Status) -> bool) -> anyhow::Result<Duration> {
+        let start = Instant::now();
+        while start.elapsed() < STEP_WITHIN {
+            match self.ask(&Request::Status).and_then(Client::status) {
+                Ok(status) if test(&status) => return Ok(start.elapsed()),
+                _ => thread::sleep(Duration::from_millis(2)),
+            }
+        }
+        bail!(
+            "the agent did not report it in time. Its log:\n{}",
+            fs::read_to_string(self.path("agent.log"))?
+        )
+    }
+
+    pub fn wait_until(&self, name: &str, test: impl Fn(&Device) -> bool) -> anyhow::Result<Duration> {
+        self.wait_for(|status| status.devices.iter().any(|device| device.name == name && test(device)))
+    }
+
+    pub fn wait_until_all_are_healthy(&self) -> anyhow::Result<Duration> {
+        self.wait_for(|it| {
+            !it.devices.is_empty() && it.devices.iter().all(|it| it.state == DeviceState::Healthy)
+        })
+    }
+
+    /// Fails unless the agent's very first answer has the device as faulty.
+    pub fn expect_remembered(&self, name: &str) -> anyhow::Result<()> {
+        let is_faulty = std::cell::Cell::new(false);
+        self.wait_until(name, |device| {
+            is_faulty.set(device.state == DeviceState::Faulty);
+            true
+        })?;
+        anyhow::ensure!(is_faulty.get(), "the agent forgot {name}'s fault");
+        Ok(())
+    }
+
+    pub fn show_status(&mut self) -> anyhow::Result<()> {
+        let status = self.ask(&Request::Status)?.status()?;
+        Ok(status::print(&mut self.out, &status, jiff::Timestamp::now())?)
+    }
+
+    pub fn show_explanation(&mut self, device: &str) -> anyhow::Result<()> {
+        let mut explanation = self.ask(&Request::Explain { device: device.to_owned() })?.device()?;
+        explanation.events.clear();
+        Ok(explain::print_device(&mut self.out, &explanation)?)
+    }
+
+    /// Those that have not been shown yet.
+    pub fn show_events(&mut self) -> anyhow::Result<()> {
+        let events = self.ask(&Request::Events { last: 1000, follow: false })?.events()?;
+        let shown = std::mem::replace(&mut self.events_shown, events.len());
+        Ok(events::print(&mut self.out, events.get(shown..).unwrap_or_default())?)
+    }
+
+    pub fn step(&mut self, text: &str) -> io::Result<()> {
+        writeln!(self.out, "\n{BOLD}== {text}{BOLD:#}\n")
+    }
+
+    pub fn result(&mut self, text: &str) -> io::Result<()> {
+        writeln!(self.out, "{GOOD}-> {text}{GOOD:#}")?;
+        thread::sleep(READING_TIME);
+        Ok(())
+    }
+}
+
+impl Drop for Stage {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}

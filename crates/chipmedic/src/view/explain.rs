@@ -1,0 +1,133 @@
+//! The JSON of `explain`.
+
+use std::time::Duration;
+
+use chipmedic_core::{Catalog, Code, DeviceState, DeviceView, Ending, Level, Snapshot, WaitingOn};
+use serde::{Deserialize, Serialize};
+
+use super::{Device, EventView};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct DeviceExplanation {
+    #[serde(flatten)]
+    pub device: Device,
+    /// What the agent will do.
+    pub next: String,
+    /// What a person should do.
+    pub advice: String,
+    /// Its latest, the oldest first.
+    pub events: Vec<EventView>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct CodeExplanation {
+    pub code: Code,
+    pub level: Level,
+    pub meaning: String,
+    pub ends: Ending,
+    pub schedulable: bool,
+    pub ignored: bool,
+    pub in_catalog: bool,
+    pub lasting: Option<Rule>,
+    pub repeating: Option<Rule>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Rule {
+    pub level: Level,
+    seconds: u64,
+    pub times: Option<u16>,
+}
+
+impl Rule {
+    pub fn time(&self) -> Duration {
+        Duration::from_secs(self.seconds)
+    }
+}
+
+impl CodeExplanation {
+    pub fn of(code: &Code, catalog: &Catalog) -> Result<Self, String> {
+        let code = Code::new(code.family(), code.name().trim_start_matches("DCGM_FR_"));
+        if catalog.codes().all(|known| known.family() != code.family()) {
+            return Err(format!("no source reports codes of the family {:?}", code.family()));
+        }
+        let grade = catalog.grade(&code, None);
+        Ok(Self {
+            level: grade.level,
+            ends: grade.ends,
+            schedulable: grade.ignore || !(grade.aspect.can_withdraw() && grade.level.effects().withdrawn),
+            ignored: grade.ignore,
+            in_catalog: catalog.knows(&code),
+            lasting: grade.lasting.map(|it| Rule {
+                level: it.level,
+                seconds: it.after.as_secs(),
+                times: None,
+            }),
+            repeating: (grade.repeating).map(|it| Rule {
+                level: it.level,
+                seconds: it.within.as_secs(),
+                times: Some(it.times.get()),
+            }),
+            meaning: grade.meaning,
+            code,
+        })
+    }
+}
+
+impl DeviceExplanation {
+    pub fn of(view: &DeviceView, snapshot: &Snapshot, events: Vec<EventView>) -> Self {
+        let (next, advice) = prospects(view);
+        let advice = advice.replace("DEVICE", &view.device.name);
+        Self { device: Device::of(view, snapshot), next: next.to_owned(), advice, events }
+    }
+}
+
+fn prospects(view: &DeviceView) -> (&'static str, &'static str) {
+    const RETURNS: &str = "it returns once it has booted and reads clean, or else is isolated";
+    const RESETS: &str = "its group is then withdrawn, checked for processes and reset";
+    const NOTHING: &str = "nothing";
+    let Some(on) = &view.waiting_on else {
+        return match view.state {
+            DeviceState::Unknown => (
+                "it stays in service, since missing data is no fault",
+                "see why its source is blind: `chipmedic status`",
+            ),
+            _ => ("it stays in service", NOTHING),
+        };
+    };
+    match on {
+        WaitingOn::Holders(_) => (RESETS, "wait, or end or move that work"),
+        WaitingOn::Processes { .. } => (RESETS, "wait, or end those processes; chipmedic kills none"),
+        WaitingOn::UnknownUse { .. } | WaitingOn::Data => {
+            ("nothing is reset on missing data", "look at the driver; `chipmedic status` shows what is blind")
+        }
+        WaitingOn::Holdings | WaitingOn::Fence => (
+            RESETS,
+            "if this lasts, see in the agent's log whether it reaches the kubelet and the API server",
+        ),
+        WaitingOn::Store => (RESETS, "make room in the state folder, or make it writable"),
+        WaitingOn::Notice => (
+            "the job gets time to act; if it cannot be told, the device is shown as unhealthy",
+            "if this lasts, see in the agent's log whether it reaches the API server",
+        ),
+        WaitingOn::Clearing { .. } => {
+            ("if the fault stays, the next step up follows, and a reset last", NOTHING)
+        }
+        WaitingOn::Turn | WaitingOn::Reset(_) | WaitingOn::Boot { .. } | WaitingOn::Check => {
+            (RETURNS, NOTHING)
+        }
+        WaitingOn::Settling { .. } => ("the job is told that it may go on", NOTHING),
+        WaitingOn::Reboot => ("it stays out until the node has rebooted", "drain the node and reboot it"),
+        WaitingOn::Mode | WaitingOn::Means => (
+            "it stays out until its fault ends",
+            "reset it when it is idle; if the fault stays on show, run `chipmedic release DEVICE`",
+        ),
+        WaitingOn::Repair => (
+            "it is not reset again, and returns if it comes to read clean",
+            "repair or replace it; `chipmedic reset DEVICE` tries once more",
+        ),
+        WaitingOn::Person => {
+            ("it stays out until its faults end", "repair or replace it, then run `chipmedic release DEVICE`")
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! Recovery in words.
+
+use chipmedic_core::{DeviceId, Method, Milestone, Snapshot, Step, Tick, WaitingOn};
+
+use super::{EventKind, roughly};
+
+/// Fits after "waiting on".
+pub fn waiting_on(on: &WaitingOn, snapshot: &Snapshot) -> String {
+    let left = |until: &Tick| roughly(until.since(snapshot.tick));
+    let name = |id: &DeviceId| super::name_of(id, snapshot);
+    match on {
+        WaitingOn::Holders(holders) => format!("{} to end", holders.join(" and ")),
+        WaitingOn::Processes { device, pids } => {
+            let shown: Vec<String> = pids.iter().take(4).map(ToString::to_string).collect();
+            let (noun, more) =
+                (if pids.len() == 1 { "process" } else { "processes" }, pids.len() - shown.len());
+            let more = if more > 0 { format!(" and {more} more") } else { String::new() };
+            format!("{noun} {}{more} to leave {}", shown.join(", "), name(device))
+        }
+        WaitingOn::UnknownUse { device, cause } => {
+            format!("the driver to say what runs on {}: {cause}", name(device))
+        }
+        WaitingOn::Data => "a source to confirm or clear the fault".to_owned(),
+        WaitingOn::Holdings => {
+            "Kubernetes to say who holds which device; without it, a reset needs --unfenced".to_owned()
+        }
+        WaitingOn::Fence => "the group's withdrawal to be confirmed".to_owned(),
+        WaitingOn::Store => "the state file, since no reset begins without a record".to_owned(),
+        WaitingOn::Notice => "the job to be told".to_owned(),
+        WaitingOn::Clearing { until } => format!("the fault to clear by itself, for {} more", left(until)),
+        WaitingOn::Turn => "its next step".to_owned(),
+        WaitingOn::Reset(Method::ThirdParty) => "a third party to reset it".to_owned(),
+        WaitingOn::Reset(method) => format!("the {} reset", method.as_str()),
+        WaitingOn::Boot { until } => format!("the group to boot, for at most {} more", left(until)),
+        WaitingOn::Check => "a clean reading after the reset".to_owned(),
+        WaitingOn::Settling { until } => format!("the devices to settle, for {} more", left(until)),
+        WaitingOn::Reboot => "a reboot".to_owned(),
+        WaitingOn::Mode => "the fault to end, or a person: only the mode recover resets".to_owned(),
+        WaitingOn::Means => "a person: chipmedic has no way to reset it".to_owned(),
+        WaitingOn::Repair => "a person, unless it comes to read clean".to_owned(),
+        WaitingOn::Person => "a person".to_owned(),
+    }
+}
+
+pub fn milestone(milestone: &Milestone, group: &[String]) -> (EventKind, String) {
+    let group = list(group);
+    match milestone {
+        Milestone::WouldReset { idle_for } => {
+            let lasting =
+                if idle_for.is_zero() { String::new() } else { format!(" for {}", roughly(*idle_for)) };
+            (EventKind::Would, format!("the mode recover would reset {group}, once idle{lasting}"))
+        }
+        Milestone::JobAsked { holder, step } => {
+            let what = match step {
+                Step::Retry => "repeat its request",
+                Step::Restart => "restart its processes",
+                Step::Reset => "stop for a reset",
+            };
+            (EventKind::Recovering, format!("{holder} is asked to {what}"))
+        }
+        Milestone::JobRecovered { holder, took } => {
+            (EventKind::Recovered, format!("{holder} may go on, after {}", roughly(*took)))
+        }
+        Milestone::JobFailed { holder, cause } => {
+            (EventKind::Failed, format!("{holder} cannot be recovered in place: {cause}"))
+        }
+        Milestone::Fenced => (EventKind::Recovering, format!("{group} withdrawn for a reset")),
+        Milestone::Resetting { method: Method::ThirdParty } => {
+            (EventKind::Reset, format!("a third party is asked to reset {group}"))
+        }
+        Milestone::Resetting { method } => {
+            (EventKind::Reset, format!("{} reset of {group}", method.as_str()))
+        }
+        Milestone::ResetFailed { method, cause } => {
+            (EventKind::Recovering, format!("the {} reset did not work: {cause}", method.as_str()))
+        }
+        Milestone::Returned { took } => {
+            (EventKind::Recovered, format!("{group} booted and read clean, after {}", roughly(*took)))
+        }
+        Milestone::CalledOff { cause } => (EventKind::Cancelled, format!("no reset of {group}: {cause}")),
+        Milestone::GaveUp { cause } => (EventKind::Failed, cause.clone()),
+    }
+}
+
+/// Runs of three or more become `npu0-7`.
+pub fn list(names: &[String]) -> String {
+    fn split(name: &str) -> Option<(&str, u32)> {
+        let prefix = name.trim_end_matches(|c: char| c.is_ascii_digit());
+        Some((prefix, name[prefix.len()..].parse().ok()?))
+    }
+    let follows = |a: &String, b: &String| {
+        split(a).zip(split(b)).is_some_and(|(a, b)| a.0 == b.0 && a.1.checked_add(1) == Some(b.1))
+    };
+    let runs = names.chunk_by(follows).map(|run| match run {
+        [first, _, .., last] => format!("{first}-{}", split(last).map_or(0, |(_, number)| number)),
+        few => few.join(", "),
+    });
+    runs.collect::<Vec<_>>().join(", ")
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn runs_of_names_are_shortened() {
+        let names = ["npu0", "npu1", "npu3", "npu8", "npu9", "npu10", "gpu11"].map(String::from);
+        assert_eq!(super::list(&names), "npu0, npu1, npu3, npu8-10, gpu11");
+    }
+}
