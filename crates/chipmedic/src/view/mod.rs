@@ -85,6 +85,12 @@ pub struct FaultView {
 
 impl Status {
     pub fn of(agent: &AgentInfo, snapshot: &Snapshot) -> Self {
+        // Programs take a null to mean that nothing is repaired. `waiting_kind` and `explain` answer anyway.
+        let device = |view: &DeviceView| {
+            let mut device = Device::of(view, snapshot);
+            device.waiting_on.take_if(|_| agent.mode != Mode::Recover && view.care.is_none());
+            device
+        };
         Self {
             schema: 1,
             node: agent.node.clone(),
@@ -92,7 +98,7 @@ impl Status {
             version: crate::VERSION.to_owned(),
             listen: agent.listen,
             sources: snapshot.sources.iter().map(|(name, sight)| source(name, sight)).collect(),
-            devices: snapshot.devices.iter().map(|view| Device::of(view, snapshot)).collect(),
+            devices: snapshot.devices.iter().map(device).collect(),
             node_faults: snapshot.node_faults.iter().map(fault).collect(),
         }
     }

@@ -25,6 +25,16 @@ fn the_demo_shows_a_fault_found_reported_and_ended() {
 }
 
 #[test]
+fn the_demo_on_npus_shows_a_reset_that_waits_one_that_cures_and_one_that_does_not() {
+    let output = chipmedic().args(["demo", "--node", "a3"]).output().unwrap();
+    assert!(output.status.success(), "{}", text(&output.stderr));
+    let story = text(&output.stdout);
+    for part in ["to leave npu3", "a reset of npu0-3, with 0 processes", "device:REPAIR_FAILED"] {
+        assert!(story.contains(part), "{part} is not in {story}");
+    }
+}
+
+#[test]
 fn one_incident_seen_by_every_source_is_one_fault() {
     let node = Node::h100();
     let agent = node.watched();
@@ -195,7 +205,7 @@ fn a_wrong_configuration_is_refused_with_its_line() {
     let node = Node::h100();
     for (config, complaint) in [
         ("\nlisen = 1", ":2: unknown field `lisen`"),
-        ("mode = 'recover'", ":1: unknown variant `recover`"),
+        ("mode = 'repair'", ":1: unknown variant `repair`"),
         ("boot_grace = 30", ":1: a duration needs quotes and a unit"),
         ("[dcgm]\ndeadline = '0s'", ":2: this must be between"),
         ("[dcgm]\naddress = 'a:b'", ":2: \"a:b\" is not a DCGM address"),

@@ -22,7 +22,7 @@ pub fn tell(stage: &mut Stage, model: &str) -> anyhow::Result<()> {
     stage.sim("fault gpu3 xid:48 --until reset")?;
     let took = stage.wait_until("gpu3", |gpu| gpu.state == Faulty)?.as_millis();
     stage.wait_until("gpu3", |gpu| gpu.faults.iter().any(|fault| fault.sources.len() > 1))?;
-    stage.show_explanation("gpu3")?;
+    stage.show_status()?;
     stage.result(&format!(
         "Reported after {took} ms. The kernel and DCGM both saw it, and it is one fault."
     ))?;

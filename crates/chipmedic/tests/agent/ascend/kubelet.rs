@@ -9,6 +9,7 @@ use std::{
 };
 
 use chipmedic_kubernetes::{
+    DeviceKey, PodName,
     client::PluginClient,
     fake::{FakeKubelet, FakePodResources},
     wire::plugin::{ContainerAllocateResponse, Device, DevicePluginOptions, HEALTHY, RegisterRequest},
@@ -26,7 +27,7 @@ const PATIENCE: Duration = Duration::from_secs(90);
 pub struct Kubelet<'a> {
     node: &'a Node,
     fake: FakeKubelet,
-    _pod_resources: FakePodResources,
+    pod_resources: FakePodResources,
     runtime: Handle,
     driver: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
 }
@@ -41,7 +42,7 @@ impl<'a> Kubelet<'a> {
         Self {
             node,
             fake: FakeKubelet::start(&Self::folder(node)).unwrap(),
-            _pod_resources: FakePodResources::start(&node.path("pod-resources.sock")).unwrap(),
+            pod_resources: FakePodResources::start(&node.path("pod-resources.sock")).unwrap(),
             runtime: handle.clone(),
             driver: Some((stop, driver)),
         }
@@ -53,18 +54,38 @@ impl<'a> Kubelet<'a> {
 
     /// The binary, knowing no kubelet but this one.
     pub fn command(&self) -> Command {
+        Self::command_for(self.node)
+    }
+
+    fn command_for(node: &Node) -> Command {
         let mut command = chipmedic();
         command.env("NODE_NAME", "node-1");
-        command.env("CHIPMEDIC_DEVICE_PLUGIN_DIR", Self::folder(self.node));
-        command.env("CHIPMEDIC_POD_RESOURCES_SOCKET", self.node.path("pod-resources.sock"));
+        command.env("CHIPMEDIC_DEVICE_PLUGIN_DIR", Self::folder(node));
+        command.env("CHIPMEDIC_POD_RESOURCES_SOCKET", node.path("pod-resources.sock"));
         command
     }
 
     pub fn run_command(&self, mode: &str, config: &str) -> Command {
-        let mut command = self.command();
+        Self::run_command_for(self.node, mode, config)
+    }
+
+    /// Whether or not the node has a kubelet.
+    pub fn run_command_for(node: &Node, mode: &str, config: &str) -> Command {
+        let mut command = Self::command_for(node);
         command.args(["run", "--mode", mode, "--listen", "127.0.0.1:0", "--config"]);
-        command.arg(self.node.write("config.toml", config));
+        command.arg(node.write("config.toml", config));
         command
+    }
+
+    pub fn recover(&self, config: &str) -> Agent {
+        Agent::spawn(&mut self.run_command("recover", config), self.node)
+    }
+
+    /// The pod `team/<pod>` holds these of `huawei.com/Ascend910`, and no others.
+    pub fn hold(&self, pod: &str, ids: &[&str]) {
+        let held = ids.iter().map(|&id| DeviceKey { resource: "huawei.com/Ascend910".into(), id: id.into() });
+        let name = PodName { namespace: "team".to_owned(), name: pod.to_owned() };
+        self.pod_resources.change(|listing| drop(listing.insert(name, held.collect())));
     }
 
     /// Starts `run --mode protect` with this configuration.

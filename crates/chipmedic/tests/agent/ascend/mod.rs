@@ -5,6 +5,7 @@ mod field_failures;
 mod health;
 mod kubelet;
 mod nvsentinel;
+mod recovery;
 mod start;
 
 use crate::support::Node;

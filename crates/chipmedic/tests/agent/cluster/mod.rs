@@ -1,5 +1,8 @@
 //! Ascend nodes under a real kubelet and API server.
 
+mod jobs;
+mod launcher;
+mod resets;
 mod testbed;
 
 use std::fs;

@@ -74,6 +74,21 @@ impl Agent {
         becomes(|| self.faults(), expected);
     }
 
+    #[track_caller]
+    pub fn wait_until_waiting(&self, device: &str, reason_has: &str) {
+        eventually(|| match text(&self.device(device)["waiting_on"]) {
+            reason if reason.contains(reason_has) => Ok(()),
+            other => Err(format!("{device} waits on {other:?}, not on {reason_has:?}")),
+        });
+    }
+
+    /// Waits until these are the kinds of all the events of recoveries.
+    #[track_caller]
+    pub fn wait_for_steps(&self, expected: &[&str]) {
+        let steps = || self.events().into_iter().filter(|event| !event["group"].is_null());
+        becomes(|| steps().map(|event| text(&event["event"]).to_owned()).collect::<Vec<_>>(), expected);
+    }
+
     /// Why the source is blind, if it is.
     pub fn blindness(&self, source: &str) -> Option<String> {
         let status = self.status();

@@ -22,6 +22,12 @@ pub use self::{
 /// Only ever reached by a test that fails.
 const PATIENCE: Duration = Duration::from_secs(90);
 
+/// Ascend codes of these levels that have no rule on repeats.
+pub const L2: &str = "ascend:80C98002";
+pub const L3: &str = "ascend:8C204E00";
+pub const L4: &str = "ascend:8C044E00";
+pub const L5: &str = "ascend:8C1FA006";
+
 pub const BINARY: &str = env!("CARGO_BIN_EXE_chipmedic");
 
 /// The binary, free of whatever the caller's environment says to it.
@@ -54,6 +60,12 @@ pub fn becomes<T: PartialEq<E> + std::fmt::Debug, E: std::fmt::Debug>(
         let seen = look();
         if seen == expected { Ok(()) } else { Err(format!("\n     saw {seen:#?}\nexpected {expected:#?}")) }
     });
+}
+
+/// A process that has died counts as ended, though nobody has reaped it.
+pub fn is_running(pid: rustix::process::Pid) -> bool {
+    std::fs::read_to_string(format!("/proc/{}/stat", pid.as_raw_nonzero()))
+        .is_ok_and(|stat| !stat.contains(") Z "))
 }
 
 /// Third-party data, which lies beside the repository.

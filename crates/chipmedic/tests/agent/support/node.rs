@@ -59,6 +59,17 @@ impl Node {
         self.sim("log").lines().filter(|line| line.contains(&format!("\"{event}\""))).count()
     }
 
+    /// The resets that the driver carried out, as `in-band 0,1,2,3 with 0`. The last number is of processes.
+    pub fn resets(&self) -> Vec<String> {
+        let log = self.sim("log");
+        let entries = log.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+        let line = |entry: Value| {
+            let chips = entry["devices"].to_string().replace("npu", "").replace(['[', ']', '"'], "");
+            Some(format!("{} {chips} with {}", entry["channel"].as_str()?, entry["processes"]))
+        };
+        entries.filter(|entry| entry["event"] == "reset").filter_map(line).collect()
+    }
+
     pub fn uptime(&self) -> Duration {
         chipmedic_sim::Node::open(&self.dir()).unwrap().clock().unwrap().uptime()
     }
