@@ -21,7 +21,7 @@ mod reset_info;
 mod retry;
 mod service;
 
-pub use options::{HotReset, Options, Runtime};
+pub use options::{HotReset, Options, Runtime, Slicing};
 pub use service::{Agent, Catalogs, Hints, Memory, Service};
 
 /// Where MindCluster keeps its objects.

@@ -282,6 +282,10 @@ pub(crate) mod tests {
             runtime: Runtime::Plain,
             placement_hints: false,
             hot_reset: crate::HotReset::Off,
+            slicing: crate::Slicing::Static,
+            edge: false,
+            slow_node: false,
+            ras_root: None,
         }
     }
 

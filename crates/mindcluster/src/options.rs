@@ -26,6 +26,26 @@ pub struct Options {
     /// Whether the kubelet gets NUMA nodes and preferred allocations, which upstream does not give.
     pub placement_hints: bool,
     pub hot_reset: HotReset,
+    pub slicing: Slicing,
+    /// `-fdFlag`: the node is an edge device.
+    pub edge: bool,
+    /// Whether containers get the variables for finding slow nodes.
+    pub slow_node: bool,
+    /// Where an A5's topology file is copied for network diagnosis.
+    pub ras_root: Option<PathBuf>,
+}
+
+/// What the kubelet is offered.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Slicing {
+    /// Whole chips, their shares, and the vNPUs that an operator has made.
+    Static,
+    /// AI cores, of which a vNPU is made for each pod. It needs `volcano`.
+    DynamicVnpus,
+    /// Percents of a chip. The folder holds the files that a chip's users share.
+    SoftShares { config_dir: PathBuf },
+    /// A resource for each kind of 310P card.
+    MixedInsert,
 }
 
 /// Upstream's flows, which are policies of the core's one recovery.

@@ -3,7 +3,7 @@
 use std::{num::NonZeroU8, path::PathBuf, time::Duration};
 
 use chipmedic_ascend::dcmi;
-use chipmedic_mindcluster::{HotReset, Options, Runtime};
+use chipmedic_mindcluster::{HotReset, Options, Runtime, Slicing};
 
 use crate::{
     agent::{PROBE_DEADLINE, ProbeSpec},
@@ -57,5 +57,9 @@ pub fn options(host: &Host, node_name: &str) -> Options {
         runtime: if has_runtime { Runtime::Ascend } else { Runtime::Plain },
         placement_hints: true,
         hot_reset: HotReset::Off,
+        slicing: Slicing::Static,
+        edge: false,
+        slow_node: false,
+        ras_root: variable("RAS_NET_ROOT_PATH").map(PathBuf::from),
     }
 }

@@ -8,7 +8,7 @@ use std::{collections::BTreeMap, num::NonZeroU8, time::Duration};
 use syntax::Value;
 use table::{FLAGS, Kind};
 
-use crate::HotReset;
+use crate::{HotReset, Slicing};
 
 #[derive(Debug, PartialEq)]
 pub enum Parsed {
@@ -25,6 +25,10 @@ pub struct Flags {
     pub period: Duration,
     pub hot_reset: HotReset,
     pub third_party_wait: Duration,
+    pub slicing: Slicing,
+    pub edge: bool,
+    pub slow_node: bool,
+    pub single_die: bool,
     pub log_level: tracing::Level,
     /// What was asked for and will not happen. To be logged once there is a log.
     pub warnings: Vec<String>,
@@ -49,10 +53,8 @@ pub enum FlagError {
          -{flag}={value}, not -{flag} {value}"
     )]
     Stray { argument: String, flag: &'static str, value: bool },
-    #[error("-{setting} ({feature}) is not supported; remove the flag")]
-    Unsupported { setting: &'static str, feature: &'static str },
-    #[error("-{setting} ({feature}) is not supported, and would need {needs}; remove the flag")]
-    Combination { setting: &'static str, feature: &'static str, needs: &'static str },
+    #[error("-{setting} needs {needs}")]
+    Combination { setting: &'static str, needs: &'static str },
 }
 
 /// `arguments` are those after the program's name.
@@ -62,7 +64,6 @@ pub fn parse(arguments: &[String]) -> Result<Parsed, FlagError> {
         return Ok(Parsed::Version);
     }
     given.check_ranges()?;
-    given.check_support()?;
     let shares = u8::try_from(given.integer("shareDevCount")).ok().and_then(NonZeroU8::new);
     Ok(Parsed::Run(Flags {
         volcano: given.boolean("volcanoType"),
@@ -76,6 +77,10 @@ pub fn parse(arguments: &[String]) -> Result<Parsed, FlagError> {
             _ => HotReset::Off,
         },
         third_party_wait: Duration::from_secs(given.integer("thirdPartyScanDelay").unsigned_abs()),
+        slicing: given.slicing()?,
+        edge: given.boolean("fdFlag"),
+        slow_node: given.boolean("enableSlowNode"),
+        single_die: given.boolean("useSingleDieMode"),
         log_level: match given.integer("logLevel") {
             ..0 => tracing::Level::DEBUG,
             0 => tracing::Level::INFO,
@@ -124,39 +129,39 @@ impl Given {
         Ok(())
     }
 
-    /// Each combination that upstream forbids involves a feature that we lack, so one error tells both.
-    fn check_support(&self) -> Result<(), FlagError> {
-        let refuse = |setting, feature, needs: &[(bool, &'static str)]| {
-            Err(match needs.iter().find(|(met, _)| !met) {
-                Some(&(_, needs)) => FlagError::Combination { setting, feature, needs },
-                None => FlagError::Unsupported { setting, feature },
-            })
-        };
+    fn slicing(&self) -> Result<Slicing, FlagError> {
         let (volcano, shares) = (self.boolean("volcanoType"), self.integer("shareDevCount"));
-        let unshared = (shares == 1, "-shareDevCount=1");
-        if !self.boolean("presetVirtualDevice") {
-            let needs = [(volcano, "-volcanoType=true"), unshared];
-            return refuse("presetVirtualDevice=false", "dynamic vNPUs", &needs);
-        }
-        if self.boolean("use310PMixedInsert") {
-            let needs = [(!volcano, "-volcanoType=false"), unshared];
-            return refuse("use310PMixedInsert", "a resource for each kind of 310P card", &needs);
-        }
         let folder = self.text("softShareDevConfigDir");
-        if !folder.is_empty() {
-            let needs =
-                [(shares == 100, "-shareDevCount=100"), (folder.starts_with('/'), "an absolute path")];
-            return refuse("softShareDevConfigDir", "soft sharing", &needs);
+        let unshared = (shares == 1, "-shareDevCount=1");
+        // No two of them can have their needs met together.
+        let modes = [
+            (
+                !self.boolean("presetVirtualDevice"),
+                "presetVirtualDevice=false",
+                [(volcano, "-volcanoType=true"), unshared],
+                Slicing::DynamicVnpus,
+            ),
+            (
+                self.boolean("use310PMixedInsert"),
+                "use310PMixedInsert",
+                [(!volcano, "-volcanoType=false"), unshared],
+                Slicing::MixedInsert,
+            ),
+            (
+                !folder.is_empty(),
+                "softShareDevConfigDir",
+                [(shares == 100, "-shareDevCount=100"), (folder.starts_with('/'), "an absolute path")],
+                Slicing::SoftShares { config_dir: folder.into() },
+            ),
+        ];
+        let mut chosen = Slicing::Static;
+        for (_, setting, needs, slicing) in modes.into_iter().filter(|(is_asked, ..)| *is_asked) {
+            if let Some((_, needs)) = needs.into_iter().find(|(is_met, _)| !is_met) {
+                return Err(FlagError::Combination { setting, needs });
+            }
+            chosen = slicing;
         }
-        [
-            ("fdFlag", "edge mode"),
-            ("enableSlowNode", "variables for finding slow nodes"),
-            ("useSingleDieMode", "single-die mode"),
-            ("enable-healthz", "an HTTP health endpoint"),
-        ]
-        .into_iter()
-        .find(|(flag, _)| self.boolean(flag))
-        .map_or(Ok(()), |(flag, feature)| refuse(flag, feature, &[]))
+        Ok(chosen)
     }
 
     fn warnings(&self) -> Vec<String> {
@@ -192,6 +197,10 @@ mod tests {
             period: Duration::from_secs(5),
             hot_reset: HotReset::Off,
             third_party_wait: Duration::from_secs(300),
+            slicing: Slicing::Static,
+            edge: false,
+            slow_node: false,
+            single_die: false,
             log_level: tracing::Level::INFO,
             warnings: Vec::new(),
         };
@@ -211,7 +220,7 @@ mod tests {
             hot_reset: HotReset::Jobs,
             third_party_wait: Duration::from_secs(9),
             log_level: tracing::Level::DEBUG,
-            warnings: Vec::new(),
+            ..flags("")
         };
         assert_eq!(flags(line), expected);
         assert_eq!(parsed("-logLevel=9 -fdFlag -version").unwrap(), Parsed::Version);
@@ -251,12 +260,12 @@ mod tests {
             ("-listWatchPeriod=5s", "-listWatchPeriod takes a whole number"),
             ("-shareDevCount=+2", "-shareDevCount takes a whole number without a sign"),
             ("-thirdPartyScanDelay=-1", "-thirdPartyScanDelay must be 0 or more, not -1"),
-            ("-presetVirtualDevice=false", "would need -volcanoType=true"),
-            ("-presetVirtualDevice=false -volcanoType -shareDevCount=2", "would need -shareDevCount=1"),
-            ("-use310PMixedInsert -volcanoType", "would need -volcanoType=false"),
-            ("-use310PMixedInsert -shareDevCount=2", "would need -shareDevCount=1"),
-            ("-softShareDevConfigDir=/a", "would need -shareDevCount=100"),
-            ("-softShareDevConfigDir=a -shareDevCount=100", "would need an absolute path"),
+            ("-presetVirtualDevice=false", "needs -volcanoType=true"),
+            ("-presetVirtualDevice=false -volcanoType -shareDevCount=2", "needs -shareDevCount=1"),
+            ("-use310PMixedInsert -volcanoType", "needs -volcanoType=false"),
+            ("-use310PMixedInsert -shareDevCount=2", "needs -shareDevCount=1"),
+            ("-softShareDevConfigDir=/a", "needs -shareDevCount=100"),
+            ("-softShareDevConfigDir=a -shareDevCount=100", "needs an absolute path"),
         ] {
             let error = parsed(line).unwrap_err().to_string();
             assert!(error.contains(message), "{line}: {error}");
@@ -282,20 +291,19 @@ mod tests {
     }
 
     #[test]
-    fn missing_features_are_refused() {
-        for line in [
-            "-presetVirtualDevice=false -volcanoType",
-            "-softShareDevConfigDir /a -shareDevCount=100",
-            "-use310PMixedInsert",
-            "-fdFlag",
-            "-enableSlowNode",
-            "-useSingleDieMode",
-            "-enable-healthz",
+    fn each_mode_has_its_flag() {
+        for (line, slicing) in [
+            ("-presetVirtualDevice=false -volcanoType", Slicing::DynamicVnpus),
+            ("-softShareDevConfigDir /a -shareDevCount=100", Slicing::SoftShares { config_dir: "/a".into() }),
+            ("-use310PMixedInsert", Slicing::MixedInsert),
         ] {
-            let error = parsed(line).unwrap_err().to_string();
-            let flag = line.split(' ').next().unwrap();
-            assert!(error.starts_with(flag) && error.contains("not supported;"), "{error}");
+            assert_eq!(flags(line).slicing, slicing);
         }
+        assert!(
+            flags("-fdFlag").edge
+                && flags("-enableSlowNode").slow_node
+                && flags("-useSingleDieMode").single_die
+        );
     }
 
     #[test]

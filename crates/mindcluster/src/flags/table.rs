@@ -66,12 +66,12 @@ pub(super) const FLAGS: &[Flag] = {
         flag("healthz-address", Text, Needless, "Only for -enable-healthz"),
         flag("tls-cert-file", Text, Needless, "Only for -enable-healthz"),
         flag("tls-private-key-file", Text, Needless, "Only for -enable-healthz"),
-        flag("presetVirtualDevice", Bool(true), Refused, "false: dynamic vNPUs"),
-        flag("softShareDevConfigDir", Text, Refused, "Soft sharing"),
-        flag("use310PMixedInsert", Bool(false), Refused, "A resource for each kind of 310P card"),
-        flag("fdFlag", Bool(false), Refused, "Edge mode"),
-        flag("enableSlowNode", Bool(false), Refused, "Variables for finding slow nodes"),
-        flag("useSingleDieMode", Bool(false), Refused, "Single-die mode of A3 cards"),
+        flag("presetVirtualDevice", Bool(true), Honoured, "false: dynamic vNPUs"),
+        flag("softShareDevConfigDir", Text, Honoured, "Soft sharing"),
+        flag("use310PMixedInsert", Bool(false), Honoured, "A resource for each kind of 310P card"),
+        flag("fdFlag", Bool(false), Honoured, "Edge mode"),
+        flag("enableSlowNode", Bool(false), Honoured, "Variables for finding slow nodes"),
+        flag("useSingleDieMode", Bool(false), Honoured, "Single-die mode of A3 cards"),
         flag("enable-healthz", Bool(false), Refused, "An HTTP health endpoint"),
     ]
 };

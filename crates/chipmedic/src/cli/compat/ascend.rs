@@ -39,6 +39,9 @@ pub fn main(arguments: &[String], place: &Place) -> anyhow::Result<()> {
         shares_per_chip: flags.shares_per_chip,
         placement_hints: false,
         hot_reset: flags.hot_reset,
+        slicing: flags.slicing.clone(),
+        edge: flags.edge,
+        slow_node: flags.slow_node,
         ..npu::options(&host, &node_name)
     };
     let section = config::Recovery {

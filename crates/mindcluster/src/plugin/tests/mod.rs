@@ -127,6 +127,10 @@ impl Node {
             runtime: Runtime::Ascend,
             placement_hints: false,
             hot_reset: crate::HotReset::Off,
+            slicing: crate::Slicing::Static,
+            edge: false,
+            slow_node: false,
+            ras_root: None,
         };
         let (api_is_down, (api_pods, listed)) =
             (Arc::new(AtomicBool::new(false)), watch::channel(Vec::new()));
