@@ -80,7 +80,7 @@ async fn health(State(site): State<Arc<Site>>) -> (StatusCode, String) {
 }
 
 /// A blind source does not fail it: the agent replaces its own probe, and a restart would cure nothing.
-fn liveness(idle_for: Duration, stale_after: Duration) -> (StatusCode, String) {
+pub(super) fn liveness(idle_for: Duration, stale_after: Duration) -> (StatusCode, String) {
     if idle_for <= stale_after {
         return (StatusCode::OK, "ok\n".to_owned());
     }

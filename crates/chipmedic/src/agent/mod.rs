@@ -8,6 +8,7 @@ mod child;
 mod engine;
 mod errands;
 mod http;
+mod liveness;
 mod metrics;
 mod mindcluster;
 mod npus;
@@ -62,6 +63,7 @@ pub struct Spec {
     pub probes: Vec<ProbeSpec>,
     pub kernel_log: Option<PathBuf>,
     pub listen: Listen,
+    pub healthz: Option<chipmedic_mindcluster::flags::Healthz>,
     /// How long the engine may make no progress before `/healthz` fails.
     pub stale_after: Duration,
     pub nvsentinel: Option<NvsentinelSpec>,
@@ -93,6 +95,10 @@ async fn serve(mut spec: Spec) -> anyhow::Result<Exit> {
     let store = Store::open(&spec.state_dir)?;
     let outbox = store.load(Document::Nvsentinel)?;
     let http_listener = spec.listen.bind().await?;
+    let liveness = match spec.healthz {
+        Some(healthz) => Some(liveness::Endpoint::bind(healthz).await?),
+        None => None,
+    };
     let listen: Option<SocketAddr> = http_listener.as_ref().and_then(|listener| listener.local_addr().ok());
     let agent = AgentInfo { node: spec.node_name, mode: spec.mode, listen };
     let (version, mode, state_dir) = (crate::VERSION, spec.mode.as_str(), spec.state_dir.display());
@@ -161,6 +167,7 @@ async fn serve(mut spec: Spec) -> anyhow::Result<Exit> {
     }
     spawn_local(errands::dispatch(tasks, workers, engine.clone()));
     spawn_local(socket::serve(socket::bind(&spec.state_dir)?, agent.clone(), engine.clone()));
+    liveness.map(|endpoint| spawn_local(endpoint.serve(engine.clone(), spec.stale_after)));
     if let Some(listener) = http_listener {
         let site = http::Site {
             agent,

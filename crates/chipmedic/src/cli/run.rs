@@ -46,7 +46,7 @@ pub struct Args {
 }
 
 pub fn main(args: &Args, place: &Place) -> anyhow::Result<()> {
-    logging::init(logging::Format::Text, None);
+    logging::init(logging::Format::Text, None, None);
     let mut catalog = crate::catalog()?;
     // The machine's own file could point a simulated node's faults at a real NVSentinel.
     let usual_file = Some(Path::new(CONFIG_FILE)).filter(|path| place.sim.is_none() && path.exists());
@@ -119,6 +119,7 @@ pub fn main(args: &Args, place: &Place) -> anyhow::Result<()> {
         kernel_log: config.kernel_log.enabled.unwrap_or(has_gpus).then_some(kernel_log),
         listen: (args.listen.or(config.listen))
             .map_or(Listen::IfFree((Ipv4Addr::LOCALHOST, PORT).into()), Listen::Required),
+        healthz: None,
         stale_after: STALE_AFTER,
         nvsentinel,
         npu_recovery: has_npus.then(|| recovery::of_npus(&config.recovery, mindcluster.as_ref())),

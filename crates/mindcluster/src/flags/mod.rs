@@ -1,18 +1,20 @@
 //! Upstream's command line.
 
+mod operations;
 mod syntax;
 mod table;
 
 use std::{collections::BTreeMap, num::NonZeroU8, time::Duration};
 
+pub use operations::{Healthz, Log, LogPath, TlsFiles};
 use syntax::Value;
-use table::{FLAGS, Kind};
+use table::{FLAGS, Flag, Kind, Support};
 
 use crate::{HotReset, Slicing};
 
 #[derive(Debug, PartialEq)]
 pub enum Parsed {
-    Run(Flags),
+    Run(Box<Flags>),
     Version,
     Help(String),
 }
@@ -29,6 +31,8 @@ pub struct Flags {
     pub edge: bool,
     pub slow_node: bool,
     pub single_die: bool,
+    pub healthz: Option<Healthz>,
+    pub log: Log,
     pub log_level: tracing::Level,
     /// What was asked for and will not happen. To be logged once there is a log.
     pub warnings: Vec<String>,
@@ -65,7 +69,7 @@ pub fn parse(arguments: &[String]) -> Result<Parsed, FlagError> {
     }
     given.check_ranges()?;
     let shares = u8::try_from(given.integer("shareDevCount")).ok().and_then(NonZeroU8::new);
-    Ok(Parsed::Run(Flags {
+    Ok(Parsed::Run(Box::new(Flags {
         volcano: given.boolean("volcanoType"),
         auto_stowing: given.boolean("autoStowing"),
         shares_per_chip: shares.unwrap_or(NonZeroU8::MIN),
@@ -81,6 +85,8 @@ pub fn parse(arguments: &[String]) -> Result<Parsed, FlagError> {
         edge: given.boolean("fdFlag"),
         slow_node: given.boolean("enableSlowNode"),
         single_die: given.boolean("useSingleDieMode"),
+        healthz: given.healthz()?,
+        log: given.log(),
         log_level: match given.integer("logLevel") {
             ..0 => tracing::Level::DEBUG,
             0 => tracing::Level::INFO,
@@ -88,7 +94,7 @@ pub fn parse(arguments: &[String]) -> Result<Parsed, FlagError> {
             2.. => tracing::Level::ERROR,
         },
         warnings: given.warnings(),
-    }))
+    })))
 }
 
 struct Given(BTreeMap<&'static str, Value>);
@@ -138,19 +144,23 @@ impl Given {
             (
                 !self.boolean("presetVirtualDevice"),
                 "presetVirtualDevice=false",
-                [(volcano, "-volcanoType=true"), unshared],
+                vec![(volcano, "-volcanoType=true"), unshared],
                 Slicing::DynamicVnpus,
             ),
             (
                 self.boolean("use310PMixedInsert"),
                 "use310PMixedInsert",
-                [(!volcano, "-volcanoType=false"), unshared],
+                vec![(!volcano, "-volcanoType=false"), unshared],
                 Slicing::MixedInsert,
             ),
             (
                 !folder.is_empty(),
                 "softShareDevConfigDir",
-                [(shares == 100, "-shareDevCount=100"), (folder.starts_with('/'), "an absolute path")],
+                vec![
+                    (shares == 100, "-shareDevCount=100"),
+                    (folder.starts_with('/'), "an absolute path"),
+                    (volcano, "-volcanoType=true"),
+                ],
                 Slicing::SoftShares { config_dir: folder.into() },
             ),
         ];
@@ -164,12 +174,23 @@ impl Given {
         Ok(chosen)
     }
 
+    /// One for each flag that is not at its default, and yet changes nothing.
     fn warnings(&self) -> Vec<String> {
-        let mut warnings = Vec::new();
-        for flag in ["logFile", "maxAge", "maxBackups"].into_iter().filter(|flag| self.0.contains_key(flag)) {
-            warnings.push(format!("-{flag} has no effect: the log goes to standard error"));
-        }
-        warnings
+        let is_changed = |flag: &&Flag| match flag.kind {
+            Kind::Bool(default) => self.boolean(flag.name) != default,
+            Kind::Integer { default, .. } | Kind::Unsigned { default, .. } => {
+                self.integer(flag.name) != default
+            }
+            Kind::Text => !self.text(flag.name).is_empty(),
+        };
+        let warning = |flag: &Flag| match flag.support {
+            Support::Needless => Some(format!("-{} has no effect. {}", flag.name, flag.meaning)),
+            Support::With(other, value) if self.boolean(other) != value => {
+                Some(format!("-{} has no effect unless -{other}={value}", flag.name))
+            }
+            Support::Honoured | Support::With(..) => None,
+        };
+        FLAGS.iter().filter(is_changed).filter_map(warning).collect()
     }
 }
 
@@ -183,7 +204,7 @@ mod tests {
 
     fn flags(line: &str) -> Flags {
         match parsed(line) {
-            Ok(Parsed::Run(flags)) => flags,
+            Ok(Parsed::Run(flags)) => *flags,
             other => panic!("{line}: {other:?}"),
         }
     }
@@ -201,6 +222,12 @@ mod tests {
             edge: false,
             slow_node: false,
             single_die: false,
+            healthz: None,
+            log: Log {
+                file: LogPath::Usual("/var/log/mindx-dl/devicePlugin/devicePlugin.log"),
+                backups: 30,
+                age: Duration::from_secs(7 * 86_400),
+            },
             log_level: tracing::Level::INFO,
             warnings: Vec::new(),
         };
@@ -222,7 +249,7 @@ mod tests {
             log_level: tracing::Level::DEBUG,
             ..flags("")
         };
-        assert_eq!(flags(line), expected);
+        assert_eq!(Flags { warnings: Vec::new(), ..flags(line) }, expected);
         assert_eq!(parsed("-logLevel=9 -fdFlag -version").unwrap(), Parsed::Version);
     }
 
@@ -232,15 +259,23 @@ mod tests {
             let log = "-logFile=/var/log/mindx-dl/devicePlugin/devicePlugin.log -logLevel=0";
             let flags = flags(&format!("-useAscendDocker=true {mode} {log}"));
             assert_eq!(flags.volcano, !mode.is_empty());
-            assert_eq!(flags.warnings, ["-logFile has no effect: the log goes to standard error"]);
+            assert_eq!(flags.warnings, [""; 0]);
         }
+        let of_head = flags("-volcanoType=true --enable-healthz=true --healthz-address=11251");
+        assert_eq!(
+            (&of_head.healthz, of_head.warnings.len()),
+            (&Some(Healthz { ip: None, port: 11251, tls: None }), 0)
+        );
+        assert_eq!(flags("-enable-healthz").healthz, of_head.healthz);
     }
 
     #[test]
     fn what_will_not_happen_is_a_warning() {
-        let warnings = flags("-hotReset=0 -maxAge=7 -maxBackups=1").warnings;
+        let warnings =
+            flags("-getPodFromKubelet -linkdownTimeout=5 -checkCachedPods -edgeLogFile=a -tls-cert-file=b")
+                .warnings;
         let named: Vec<_> = warnings.iter().filter_map(|warning| warning.split(' ').next()).collect();
-        assert_eq!(named, ["-maxAge", "-maxBackups"]);
+        assert_eq!(named, ["-linkdownTimeout", "-getPodFromKubelet", "-edgeLogFile", "-tls-cert-file"]);
         assert_eq!(flags("-hotReset=-1 -useSingleDieMode=false -softShareDevConfigDir="), flags(""));
     }
 
@@ -264,6 +299,10 @@ mod tests {
             ("-presetVirtualDevice=false -volcanoType -shareDevCount=2", "needs -shareDevCount=1"),
             ("-use310PMixedInsert -volcanoType", "needs -volcanoType=false"),
             ("-use310PMixedInsert -shareDevCount=2", "needs -shareDevCount=1"),
+            ("-enable-healthz -healthz-address=1024", "-healthz-address takes a port from 1025"),
+            ("-enable-healthz -tls-cert-file=a", "needs -tls-private-key-file"),
+            ("-enable-healthz -tls-private-key-file=a", "needs -tls-cert-file"),
+            ("-softShareDevConfigDir=/a -shareDevCount=100", "needs -volcanoType=true"),
             ("-softShareDevConfigDir=/a", "needs -shareDevCount=100"),
             ("-softShareDevConfigDir=a -shareDevCount=100", "needs an absolute path"),
         ] {
@@ -282,7 +321,7 @@ mod tests {
             ("linkdownTimeout", 1, 30),
             ("logLevel", -1, 3),
             ("maxAge", 7, 700),
-            ("maxBackups", 1, 30),
+            ("maxBackups", 1, 180),
         ] {
             let accepted =
                 [least - 1, least, most, most + 1].map(|n| parsed(&format!("-{flag}={n}")).is_ok());
@@ -294,7 +333,10 @@ mod tests {
     fn each_mode_has_its_flag() {
         for (line, slicing) in [
             ("-presetVirtualDevice=false -volcanoType", Slicing::DynamicVnpus),
-            ("-softShareDevConfigDir /a -shareDevCount=100", Slicing::SoftShares { config_dir: "/a".into() }),
+            (
+                "-softShareDevConfigDir /a -shareDevCount=100 -volcanoType",
+                Slicing::SoftShares { config_dir: "/a".into() },
+            ),
             ("-use310PMixedInsert", Slicing::MixedInsert),
         ] {
             assert_eq!(flags(line).slicing, slicing);

@@ -3,8 +3,8 @@
 pub(super) struct Flag {
     pub name: &'static str,
     pub kind: Kind,
-    support: Support,
-    meaning: &'static str,
+    pub support: Support,
+    pub meaning: &'static str,
 }
 
 #[derive(Clone, Copy)]
@@ -25,11 +25,11 @@ pub(super) enum Kind {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Support {
+pub(super) enum Support {
     Honoured,
-    Warned,
+    /// Only while this boolean flag has this value.
+    With(&'static str, bool),
     Needless,
-    Refused,
 }
 
 const fn flag(name: &'static str, kind: Kind, support: Support, meaning: &'static str) -> Flag {
@@ -42,7 +42,8 @@ const fn integer(default: i64, least: i64, most: i64) -> Kind {
 
 pub(super) const FLAGS: &[Flag] = {
     use Kind::{Bool, Text};
-    use Support::{Honoured, Needless, Refused, Warned};
+    use Support::{Honoured, Needless, With};
+    const HEALTHZ: Support = With("enable-healthz", true);
     const SHARES: Kind = Kind::Unsigned { default: 1, least: 1, most: 100 };
     &[
         flag("volcanoType", Bool(false), Honoured, "Volcano picks the chips"),
@@ -53,26 +54,26 @@ pub(super) const FLAGS: &[Flag] = {
         flag("version", Bool(false), Honoured, "Print the version"),
         flag("hotReset", integer(-1, -1, 2), Honoured, "Reset: 0 inference, 1 under jobs, 2 when idle"),
         flag("thirdPartyScanDelay", integer(300, 0, i64::MAX), Honoured, "Seconds for an outside reset"),
-        flag("logFile", Text, Warned, "The log goes to standard error"),
-        flag("maxAge", integer(7, 7, 700), Warned, "There is no log file to rotate"),
-        flag("maxBackups", integer(30, 1, 30), Warned, "There is no log file to rotate"),
+        flag("presetVirtualDevice", Bool(true), Honoured, "false: a vNPU is made for each pod"),
+        flag("softShareDevConfigDir", Text, Honoured, "Turns on soft sharing, with this folder"),
+        flag("use310PMixedInsert", Bool(false), Honoured, "A resource for each kind of 310P card"),
+        flag("useSingleDieMode", Bool(false), Honoured, "A container may have one die of an A3 card"),
+        flag("enableSlowNode", Bool(false), Honoured, "Containers get variables for finding slow nodes"),
+        flag("fdFlag", Bool(false), Honoured, "Edge mode"),
+        flag("logFile", Text, With("fdFlag", false), "Else /var/log/mindx-dl/devicePlugin/devicePlugin.log"),
+        flag("maxAge", integer(7, 7, 700), Honoured, "Days for which a full log file is kept"),
+        flag("maxBackups", integer(30, 1, 180), Honoured, "Full log files, of 20 MiB, that are kept"),
+        flag("enable-healthz", Bool(false), Honoured, "Answer GET / for a liveness probe"),
         flag("useAscendDocker", Bool(true), Needless, "As upstream: ASCEND_DOCKER_RUNTIME=True decides"),
         flag("linkdownTimeout", integer(30, 1, 30), Needless, "As upstream: faultCustomization.json decides"),
         flag("deviceResetTimeout", integer(60, 10, 600), Needless, "A late chip is offered when it comes"),
         flag("dealWatchHandler", Bool(false), Needless, "The pod watch repairs itself"),
         flag("checkCachedPods", Bool(true), Needless, "The pod watch repairs itself"),
         flag("getPodFromKubelet", Bool(false), Needless, "Pods come from the API server"),
-        flag("edgeLogFile", Text, Needless, "Only for -fdFlag"),
-        flag("healthz-address", Text, Needless, "Only for -enable-healthz"),
-        flag("tls-cert-file", Text, Needless, "Only for -enable-healthz"),
-        flag("tls-private-key-file", Text, Needless, "Only for -enable-healthz"),
-        flag("presetVirtualDevice", Bool(true), Honoured, "false: dynamic vNPUs"),
-        flag("softShareDevConfigDir", Text, Honoured, "Soft sharing"),
-        flag("use310PMixedInsert", Bool(false), Honoured, "A resource for each kind of 310P card"),
-        flag("fdFlag", Bool(false), Honoured, "Edge mode"),
-        flag("enableSlowNode", Bool(false), Honoured, "Variables for finding slow nodes"),
-        flag("useSingleDieMode", Bool(false), Honoured, "Single-die mode of A3 cards"),
-        flag("enable-healthz", Bool(false), Refused, "An HTTP health endpoint"),
+        flag("edgeLogFile", Text, With("fdFlag", true), "Else /var/alog/AtlasEdge_log/devicePlugin.log"),
+        flag("healthz-address", Text, HEALTHZ, "Its port, or IP:PORT; else 11251"),
+        flag("tls-cert-file", Text, HEALTHZ, "Its certificate, in PEM, for HTTPS"),
+        flag("tls-private-key-file", Text, HEALTHZ, "That certificate's key"),
     ]
 };
 
@@ -86,14 +87,11 @@ pub(super) fn help() -> String {
         Write -name=value, --name=value or -name value. A boolean is -name or -name=false.\n\
         Each flag is shown with its default.\n"
         .to_owned();
-    for (support, heading) in [
-        (Support::Honoured, "Flags"),
-        (Support::Warned, "Accepted with a warning"),
-        (Support::Needless, "Accepted, with no effect"),
-        (Support::Refused, "Not supported: any value but the default is an error"),
-    ] {
+    for (is_needless, heading) in [(false, "Flags"), (true, "Accepted, with no effect")] {
         text += &format!("\n{heading}:\n");
-        for Flag { name, kind, meaning, .. } in FLAGS.iter().filter(|flag| flag.support == support) {
+        for Flag { name, kind, meaning, .. } in
+            FLAGS.iter().filter(|flag| (flag.support == Support::Needless) == is_needless)
+        {
             let (default, range) = match *kind {
                 Kind::Bool(default) => (default.to_string(), String::new()),
                 Kind::Integer { default, least, most } | Kind::Unsigned { default, least, most } => {

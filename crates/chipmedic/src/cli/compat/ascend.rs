@@ -3,16 +3,16 @@ use std::io::{self, Write};
 use chipmedic_core::{Fence, Policy};
 use chipmedic_mindcluster::{
     HotReset, Options,
-    flags::{self, Parsed},
+    flags::{self, Flags, LogPath, Parsed},
 };
-use tracing::warn;
+use tracing::{error, warn};
 
 use crate::{
     agent::{Listen, NpuRecovery, STALE_AFTER, Spec},
     cli::{Place, npu, recovery, run_agent, usage},
     config::{self, Mode, RecoveryKind},
     host::Host,
-    logging::{self, Format},
+    logging::{self, Format, LogFile, Retention},
 };
 
 /// The device-info ConfigMap's name holds it, and may be 253 characters long.
@@ -20,18 +20,37 @@ const NODE_NAME_MAX: usize = 230;
 
 pub fn main(arguments: &[String], place: &Place) -> anyhow::Result<()> {
     let flags = match flags::parse(arguments).map_err(usage)? {
-        Parsed::Run(flags) => flags,
+        Parsed::Run(flags) => *flags,
         Parsed::Version => return Ok(writeln!(io::stdout(), "chipmedic version: {}", crate::VERSION)?),
         Parsed::Help(text) => return Ok(writeln!(io::stdout(), "{text}")?),
     };
-    logging::init(Format::Text, Some(flags.log_level));
+    let host = Host::new(place.sim.as_deref())?;
+    start_log(&flags, &host);
     flags.warnings.iter().for_each(|warning| warn!("{warning}"));
+    serve(flags, host, place).inspect_err(|cause| error!(target: logging::FILE_ONLY, "{cause:#}"))
+}
+
+/// Watching the chips matters more than the file.
+fn start_log(flags: &Flags, host: &Host) {
+    let path = match &flags.log.file {
+        LogPath::Usual(path) => host.root.join(path.trim_start_matches('/')),
+        LogPath::Given(path) => path.clone(),
+    };
+    match LogFile::open(&path, Retention { backups: flags.log.backups, age: flags.log.age }) {
+        Ok(file) => logging::init(Format::Text, Some(flags.log_level), Some(file)),
+        Err(cause) => {
+            logging::init(Format::Text, Some(flags.log_level), None);
+            error!("the log goes only to standard error, since {} cannot be opened: {cause}", path.display());
+        }
+    }
+}
+
+fn serve(flags: Flags, host: Host, place: &Place) -> anyhow::Result<()> {
     let node_name = npu::variable("NODE_NAME").filter(|name| name.len() <= NODE_NAME_MAX);
     let node_name = node_name.ok_or_else(|| {
         usage(format!("NODE_NAME must name this node, in at most {NODE_NAME_MAX} characters"))
     })?;
 
-    let host = Host::new(place.sim.as_deref())?;
     let options = Options {
         publish: true,
         volcano: flags.volcano,
@@ -71,6 +90,7 @@ pub fn main(arguments: &[String], place: &Place) -> anyhow::Result<()> {
         probes: vec![npu::probe(&host, None, Some(flags.period), None)],
         kernel_log: None,
         listen: Listen::Nowhere,
+        healthz: flags.healthz,
         stale_after: STALE_AFTER,
         nvsentinel: None,
         mindcluster: Some(options),

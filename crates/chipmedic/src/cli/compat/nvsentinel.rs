@@ -28,7 +28,7 @@ pub const EXAMPLE: &str = "Example:
 
 /// As the Python monitor, it exits with 1 on every error but a wrong command line.
 pub fn main(flags: &Flags, place: &Place) -> ExitCode {
-    logging::init(Format::Nvsentinel, flags.verbose.then_some(tracing::Level::DEBUG));
+    logging::init(Format::Nvsentinel, flags.verbose.then_some(tracing::Level::DEBUG), None);
     let Err(error) = nvsentinel(flags, place).and_then(run_agent) else {
         return ExitCode::SUCCESS;
     };
@@ -76,6 +76,7 @@ fn nvsentinel(flags: &Flags, place: &Place) -> anyhow::Result<Spec> {
         npu_recovery: None,
         kernel_log: None,
         listen: Listen::Required((flags.metrics_addr, flags.port).into()),
+        healthz: None,
         stale_after: 3 * settings.poll,
         nvsentinel: Some(NvsentinelSpec {
             reporting: Reporting::compat(flags, &settings),

@@ -5,6 +5,7 @@ mod field_failures;
 mod health;
 mod kubelet;
 mod nvsentinel;
+mod operations;
 mod recovery;
 mod start;
 

@@ -1,16 +1,23 @@
-//! The agent's log, one line an entry on standard error.
+//! The agent's log, one line an entry on standard error and, if there is one, in a file.
 
-use std::fmt;
+mod file;
+
+use std::{fmt, sync::Mutex};
 
 use chipmedic_core::printable;
 use tracing::{Event, Level, Subscriber, field::Field};
 use tracing_subscriber::{
     filter::Targets,
     fmt::{FmtContext, FormatEvent, FormatFields, format::Writer},
-    layer::SubscriberExt,
+    layer::{Layer, SubscriberExt},
     registry::LookupSpan,
     util::SubscriberInitExt,
 };
+
+pub use self::file::{LogFile, Retention};
+
+/// Entries for the file alone, which standard error gets in another way.
+pub const FILE_ONLY: &str = "file";
 
 #[derive(Clone, Copy)]
 pub enum Format {
@@ -20,7 +27,7 @@ pub enum Format {
 }
 
 /// `LOG_LEVEL` sets the level, unless a flag has.
-pub fn init(format: Format, flagged: Option<Level>) {
+pub fn init(format: Format, flagged: Option<Level>, file: Option<LogFile>) {
     let level = flagged.unwrap_or(
         match std::env::var("LOG_LEVEL").unwrap_or_default().trim().to_ascii_lowercase().as_str() {
             "debug" => Level::DEBUG,
@@ -34,7 +41,12 @@ pub fn init(format: Format, flagged: Option<Level>) {
         .with_writer(std::io::stderr)
         .event_format(format);
     let filter = Targets::new().with_target("chipmedic", level);
-    let _ = tracing_subscriber::registry().with(lines).with(filter).try_init();
+    let copies = file.map(|file| {
+        let copies =
+            tracing_subscriber::fmt::layer().log_internal_errors(false).with_writer(Mutex::new(file));
+        copies.event_format(format).with_filter(filter.clone().with_target(FILE_ONLY, level))
+    });
+    let _ = tracing_subscriber::registry().with(lines.with_filter(filter)).with(copies).try_init();
 }
 
 impl Format {
