@@ -45,22 +45,42 @@ impl<'a> Subject<'a> {
         self.agent.as_ref().unwrap()
     }
 
+    /// With kills, it holds the phases that would otherwise be too short to be caught.
+    fn raise(&self, launcher: &Launcher, chip: &str, code: &str, until: &str) {
+        if self.killed_in.is_some() {
+            launcher.dawdle();
+            self.node.sim("stall dcmi_set_device_reset");
+        }
+        self.node.sim(&format!("fault {chip} {code} --until {until}"));
+    }
+
     /// Until the launcher has seen this line, the scheduler must see nothing unhealthy.
     fn follow(&mut self, launcher: &Launcher, chip: &str, line: &str) {
         eventually(|| {
             let unhealthy = self.cluster.list("-Unhealthy");
             let (device, seen) = (self.agent().device(chip), launcher.seen());
             assert!(unhealthy.is_empty() || device["state"] == "isolated", "{unhealthy} at {seen:?}");
-            let phase = format!("{:?} {}", seen.last(), device["waiting_kind"]);
+            let reason = device["waiting_on"].as_str().unwrap_or_default().replace(char::is_numeric, "");
+            let phase = format!("{:?} {reason}", seen.last());
             if self.killed_in.as_mut().is_some_and(|phases| phases.insert(phase)) {
                 self.restart();
+                if reason.contains("to leave") {
+                    launcher.hurry();
+                } else if reason.contains("in-band reset") {
+                    self.node.sim("stall none");
+                }
             }
             seen.iter().any(|seen| seen == line).then_some(()).ok_or(format!("{line} is not in {seen:?}"))
         });
     }
 
-    fn kills_in(&self, kind: &str) -> usize {
-        self.killed_in.iter().flatten().filter(|phase| phase.ends_with(&format!("{kind:?}"))).count()
+    #[track_caller]
+    fn assert_killed_in(&self, phases: &[(&str, &str)]) {
+        for (policy, reason) in phases {
+            let is_it =
+                |phase: &String| phase.contains(&format!(" {policy} unrecovered")) && phase.contains(reason);
+            assert!(self.killed_in.iter().flatten().any(is_it), "{policy} {reason}: {:#?}", self.killed_in);
+        }
     }
 }
 
@@ -88,10 +108,11 @@ fn cluster_d6_an_l2_an_l3_and_an_l5_end_recovered_in_place_with_or_without_kills
         subject.killed_in = killed_in;
         let ladder = [(L2, "cleared", "restart_request"), (L3, "idle", "restart"), (L5, "reset", "reset")];
         for ((code, until, policy), count) in ladder.into_iter().zip(first..) {
-            node.sim(&format!("fault {chip} {code} --until {until}"));
+            subject.raise(&launcher, chip, code, until);
             expected.extend(["unrecovered", "recovered"].map(|status| format!("{count} {policy} {status}")));
             subject.follow(&launcher, chip, &expected[expected.len() - 2]);
             if code == L2 {
+                subject.follow(&launcher, chip, &expected[expected.len() - 2]);
                 becomes(|| cluster.list("-Fault").contains("RestartRequest"), true);
                 node.sim(&format!("clear {chip}"));
             }
@@ -100,11 +121,12 @@ fn cluster_d6_an_l2_an_l3_and_an_l5_end_recovered_in_place_with_or_without_kills
         }
     }
     assert_eq!((launcher.seen(), node.resets()), (expected, vec![RING.to_owned(); 2]));
-    assert!(
-        ["clearing", "boot", "settling"].iter().all(|kind| subject.kills_in(kind) > 0),
-        "{:?}",
-        subject.killed_in
-    );
+    subject.assert_killed_in(&[
+        ("restart_request", "to clear"),
+        ("restart", "to leave"),
+        ("reset", "to leave"),
+    ]);
+    subject.assert_killed_in(&[("reset", "in-band reset"), ("reset", "to boot"), ("reset", "to settle")]);
     launcher.assert_never_rescheduled();
     cluster.wait_for_allocatable(NPU, 8);
 
@@ -128,7 +150,7 @@ fn cluster_d6_a_lasting_fault_climbs_the_whole_ladder_to_failed_with_or_without_
         let launcher = Launcher::start(&cluster, &node, "train", &format!("train-{count}"), &ALL);
         let (name, ladder) = (format!("npu{chip}"), ["restart_request", "restart", "reset"]);
         subject.killed_in = killed_in;
-        node.sim(&format!("fault {name} {L2} --until never"));
+        subject.raise(&launcher, &name, L2, "never");
         let mut expected = ladder.map(|policy| format!("{count} {policy} unrecovered")).to_vec();
         expected.push(format!("{count} isolate failed"));
         subject.follow(&launcher, &name, &expected[3]);
@@ -146,7 +168,16 @@ fn cluster_d6_a_lasting_fault_climbs_the_whole_ladder_to_failed_with_or_without_
         cluster.wait_for_list("", "0,1,2,3,4,5,6,7");
         cluster.wait_for_allocatable(NPU, 8);
     }
-    assert!(subject.kills_in("clearing") >= 2 && subject.kills_in("boot") > 0, "{:?}", subject.killed_in);
+    subject.assert_killed_in(&[
+        ("restart_request", "to clear"),
+        ("restart", "to leave"),
+        ("restart", "to clear"),
+    ]);
+    subject.assert_killed_in(&[
+        ("reset", "in-band reset"),
+        ("reset", "to boot"),
+        ("reset", "a clean reading"),
+    ]);
 }
 
 #[test]
@@ -169,7 +200,7 @@ fn cluster_d3_d7_a_job_that_cannot_be_recovered_is_told_so_and_nothing_is_reset(
     has_failed("a", "a reset would take down pod default/");
     node.sim("clear npu0");
 
-    b.turn_deaf();
+    b.dawdle();
     node.sim(&format!("fault npu1 {L3}"));
     has_failed("b", "its processes did not leave in time");
 

@@ -20,12 +20,12 @@ while sleep 0.1; do
     now=$(sed -n 's/.*"Status":"\([a-z]*\)","Policy":"\([a-z_]*\)".*"RetryTime":\([0-9]*\).*/\3 \2 \1/p' /reset/reset.json 2>/dev/null)
     [ -z "$now" ] || [ "$now" = "$last" ] && continue
     last=$now
+    case $now in *" unrecovered" | *" failed") echo "$now" >> /job/seen ;; esac
     case $now in
-        *" recovered") echo 1 > /job/workers ;;
+        *" recovered") echo 1 > /job/workers; echo "$now" >> /job/seen ;;
         *restart_request*) ;;
-        *) [ -e /job/deaf ] || echo 0 > /job/workers ;;
+        *) while [ -e /job/slow ]; do sleep 0.1; done; echo 0 > /job/workers ;;
     esac
-    echo "$now" >> /job/seen
 done"#;
 
 pub struct Launcher<'a> {
@@ -68,9 +68,13 @@ impl<'a> Launcher<'a> {
         launcher
     }
 
-    /// It will not stop its workers.
-    pub fn turn_deaf(&self) {
-        fs::write(self.folder.join("deaf"), "").unwrap();
+    /// It will not stop its workers until it is hurried.
+    pub fn dawdle(&self) {
+        fs::write(self.folder.join("slow"), "").unwrap();
+    }
+
+    pub fn hurry(&self) {
+        let _ = fs::remove_file(self.folder.join("slow"));
     }
 
     /// Waits until the simulated chips have so many processes each.
