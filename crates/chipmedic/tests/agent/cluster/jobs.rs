@@ -64,7 +64,9 @@ impl<'a> Subject<'a> {
             let phase = format!("{:?} {reason}", seen.last());
             if self.killed_in.as_mut().is_some_and(|phases| phases.insert(phase)) {
                 self.restart();
-                if reason.contains("to leave") {
+                let was_told_to_stop =
+                    |line: &String| line.ends_with("unrecovered") && !line.contains("request");
+                if reason.contains("to leave") && seen.last().is_some_and(was_told_to_stop) {
                     launcher.hurry();
                 } else if reason.contains("in-band reset") {
                     self.node.sim("stall none");
@@ -112,6 +114,7 @@ fn cluster_d6_an_l2_an_l3_and_an_l5_end_recovered_in_place_with_or_without_kills
             expected.extend(["unrecovered", "recovered"].map(|status| format!("{count} {policy} {status}")));
             subject.follow(&launcher, chip, &expected[expected.len() - 2]);
             if code == L2 {
+                subject.agent().wait_until_waiting(chip, "to clear");
                 subject.follow(&launcher, chip, &expected[expected.len() - 2]);
                 becomes(|| cluster.list("-Fault").contains("RestartRequest"), true);
                 node.sim(&format!("clear {chip}"));
