@@ -1,0 +1,67 @@
+//! Counts the situations that the seeds reached, so that a simulation that has gone tame fails.
+
+use std::{collections::BTreeMap, fmt};
+
+const REQUIRED: &[&str] = &[
+    "would reset",
+    "job asked to retry",
+    "job asked to restart",
+    "job asked to yield",
+    "job recovered",
+    "job failed",
+    "fenced",
+    "resetting in-band",
+    "resetting out-of-band",
+    "handed over",
+    "reset failed",
+    "returned",
+    "called off",
+    "gave up",
+    "budget spent",
+    "repair failed",
+    "job recovered by a reset",
+    "reset under a job",
+    "reset with a chip off the bus",
+    "reset stopped by the last look",
+    "reset stopped by the store",
+    "reset hangs with effect",
+    "reset hangs without effect",
+    "chip never boots",
+    "third party resets",
+    "allocate wins the race with a fence",
+    "allocate refused",
+    "acknowledgement lost",
+    "notice undeliverable",
+    "two nodes at once",
+    "crash before the store",
+    "crash before publishing",
+    "crash before the tasks",
+    "crash after the reset call",
+    "crash between turns",
+    "crash with a failing store",
+    "start during a reset",
+    "start with a notice",
+    "scope changes",
+    "reboot",
+];
+
+#[derive(Default)]
+pub struct Coverage(BTreeMap<&'static str, u64>);
+
+impl Coverage {
+    pub fn add(&mut self, reached: Vec<&'static str>) {
+        for situation in reached {
+            *self.0.entry(situation).or_default() += 1;
+        }
+    }
+
+    pub fn missed(&self) -> Vec<&'static str> {
+        REQUIRED.iter().copied().filter(|situation| !self.0.contains_key(situation)).collect()
+    }
+}
+
+impl fmt::Display for Coverage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.iter().try_for_each(|(situation, count)| writeln!(f, "{count:>9}  {situation}"))
+    }
+}

@@ -1,0 +1,91 @@
+//! A seeded simulation of one node, which drives the real core through its public face.
+//!
+//! Each seed picks a set-up and a rate for every hazard. The promises are checked after every step. Then
+//! the hazards stop, and everything must settle.
+//!
+//! # Fault model
+//!
+//! - **Chips** get conditions and one-off faults of every level. These end by time, with the last process,
+//!   by a reset, by a reboot or never; some flap, and some come back after a reset. Cards drop or leave
+//!   the bus.
+//! - **The driver** is read from a cache that a lost event leaves stale for 5 s. It goes blind, fails
+//!   process and boot queries, and shows a ring that is being reset as dropped, unreadable or gone.
+//! - **Resets** fail without effect, are slow, or hang with or without effect. Chips boot late, never, or
+//!   without their network. A third party acts or does not.
+//! - **Pods** start, grow, end and move, share rings, and race with the fence. Launchers are late or deaf.
+//!   Stray processes come and go.
+//! - **The API** fails, loses acknowledgements and loses records, which other nodes also write. The plugin
+//!   and the holdings lag.
+//! - **The agent** crashes between any two steps and keeps only what it stored. Its store fails, its scope
+//!   changes across restarts, the node reboots, and operators isolate, release and reset.
+//!
+//! Assumed: the driver's answers are true, a write to the store is atomic, an errand dies with its agent,
+//! and nothing starts between an errand's last look and its reset call.
+//!
+//! # Running it
+//!
+//! ```text
+//! SIMULATION_SEED=17 cargo test -p chipmedic-core --test simulation -- --nocapture
+//! SIMULATION_SEEDS=1000000 SIMULATION_FIRST_SEED=0 cargo test --release -p chipmedic-core --test simulation -- --nocapture
+//! ```
+
+#![allow(clippy::unwrap_used, clippy::panic)]
+
+mod coverage;
+mod world;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use world::{Trace, World};
+
+const QUICK_SEEDS: u64 = 400;
+/// A long run goes on after a failure, so that one night shows more than one fault.
+const FAILURES_MAX: usize = 30;
+const STEPS_WITH_HAZARDS: usize = 70;
+
+fn number(variable: &str) -> Option<u64> {
+    let text = std::env::var(variable).ok()?;
+    Some(text.parse().unwrap_or_else(|_| panic!("{variable} must be a whole number, not {text:?}")))
+}
+
+/// What the seed reached, or the promise that it broke.
+fn simulate(seed: u64, trace: Trace) -> Result<Vec<&'static str>, String> {
+    let run = AssertUnwindSafe(|| {
+        let mut world = World::from_seed(seed, trace);
+        for _ in 0..STEPS_WITH_HAZARDS {
+            world.step();
+        }
+        world.settle();
+        world.cx.reached
+    });
+    catch_unwind(run).map_err(|panic| panic.downcast::<String>().map_or_else(|_| "a panic".to_owned(), |it| *it))
+}
+
+#[test]
+fn the_promises_hold_and_everything_settles() {
+    if let Some(seed) = number("SIMULATION_SEED") {
+        assert!(simulate(seed, Trace::On).is_ok(), "seed {seed} failed");
+        return;
+    }
+    let first = number("SIMULATION_FIRST_SEED").unwrap_or(0);
+    let count = number("SIMULATION_SEEDS").unwrap_or(QUICK_SEEDS);
+    let (mut coverage, mut failures) = (coverage::Coverage::default(), Vec::new());
+    for seed in first..first + count {
+        match simulate(seed, Trace::Off) {
+            Ok(reached) => coverage.add(reached),
+            Err(breach) => failures.push(format!("seed {seed}: {breach}")),
+        }
+        if failures.len() == FAILURES_MAX {
+            break;
+        }
+    }
+    assert!(
+        failures.is_empty(),
+        "\n{}\nreplay one with: SIMULATION_SEED=N cargo test -p chipmedic-core --test simulation -- --nocapture",
+        failures.join("\n")
+    );
+    println!("{count} seeds from {first} reached:\n{coverage}");
+    if first == 0 && count >= QUICK_SEEDS {
+        assert_eq!(coverage.missed(), [""; 0], "no seed reached these");
+    }
+}

@@ -1,0 +1,181 @@
+//! The hazards that may strike at any step.
+
+use chipmedic_core::Progress;
+
+use super::{
+    World,
+    agent::{Agent, Command, Message},
+    chips::{CHIPS, Chip, Chips},
+    cluster::{Entry, JOBS, Launcher, Membership, Record},
+    context::Time,
+    hardware::Cure,
+    hazards::Hazard,
+    kinds::Kind,
+    outputs,
+};
+
+impl World {
+    fn any_chip(&mut self) -> Chip {
+        // Faults that meet on one ring are the hard case.
+        if self.cx.one_in(3) { 0 } else { self.cx.dice.usize(..CHIPS) }
+    }
+
+    fn outage_end(&mut self) -> Time {
+        if self.cx.one_in(8) { self.cx.after(20_000..1_500_000) } else { self.cx.after(200..12_000) }
+    }
+
+    pub(super) fn afflict_any(&mut self) {
+        use Kind::*;
+        let (chip, cx) = (self.any_chip(), &mut self.cx);
+        let kind = if cx.one_in(5) {
+            cx.pick(&[Note, Degrade, Network, Network, Reboot, Retire, Isolate])
+        } else {
+            cx.pick(&[
+                Retry, Retry, Worsening, Restart, Restart, Lingering, ResetIdle, Reset, Reset, Reset, Dropped,
+            ])
+        };
+        let cure = match cx.dice.u8(..12) {
+            0 | 1 => Cure::At(cx.after(300..10_000)),
+            2 => Cure::FlapsUntil(cx.after(3000..40_000)),
+            3 => Cure::LastProcess,
+            4..=7 => Cure::Reset,
+            8 | 9 => Cure::Relapses(cx.dice.u64(..8000)),
+            10 => Cure::Reboot,
+            _ => Cure::Never,
+        };
+        self.hardware.afflict(cx, chip, kind, cure);
+    }
+
+    pub(super) fn disturb_hardware(&mut self) {
+        if self.cx.strikes(Hazard::Condition) {
+            self.afflict_any();
+        }
+        if self.cx.strikes(Hazard::Occurrence) {
+            use Kind::*;
+            let kind =
+                self.cx.pick(&[Blip, Blip, Stuck, Stuck, Stuck, Stuck, Wedged, Worn, Repeating, Repeating]);
+            let chip = self.any_chip();
+            self.hardware.occur(&self.cx, chip, kind);
+        }
+        if self.cx.strikes(Hazard::LeavesBus) {
+            let chip = self.any_chip();
+            self.cx.say(format_args!("npu{chip} leaves the bus"));
+            self.hardware.cards[chip].off_bus = Some(self.cx.pick(&[Cure::Reboot, Cure::Never]));
+        }
+        if self.cx.strikes(Hazard::Stray) {
+            let (chip, until) = (self.any_chip(), self.cx.after(100..6000));
+            self.hardware.start_stray(&self.cx, chip, until);
+        }
+        if self.cx.strikes(Hazard::QueryOutage) {
+            let chip = self.any_chip();
+            self.hardware.cards[chip].query_fails_until = self.outage_end();
+        }
+        if self.cx.strikes(Hazard::DriverBlind) {
+            self.hardware.driver_blind_until = self.outage_end();
+        }
+        if self.cx.strikes(Hazard::LogBlind) {
+            self.hardware.log_blind_until = self.outage_end();
+        }
+        if self.cx.strikes(Hazard::StoreOutage) {
+            self.store_fails_until = self.outage_end();
+        }
+    }
+
+    pub(super) fn disturb_cluster(&mut self) {
+        if self.cx.strikes(Hazard::ApiOutage) {
+            self.cluster.api_down_until = self.outage_end();
+        }
+        if self.cx.strikes(Hazard::HoldersUnknown) {
+            self.cluster.holders_unknown_until = self.outage_end();
+        }
+        if self.cx.strikes(Hazard::OtherNode) {
+            let job = self.cx.dice.usize(..JOBS);
+            self.cluster.other_node_opens(&mut self.cx, job);
+        }
+        if self.cx.strikes(Hazard::RecordLost) {
+            let (job, record) = (self.cx.dice.usize(..JOBS), self.cx.pick(&[Record::Missing, Record::Empty]));
+            self.cluster.write(&mut self.cx, job, record);
+        }
+        if let Some(place) = self.pod_struck_by(Hazard::PodEnds) {
+            self.cluster.end_pod(&self.cx, place);
+        }
+    }
+
+    fn pod_struck_by(&mut self, hazard: Hazard) -> Option<usize> {
+        let pods = self.cluster.pods.len();
+        (pods > 0 && self.cx.strikes(hazard)).then(|| self.cx.dice.usize(..pods))
+    }
+
+    /// What goes through the agent: Allocates and commands.
+    pub(super) fn disturb_agent(&mut self, agent: &mut Agent) {
+        let offered = if self.setup.is_fenced() { agent.plugin.offered } else { Chips::ALL };
+        let closing = (offered - outputs::schedulable(&agent.published)) - self.cluster.held();
+        if !closing.is_empty() && self.setup.is_fenced() && self.cx.strikes(Hazard::RacingAllocate) {
+            if !agent.published.recovery.fences.is_empty() {
+                self.cx.reach("allocate wins the race with a fence");
+            }
+            let membership = self.any_membership();
+            self.cluster.start_pod(&mut self.cx, closing, membership);
+        }
+        if self.cx.strikes(Hazard::PodStarts) {
+            self.start_any_pod(offered);
+        }
+        if let Some(place) = self.pod_struck_by(Hazard::PodMoves) {
+            let membership = self.cluster.end_pod(&self.cx, place).membership;
+            if let Some(chips) = self.allocate(offered) {
+                self.cluster.start_pod(&mut self.cx, chips, membership);
+            }
+        }
+        if let Some(place) = self.pod_struck_by(Hazard::PodGrows)
+            && let Some(more) = self.allocate(offered)
+        {
+            self.cluster.grow_pod(&self.cx, place, more);
+        }
+        for (hazard, command) in [
+            (Hazard::Isolate, Command::Isolate),
+            (Hazard::Release, Command::Release),
+            (Hazard::AskReset, Command::Reset),
+        ] {
+            if self.cx.strikes(hazard) {
+                agent.inbox.push(Message::Command(command, self.any_chip()));
+            }
+        }
+    }
+
+    pub(super) fn start_any_pod(&mut self, offered: Chips) {
+        let Some(chips) = self.allocate(offered) else { return };
+        let membership = self.any_membership();
+        if let Some(Membership { job, .. }) = membership
+            && matches!(self.cluster.records[job], Record::Says(Entry { progress: Progress::Failed, .. }))
+        {
+            // The job is submitted anew.
+            self.cluster.write(&mut self.cx, job, Record::Empty);
+        }
+        self.cluster.start_pod(&mut self.cx, chips, membership);
+    }
+
+    fn allocate(&mut self, offered: Chips) -> Option<Chips> {
+        let chip = self.any_chip();
+        let wanted = match self.cx.dice.u8(..6) {
+            0 => Chips::one(chip),
+            1 => Chips(self.cx.dice.u8(1..16)),
+            2 => Chips::ALL,
+            _ => self.setup.ring_of(chip),
+        } - self.cluster.held();
+        if !offered.covers(wanted) {
+            self.cx.reach("allocate refused");
+            return None;
+        }
+        (!wanted.is_empty()).then_some(wanted)
+    }
+
+    fn any_membership(&mut self) -> Option<Membership> {
+        let cx = &mut self.cx;
+        (!cx.one_in(6)).then(|| Membership {
+            job: cx.dice.usize(..JOBS),
+            launcher: if cx.one_in(8) { Launcher::Deaf } else { Launcher::Obedient },
+            is_one_unit: cx.one_in(3),
+            needs_network: cx.one_in(2),
+        })
+    }
+}

@@ -1,0 +1,199 @@
+//! Runs the core's tasks, one at a time, against the hardware.
+
+use std::{cell::RefCell, collections::VecDeque};
+
+use chipmedic_core::{Boot, Channel, DeviceId, Devices, Errand, Mechanic, Occupancy, Outcome, TaskId};
+
+use super::{
+    agent::Message,
+    chips::{self, Chip, Chips},
+    context::{Context, Time},
+    hardware::{Hardware, Presence},
+    hazards::Hazard,
+    setup::Setup,
+};
+
+/// For so long after its reset, a chip may still say that it is up.
+const STILL_SAYS_UP: Time = 500;
+
+/// The truth at the time of a survey.
+#[derive(Clone, Copy, Debug)]
+pub struct Look {
+    pub at: Time,
+    pub asked: Chips,
+    pub busy: Chips,
+    pub unanswered: Chips,
+}
+
+/// The truth at the time of a reset call.
+#[derive(Clone, Copy, Debug)]
+pub struct Call {
+    pub ring: Chips,
+    pub busy: Chips,
+    /// Those that gave no answer, and that the core had said need not.
+    pub excused: Chips,
+}
+
+#[derive(Default)]
+pub struct Worker {
+    queue: VecDeque<(TaskId, Errand)>,
+    /// When the first in the queue runs.
+    runs_at: Option<Time>,
+    hanging: Option<(TaskId, Time)>,
+}
+
+impl Worker {
+    pub fn start(&mut self, id: TaskId, errand: Errand) {
+        self.queue.push_back((id, errand));
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.queue.is_empty() && self.hanging.is_none()
+    }
+
+    pub fn is_about_to_answer(&self) -> bool {
+        !self.queue.is_empty() && self.hanging.is_none() && self.runs_at.is_none()
+    }
+
+    /// Returns the reset call that reached the driver, if one did.
+    pub fn work(
+        &mut self,
+        cx: &mut Context,
+        setup: &Setup,
+        hardware: &mut Hardware,
+        inbox: &mut Vec<Message>,
+    ) -> Option<Call> {
+        if let Some((id, _)) = self.hanging.take_if(|(_, until)| cx.now >= *until) {
+            inbox.push(Message::Answer(id, Outcome::Lost("it hung".to_owned()), None));
+        }
+        while self.hanging.is_none() {
+            let (_, errand) = self.queue.front()?;
+            let is_reset = matches!(errand, Errand::Reset { .. });
+            let runs_at = *self.runs_at.get_or_insert_with(|| {
+                if is_reset && cx.strikes(Hazard::ResetIsSlow) { cx.after(1000..5000) } else { cx.soon() }
+            });
+            self.runs_at.take_if(|_| cx.now >= runs_at)?;
+            let (id, errand) = self.queue.pop_front()?;
+            if let Some(call) = self.run(cx, setup, hardware, id, &errand, inbox) {
+                return Some(call);
+            }
+        }
+        None
+    }
+
+    fn run(
+        &mut self,
+        cx: &mut Context,
+        setup: &Setup,
+        hardware: &mut Hardware,
+        id: TaskId,
+        errand: &Errand,
+        inbox: &mut Vec<Message>,
+    ) -> Option<Call> {
+        let hangs = match errand {
+            Errand::Reset { .. } => cx.strikes(Hazard::ResetHangs),
+            _ => cx.strikes(Hazard::ErrandLost),
+        };
+        if hangs {
+            self.hanging = Some((id, cx.after(0..6000)));
+        }
+        if let Errand::Reset { culprit, .. } = errand {
+            if hangs && cx.one_in(2) {
+                cx.reach("reset hangs without effect");
+                return None;
+            }
+            if cx.strikes(Hazard::RacingStray) {
+                let until = cx.after(100..8000);
+                hardware.start_stray(cx, chips::with_id(culprit), until);
+            }
+        }
+        let (at, busy) = (cx.now, hardware.busy(cx.now));
+        let driver =
+            Driver(RefCell::new(Bench { cx, setup, hardware, unanswered: Chips::NONE, called: None }));
+        let outcome = errand.run(&driver);
+        let Bench { unanswered, called, .. } = driver.0.into_inner();
+        let (mut look, mut call) = (None, None);
+        match errand {
+            Errand::Survey(devices) => look = Some(Look { at, asked: Chips::of(devices), busy, unanswered }),
+            Errand::Reset { off_bus, .. } => {
+                call = called.map(|ring| Call { ring, busy, excused: unanswered & Chips::of(off_bus) });
+                match outcome {
+                    Outcome::NotTried(_) => cx.reach("reset stopped by the last look"),
+                    Outcome::Done if hangs => cx.reach("reset hangs with effect"),
+                    _ => {}
+                }
+            }
+            Errand::Rescan(_) | Errand::CheckBoot(_) => {}
+        }
+        if !hangs {
+            inbox.push(Message::Answer(id, outcome, look));
+        }
+        call
+    }
+}
+
+struct Bench<'a> {
+    cx: &'a mut Context,
+    setup: &'a Setup,
+    hardware: &'a mut Hardware,
+    unanswered: Chips,
+    called: Option<Chips>,
+}
+
+struct Driver<'a>(RefCell<Bench<'a>>);
+
+impl Bench<'_> {
+    fn occupancy(&mut self, chip: Chip) -> Occupancy {
+        let (card, now) = (&self.hardware.cards[chip], self.cx.now);
+        let is_silent = card.appearance(now).presence != Presence::Listed || now < card.query_fails_until;
+        if is_silent || self.cx.strikes(Hazard::QueryFails) {
+            self.unanswered = self.unanswered | Chips::one(chip);
+            Occupancy::Unknown("no answer".to_owned())
+        } else if !card.is_up(now) {
+            Occupancy::Dropped
+        } else if card.is_busy(now) {
+            Occupancy::Busy(vec![4711])
+        } else {
+            Occupancy::Idle
+        }
+    }
+}
+
+impl Mechanic for Driver<'_> {
+    fn occupancy(&self, device: &DeviceId) -> Occupancy {
+        self.0.borrow_mut().occupancy(chips::with_id(device))
+    }
+
+    fn objection(&self, _: &DeviceId, _: &Devices) -> Option<String> {
+        None
+    }
+
+    fn reset(&self, culprit: &DeviceId, _: Channel) -> Result<(), String> {
+        let bench = &mut *self.0.borrow_mut();
+        let ring = bench.setup.ring_of(chips::with_id(culprit));
+        bench.called = Some(ring);
+        if bench.cx.strikes(Hazard::ResetFails) {
+            return Err("the driver refused".to_owned());
+        }
+        bench.hardware.reset(bench.cx, ring);
+        Ok(())
+    }
+
+    fn rescan(&self, _: &DeviceId) -> Result<(), String> {
+        if self.0.borrow_mut().cx.strikes(Hazard::ResetFails) { Err("no rescan".to_owned()) } else { Ok(()) }
+    }
+
+    fn boot(&self, device: &DeviceId) -> Boot {
+        let bench = &mut *self.0.borrow_mut();
+        let (card, now) = (&bench.hardware.cards[chips::with_id(device)], bench.cx.now);
+        if card.resets > 0 && now > card.reset_at && now < card.reset_at + STILL_SAYS_UP {
+            Boot::Ready
+        } else if !card.is_up(now) || bench.cx.strikes(Hazard::BootQueryFails) {
+            Boot::Pending
+        } else if now < card.network_at {
+            Boot::NoNetwork
+        } else {
+            Boot::Ready
+        }
+    }
+}

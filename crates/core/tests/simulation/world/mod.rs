@@ -1,0 +1,200 @@
+//! A node with four chips, the cluster around it, and the agent on it. Every step checks the promises.
+
+pub mod agent;
+mod chaos;
+pub mod chips;
+pub mod cluster;
+pub mod context;
+mod errands;
+pub mod hardware;
+pub mod hazards;
+pub mod kinds;
+mod outputs;
+mod promises;
+mod settling;
+pub mod setup;
+mod sources;
+pub mod story;
+mod told;
+
+use chipmedic_core::{Event, News, Progress, State, Step};
+
+use self::{
+    agent::Crash,
+    chips::Chips,
+    cluster::Cluster,
+    hardware::Hardware,
+    hazards::{Hazard, Rates},
+    outputs::ThirdParty,
+    promises::{Observation, Promises, Scene},
+    setup::Setup,
+};
+pub use self::{
+    agent::{Agent, Command, Message},
+    context::{Context, NEVER, Time, Trace},
+};
+
+const TICK_PERIOD: Time = 1000;
+
+pub struct World {
+    pub cx: Context,
+    pub setup: Setup,
+    pub hardware: Hardware,
+    pub cluster: Cluster,
+    pub agent: Option<Box<Agent>>,
+    /// The stored events.
+    pub history: Vec<Event>,
+    pub store_fails_until: Time,
+    third_party: ThirdParty,
+    /// It goes through its serde form when it is read, which costs less than at every write.
+    disk: State,
+    stores: u32,
+    booted_at: Time,
+    agent_starts_at: Time,
+    promises: Promises,
+}
+
+impl World {
+    /// One in which nothing goes wrong by itself.
+    pub fn new(setup: Setup, seed: u64, trace: Trace) -> Self {
+        let dice = fastrand::Rng::with_seed(seed);
+        Self {
+            cx: Context { now: 10_000, dice, rates: Rates::NONE, trace, reached: Vec::new() },
+            setup,
+            hardware: Hardware::default(),
+            cluster: Cluster::default(),
+            agent: None,
+            history: Vec::new(),
+            store_fails_until: 0,
+            third_party: ThirdParty::default(),
+            disk: State::default(),
+            stores: 0,
+            booted_at: 0,
+            agent_starts_at: 0,
+            promises: Promises::default(),
+        }
+    }
+
+    pub fn from_seed(seed: u64, trace: Trace) -> Self {
+        let mut world = Self::new(Setup::default(), seed, trace);
+        world.setup = Setup::draw(&mut world.cx);
+        world.cx.say(format_args!("{:?}", world.setup));
+        for _ in 0..world.cx.dice.u8(..3) {
+            world.start_any_pod(Chips::ALL);
+        }
+        world.step();
+        world.cx.rates = Rates::draw(&mut world.cx.dice);
+        world.afflict_any();
+        world
+    }
+
+    /// Whether something that is on its way would be held up if time jumped.
+    fn is_in_motion(&self) -> bool {
+        self.agent.as_ref().is_some_and(|agent| {
+            !agent.inbox.is_empty()
+                || agent.worker.is_about_to_answer()
+                || agent.plugin.is_behind(&agent.published)
+                || (agent.courier.has_work(&agent.published) && self.cx.now >= self.cluster.api_down_until)
+        })
+    }
+
+    pub fn step(&mut self) {
+        let pause = if self.is_in_motion() {
+            10..400
+        } else if self.agent.as_ref().is_none_or(|it| it.worker.is_idle()) && self.cx.strikes(Hazard::Lull) {
+            10_000..800_000
+        } else {
+            800..2600
+        };
+        let then = self.cx.after(pause);
+        self.step_to(then);
+    }
+
+    fn step_to(&mut self, then: Time) {
+        self.cx.now = then;
+        if self.cx.strikes(Hazard::Reboot) {
+            return self.reboot();
+        }
+        self.disturb_hardware();
+        self.disturb_cluster();
+        self.cluster.advance(&mut self.cx);
+        self.hardware.advance(self.cx.now, self.cluster.working());
+        let mut agent = match self.agent.take() {
+            Some(agent) => agent,
+            None if self.cx.now >= self.agent_starts_at => Box::new(self.start_agent()),
+            None => return,
+        };
+        let outcome = self.run_around(&mut agent).and_then(|()| self.take_turn(&mut agent));
+        self.agent = Some(agent);
+        if let Err(Crash(situation)) = outcome {
+            self.cx.reach(situation);
+            self.crash();
+        }
+    }
+
+    /// All that happens between two of the agent's turns.
+    fn run_around(&mut self, agent: &mut Agent) -> Result<(), Crash> {
+        self.disturb_agent(agent);
+        let cx = &mut self.cx;
+        agent.plugin.take_up(cx, &agent.published);
+        for notice in &agent.published.recovery.notices {
+            let news = agent.courier.deliver(cx, &mut self.cluster, notice);
+            if matches!(news, Some(News::Delivered(_)))
+                && (notice.progress, notice.step) == (Progress::Recovered, Step::Reset)
+            {
+                cx.reach("job recovered by a reset");
+            }
+            agent.inbox.extend(news.map(Message::News));
+        }
+        self.third_party.act(cx, &self.setup, &mut self.hardware, &agent.published);
+        if agent.groups_at.take_if(|at| cx.now >= *at).is_some() {
+            agent.inbox.push(Message::News(News::Groups(self.setup.groups())));
+        }
+        if self.setup.has_kubelet {
+            agent.plugin.report_holdings(cx, &self.cluster, &mut agent.inbox);
+        }
+        let reports_first = cx.one_in(2);
+        if reports_first {
+            agent.sources.report(cx, &self.hardware, &mut agent.inbox);
+        }
+        if let Some(call) = agent.worker.work(cx, &self.setup, &mut self.hardware, &mut agent.inbox) {
+            self.observe(agent, Observation::Called(call));
+            self.crash_at(Hazard::CrashAfterReset, "crash after the reset call")?;
+        }
+        if !reports_first {
+            agent.sources.report(&mut self.cx, &self.hardware, &mut agent.inbox);
+        }
+        if self.cx.now >= agent.ticks_at {
+            agent.ticks_at = self.cx.now + TICK_PERIOD;
+            agent.inbox.push(Message::Tick);
+        }
+        self.crash_at(Hazard::CrashBetweenTurns, "crash between turns")
+    }
+
+    pub fn crash(&mut self) {
+        if self.agent.take().is_some_and(|agent| agent.told.store_is_failing) {
+            self.cx.reach("crash with a failing store");
+        }
+        self.agent_starts_at = self.cx.soon();
+        if self.cx.strikes(Hazard::ScopeChanges) {
+            self.cx.reach("scope changes");
+            self.setup.policy.recovery.scope = setup::draw_scope(&mut self.cx);
+        }
+    }
+
+    pub fn reboot(&mut self) {
+        self.cx.reach("reboot");
+        self.crash();
+        self.booted_at = self.cx.now;
+        self.hardware.reboot(self.cx.now);
+        if self.cx.one_in(2) {
+            self.cluster.end_all_pods(&self.cx);
+        }
+    }
+
+    fn observe(&mut self, agent: &Agent, observation: Observation) {
+        let Self { cx, setup, hardware, cluster, booted_at, .. } = self;
+        let scene = Scene { now: cx.now, booted_at: *booted_at, setup, hardware, cluster, agent };
+        self.promises.check(&scene, observation);
+    }
+}

@@ -1,0 +1,152 @@
+//! What follows the published snapshot: the device plugin, the holdings, the notices and a third party.
+
+use std::collections::{BTreeSet, VecDeque};
+
+use chipmedic_core::{Holdings, News, Notice, NoticeId, Progress, RecoveryId, Snapshot};
+
+use super::{
+    agent::Message,
+    chips::{self, CHIPS, Chips},
+    cluster::{Author, Cluster, Entry, Record},
+    context::{Context, NEVER, Time},
+    hardware::Hardware,
+    hazards::Hazard,
+    setup::Setup,
+};
+
+pub fn schedulable(snapshot: &Snapshot) -> Chips {
+    snapshot
+        .devices
+        .iter()
+        .filter(|view| view.is_schedulable())
+        .map(|view| chips::named(&view.device))
+        .collect()
+}
+
+#[derive(Default)]
+pub struct Plugin {
+    /// Allocate refuses the others.
+    pub offered: Chips,
+    /// When each chip was last on offer.
+    pub offered_at: [Time; CHIPS],
+    fences: BTreeSet<RecoveryId>,
+    takes_up_at: Option<Time>,
+    /// The cluster's revision, and whether it was known, in the last holdings.
+    last_read: Option<(u32, bool)>,
+    in_transit: VecDeque<(Time, Holdings)>,
+}
+
+impl Plugin {
+    pub fn is_behind(&self, published: &Snapshot) -> bool {
+        self.fences != published.recovery.fences || self.offered != schedulable(published)
+    }
+
+    pub fn is_at_rest(&self, published: &Snapshot) -> bool {
+        !self.is_behind(published) && self.in_transit.is_empty()
+    }
+
+    pub fn take_up(&mut self, cx: &mut Context, published: &Snapshot) {
+        if self.is_behind(published) && cx.now >= *self.takes_up_at.get_or_insert_with(|| cx.soon()) {
+            if self.fences != published.recovery.fences {
+                self.fences = published.recovery.fences.clone();
+                self.last_read = None;
+            }
+            (self.offered, self.takes_up_at) = (schedulable(published), None);
+            cx.say(format_args!("the plugin offers {:?}, with fences {:?}", self.offered, self.fences));
+        }
+        self.offered.iter().for_each(|chip| self.offered_at[chip] = cx.now);
+    }
+
+    pub fn report_holdings(&mut self, cx: &mut Context, cluster: &Cluster, inbox: &mut Vec<Message>) {
+        let is_complete = cx.now >= cluster.holders_unknown_until;
+        if self.last_read.replace((cluster.revision, is_complete)) != Some((cluster.revision, is_complete)) {
+            let known = cluster.pods.iter().filter(|_| is_complete || cx.one_in(2));
+            let holders = known.map(|pod| pod.holder()).collect();
+            let holdings = Holdings { holders, is_complete, fences: self.fences.clone() };
+            self.in_transit.push_back((cx.soon(), holdings));
+        }
+        while let Some((_, holdings)) = self.in_transit.pop_front_if(|(at, _)| cx.now >= *at) {
+            inbox.push(Message::News(News::Holdings(holdings)));
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Courier {
+    delivered: Vec<NoticeId>,
+}
+
+impl Courier {
+    pub fn has_work(&self, published: &Snapshot) -> bool {
+        published.recovery.notices.iter().any(|notice| !self.delivered.contains(&notice.id))
+    }
+
+    pub fn deliver(&mut self, cx: &mut Context, cluster: &mut Cluster, notice: &Notice) -> Option<News> {
+        if cx.now < cluster.api_down_until || cx.strikes(Hazard::ApiError) {
+            return None;
+        }
+        let job: usize = notice.job.as_str().parse().unwrap();
+        let author = Author::Ours(notice.recovery);
+        let chips = Chips::of(notice.ranks.iter().map(|rank| &rank.device));
+        let entry = Entry { author, progress: notice.progress, step: notice.step, chips };
+        let is_own = matches!(cluster.records[job], Record::Says(other) if other.author == author);
+        let is_delivered = self.delivered.contains(&notice.id);
+        let refusal = match cluster.records[job] {
+            _ if is_delivered && is_own => return None,
+            _ if is_delivered || !notice.opens => (!is_own).then_some("the record is no longer ours"),
+            Record::Missing => Some("there is no record"),
+            Record::Says(Entry { progress: Progress::Failed, .. }) => Some("the job has failed"),
+            Record::Says(
+                other @ Entry { author: Author::OtherNode, progress: Progress::Unrecovered, .. },
+            ) => {
+                cx.reach("two nodes at once");
+                cluster.write(cx, job, Record::Says(Entry { progress: Progress::Failed, ..other }));
+                Some("another node is at work")
+            }
+            Record::Empty | Record::Says(_) => None,
+        };
+        if let Some(cause) = refusal {
+            cx.reach("notice undeliverable");
+            return Some(News::Undeliverable(notice.id, cause.to_owned()));
+        }
+        cluster.write(cx, job, Record::Says(entry));
+        cluster
+            .pods
+            .iter_mut()
+            .filter(|pod| pod.id == notice.holder)
+            .for_each(|pod| pod.was_told = Some(entry));
+        if cx.strikes(Hazard::AcknowledgementLost) {
+            cx.reach("acknowledgement lost");
+            return None;
+        }
+        self.delivered.push(notice.id);
+        Some(News::Delivered(notice.id))
+    }
+}
+
+/// An outside tool that resets what it is handed, once nothing runs on it.
+#[derive(Default)]
+pub struct ThirdParty {
+    acts_at: [Option<Time>; CHIPS],
+}
+
+impl ThirdParty {
+    pub fn act(&mut self, cx: &mut Context, setup: &Setup, hardware: &mut Hardware, published: &Snapshot) {
+        let handed_over = Chips::of(&published.recovery.handed_over);
+        for (chip, acts_at) in self.acts_at.iter_mut().enumerate() {
+            if !handed_over.has(chip) {
+                *acts_at = None;
+                continue;
+            }
+            let at = acts_at.get_or_insert_with(|| {
+                if cx.strikes(Hazard::ThirdPartyIgnores) { NEVER } else { cx.after(0..8000) }
+            });
+            let ring = setup.ring_of(chip);
+            if cx.now >= *at && !hardware.busy(cx.now).meets(ring) {
+                *at = NEVER;
+                cx.reach("third party resets");
+                hardware.reset(cx, ring);
+            }
+        }
+    }
+}

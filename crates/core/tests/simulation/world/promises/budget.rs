@@ -1,0 +1,109 @@
+//! Promise 3, the budget: so many attempts for a device's faults, across restarts and reboots.
+
+use chipmedic_core::{Happening, Mark, Milestone};
+
+use super::{
+    super::{
+        agent::Command,
+        chips::{self, CHIPS, Chip, Chips},
+        context::{Time, millis},
+    },
+    Observation, Scene, Verdict, grounds, milestone, views,
+};
+
+/// Four for each of two channels.
+const CALLS_PER_ATTEMPT_MAX: u32 = 8;
+
+#[derive(Default)]
+pub struct Budget {
+    /// By culprit, the attempts that reached the driver or a third party.
+    attempts: [Vec<Time>; CHIPS],
+    /// Every reset that was issued for a chip with a fault, whatever became of it.
+    issued: [usize; CHIPS],
+    /// By the first chip of the ring.
+    rings: [Ring; CHIPS],
+}
+
+#[derive(Default)]
+struct Ring {
+    /// Who pays for the reset that was last issued, and when that was.
+    payer: Option<(Chip, Time)>,
+    /// Since the fence was stored.
+    calls: u32,
+}
+
+impl Budget {
+    fn ring(&mut self, scene: &Scene, chip: Chip) -> &mut Ring {
+        &mut self.rings[scene.setup.ring_of(chip).iter().next().unwrap()]
+    }
+
+    fn used(&self, scene: &Scene, chip: Chip, at: Time) -> usize {
+        self.attempts[chip].iter().filter(|then| at - **then < millis(scene.setup.recovery().window)).count()
+    }
+
+    pub fn check(&mut self, scene: &Scene, seen: Observation) -> Verdict {
+        match seen {
+            Observation::Commanded(Command::Release, chip) => {
+                self.attempts[chip].clear();
+                self.rings.iter_mut().for_each(|ring| _ = ring.payer.take_if(|(payer, _)| *payer == chip));
+            }
+            Observation::Issued(issue, snapshot) => {
+                let mut is_asked_for = false;
+                for (chip, view) in views(snapshot).filter(|(chip, _)| issue.group.has(*chip)) {
+                    self.issued[chip] += usize::from(grounds(view).next().is_some());
+                    is_asked_for |=
+                        chip == issue.culprit && view.marks().any(|mark| mark == Mark::ResetAsked);
+                }
+                self.ring(scene, issue.culprit).payer = (!is_asked_for).then_some((issue.culprit, scene.now));
+            }
+            Observation::Stored(events) => {
+                for (chip, milestone) in events.iter().filter_map(|event| milestone(&event.what)) {
+                    if let (Some(chip), Milestone::Fenced) = (chip, milestone) {
+                        self.ring(scene, chip).calls = 0;
+                    }
+                }
+            }
+            Observation::Called(call) => self.count_call(scene, call.ring.iter().next().unwrap())?,
+            Observation::Happened(Happening::Raised(fault))
+                if Mark::of(&fault.code) == Some(Mark::BudgetSpent) =>
+            {
+                let chip = chips::named(fault.device.as_ref().unwrap());
+                let is_spent = self.issued[chip] >= scene.setup.recovery().attempts.into();
+                ensure!(is_spent, "npu{chip} is isolated after only {} resets", self.issued[chip]);
+            }
+            Observation::Published(snapshot) => {
+                for chip in Chips::of(&snapshot.recovery.handed_over).iter() {
+                    if self.ring(scene, chip).calls == 0 {
+                        self.count_call(scene, chip)?;
+                    }
+                }
+                for (chip, view) in views(snapshot) {
+                    let used = self.used(scene, chip, scene.now);
+                    ensure!(
+                        view.attempts >= used,
+                        "npu{chip} has had {used} attempts, but {} are counted",
+                        view.attempts
+                    );
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn count_call(&mut self, scene: &Scene, chip: Chip) -> Verdict {
+        let ring = self.ring(scene, chip);
+        ring.calls += 1;
+        ensure!(
+            ring.calls <= CALLS_PER_ATTEMPT_MAX + 1,
+            "one attempt on npu{chip} has made {} calls",
+            ring.calls
+        );
+        if let Some((payer, at)) = ring.payer.filter(|_| ring.calls == 1) {
+            self.attempts[payer].push(at);
+            let used = self.used(scene, payer, at);
+            ensure!(used <= scene.setup.recovery().attempts.into(), "npu{payer} gets attempt {used}");
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,105 @@
+//! Promise 2: no new work on a withdrawn device, and none is withdrawn or returned without cause.
+
+use chipmedic_core::{Care, EndReason, Fault, Happening, Milestone, Scope};
+
+use super::{
+    super::{
+        agent::Command,
+        chips::{self, CHIPS, Chips},
+        kinds::Kind,
+        sources::Source,
+    },
+    Observation, Scene, Verdict, grounds, milestone, views,
+};
+
+#[derive(Default)]
+pub struct Withdrawal {
+    /// By the last reading.
+    faulty: Chips,
+    /// What these say may be a reset's doing, so a reading of them counts only afterwards.
+    resetting: Chips,
+    /// How many resets each chip had had when it last read clean, or a person or a reboot vouched for it.
+    vouched: [u32; CHIPS],
+    booted_at: u64,
+}
+
+impl Withdrawal {
+    pub fn check(&mut self, scene: &Scene, seen: Observation) -> Verdict {
+        let resets = |chip: usize| scene.hardware.cards[chip].resets;
+        match seen {
+            Observation::Started(snapshot, _) => {
+                self.faulty = Chips::NONE;
+                self.resetting =
+                    views(snapshot).filter(|(_, it)| it.care.is_some()).map(|(chip, _)| chip).collect();
+                if std::mem::replace(&mut self.booted_at, scene.booted_at) != scene.booted_at {
+                    self.vouched = std::array::from_fn(resets);
+                }
+            }
+            Observation::Reading(picture) => {
+                self.faulty = Chips::ALL.filter(|chip| picture[chip].kinds.withdraws()) - self.resetting;
+                for chip in Chips::ALL.filter(|chip| picture[chip].is_clean()).iter() {
+                    self.vouched[chip] = self.vouched[chip].max(picture[chip].resets);
+                }
+            }
+            Observation::Commanded(Command::Release, chip) => {
+                self.faulty = self.faulty - Chips::one(chip);
+                self.vouched[chip] = resets(chip);
+            }
+            Observation::Issued(issue, _) => self.resetting = self.resetting | issue.group,
+            Observation::Happened(Happening::Ended { fault, reason: EndReason::Reset }) => {
+                was_reset(scene, fault)?
+            }
+            Observation::Happened(what) => {
+                if let Some((Some(chip), Milestone::Returned { .. })) = milestone(what) {
+                    self.resetting = self.resetting - scene.setup.ring_of(chip);
+                }
+            }
+            Observation::Published(snapshot) => {
+                for (chip, view) in views(snapshot) {
+                    if view.care < Some(Care::Fenced) {
+                        self.resetting = self.resetting - Chips::one(chip);
+                    }
+                    if view.is_schedulable() {
+                        ensure!(!self.faulty.has(chip), "npu{chip} is schedulable although it reads faulty");
+                        ensure!(
+                            self.vouched[chip] == resets(chip),
+                            "npu{chip} is back, but has not booted and read clean since its reset"
+                        );
+                    } else {
+                        let has_cause = grounds(view).next().is_some() || snapshot.recovery.is_under_way;
+                        ensure!(has_cause, "npu{chip} is withdrawn without a cause");
+                    }
+                    if view.care == Some(Care::Tolerated) {
+                        is_held_by_job(scene, chip)?;
+                    }
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+fn is_held_by_job(scene: &Scene, chip: usize) -> Verdict {
+    let (holdings, id) = (&scene.agent.told.holdings, &chips::info(chip).id);
+    let is_held = holdings.holders.iter().any(|holder| holder.job.is_some() && holder.devices.contains(id));
+    ensure!(
+        scene.setup.recovery().scope == Scope::Jobs && (is_held || !holdings.is_complete),
+        "npu{chip} is shown as healthy although no job under recovery holds it"
+    );
+    Ok(())
+}
+
+/// No reading shows whether a fault that happened once is over, so only a real reset may end it.
+fn was_reset(scene: &Scene, fault: &Fault) -> Verdict {
+    let chip = chips::named(fault.device.as_ref().unwrap());
+    let heard = scene.agent.node.cursor(Source::Log.name()).map_or(0, |it| it.0.try_into().unwrap());
+    let last = scene.hardware.log[..heard].iter().rfind(|line| (line.chip, line.kind) == (chip, Kind::Stuck));
+    ensure!(
+        fault.code != *Kind::Stuck.code()
+            || last.is_some_and(|line| line.at <= scene.hardware.cards[chip].reset_at),
+        "{} of npu{chip} was ended by a reset that did not happen",
+        fault.code
+    );
+    Ok(())
+}

@@ -1,0 +1,157 @@
+//! Once the hazards stop, everything must come to rest, and for true reasons.
+
+use chipmedic_core::{DeviceState, DeviceView, Mark, Progress, Report, Snapshot, WaitingOn};
+
+use super::{
+    World,
+    chips::{self, Chip, Chips},
+    cluster::{Author, Entry, Record},
+    context::{NEVER, Time},
+    hardware::Presence,
+    hazards::Rates,
+    kinds::Kind,
+    story,
+};
+
+const STEPS_MAX: usize = 400;
+/// Longer than a launcher's time to read.
+const REST: Time = 4000;
+
+impl World {
+    pub fn settle(&mut self) {
+        self.cx.say(format_args!("--- the hazards stop"));
+        self.cx.rates = Rates::NONE;
+        self.hardware.calm(self.cx.now);
+        (self.store_fails_until, self.cluster.api_down_until, self.cluster.holders_unknown_until) = (0, 0, 0);
+        // A job's recovery must end while its pod is still there.
+        self.run_until(|world| world.unfinished_job());
+        self.cluster.end_all_pods(&self.cx);
+        self.run_until(|world| world.unrest());
+        self.step_to(self.cx.now + REST);
+        self.run_until(|world| world.unrest());
+
+        let stores = self.stores;
+        self.step_to(self.cx.now + 24 * 3_600_000);
+        assert_eq!(self.stores, stores, "an idle node asked for a store");
+    }
+
+    fn run_until(&mut self, obstacle: impl Fn(&World) -> Option<&'static str>) {
+        let mut changed_at = self.cx.now;
+        for _ in 0..STEPS_MAX {
+            if obstacle(self).is_none() {
+                return;
+            }
+            let (stores, calm_for) = (self.stores, self.cx.now - changed_at);
+            if self.is_in_motion() || calm_for < 2000 {
+                self.step();
+            } else {
+                self.step_to(self.cx.now + calm_for.min(100_000));
+            }
+            if self.stores != stores {
+                changed_at = self.cx.now;
+            }
+        }
+        let lines = self.agent.as_ref().map(|agent| story::lines(&agent.published));
+        panic!("promise 3 (every recovery ends): it does not settle: {:?} in {lines:?}", obstacle(self));
+    }
+
+    fn unfinished_job(&self) -> Option<&'static str> {
+        let Some(agent) = &self.agent else { return Some("the agent is down") };
+        let is_open = |record: &Record| {
+            matches!(
+                record,
+                Record::Says(Entry { author: Author::Ours(_), progress: Progress::Unrecovered, .. })
+            )
+        };
+        if self.cluster.records.iter().any(is_open) {
+            Some("a job's record says unrecovered")
+        } else {
+            (!agent.published.recovery.notices.is_empty()).then_some("a notice is left")
+        }
+    }
+
+    fn unrest(&self) -> Option<&'static str> {
+        let Some(agent) = &self.agent else { return Some("the agent is down") };
+        let (published, told) = (&agent.published, &agent.told);
+        let is_told = told.has_groups
+            && !told.store_is_failing
+            && told.holdings.holders.is_empty()
+            && told.holdings.is_complete == self.setup.has_kubelet
+            && told.reading.is_some_and(|(picture, _)| picture == self.hardware.picture(self.cx.now));
+        let is_booting = |chip: Chip| (self.cx.now + 1..NEVER).contains(&self.hardware.cards[chip].boots_at);
+        if published.recovery.is_under_way || !published.recovery.fences.is_empty() {
+            Some("a recovery is under way")
+        } else if !is_told || !agent.plugin.is_at_rest(published) || Chips::ALL.iter().any(is_booting) {
+            Some("news is on its way")
+        } else if !agent.worker.is_idle() || !agent.inbox.is_empty() {
+            Some("a task is left")
+        } else {
+            self.unfinished_job().or_else(|| self.untruth(published))
+        }
+    }
+
+    fn untruth(&self, published: &Snapshot) -> Option<&'static str> {
+        let picture = self.hardware.picture(self.cx.now);
+        let is_blind = picture.iter().all(|it| matches!(it.presence, Presence::Unlisted | Presence::OffBus));
+        let known: Chips = published.devices.iter().map(|view| chips::named(&view.device)).collect();
+        if (Chips::ALL - known).iter().any(|chip| picture[chip].presence == Presence::Listed) {
+            return Some("a chip is not shown");
+        }
+        let has_faults_to_come = |view: &DeviceView| {
+            let chip = chips::named(&view.device);
+            let is_gone = match picture[chip].presence {
+                Presence::OffBus => true,
+                Presence::Unlisted => !is_blind && view.listed_this_boot,
+                Presence::Listed | Presence::Unreadable => false,
+            };
+            is_gone && !view.faults.iter().flat_map(|fault| &fault.reports).any(is_of_presence)
+        };
+        published.devices.iter().find_map(|view| {
+            let chip = chips::named(&view.device);
+            let mut reports = view.faults.iter().flat_map(|fault| &fault.reports);
+            let has_true_reason = match &view.waiting_on {
+                None => view.state != DeviceState::Unknown || picture[chip].presence != Presence::Listed,
+                Some(WaitingOn::Person | WaitingOn::Reboot | WaitingOn::Repair) => true,
+                Some(WaitingOn::Mode | WaitingOn::Means) => true,
+                Some(WaitingOn::Data) => picture[chip].presence != Presence::Listed,
+                Some(WaitingOn::UnknownUse { device, .. }) => {
+                    picture[chips::with_id(device)].presence != Presence::Listed
+                }
+                Some(_) => false,
+            };
+            if has_faults_to_come(view) || (view.is_schedulable() && picture[chip].kinds.withdraws()) {
+                Some("a true fault is not shown")
+            } else if !reports.all(|report| self.is_true(chip, view, report)) {
+                Some("a fault stands that is not true")
+            } else {
+                (!has_true_reason).then_some("a chip waits for something that will not come")
+            }
+        })
+    }
+
+    /// Whether the report is true, or nobody can know that it is not.
+    fn is_true(&self, chip: Chip, view: &DeviceView, report: &Report) -> bool {
+        let it = self.hardware.cards[chip].appearance(self.cx.now);
+        match (Kind::of(&report.claim.code), Mark::of(&report.claim.code)) {
+            (Some(kind), _) if kind.is_condition() => {
+                let is_to_worsen =
+                    kind == Kind::Worsening && view.effects.repair < chipmedic_core::Repair::Reset;
+                it.presence != Presence::Listed || (it.kinds.has(kind) && !is_to_worsen)
+            }
+            (Some(Kind::Repeating), _) => report.is_manual(),
+            (Some(kind), _) => kind != Kind::Blip,
+            (_, Some(Mark::RepairFailed)) => {
+                let mut reports = view.faults.iter().flat_map(|fault| &fault.reports);
+                it.presence != Presence::Listed
+                    || reports.any(|it| it.aspect.can_withdraw() && it.level.is_curable_by_reset())
+            }
+            // Promises 3 and 7 have judged these when they were made.
+            (_, Some(_)) => true,
+            (None, None) => it.presence != Presence::Listed,
+        }
+    }
+}
+
+fn is_of_presence(report: &Report) -> bool {
+    report.check == Some(chipmedic_core::presence_check())
+}

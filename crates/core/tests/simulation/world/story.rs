@@ -1,0 +1,91 @@
+//! Puts what happens into words, for the trace and the coverage.
+
+use chipmedic_core::{Happening, Mark, Method, Milestone, News, Snapshot, Step};
+
+use super::{agent::Message, chips::Chips, context::Context, told::Told};
+
+pub fn situation(what: &Happening) -> Option<&'static str> {
+    let milestone = match what {
+        Happening::Recovery { milestone, .. } => milestone,
+        Happening::Raised(fault) => match Mark::of(&fault.code)? {
+            Mark::BudgetSpent => return Some("budget spent"),
+            Mark::RepairFailed => return Some("repair failed"),
+            Mark::Isolated | Mark::ResetAsked => return None,
+        },
+        _ => return None,
+    };
+    Some(match milestone {
+        Milestone::WouldReset { .. } => "would reset",
+        Milestone::JobAsked { step: Step::Retry, .. } => "job asked to retry",
+        Milestone::JobAsked { step: Step::Restart, .. } => "job asked to restart",
+        Milestone::JobAsked { step: Step::Reset, .. } => "job asked to yield",
+        Milestone::JobRecovered { .. } => "job recovered",
+        Milestone::JobFailed { .. } => "job failed",
+        Milestone::Fenced => "fenced",
+        Milestone::Resetting { method: Method::InBand } => "resetting in-band",
+        Milestone::Resetting { method: Method::OutOfBand } => "resetting out-of-band",
+        Milestone::Resetting { method: Method::ThirdParty } => "handed over",
+        Milestone::ResetFailed { .. } => "reset failed",
+        Milestone::Returned { .. } => "returned",
+        Milestone::CalledOff { .. } => "called off",
+        Milestone::GaveUp { .. } => "gave up",
+    })
+}
+
+pub fn note(cx: &mut Context, what: &Happening) {
+    cx.reached.extend(situation(what));
+    let (verb, fault, reason) = match what {
+        Happening::Raised(fault) => ("raised", fault, None),
+        Happening::Regraded(fault) => ("regraded", fault, None),
+        Happening::Ended { fault, reason } => ("ended", fault, Some(reason)),
+        Happening::Recovery { group, milestone, .. } => {
+            return cx.say(format_args!("  core: {group:?} {milestone:?}"));
+        }
+        _ => return,
+    };
+    let name = fault.device.as_ref().map_or("node", |device| &device.name);
+    cx.say(format_args!("  core: {name} {} {verb} ({}, {reason:?})", fault.code, fault.level));
+}
+
+pub fn trace_message(cx: &Context, told: &Told, message: &Message) {
+    match message {
+        Message::Tick => {}
+        Message::Reading(picture) if told.reading.is_some_and(|(last, _)| last == *picture) => {
+            cx.say(format_args!("> the same reading"));
+        }
+        Message::Reading(picture) => {
+            cx.say(format_args!(
+                "> reading {:?}",
+                picture.map(|it| format!("{:?}{:?}", it.presence, it.kinds))
+            ));
+        }
+        Message::News(News::Groups(_)) => cx.say(format_args!("> groups")),
+        Message::News(News::Holdings(it)) => {
+            let holders: Vec<_> = it.holders.iter().map(|it| (&it.name, Chips::of(&it.devices))).collect();
+            cx.say(format_args!("> holders {holders:?}, complete: {}, {:?}", it.is_complete, it.fences));
+        }
+        Message::Answer(id, outcome, _) => cx.say(format_args!("> answer {}: {outcome:?}", id.0)),
+        other => cx.say(format_args!("> {other:?}")),
+    }
+}
+
+pub fn lines(snapshot: &Snapshot) -> Vec<String> {
+    let devices = snapshot.devices.iter().map(|view| {
+        let codes: Vec<&str> = view.faults.iter().map(|fault| fault.code.name()).collect();
+        format!("{} {} {codes:?} {:?} {:?}", view.device.name, view.state, view.care, view.waiting_on)
+    });
+    let notices = snapshot.recovery.notices.iter().map(|it| {
+        format!(
+            "notice {} of {:?}: {:?} {:?}, opens: {}",
+            it.id.0, it.recovery, it.progress, it.step, it.opens
+        )
+    });
+    devices.chain(notices).collect()
+}
+
+pub fn trace_changes(cx: &Context, before: &Snapshot, after: &Snapshot) {
+    let before = lines(before);
+    for line in lines(after).iter().filter(|line| !before.contains(line)) {
+        cx.say(format_args!("  = {line}"));
+    }
+}
