@@ -25,7 +25,8 @@ impl Node {
     /// Ends every call that changes the node, so no snapshot has a fault that recovery has not seen.
     pub(super) fn conclude(&mut self, now: Now, mut happenings: Vec<Happening>) -> Vec<Event> {
         let tick = self.advance(now).tick;
-        for _ in 0..PASSES_MAX {
+        for pass in 1..=PASSES_MAX {
+            debug_assert!(pass < PASSES_MAX, "recovery does not come to rest");
             let state = &mut self.state;
             if state.recovery.is_at_rest() && !state.ledger.withdraws_any() {
                 break;

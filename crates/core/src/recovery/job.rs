@@ -50,6 +50,8 @@ enum Stage {
     Healing,
     Resetting,
     Settling,
+    /// `Recovered` is posted. Until it is delivered, a new fault takes it back.
+    Concluding,
 }
 
 pub(super) enum End {
@@ -71,6 +73,10 @@ pub(super) fn first_step(worst: Level) -> Option<Step> {
         Level::Reset => Some(Step::Reset),
         _ => None,
     }
+}
+
+fn first_stage(step: Step) -> Stage {
+    if step == Step::Retry { Stage::Healing } else { Stage::Draining }
 }
 
 fn deadline(waits: Waits) -> Duration {
@@ -96,7 +102,7 @@ impl JobRecovery {
             began: turn.now,
             first_step: step,
             step,
-            stage: if step == Step::Retry { Stage::Healing } else { Stage::Draining },
+            stage: first_stage(step),
             since: turn.now,
             listed: BTreeMap::new(),
             was_reset: Devices::new(),
@@ -124,12 +130,13 @@ impl JobRecovery {
         outbox.of(self.id).is_some_and(|posted| {
             let is_named = |id: &DeviceId| posted.notice.ranks.iter().any(|rank| rank.device == *id);
             posted.delivered.is_some()
+                && posted.is_open()
                 && posted.notice.step == Step::Reset
                 && self.holder.devices.intersection(group).all(is_named)
         })
     }
 
-    /// Returns its end, if it has ended. The job's last notice is then posted.
+    /// Returns its end, if it has ended. The job's last notice has then been posted.
     pub fn step(
         &mut self,
         turn: &mut Turn,
@@ -145,18 +152,15 @@ impl JobRecovery {
             }
             ControlFlow::Break(end) => {
                 let holder = self.holder.name.clone();
-                let (progress, milestone) = match &end {
-                    End::Recovered => (
-                        Progress::Recovered,
-                        Milestone::JobRecovered { holder, took: turn.now.since(self.began) },
-                    ),
+                let milestone = match &end {
+                    End::Recovered => Milestone::JobRecovered { holder, took: turn.now.since(self.began) },
                     End::Failed(cause) => {
-                        (Progress::Failed, Milestone::JobFailed { holder, cause: cause.clone() })
+                        if outbox.of(self.id).is_some() {
+                            outbox.post(self.notice(turn, Progress::Failed));
+                        }
+                        Milestone::JobFailed { holder, cause: cause.clone() }
                     }
                 };
-                if outbox.of(self.id).is_some() {
-                    outbox.post(self.notice(turn, progress));
-                }
                 turn.note(&self.culprit, &self.devices(), milestone);
                 Some(end)
             }
@@ -181,6 +185,9 @@ impl JobRecovery {
         resets: &mut Vec<Reset>,
         ids: &mut Ids,
     ) -> Flow {
+        if self.stage == Stage::Concluding && self.is_concluded(turn, outbox) {
+            return ControlFlow::Break(End::Recovered);
+        }
         self.list(turn);
         let worst = turn.worst(&self.holder.devices);
         if let Some(cause) = self.hopeless(turn, worst) {
@@ -190,16 +197,20 @@ impl JobRecovery {
         if let Some(step) = wanted.filter(|step| *step > self.step) {
             return self.enter(turn, step, Stage::Draining);
         }
-        let told_at = self.tell(turn, outbox);
-        if worst.is_none() && self.stage == Stage::Healing {
-            return ControlFlow::Break(End::Recovered);
+        match (self.stage, worst) {
+            (Stage::Concluding, None) => return ControlFlow::Continue(WaitingOn::Notice),
+            (Stage::Concluding, Some(_)) => return self.enter(turn, self.step, first_stage(self.step)),
+            (Stage::Healing, None) => return self.conclude(turn, outbox),
+            _ => {}
         }
+        let told_at = self.tell(turn, outbox);
         let waits = turn.waits();
         let Some(since) = told_at.map(|at| at.max(self.since)) else {
             if turn.has_passed(waits.drain.saturating_add(waits.launcher), self.since) {
                 return fail("the job could not be told in time");
             }
-            return ControlFlow::Continue(WaitingOn::Notice);
+            let on = if turn.around.store_is_failing { WaitingOn::Store } else { WaitingOn::Notice };
+            return ControlFlow::Continue(on);
         };
         if self.step == Step::Reset
             && let Some(neighbour) = self.neighbour(turn)
@@ -209,15 +220,27 @@ impl JobRecovery {
         match self.stage {
             Stage::Draining => self.drain(turn, since),
             Stage::Healing => self.heal(turn, since),
-            Stage::Resetting => self.reset(turn, since, resets, ids),
+            Stage::Resetting => self.reset(turn, since, outbox, resets, ids),
             Stage::Settling if worst.is_some() => self.enter(turn, Step::Reset, Stage::Resetting),
-            Stage::Settling if turn.has_passed(waits.settle, self.since) => {
-                ControlFlow::Break(End::Recovered)
-            }
-            Stage::Settling => {
+            Stage::Settling if turn.has_passed(waits.settle, self.since) => self.conclude(turn, outbox),
+            Stage::Settling | Stage::Concluding => {
                 ControlFlow::Continue(WaitingOn::Settling { until: self.since.plus(waits.settle) })
             }
         }
+    }
+
+    fn conclude(&mut self, turn: &mut Turn, outbox: &mut Outbox) -> Flow {
+        if outbox.of(self.id).is_some() {
+            outbox.post(self.notice(turn, Progress::Recovered));
+        }
+        self.enter(turn, self.step, Stage::Concluding)
+    }
+
+    /// Whether `Recovered` can no longer be taken back, or nobody is left for whom it should be.
+    fn is_concluded(&self, turn: &Turn, outbox: &Outbox) -> bool {
+        let holdings = &turn.around.holdings;
+        outbox.of(self.id).is_none_or(|posted| posted.delivered.is_some())
+            || (holdings.is_complete && holdings.holders.iter().all(|other| other.id != self.holder.id))
     }
 
     fn hopeless(&self, turn: &Turn, worst: Option<Level>) -> Option<String> {
@@ -281,7 +304,10 @@ impl JobRecovery {
     fn tell(&mut self, turn: &mut Turn, outbox: &mut Outbox) -> Option<Tick> {
         let told = outbox.of(self.id);
         match told {
-            Some(it) if (it.notice.step, it.notice.ranks.len()) == (self.step, self.listed.len()) => {
+            Some(it)
+                if it.is_open()
+                    && (it.notice.step, it.notice.ranks.len()) == (self.step, self.listed.len()) =>
+            {
                 return it.delivered;
             }
             None if !outbox.is_free(&self.job.name) || turn.around.store_is_failing => return None,
@@ -333,7 +359,14 @@ impl JobRecovery {
     }
 
     /// One group at a time, and each only once.
-    fn reset(&mut self, turn: &mut Turn, since: Tick, resets: &mut Vec<Reset>, ids: &mut Ids) -> Flow {
+    fn reset(
+        &mut self,
+        turn: &mut Turn,
+        since: Tick,
+        outbox: &mut Outbox,
+        resets: &mut Vec<Reset>,
+        ids: &mut Ids,
+    ) -> Flow {
         if let Some(reset) = resets.iter().find(|reset| reset.job == Some(self.id)) {
             if reset.has_taken_effect() && !reset.group.is_subset(&self.was_reset) {
                 self.was_reset.extend(reset.group.iter().cloned());
@@ -346,7 +379,7 @@ impl JobRecovery {
         }
         if turn.worst(&self.holder.devices).is_none() {
             if self.was_reset.is_empty() {
-                return ControlFlow::Break(End::Recovered);
+                return self.conclude(turn, outbox);
             }
             return self.enter(turn, Step::Reset, Stage::Settling);
         }

@@ -162,10 +162,13 @@ impl Recovery {
     }
 
     pub fn view(&self) -> RecoveryView {
-        let handed_over = self.resets.iter().filter(|reset| reset.is_handed_over());
+        // Nobody is asked to begin what a crash would make us forget.
+        let is_durable = !self.passing.around.store_is_failing;
+        let handed_over = self.resets.iter().filter(|reset| is_durable && reset.is_handed_over());
+        let notices = self.outbox.standing().filter(|notice| is_durable || !notice.opens);
         RecoveryView {
             fences: self.resets.iter().map(|reset| reset.id).collect(),
-            notices: self.outbox.standing(),
+            notices: notices.cloned().collect(),
             handed_over: handed_over.map(|reset| reset.culprit().clone()).collect(),
             is_under_way: !self.jobs.is_empty() || !self.resets.is_empty(),
         }
@@ -265,13 +268,18 @@ impl Recovery {
         let mut earlier = std::mem::take(watches);
         for group in turn.groups() {
             let need = turn.need(&group.devices);
-            let is_taken = self.resets.iter().any(|reset| !reset.group.is_disjoint(&group.devices))
-                || group.devices.iter().any(|id| turn.out.care.get(id) == Some(&Care::Tolerated));
+            let is_taken = self.resets.iter().any(|reset| !reset.group.is_disjoint(&group.devices));
             let Some(key) = group.devices.first().filter(|_| need != Need::None && !is_taken) else {
                 continue;
             };
             if turn.policy.scope == Scope::Rehearsal {
                 self.rehearse(turn, group);
+                continue;
+            }
+            if group.devices.iter().any(|id| turn.out.care.get(id) == Some(&Care::Tolerated)) {
+                let holders = turn.holders_of(&group.devices).filter(|holders| !holders.is_empty());
+                let on = holders.map_or(WaitingOn::Holdings, |holders| turn::names(&holders));
+                turn.wait(&turn.in_need(&group.devices), &on);
                 continue;
             }
             let mut watch = earlier.remove(key).unwrap_or_default();
@@ -319,10 +327,10 @@ impl Recovery {
 fn reason_for_rest(turn: &Turn, facts: &Facts) -> WaitingOn {
     if facts.reports.iter().any(|report| report.is_manual()) {
         WaitingOn::Person
-    } else if facts.has(Mark::RepairFailed) {
-        WaitingOn::Repair
     } else if facts.effects().repair == Repair::Reboot {
         WaitingOn::Reboot
+    } else if facts.has(Mark::RepairFailed) {
+        WaitingOn::Repair
     } else if facts.need == Need::None {
         WaitingOn::Person
     } else if turn.policy.scope == Scope::Rehearsal {

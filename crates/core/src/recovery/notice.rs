@@ -50,6 +50,8 @@ pub struct RankNotice {
 pub(super) struct Posted {
     pub notice: Notice,
     pub delivered: Option<Tick>,
+    /// This notice or an earlier one of its recovery has been delivered.
+    is_opened: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -59,7 +61,7 @@ pub(super) struct Outbox {
 }
 
 impl Posted {
-    fn is_open(&self) -> bool {
+    pub fn is_open(&self) -> bool {
         self.notice.progress == Progress::Unrecovered
     }
 }
@@ -82,16 +84,18 @@ impl Outbox {
     pub fn post(&mut self, mut notice: Notice) {
         self.last = NoticeId(self.last.0 + 1);
         notice.id = self.last;
-        notice.opens = notice.progress == Progress::Unrecovered
-            && self.of(notice.recovery).is_none_or(|earlier| earlier.notice.opens);
+        let is_opened = self.of(notice.recovery).is_some_and(|earlier| earlier.is_opened);
+        notice.opens = notice.progress == Progress::Unrecovered && !is_opened;
         self.posted.retain(|posted| posted.notice.recovery != notice.recovery);
-        self.posted.push(Posted { notice, delivered: None });
+        self.posted.push(Posted { notice, delivered: None, is_opened });
     }
 
     /// Whether that is news.
     pub fn delivered(&mut self, id: NoticeId, now: Tick) -> bool {
         let awaited = self.posted.iter_mut().find(|it| it.notice.id == id && it.delivered.is_none());
-        awaited.map(|posted| (posted.delivered, posted.notice.opens) = (Some(now), false)).is_some()
+        let Some(posted) = awaited else { return false };
+        (posted.delivered, posted.is_opened, posted.notice.opens) = (Some(now), true, false);
+        true
     }
 
     pub fn withdraw(&mut self, id: NoticeId) -> Option<RecoveryId> {
@@ -113,8 +117,8 @@ impl Outbox {
         self.posted.iter_mut().filter(|posted| posted.is_open()).for_each(|posted| posted.delivered = None);
     }
 
-    pub fn standing(&self) -> Vec<Notice> {
+    pub fn standing(&self) -> impl Iterator<Item = &Notice> {
         let standing = self.posted.iter().filter(|posted| posted.is_open() || posted.delivered.is_none());
-        standing.map(|posted| posted.notice.clone()).collect()
+        standing.map(|posted| &posted.notice)
     }
 }

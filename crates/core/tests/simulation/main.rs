@@ -58,7 +58,8 @@ fn simulate(seed: u64, trace: Trace) -> Result<Vec<&'static str>, String> {
         world.settle();
         world.cx.reached
     });
-    catch_unwind(run).map_err(|panic| panic.downcast::<String>().map_or_else(|_| "a panic".to_owned(), |it| *it))
+    catch_unwind(run)
+        .map_err(|panic| panic.downcast::<String>().map_or_else(|_| "a panic".to_owned(), |it| *it))
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, ops::ControlFlow, time::Duration};
 
 use super::{Call, Company, End, Flow, Reset, Stage};
 use crate::{
-    Boot, DeviceId, Devices, Errand, Method, Outcome, Tick, WaitingOn, Work,
+    Boot, DeviceId, Devices, Errand, Method, Outcome, Scope, Tick, WaitingOn, Work,
     recovery::{
         POLL_PAUSE,
         facts::Need,
@@ -43,15 +43,16 @@ impl Reset {
     }
 
     pub(super) fn await_third_party(&mut self, turn: &mut Turn, since: Tick) -> Flow {
-        let call = Call { at: turn.now, is_certain: true };
-        if turn.has_passed(turn.waits().third_party, since) {
+        let call = Call::new(turn.now, false);
+        if turn.has_passed(turn.waits().third_party, since) || turn.policy.scope == Scope::Rehearsal {
             return self.enter(turn, Stage::Rescanning(call));
         }
         if turn.need(&self.group) == Need::None
             && let Some(boots) = self.poll_boot(turn, THIRD_PARTY_PAUSE)
             && boots.values().all(|boot| *boot != Boot::Pending)
         {
-            return self.enter(turn, Stage::Checking { call, since: turn.now });
+            // The third party may only just have begun.
+            return self.enter(turn, Stage::Booting(call));
         }
         ControlFlow::Continue(WaitingOn::Reset(Method::ThirdParty))
     }
@@ -62,13 +63,13 @@ impl Reset {
         match is_due.then(|| self.inquiry.poll(turn, &self.culprit, POLL_PAUSE, ask)).flatten() {
             None => ControlFlow::Continue(WaitingOn::Reset(self.method().unwrap_or(Method::OutOfBand))),
             // A rescan that failed, or that an earlier run had done already, shows in the boot.
-            Some(_) => self.enter(turn, Stage::Booting(Call { at: turn.now, ..call })),
+            Some(_) => self.enter(turn, Stage::Booting(Call { boots_from: turn.now, ..call })),
         }
     }
 
     pub(super) fn await_boot(&mut self, turn: &mut Turn, call: Call, company: &Company) -> Flow {
-        let until = call.at.plus(turn.waits().boot);
-        let is_due = turn.has_passed(BOOT_POLL_AFTER, call.at);
+        let until = call.boots_from.plus(turn.waits().boot);
+        let is_due = turn.has_passed(BOOT_POLL_AFTER, call.boots_from);
         let Some(mut boots) = is_due.then(|| self.poll_boot(turn, POLL_PAUSE)).flatten() else {
             return ControlFlow::Continue(WaitingOn::Boot { until });
         };
@@ -90,14 +91,39 @@ impl Reset {
         self.try_next_method(turn, format!("the group did not boot within {waited}"))
     }
 
-    pub(super) fn check(&mut self, turn: &mut Turn, call: Call, since: Tick) -> Flow {
-        let Some(before) = self.reread_after else {
-            if self.inquiry.poll(turn, &self.culprit, POLL_PAUSE, || Work::Reread).is_some() {
-                self.reread_after = Some(turn.readings_of(&self.culprit));
-                self.stage = Stage::Checking { call, since: turn.now };
+    /// Asks for fresh readings, and starts the stage's time anew once they are promised.
+    fn ask_to_reread(&mut self, turn: &mut Turn) -> Flow {
+        if self.inquiry.poll(turn, &self.culprit, POLL_PAUSE, || Work::Reread).is_some() {
+            self.reread_after = Some(turn.readings_of(&self.culprit));
+            if let Stage::Checking { since, .. } | Stage::GivingUp { since } = &mut self.stage {
+                *since = turn.now;
             }
+        }
+        ControlFlow::Continue(WaitingOn::Check)
+    }
+
+    /// Nobody has waited for them, but their own faults may not have been raised while the group was in flux.
+    fn keep_absentees_out(&self, turn: &mut Turn) {
+        for (id, _) in turn.facts_of(&self.absentees).filter(|(_, facts)| !facts.is_readable) {
+            let message = "it has not come back with its group".to_owned();
+            turn.out.orders.push(Order::Mark(id.clone(), Mark::RepairFailed, message));
+        }
+    }
+
+    /// Whatever of the group cannot be read afresh is isolated with the suspects.
+    pub(super) fn sort_out(&mut self, turn: &mut Turn, since: Tick) -> Flow {
+        let Some(before) = self.reread_after else { return self.ask_to_reread(turn) };
+        let is_read = turn.has_read_since(&self.culprit, before);
+        if !is_read && !turn.has_passed(CLEAN_WITHIN, since) {
             return ControlFlow::Continue(WaitingOn::Check);
-        };
+        }
+        let unread = turn.facts_of(&self.group).filter(|(_, facts)| !is_read || !facts.is_readable);
+        self.suspects.extend(unread.map(|(id, _)| id.clone()));
+        ControlFlow::Break(End::GaveUp(self.failure.take().unwrap_or_default()))
+    }
+
+    pub(super) fn check(&mut self, turn: &mut Turn, call: Call, since: Tick) -> Flow {
+        let Some(before) = self.reread_after else { return self.ask_to_reread(turn) };
         let is_forgotten = !turn.facts.contains_key(&self.culprit);
         if !is_forgotten && !turn.has_read_since(&self.culprit, before) {
             let is_late = turn.has_passed(CLEAN_WITHIN, since);
@@ -120,15 +146,16 @@ impl Reset {
             turn.out
                 .orders
                 .extend(self.suspects.iter().map(|id| Order::Unmark(id.clone(), Mark::RepairFailed)));
+            self.keep_absentees_out(turn);
             return ControlFlow::Break(End::Returned);
         }
         if !turn.has_passed(CLEAN_WITHIN, since) {
             return ControlFlow::Continue(WaitingOn::Check);
         }
-        if !unreadable.is_empty() && !turn.has_passed(turn.waits().boot, call.at) {
+        if !unreadable.is_empty() && !turn.has_passed(turn.waits().boot, call.boots_from) {
             return self.enter(turn, Stage::Booting(call));
         }
-        if !call.is_certain {
+        if !call.is_certain && self.method() != Some(Method::ThirdParty) {
             return self.try_again(turn, "it was cut short, and the fault stands".to_owned());
         }
         let cause = if uncured.is_empty() {
@@ -137,6 +164,7 @@ impl Reset {
             "the fault stands after the reset"
         };
         self.suspects = &unreadable | &uncured;
+        self.keep_absentees_out(turn);
         ControlFlow::Break(End::GaveUp(cause.to_owned()))
     }
 }

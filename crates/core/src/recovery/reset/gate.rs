@@ -27,11 +27,11 @@ impl Reset {
         let Some(method) = self.method().filter(|_| turn.policy.scope != Scope::Rehearsal && !is_regrouped)
         else {
             const CAUSE: &str = "the mode or the reset group has changed";
-            return ControlFlow::Break(if is_untouched {
-                End::CalledOff(CAUSE)
+            return if is_untouched {
+                ControlFlow::Break(End::CalledOff(CAUSE))
             } else {
-                End::GaveUp(CAUSE.into())
-            });
+                self.give_up(turn, CAUSE.into())
+            };
         };
         // Devices that a reset has left down need the next one, whatever their faults.
         let need = if self.is_unbooted { Need::Sure } else { turn.need(&self.group) };
@@ -40,9 +40,9 @@ impl Reset {
                 return ControlFlow::Break(End::CalledOff("it is no longer wanted"));
             }
             Need::None if turn.facts_of(&self.suspects).any(|(_, it)| it.curable().next().is_some()) => {
-                return ControlFlow::Break(End::GaveUp("no further reset is wanted".to_owned()));
+                return self.give_up(turn, "no further reset is wanted".to_owned());
             }
-            Need::None => return self.enter(turn, Stage::Booting(Call { at: turn.now, is_certain: true })),
+            Need::None => return self.enter(turn, Stage::Booting(Call::new(turn.now, false))),
             Need::Sure if is_untouched && budget.enforce(turn, &self.group) => {
                 return self.hold(WaitingOn::Turn);
             }
@@ -88,7 +88,7 @@ impl Reset {
             Some(WaitingOn::UnknownUse { cause, .. })
                 if self.is_unbooted && turn.has_passed(turn.waits().drain, opens) =>
             {
-                ControlFlow::Break(End::GaveUp(format!("it has not booted, and may be in use: {cause}")))
+                self.give_up(turn, format!("it has not booted, and may be in use: {cause}"))
             }
             Some(obstacle) => ControlFlow::Continue(obstacle),
         }

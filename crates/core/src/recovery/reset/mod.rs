@@ -35,13 +35,19 @@ pub(super) struct Reset {
     charged_at: Option<Tick>,
     /// By the present method.
     calls: u32,
+    /// By the methods before it.
+    earlier_calls: u32,
     /// To be isolated if this fails.
     suspects: Devices,
     /// Not at fault, and gone before the first call, so nobody waits for them.
     absentees: Devices,
+    /// A call may have taken the group down, so none of it returns unread.
+    was_down: bool,
     /// A reset has left some of the group down.
     is_unbooted: bool,
     lacks_network: bool,
+    /// Why it is giving up.
+    failure: Option<String>,
     #[serde(skip)]
     inquiry: Inquiry,
     #[serde(skip)]
@@ -68,13 +74,25 @@ enum Stage {
         call: Call,
         since: Tick,
     },
+    /// Finds out which of the group can return all the same.
+    GivingUp {
+        since: Tick,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 struct Call {
     at: Tick,
-    /// False if its process or the agent died, so that it may never have reached the driver.
+    /// Later than `at` if a rescan came between.
+    boots_from: Tick,
+    /// False if it may never have reached the driver: its process or the agent died, or it was not ours.
     is_certain: bool,
+}
+
+impl Call {
+    fn new(at: Tick, is_certain: bool) -> Self {
+        Self { at, boots_from: at, is_certain }
+    }
 }
 
 /// What a reset must know of the other recoveries.
@@ -110,10 +128,13 @@ impl Reset {
             is_announced: false,
             charged_at: None,
             calls: 0,
+            earlier_calls: 0,
             suspects: Devices::new(),
             absentees: Devices::new(),
+            was_down: false,
             is_unbooted: false,
             lacks_network: false,
+            failure: None,
             inquiry: Inquiry::default(),
             obstacle: None,
             reread_after: None,
@@ -140,7 +161,7 @@ impl Reset {
     pub fn is_in_flux(&self) -> bool {
         match self.stage {
             Stage::Gate { .. } => self.is_unbooted,
-            Stage::Checking { .. } => self.reread_after.is_none(),
+            Stage::Checking { .. } | Stage::GivingUp { .. } => self.reread_after.is_none(),
             _ => true,
         }
     }
@@ -165,7 +186,14 @@ impl Reset {
             Stage::HandedOver { since } => self.await_third_party(turn, since),
             Stage::Rescanning(call) => self.rescan(turn, call),
             Stage::Booting(call) => self.await_boot(turn, call, company),
+            // A crash would bring back the hand-over that is on disk, so the fence must stay.
+            Stage::Checking { .. } | Stage::GivingUp { .. }
+                if turn.around.store_is_failing && self.method() == Some(Method::ThirdParty) =>
+            {
+                ControlFlow::Continue(WaitingOn::Store)
+            }
             Stage::Checking { call, since } => self.check(turn, call, since),
+            Stage::GivingUp { since } => self.sort_out(turn, since),
         };
         match flow {
             ControlFlow::Continue(on) => {
@@ -205,6 +233,7 @@ impl Reset {
 
     fn enter(&mut self, turn: &mut Turn, stage: Stage) -> Flow {
         self.stage = stage;
+        self.was_down |= self.has_taken_effect();
         (self.inquiry, self.obstacle, self.reread_after) = Default::default();
         turn.out.has_moved = true;
         ControlFlow::Continue(WaitingOn::Turn)
@@ -220,7 +249,7 @@ impl Reset {
             Some(Outcome::NotTried(cause)) => {
                 turn.note(&self.culprit, &self.group, Milestone::ResetFailed { method, cause });
                 self.calls = self.calls.saturating_sub(1);
-                if self.calls == 0 && method == Method::InBand && !self.is_unbooted {
+                if self.calls + self.earlier_calls == 0 {
                     self.charged_at.take().inspect(|at| budget.refund(&self.group, *at));
                 }
                 return self.enter(turn, Stage::Gate { opens: turn.now.plus(RETRY_PAUSE) });
@@ -230,11 +259,19 @@ impl Reset {
             // Whatever became of the call, the devices will show it.
             _ => false,
         };
-        let call = Call { at: turn.now, is_certain };
+        let call = Call::new(turn.now, is_certain);
         self.enter(
             turn,
             if method == Method::InBand { Stage::Booting(call) } else { Stage::Rescanning(call) },
         )
+    }
+
+    fn give_up(&mut self, turn: &mut Turn, cause: String) -> Flow {
+        if !self.was_down {
+            return ControlFlow::Break(End::GaveUp(cause));
+        }
+        self.failure = Some(cause);
+        self.enter(turn, Stage::GivingUp { since: turn.now })
     }
 
     fn try_again(&mut self, turn: &mut Turn, cause: String) -> Flow {
@@ -246,13 +283,13 @@ impl Reset {
     }
 
     fn try_next_method(&mut self, turn: &mut Turn, cause: String) -> Flow {
-        let Some(method) = self.method() else { return ControlFlow::Break(End::GaveUp(cause)) };
+        let Some(method) = self.method() else { return self.give_up(turn, cause) };
         turn.note(&self.culprit, &self.group, Milestone::ResetFailed { method, cause: cause.clone() });
         if self.methods.len() == 1 {
-            return ControlFlow::Break(End::GaveUp(format!("the {} reset failed: {cause}", method.as_str())));
+            return self.give_up(turn, format!("the {} reset failed: {cause}", method.as_str()));
         }
         self.methods.remove(0);
-        self.calls = 0;
+        self.earlier_calls += std::mem::take(&mut self.calls);
         self.enter(turn, Stage::Gate { opens: turn.now })
     }
 }

@@ -113,7 +113,11 @@ impl World {
         batch.drain(..).for_each(|message| self.apply(agent, message));
         agent.inbox = batch;
 
-        let must_store = agent.node.take_unsaved() || !agent.unstored.is_empty();
+        let has_changed = agent.node.take_unsaved();
+        if has_changed {
+            self.prove_that_the_passes_ended(agent);
+        }
+        let must_store = has_changed || !agent.unstored.is_empty();
         if must_store || agent.told.store_is_failing {
             self.crash_at(Hazard::CrashBeforeStore, "crash before the store")?;
             self.store(agent);
@@ -152,8 +156,6 @@ impl World {
             if works && (agent.node.take_unsaved() || !agent.unstored.is_empty()) {
                 self.store(agent);
             }
-        } else {
-            self.prove_that_the_passes_ended(agent);
         }
     }
 

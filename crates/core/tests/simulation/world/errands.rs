@@ -39,7 +39,8 @@ pub struct Worker {
     queue: VecDeque<(TaskId, Errand)>,
     /// When the first in the queue runs.
     runs_at: Option<Time>,
-    hanging: Option<(TaskId, Time)>,
+    /// The answer to an errand that hangs, and when it is given.
+    hanging: Option<(Message, Time)>,
 }
 
 impl Worker {
@@ -63,9 +64,7 @@ impl Worker {
         hardware: &mut Hardware,
         inbox: &mut Vec<Message>,
     ) -> Option<Call> {
-        if let Some((id, _)) = self.hanging.take_if(|(_, until)| cx.now >= *until) {
-            inbox.push(Message::Answer(id, Outcome::Lost("it hung".to_owned()), None));
-        }
+        inbox.extend(self.hanging.take_if(|(_, until)| cx.now >= *until).map(|(answer, _)| answer));
         while self.hanging.is_none() {
             let (_, errand) = self.queue.front()?;
             let is_reset = matches!(errand, Errand::Reset { .. });
@@ -95,7 +94,15 @@ impl Worker {
             _ => cx.strikes(Hazard::ErrandLost),
         };
         if hangs {
-            self.hanging = Some((id, cx.after(0..6000)));
+            let look = match errand {
+                Errand::Survey(devices) => {
+                    let asked = Chips::of(devices);
+                    Some(Look { at: cx.now, asked, busy: hardware.busy(cx.now), unanswered: asked })
+                }
+                _ => None,
+            };
+            let answer = Message::Answer(id, Outcome::Lost("it hung".to_owned()), look);
+            self.hanging = Some((answer, cx.after(0..6000)));
         }
         if let Errand::Reset { culprit, .. } = errand {
             if hangs && cx.one_in(2) {

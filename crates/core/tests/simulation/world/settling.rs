@@ -119,7 +119,7 @@ impl World {
                 }
                 Some(_) => false,
             };
-            if has_faults_to_come(view) || (view.is_schedulable() && picture[chip].kinds.withdraws()) {
+            if has_faults_to_come(view) || !picture[chip].kinds.iter().all(|kind| shows(view, kind)) {
                 Some("a true fault is not shown")
             } else if !reports.all(|report| self.is_true(chip, view, report)) {
                 Some("a fault stands that is not true")
@@ -133,11 +133,7 @@ impl World {
     fn is_true(&self, chip: Chip, view: &DeviceView, report: &Report) -> bool {
         let it = self.hardware.cards[chip].appearance(self.cx.now);
         match (Kind::of(&report.claim.code), Mark::of(&report.claim.code)) {
-            (Some(kind), _) if kind.is_condition() => {
-                let is_to_worsen =
-                    kind == Kind::Worsening && view.effects.repair < chipmedic_core::Repair::Reset;
-                it.presence != Presence::Listed || (it.kinds.has(kind) && !is_to_worsen)
-            }
+            (Some(kind), _) if kind.is_condition() => it.presence != Presence::Listed || it.kinds.has(kind),
             (Some(Kind::Repeating), _) => report.is_manual(),
             (Some(kind), _) => kind != Kind::Blip,
             (_, Some(Mark::RepairFailed)) => {
@@ -150,6 +146,12 @@ impl World {
             (None, None) => it.presence != Presence::Listed,
         }
     }
+}
+
+/// In full: one that worsens has done so.
+fn shows(view: &DeviceView, kind: Kind) -> bool {
+    let mut reports = view.faults.iter().flat_map(|fault| &fault.reports);
+    reports.any(|it| it.claim.code == *kind.code() && it.escalation.is_some() == (kind == Kind::Worsening))
 }
 
 fn is_of_presence(report: &Report) -> bool {

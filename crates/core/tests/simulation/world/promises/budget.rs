@@ -26,9 +26,10 @@ pub struct Budget {
 
 #[derive(Default)]
 struct Ring {
-    /// Who pays for the reset that was last issued, and when that was.
+    /// Who pays for this attempt, and when its first reset was issued.
     payer: Option<(Chip, Time)>,
-    /// Since the fence was stored.
+    /// These two count from when the fence was stored.
+    issues: u32,
     calls: u32,
 }
 
@@ -37,8 +38,11 @@ impl Budget {
         &mut self.rings[scene.setup.ring_of(chip).iter().next().unwrap()]
     }
 
-    fn used(&self, scene: &Scene, chip: Chip, at: Time) -> usize {
-        self.attempts[chip].iter().filter(|then| at - **then < millis(scene.setup.recovery().window)).count()
+    fn used(&self, scene: &Scene, chip: Chip) -> usize {
+        self.attempts[chip]
+            .iter()
+            .filter(|then| scene.now - **then < millis(scene.setup.recovery().window))
+            .count()
     }
 
     pub fn check(&mut self, scene: &Scene, seen: Observation) -> Verdict {
@@ -54,12 +58,15 @@ impl Budget {
                     is_asked_for |=
                         chip == issue.culprit && view.marks().any(|mark| mark == Mark::ResetAsked);
                 }
-                self.ring(scene, issue.culprit).payer = (!is_asked_for).then_some((issue.culprit, scene.now));
+                let ring = self.ring(scene, issue.culprit);
+                ring.issues += 1;
+                let earlier = if ring.issues == 1 { Some((issue.culprit, scene.now)) } else { ring.payer };
+                ring.payer = earlier.filter(|(payer, _)| *payer == issue.culprit && !is_asked_for);
             }
             Observation::Stored(events) => {
                 for (chip, milestone) in events.iter().filter_map(|event| milestone(&event.what)) {
                     if let (Some(chip), Milestone::Fenced) = (chip, milestone) {
-                        self.ring(scene, chip).calls = 0;
+                        *self.ring(scene, chip) = Ring::default();
                     }
                 }
             }
@@ -78,7 +85,7 @@ impl Budget {
                     }
                 }
                 for (chip, view) in views(snapshot) {
-                    let used = self.used(scene, chip, scene.now);
+                    let used = self.used(scene, chip);
                     ensure!(
                         view.attempts >= used,
                         "npu{chip} has had {used} attempts, but {} are counted",
@@ -101,7 +108,7 @@ impl Budget {
         );
         if let Some((payer, at)) = ring.payer.filter(|_| ring.calls == 1) {
             self.attempts[payer].push(at);
-            let used = self.used(scene, payer, at);
+            let used = self.used(scene, payer);
             ensure!(used <= scene.setup.recovery().attempts.into(), "npu{payer} gets attempt {used}");
         }
         Ok(())

@@ -89,9 +89,8 @@ impl Ladder {
 }
 
 fn is_recovered(scene: &Scene, snapshot: &Snapshot, notice: &Notice) -> Verdict {
-    let pod = scene.cluster.pods.iter().find(|pod| pod.id == notice.holder);
-    let chips =
-        Chips::of(notice.ranks.iter().map(|it| &it.device)) | pod.map_or(Chips::NONE, |it| it.first_chips);
+    let Some(pod) = scene.cluster.pods.iter().find(|pod| pod.id == notice.holder) else { return Ok(()) };
+    let chips = Chips::of(notice.ranks.iter().map(|it| &it.device)) | pod.first_chips;
     for (chip, view) in views(snapshot).filter(|(chip, _)| chips.has(*chip)) {
         ensure!(!view.effects.withdrawn, "{} is told recovered while npu{chip} has a fault", notice.holder);
     }

@@ -37,7 +37,7 @@ fn is_true(scene: &Scene, snapshot: &Snapshot, chip: Chip, view: &DeviceView, on
         WaitingOn::Processes { device, .. } => told.ever_busy.has(chips::with_id(device)),
         WaitingOn::UnknownUse { device, .. } => is_in_recovery || ring.has(chips::with_id(device)),
         WaitingOn::Data => is_in_recovery || !told.has_groups || !has_just_read_faulty(scene, chip, view),
-        WaitingOn::Holdings => scene.setup.is_fenced() && !told.holdings.is_complete,
+        WaitingOn::Holdings => !told.holdings.is_complete,
         WaitingOn::Fence => {
             scene.setup.is_fenced() && !told.holdings.fences.is_superset(&snapshot.recovery.fences)
         }
