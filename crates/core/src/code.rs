@@ -1,11 +1,11 @@
-use std::{fmt, str::FromStr};
+use std::{fmt, str::FromStr, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
 /// What went wrong, as `family:NAME`. The family is kept in lower case and the name in upper case.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
-pub struct Code(String);
+pub struct Code(Arc<str>);
 
 #[derive(Debug, thiserror::Error)]
 #[error("{0:?} is not a fault code; write it as family:name, such as device:LOST")]
@@ -13,7 +13,7 @@ pub struct CodeError(String);
 
 impl Code {
     pub fn new(family: &str, name: impl fmt::Display) -> Self {
-        Self(format!("{}:{}", family.to_ascii_lowercase(), name.to_string().to_ascii_uppercase()))
+        Self(format!("{}:{}", family.to_ascii_lowercase(), name.to_string().to_ascii_uppercase()).into())
     }
 
     pub fn family(&self) -> &str {
@@ -58,6 +58,6 @@ impl TryFrom<String> for Code {
 
 impl From<Code> for String {
     fn from(code: Code) -> Self {
-        code.0
+        code.as_str().to_owned()
     }
 }

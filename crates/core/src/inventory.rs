@@ -102,6 +102,8 @@ pub(crate) enum Listing {
     Absent,
 }
 
+type Lasting = (DeviceInfo, Option<SourceName>, [bool; 2]);
+
 /// A change to the inventory that the ledger must follow.
 pub(crate) enum Shift {
     /// Known by its address until now.
@@ -124,9 +126,14 @@ impl Inventory {
     }
 
     /// Everything that is stored, to tell whether it changed.
-    pub fn lasting(&self) -> Vec<(DeviceInfo, Option<SourceName>, [bool; 2])> {
+    pub fn lasting(&self) -> Vec<Lasting> {
         let lasting = |d: &Device| (d.info.clone(), d.listed_by.clone(), [d.seen_on_bus, d.listed_this_boot]);
         self.devices.iter().map(lasting).collect()
+    }
+
+    pub fn still_is(&self, earlier: &[Lasting]) -> bool {
+        let now = self.devices.iter().map(|d| (&d.info, &d.listed_by, [d.seen_on_bus, d.listed_this_boot]));
+        now.eq(earlier.iter().map(|(info, listed_by, seen)| (info, listed_by, *seen)))
     }
 
     pub fn reboot(&mut self) {
@@ -279,6 +286,10 @@ impl Inventory {
     /// When two claim a name, the one that the driver lists keeps it and the other goes by its address.
     pub fn refs(&self) -> Vec<DeviceRef> {
         let mut refs: Vec<DeviceRef> = self.devices.iter().map(|device| self.numbered(device)).collect();
+        let is_unique = |at: usize| refs[..at].iter().all(|other| other.name != refs[at].name);
+        if (0..refs.len()).all(is_unique) {
+            return refs;
+        }
         let mut by_right: Vec<(&Device, &mut DeviceRef)> = self.devices.iter().zip(&mut refs).collect();
         by_right.sort_by_key(|(device, _)| {
             (device.listed_by.is_none(), matches!(device.listing, Listing::Absent | Listing::Unknown))

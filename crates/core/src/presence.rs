@@ -1,5 +1,7 @@
 //! Finds missing devices by comparing the inventory with the driver's list and with the bus.
 
+use std::sync::LazyLock;
+
 use crate::{
     Binding, Check, Claim, Code, DeviceKind, Finding, Persistence, SourceName, Subject,
     inventory::{Device, Inventory, Listing, OnBus},
@@ -7,7 +9,8 @@ use crate::{
 
 /// The check under which the `device:` codes are found.
 pub fn presence_check() -> Check {
-    Check::new("presence")
+    static CHECK: LazyLock<Check> = LazyLock::new(|| Check::new("presence"));
+    CHECK.clone()
 }
 
 /// The devices on which a comparison reached a verdict, and what it found.

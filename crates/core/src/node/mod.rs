@@ -132,7 +132,7 @@ impl Node {
                 self.compare(now, source, presence::against_bus(&self.state.inventory))
             }
         };
-        self.unsaved |= inventory_before.is_some_and(|before| before != self.state.inventory.lasting());
+        self.unsaved |= inventory_before.is_some_and(|before| !self.state.inventory.still_is(&before));
         self.conclude(now, happenings)
     }
 
