@@ -1,9 +1,10 @@
 //! The core's rules, through its public face, with a clock that the test moves.
 
-#![allow(clippy::unwrap_used)]
+#![allow(clippy::unwrap_used, clippy::panic)]
 
 mod endings;
 mod escalation;
 mod inventory;
 mod raising;
+mod recovery;
 mod world;

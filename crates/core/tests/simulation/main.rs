@@ -36,12 +36,12 @@ mod world;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use world::{Trace, World};
+use world::{World, context::Trace};
 
 const QUICK_SEEDS: u64 = 400;
 /// A long run goes on after a failure, so that one night shows more than one fault.
 const FAILURES_MAX: usize = 30;
-const STEPS_WITH_HAZARDS: usize = 70;
+const STEPS_WITH_HAZARDS: usize = 50;
 
 fn number(variable: &str) -> Option<u64> {
     let text = std::env::var(variable).ok()?;

@@ -109,6 +109,9 @@ impl World {
     }
 
     pub(super) fn take_turn(&mut self, agent: &mut Agent) -> Result<(), Crash> {
+        if agent.inbox.is_empty() {
+            return Ok(());
+        }
         let mut batch = std::mem::take(&mut agent.inbox);
         batch.drain(..).for_each(|message| self.apply(agent, message));
         agent.inbox = batch;

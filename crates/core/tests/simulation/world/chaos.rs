@@ -15,7 +15,7 @@ use super::{
 };
 
 impl World {
-    fn any_chip(&mut self) -> Chip {
+    pub(super) fn any_chip(&mut self) -> Chip {
         // Faults that meet on one ring are the hard case.
         if self.cx.one_in(3) { 0 } else { self.cx.dice.usize(..CHIPS) }
     }
@@ -24,9 +24,9 @@ impl World {
         if self.cx.one_in(8) { self.cx.after(20_000..1_500_000) } else { self.cx.after(200..12_000) }
     }
 
-    pub(super) fn afflict_any(&mut self) {
+    pub(super) fn afflict_somehow(&mut self, chip: Chip) {
         use Kind::*;
-        let (chip, cx) = (self.any_chip(), &mut self.cx);
+        let cx = &mut self.cx;
         let kind = if cx.one_in(5) {
             cx.pick(&[Note, Degrade, Network, Network, Reboot, Retire, Isolate])
         } else {
@@ -48,7 +48,8 @@ impl World {
 
     pub(super) fn disturb_hardware(&mut self) {
         if self.cx.strikes(Hazard::Condition) {
-            self.afflict_any();
+            let chip = self.any_chip();
+            self.afflict_somehow(chip);
         }
         if self.cx.strikes(Hazard::Occurrence) {
             use Kind::*;

@@ -25,7 +25,7 @@ hazards! {
     ApiOutage = 12,
     HoldersUnknown = 8,
     StoreOutage = 12,
-    OtherNode = 10,
+    OtherNode = 25,
     RecordLost = 4,
     Isolate = 5,
     Release = 8,

@@ -17,21 +17,18 @@ mod sources;
 pub mod story;
 mod told;
 
-use chipmedic_core::{Event, News, Progress, State, Step};
+use chipmedic_core::{Event, News, Progress, Scope, State, Step};
 
 use self::{
-    agent::Crash,
+    agent::{Agent, Crash, Message},
     chips::Chips,
     cluster::Cluster,
+    context::{Context, Time, Trace},
     hardware::Hardware,
     hazards::{Hazard, Rates},
     outputs::ThirdParty,
     promises::{Observation, Promises, Scene},
     setup::Setup,
-};
-pub use self::{
-    agent::{Agent, Command, Message},
-    context::{Context, NEVER, Time, Trace},
 };
 
 const TICK_PERIOD: Time = 1000;
@@ -79,12 +76,15 @@ impl World {
         let mut world = Self::new(Setup::default(), seed, trace);
         world.setup = Setup::draw(&mut world.cx);
         world.cx.say(format_args!("{:?}", world.setup));
-        for _ in 0..world.cx.dice.u8(..3) {
+        let pods = if world.setup.recovery().scope == Scope::Jobs { 1..3 } else { 0..2 };
+        for _ in 0..world.cx.dice.u8(pods) {
             world.start_any_pod(Chips::ALL);
         }
         world.step();
         world.cx.rates = Rates::draw(&mut world.cx.dice);
-        world.afflict_any();
+        let held = world.cluster.held().iter().next().filter(|_| !world.cx.one_in(4));
+        let chip = held.unwrap_or_else(|| world.any_chip());
+        world.afflict_somehow(chip);
         world
     }
 

@@ -1,0 +1,89 @@
+//! What a reset, or a hand-over, is taken to have done.
+
+use chipmedic_core::{DeviceState, Scope, WaitingOn};
+
+use super::*;
+
+fn handed_over(kind: Kind) -> World {
+    let mut world = World::running(with_methods(&[Method::ThirdParty]));
+    world.cx.rates.set(Hazard::ThirdPartyIgnores, ALWAYS);
+    if kind.is_condition() {
+        world.fault(0, kind, Cure::Reset);
+    } else {
+        world.hardware.occur(&world.cx, 0, kind);
+    }
+    world.run_to("handed over");
+    world
+}
+
+#[test]
+fn a_reset_that_gives_up_returns_no_neighbour_unread() {
+    let mut world = World::running(Setup::default());
+    world.fault(0, Kind::Reset, Cure::Reset);
+    world.run_till(|world| world.resets(0) == 1);
+    world.hardware.cards[0].boots_at = NEVER;
+    world.hardware.driver_blind_until = NEVER;
+    world.run_to("gave up");
+    assert!(!world.view(1).is_schedulable());
+
+    world.hardware.driver_blind_until = 0;
+    world.run_for(20);
+    assert_eq!(world.view(1).state, DeviceState::Healthy);
+}
+
+#[test]
+fn a_neighbour_that_left_the_bus_just_before_the_reset_does_not_return_with_it() {
+    let mut world = World::running(Setup::default());
+    world.fault(0, Kind::Reset, Cure::Reset);
+    world.run_to("fenced");
+    world.hardware.cards[1].off_bus = Some(Cure::Never);
+    world.run_to("returned");
+    assert!(world.view(0).is_schedulable() && !world.view(1).is_schedulable());
+}
+
+#[test]
+fn what_happens_between_a_reset_and_its_rescan_is_not_cured_by_it() {
+    let mut world = World::running(with_methods(&[Method::OutOfBand]));
+    world.fault(0, Kind::Reset, Cure::Reset);
+    world.run_till(|world| world.resets(0) == 1);
+    world.step();
+    world.hardware.cards[1].boots_at = 0;
+    world.hardware.occur(&world.cx, 1, Kind::Stuck);
+    world.run_to("returned");
+    assert!(world.view(1).effects.withdrawn);
+}
+
+#[test]
+fn a_third_party_that_does_nothing_cures_nothing() {
+    let mut world = handed_over(Kind::Stuck);
+    world.run_for(90);
+    assert_eq!(world.story(), ["fenced", "handed over", "gave up", "repair failed"]);
+}
+
+#[test]
+fn a_third_partys_reset_is_not_over_when_it_has_just_begun() {
+    let mut world = World::running(with_methods(&[Method::ThirdParty]));
+    world.fault(0, Kind::Reset, Cure::Reset);
+    world.run_to("third party resets");
+    world.hardware.cards[1].boots_at = world.in_seconds(6);
+    world.run_for(30);
+    assert_eq!(world.story(), ["fenced", "handed over", "returned"]);
+}
+
+#[test]
+fn a_rehearsal_takes_back_a_hand_over() {
+    let mut world = handed_over(Kind::Reset);
+    world.crash();
+    world.setup.policy.recovery.scope = Scope::Rehearsal;
+    world.step();
+    assert!(world.agent.unwrap().published.recovery.handed_over.is_empty());
+}
+
+#[test]
+fn the_fence_stays_while_the_disk_still_has_the_hand_over() {
+    let mut world = handed_over(Kind::Reset);
+    world.store_fails_until = NEVER;
+    world.hardware.reset(&mut world.cx, FIRST_RING);
+    world.run_for(40);
+    assert_eq!(world.view(1).waiting_on, Some(WaitingOn::Store));
+}
