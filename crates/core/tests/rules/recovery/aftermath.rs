@@ -34,11 +34,35 @@ fn a_reset_that_gives_up_returns_no_neighbour_unread() {
 #[test]
 fn a_neighbour_that_left_the_bus_just_before_the_reset_does_not_return_with_it() {
     let mut world = World::running(Setup::default());
-    world.fault(0, Kind::Reset, Cure::Reset);
-    world.run_to("fenced");
     world.hardware.cards[1].off_bus = Some(Cure::Never);
+    world.run_till(|world| world.agent.as_ref().unwrap().told.off_bus.has(1));
+    world.command(Command::Reset, 0);
     world.run_to("returned");
     assert!(world.view(0).is_schedulable() && !world.view(1).is_schedulable());
+}
+
+#[test]
+fn a_dropped_neighbour_that_the_reset_revives_is_given_time_to_boot() {
+    let mut world = World::running(Setup::default());
+    world.command(Command::Isolate, 1);
+    world.fault(1, Kind::Dropped, Cure::Reset);
+    world.fault(0, Kind::Reset, Cure::Reset);
+    world.run_till(|world| world.resets(0) == 1);
+    world.hardware.cards[0].boots_at = world.in_seconds(1);
+    world.hardware.cards[1].boots_at = world.in_seconds(8);
+    world.run_to("returned");
+    assert!(world.hardware.cards[1].is_up(world.cx.now));
+}
+
+#[test]
+fn a_ring_is_not_fenced_for_ever_for_a_second_call_that_cannot_be_cleared() {
+    let mut world = World::running(Setup::default());
+    world.cx.rates.set(Hazard::ResetFails, ALWAYS);
+    world.fault(0, Kind::Reset, Cure::Reset);
+    world.run_to("reset failed");
+    world.hardware.cards[1].query_fails_until = NEVER;
+    world.run_to("gave up");
+    assert!(world.view(1).is_schedulable());
 }
 
 #[test]
@@ -62,12 +86,13 @@ fn a_third_party_that_does_nothing_cures_nothing() {
 
 #[test]
 fn a_third_partys_reset_is_not_over_when_it_has_just_begun() {
-    let mut world = World::running(with_methods(&[Method::ThirdParty]));
-    world.fault(0, Kind::Reset, Cure::Reset);
-    world.run_to("third party resets");
-    world.hardware.cards[1].boots_at = world.in_seconds(6);
-    world.run_for(30);
-    assert_eq!(world.story(), ["fenced", "handed over", "returned"]);
+    // The dice decide how the ring shows while it boots, and only some ways hide the reset.
+    for seed in 0..10 {
+        let mut world = World::new(with_methods(&[Method::ThirdParty]), seed, Trace::On);
+        world.fault(0, Kind::Reset, Cure::Reset);
+        world.run_for(60);
+        assert_eq!(world.story(), ["fenced", "handed over", "returned"], "seed {seed}");
+    }
 }
 
 #[test]

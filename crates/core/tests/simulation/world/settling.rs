@@ -119,7 +119,10 @@ impl World {
                 }
                 Some(_) => false,
             };
-            if has_faults_to_come(view) || !picture[chip].kinds.iter().all(|kind| shows(view, kind)) {
+            if has_faults_to_come(view)
+                || !view.checks_in_doubt.is_empty()
+                || !picture[chip].kinds.iter().all(|kind| shows(view, kind))
+            {
                 Some("a true fault is not shown")
             } else if !reports.all(|report| self.is_true(chip, view, report)) {
                 Some("a fault stands that is not true")
