@@ -22,20 +22,15 @@ const THIRD_PARTY_PAUSE: Duration = Duration::from_secs(10);
 const CLEAN_WITHIN: Duration = Duration::from_secs(10);
 
 impl Reset {
-    fn awaited(&self) -> Devices {
-        &self.group - &self.absentees
-    }
-
-    /// How far each awaited device has come, in the pass that brings the answer.
+    /// How far each device has come, in the pass that brings the answer.
     fn poll_boot(&mut self, turn: &mut Turn, pause: Duration) -> Option<BTreeMap<DeviceId, Boot>> {
-        let awaited = self.awaited();
-        let ask = || Work::Errand(Errand::CheckBoot(awaited.clone()));
+        let ask = || Work::Errand(Errand::CheckBoot(self.group.clone()));
         let answers = match self.inquiry.poll(turn, &self.culprit, pause, ask)? {
             Outcome::Booted(answers) => answers,
             _ => BTreeMap::new(),
         };
         Some(
-            awaited
+            self.group
                 .iter()
                 .map(|id| (id.clone(), answers.get(id).copied().unwrap_or(Boot::Pending)))
                 .collect(),
@@ -49,7 +44,7 @@ impl Reset {
         }
         if turn.need(&self.group) == Need::None
             && let Some(boots) = self.poll_boot(turn, THIRD_PARTY_PAUSE)
-            && boots.values().all(|boot| *boot != Boot::Pending)
+            && boots.iter().all(|(id, boot)| *boot != Boot::Pending || self.absentees.contains(id))
         {
             // The third party may only just have begun.
             return self.enter(turn, Stage::Booting(call));
@@ -78,6 +73,7 @@ impl Reset {
         if !boots.is_empty() && turn.now < until {
             return ControlFlow::Continue(WaitingOn::Boot { until });
         }
+        boots.retain(|id, _| !self.absentees.contains(id));
         // A network that stays down fails the job, but another reset would not bring it up.
         self.lacks_network = !boots.is_empty();
         boots.retain(|_, boot| *boot == Boot::Pending);
@@ -102,7 +98,7 @@ impl Reset {
         ControlFlow::Continue(WaitingOn::Check)
     }
 
-    /// Nobody has waited for them, but their own faults may not have been raised while the group was in flux.
+    /// Their own faults may not have been raised while the group was in flux.
     fn keep_absentees_out(&self, turn: &mut Turn) {
         for (id, _) in turn.facts_of(&self.absentees).filter(|(_, facts)| !facts.is_readable) {
             let message = "it has not come back with its group".to_owned();
@@ -130,7 +126,7 @@ impl Reset {
             return ControlFlow::Continue(if is_late { WaitingOn::Data } else { WaitingOn::Check });
         }
 
-        let awaited = self.awaited();
+        let awaited = &self.group - &self.absentees;
         let (mut unreadable, mut uncured) = (Devices::new(), Devices::new());
         for (id, facts) in turn.facts_of(&awaited) {
             if !facts.is_readable {

@@ -86,9 +86,9 @@ impl Reset {
             None => self.call(turn, method, &survey, budget),
             Some(_) if may_back_off => ControlFlow::Break(End::CalledOff("the group is not idle")),
             Some(WaitingOn::UnknownUse { cause, .. })
-                if self.is_unbooted && turn.has_passed(turn.waits().drain, opens) =>
+                if !is_untouched && turn.has_passed(turn.waits().drain, opens) =>
             {
-                self.give_up(turn, format!("it has not booted, and may be in use: {cause}"))
+                self.give_up(turn, format!("it needs another call, and may be in use: {cause}"))
             }
             Some(obstacle) => ControlFlow::Continue(obstacle),
         }

@@ -39,7 +39,7 @@ pub(super) struct Reset {
     earlier_calls: u32,
     /// To be isolated if this fails.
     suspects: Devices,
-    /// Not at fault, and gone before the first call, so nobody waits for them.
+    /// Not at fault, and gone before the first call, so the reset has not failed if they stay away.
     absentees: Devices,
     /// A call may have taken the group down, so none of it returns unread.
     was_down: bool,

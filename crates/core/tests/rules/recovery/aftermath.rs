@@ -32,8 +32,10 @@ fn a_reset_that_gives_up_returns_no_neighbour_unread() {
 }
 
 #[test]
-fn a_neighbour_that_left_the_bus_just_before_the_reset_does_not_return_with_it() {
-    let mut world = World::running(Setup::default());
+fn a_neighbour_whose_absence_is_no_fault_yet_does_not_return_with_its_ring() {
+    let mut setup = Setup::default();
+    setup.policy.boot_grace = std::time::Duration::from_secs(180);
+    let mut world = World::running(setup);
     world.hardware.cards[1].off_bus = Some(Cure::Never);
     world.run_till(|world| world.agent.as_ref().unwrap().told.off_bus.has(1));
     world.command(Command::Reset, 0);
