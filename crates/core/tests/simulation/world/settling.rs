@@ -81,7 +81,11 @@ impl World {
             && told.holdings.is_complete == self.setup.has_kubelet
             && told.reading.is_some_and(|(picture, _)| picture == self.hardware.picture(self.cx.now));
         let is_booting = |chip: Chip| (self.cx.now + 1..NEVER).contains(&self.hardware.cards[chip].boots_at);
-        if published.recovery.is_under_way || !published.recovery.fences.is_empty() {
+        // With every chip gone the driver is blind for good, and promise 3 lets a reset wait for that.
+        let mut recovering = published.devices.iter().filter(|view| view.state == DeviceState::Recovering);
+        let waits_for_sight =
+            self.is_blind() && recovering.all(|view| view.waiting_on == Some(WaitingOn::Data));
+        if published.recovery.is_under_way && !waits_for_sight {
             Some("a recovery is under way")
         } else if !is_told || !agent.plugin.is_at_rest(published) || Chips::ALL.iter().any(is_booting) {
             Some("news is on its way")
@@ -92,9 +96,14 @@ impl World {
         }
     }
 
+    fn is_blind(&self) -> bool {
+        let picture = self.hardware.picture(self.cx.now);
+        picture.iter().all(|it| matches!(it.presence, Presence::Unlisted | Presence::OffBus))
+    }
+
     fn untruth(&self, published: &Snapshot) -> Option<&'static str> {
         let picture = self.hardware.picture(self.cx.now);
-        let is_blind = picture.iter().all(|it| matches!(it.presence, Presence::Unlisted | Presence::OffBus));
+        let is_blind = self.is_blind();
         let known: Chips = published.devices.iter().map(|view| chips::named(&view.device)).collect();
         if (Chips::ALL - known).iter().any(|chip| picture[chip].presence == Presence::Listed) {
             return Some("a chip is not shown");
