@@ -298,6 +298,14 @@ impl Engine {
 
     fn store_and_publish(&mut self) {
         self.write();
+        if !self.store_is_failing && !std::mem::replace(&mut self.was_stored, true) {
+            self.handle(Command::Hear(News::Durable(true)));
+            self.write();
+        }
+        // Before the snapshot is taken, which then asks nothing of others that a restart would forget.
+        if self.store_is_failing && std::mem::replace(&mut self.was_stored, false) {
+            self.handle(Command::Hear(News::Durable(false)));
+        }
         let publication = Publication { snapshot: self.node.snapshot(), history_end: self.history_end };
         self.publications.send_replace(Arc::new(publication));
         self.start_tasks();
@@ -314,10 +322,6 @@ impl Engine {
             }
             let refusal = Outcome::NotTried("its intent cannot be stored".to_owned());
             self.handle(Command::Hear(News::Answer(task.id, refusal)));
-        }
-        if self.was_stored != is_stored {
-            self.was_stored = is_stored;
-            self.handle(Command::Hear(News::Durable(is_stored)));
         }
     }
 
