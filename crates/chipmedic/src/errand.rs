@@ -32,7 +32,7 @@ pub fn main() -> anyhow::Result<()> {
 impl Order {
     fn run(&self) -> anyhow::Result<Outcome> {
         let _locks = match &self.errand {
-            Errand::Survey(devices) => self.lock(devices)?,
+            Errand::Survey(devices) | Errand::Inspect { group: devices, .. } => self.lock(devices)?,
             Errand::Reset { group, .. } => match self.lock(group) {
                 Ok(locks) => locks,
                 Err(cause) => return Ok(Outcome::NotTried(format!("{cause:#}"))),

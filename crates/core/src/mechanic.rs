@@ -52,6 +52,11 @@ pub enum Boot {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Errand {
     Survey(Devices),
+    /// A survey of a group that is to be reset, unless there is an objection to that.
+    Inspect {
+        culprit: DeviceId,
+        group: Devices,
+    },
     Reset {
         culprit: DeviceId,
         group: Devices,
@@ -67,6 +72,7 @@ pub enum Errand {
 pub enum Outcome {
     Surveyed(BTreeMap<DeviceId, Occupancy>),
     Booted(BTreeMap<DeviceId, Boot>),
+    Objected(String),
     Done,
     /// A last check before a reset said "not now". It counts as no call.
     NotTried(String),
@@ -92,13 +98,17 @@ impl Errand {
             Errand::Survey(devices) => {
                 Outcome::Surveyed(devices.iter().map(|id| (id.clone(), mechanic.occupancy(id))).collect())
             }
+            Errand::Inspect { culprit, group } => match mechanic.objection(culprit, group) {
+                Some(objection) => Outcome::Objected(objection),
+                None => Errand::Survey(group.clone()).run(mechanic),
+            },
             Errand::CheckBoot(devices) => {
                 Outcome::Booted(devices.iter().map(|id| (id.clone(), mechanic.boot(id))).collect())
             }
             Errand::Rescan(culprit) => done(mechanic.rescan(culprit)),
             Errand::Reset { culprit, group, off_bus, channel } => {
                 if let Some(objection) = mechanic.objection(culprit, group) {
-                    return Outcome::Failed(objection);
+                    return Outcome::NotTried(objection);
                 }
                 // The core has just asked too, but then it wrote to disk and this process started.
                 match group.iter().find(|id| !mechanic.occupancy(id).allows_reset(off_bus.contains(id))) {

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use crate::{
-    HotReset, Options,
+    Options,
     device_info::stowing,
     go_json,
     names::Names,
@@ -34,7 +34,8 @@ const REREAD_FOR_ADDRESS: Duration = Duration::from_secs(5);
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct NodeFacts {
     pub address: Option<String>,
-    pub labelled_infer: bool,
+    /// None until the node has been read.
+    pub labelled_infer: Option<bool>,
 }
 
 /// A value of None removes its key.
@@ -73,7 +74,7 @@ fn facts_of(node: &Node) -> NodeFacts {
         address: addresses
             .find(|address| address.type_ == "InternalIP")
             .map(|address| address.address.clone()),
-        labelled_infer: node.labels().get("server-usage").is_some_and(|usage| usage == "infer"),
+        labelled_infer: Some(node.labels().get("server-usage").is_some_and(|usage| usage == "infer")),
     }
 }
 
@@ -93,8 +94,7 @@ fn patch(node: &Node, picture: &Picture, names: &Names, options: &Options) -> Op
     });
     let mut annotations = annotations(hardware, names);
     let resets = ResetInfo::of(picture);
-    let is_listed = node.annotations().contains_key(reset_info::KEY) && options.hot_reset != HotReset::Off;
-    if is_listed || resets != ResetInfo::default() {
+    if node.annotations().contains_key(reset_info::KEY) || resets != ResetInfo::default() {
         annotations.insert(reset_info::KEY.to_owned(), Some(go_json::to_string(&resets)));
     }
     annotations.retain(|key, value| node.annotations().get(key) != value.as_ref());

@@ -172,6 +172,8 @@ async fn keep_stock(
     loop {
         let picture = pictures.take().await;
         let NodeFacts { address, labelled_infer } = facts.borrow_and_update().clone();
+        let is_usage_known = labelled_infer.is_some() || !cx.options.publish;
+        let labelled_infer = labelled_infer.unwrap_or(false);
         set(&hints.labelled_infer, labelled_infer);
         let condition = picture.chips.iter().map(|(chip, health)| (*chip, health.condition)).collect();
         let hardware = picture.hardware;
@@ -181,6 +183,7 @@ async fn keep_stock(
             node_ip: address,
             condition,
             fences: picture.fences,
+            is_usage_known,
         };
         set(stock, Some(Arc::new(fresh)));
 

@@ -41,3 +41,27 @@ fn format_1_opens_with_its_devices_faults_history_and_deliveries() {
     let _agent = Monitor::new(&node).start();
     becomes(|| connector.briefs().contains(&"Mem GPU=4 ok ROW_REMAP_FAILURE".to_owned()), true);
 }
+
+#[test]
+fn format_2_opens_with_its_reset_its_job_its_budget_and_their_history() {
+    let node = Node::new("--node 910b");
+    restore(&node, include_str!("fixtures/state-2.sql"));
+    node.sim("driver down");
+    let agent = node.start("");
+    let state = |name: &str| agent.device(name);
+    assert_eq!(
+        (&state("npu0")["state"], &state("npu0")["waiting_kind"]),
+        (&"recovering".into(), &"boot".into())
+    );
+    assert_eq!(["npu0", "npu2", "npu5"].map(|name| state(name)["reset_attempts"].clone()), [0, 1, 1]);
+    let history = agent.ask(&["events"]);
+    for part in [
+        "pod default/train-1 is asked to repeat its request",
+        "in-band reset of npu0-7",
+        "device:REPAIR_FAILED",
+        // This agent only observes.
+        "pod default/train-2 cannot be recovered in place",
+    ] {
+        assert!(history.contains(part), "{part} is not in {history}");
+    }
+}

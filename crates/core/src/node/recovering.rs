@@ -2,7 +2,7 @@
 
 use super::{Node, stamp};
 use crate::{
-    DeviceId, DeviceRef, Event, Happening, Mark, News, Now, Task,
+    DeviceId, DeviceRef, Event, Happening, Mark, News, Now, Sight, Task,
     recovery::{Order, facts},
 };
 
@@ -25,13 +25,16 @@ impl Node {
     /// Ends every call that changes the node, so no snapshot has a fault that recovery has not seen.
     pub(super) fn conclude(&mut self, now: Now, mut happenings: Vec<Happening>) -> Vec<Event> {
         let tick = self.advance(now).tick;
+        if self.sources.values().any(|sight| *sight == Sight::Starting) {
+            self.state.recovery.await_first_verdict(tick);
+        }
         for pass in 1..=PASSES_MAX {
             debug_assert!(pass < PASSES_MAX, "recovery does not come to rest");
             let state = &mut self.state;
             if state.recovery.is_at_rest() && !state.ledger.withdraws_any() {
                 break;
             }
-            let sees = |source: &_| self.sources.get(source) == Some(&crate::Sight::Seeing);
+            let sees = |source: &_| self.sources.get(source) == Some(&Sight::Seeing);
             let facts = facts::gather(&state.inventory, &state.ledger, &self.catalog, tick, sees);
             let results = state.recovery.pass(tick, &self.policy.recovery, &facts);
             self.unsaved |= results.has_moved;

@@ -94,8 +94,13 @@ impl Facts<'_> {
         self.reports.iter().map(|report| report.level).collect()
     }
 
+    /// An operator's reset waits for the job, so it is nothing to the job's ladder.
     pub(super) fn worst(&self) -> Option<Level> {
-        self.reports.iter().map(|report| report.level).max()
+        self.reports
+            .iter()
+            .filter(|report| !Mark::ResetAsked.is(&report.claim.code))
+            .map(|report| report.level)
+            .max()
     }
 
     pub(super) fn curable(&self) -> impl Iterator<Item = &Report> {

@@ -53,7 +53,9 @@ impl IdleWatch {
             *self = Self::default();
             return held;
         }
-        if let Some(survey) = self.survey.survey(turn, &group.devices, SURVEY_PAUSE) {
+        if let Some(culprit) = turn.in_need(&group.devices).first()
+            && let Some(survey) = self.survey.inspect(turn, culprit, &group.devices, SURVEY_PAUSE)
+        {
             self.obstacle = turn.obstacle(&group.devices, &survey);
             self.idle_since = self.obstacle.is_none().then(|| self.idle_since.unwrap_or(turn.now));
         }

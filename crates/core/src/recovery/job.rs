@@ -34,6 +34,8 @@ pub(super) struct JobRecovery {
     /// The devices that the job is told of, each with the codes that it had then. It only grows.
     listed: BTreeMap<DeviceId, Vec<Code>>,
     was_reset: Devices,
+    /// The job has had a notice, and so is waiting for the last.
+    was_told: bool,
     /// Why it must fail, if that was learnt between two passes.
     doom: Option<String>,
     #[serde(skip)]
@@ -106,6 +108,7 @@ impl JobRecovery {
             since: turn.now,
             listed: BTreeMap::new(),
             was_reset: Devices::new(),
+            was_told: false,
             doom: None,
             survey: Inquiry::default(),
             obstacle: None,
@@ -204,6 +207,7 @@ impl JobRecovery {
             _ => {}
         }
         let told_at = self.tell(turn, outbox);
+        self.was_told |= told_at.is_some();
         let waits = turn.waits();
         let Some(since) = told_at.map(|at| at.max(self.since)) else {
             if turn.has_passed(waits.drain.saturating_add(waits.launcher), self.since) {
@@ -239,7 +243,8 @@ impl JobRecovery {
     /// Whether `Recovered` can no longer be taken back, or nobody is left for whom it should be.
     fn is_concluded(&self, turn: &Turn, outbox: &Outbox) -> bool {
         let holdings = &turn.around.holdings;
-        outbox.of(self.id).is_none_or(|posted| posted.delivered.is_some())
+        let is_left_waiting = self.was_told && self.doom.is_some();
+        outbox.of(self.id).map_or(!is_left_waiting, |posted| posted.delivered.is_some())
             || (holdings.is_complete && holdings.holders.iter().all(|other| other.id != self.holder.id))
     }
 

@@ -42,7 +42,7 @@ use crate::{DeviceId, Devices, HolderId, RecoveryId, RecoveryView, Repair, Sourc
 
 /// Between two questions to a driver, while a job or a fenced group waits for the answer.
 const POLL_PAUSE: Duration = Duration::from_millis(500);
-/// After a start, the holders are waited for this long before a job's fault is shown as one.
+/// After the first verdict, the holders are waited for this long before a job's fault is shown as one.
 const HOLDERS_WITHIN: Duration = Duration::from_secs(5);
 
 /// What recovery wants the scheduler to know of a device, beyond its faults. The later wins.
@@ -106,7 +106,8 @@ impl Recovery {
         }
         self.jobs.iter_mut().for_each(|job| job.resume(now));
         self.outbox.doubt_deliveries();
-        self.passing = Passing { undecided_until: now.plus(HOLDERS_WITHIN), ..Passing::default() };
+        self.passing = Passing::default();
+        self.await_first_verdict(now);
     }
 
     /// Returns whether something that is stored has changed.
@@ -127,6 +128,11 @@ impl Recovery {
             }
         }
         false
+    }
+
+    /// Whatever gives devices out cannot know their holders before it knows the devices.
+    pub fn await_first_verdict(&mut self, now: Tick) {
+        self.passing.undecided_until = now.plus(HOLDERS_WITHIN);
     }
 
     pub fn count_reading(&mut self, source: &SourceName) {

@@ -110,6 +110,11 @@ impl<'a> Turn<'a> {
         codes.into_iter().cloned().collect()
     }
 
+    /// So is one that a person has released as removed, though its vendor may still count it to a group.
+    pub fn is_off_bus(&self, device: &DeviceId) -> bool {
+        self.facts.get(device).is_none_or(|facts| facts.is_off_bus)
+    }
+
     pub fn readings_of(&self, device: &DeviceId) -> u64 {
         let source = self.facts.get(device).and_then(|facts| facts.source);
         source.and_then(|source| self.around.readings.get(source)).copied().unwrap_or(0)
@@ -156,15 +161,17 @@ impl<'a> Turn<'a> {
 
     /// Why a survey's outcome allows no reset, if it does not. Every device must be in this one answer.
     pub fn obstacle(&self, devices: &Devices, survey: &Outcome) -> Option<WaitingOn> {
+        if let Outcome::Objected(objection) = survey {
+            return Some(WaitingOn::Objection(objection.clone()));
+        }
         devices.iter().find_map(|id| {
             let occupancy = match survey {
                 Outcome::Surveyed(answers) => answers.get(id).cloned(),
                 Outcome::Failed(cause) | Outcome::Lost(cause) => Some(Occupancy::Unknown(cause.clone())),
                 _ => None,
             };
-            let is_off_bus = self.facts.get(id).is_some_and(|facts| facts.is_off_bus);
             match occupancy.unwrap_or_else(|| Occupancy::Unknown("it was not asked".to_owned())) {
-                it if it.allows_reset(is_off_bus) => None,
+                it if it.allows_reset(self.is_off_bus(id)) => None,
                 Occupancy::Busy(pids) => Some(WaitingOn::Processes { device: id.clone(), pids }),
                 Occupancy::Unknown(cause) => Some(WaitingOn::UnknownUse { device: id.clone(), cause }),
                 Occupancy::Idle | Occupancy::Dropped => None,
@@ -211,6 +218,17 @@ impl Inquiry {
         let facts = turn.facts;
         let known = devices.iter().find(|id| facts.contains_key(id)).or(devices.first())?;
         self.poll(turn, known, pause, || Work::Errand(Errand::Survey(devices.clone())))
+    }
+
+    pub fn inspect(
+        &mut self,
+        turn: &mut Turn,
+        culprit: &DeviceId,
+        group: &Devices,
+        pause: Duration,
+    ) -> Option<Outcome> {
+        let errand = || Work::Errand(Errand::Inspect { culprit: culprit.clone(), group: group.clone() });
+        self.poll(turn, culprit, pause, errand)
     }
 
     /// False if there is nobody to ask.

@@ -14,6 +14,8 @@ pub enum WaitingOn {
         device: DeviceId,
         cause: String,
     },
+    /// A reset might take down more than the group.
+    Objection(String),
     /// No source confirms or clears the fault.
     Data,
     /// It is not known who holds which device.
@@ -60,7 +62,11 @@ impl WaitingOn {
             WaitingOn::Boot { .. } | WaitingOn::Check => "boot",
             WaitingOn::Settling { .. } => "settling",
             WaitingOn::Reboot => "reboot",
-            WaitingOn::Mode | WaitingOn::Means | WaitingOn::Repair | WaitingOn::Person => "person",
+            WaitingOn::Objection(_)
+            | WaitingOn::Mode
+            | WaitingOn::Means
+            | WaitingOn::Repair
+            | WaitingOn::Person => "person",
         }
     }
 }

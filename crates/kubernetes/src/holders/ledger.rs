@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use super::{Holder, Owner, Table};
 use crate::{
-    DeviceKey, Pod, Pods,
+    DeviceKey, Pod, PodName, Pods,
     pod_resources::Listing,
     pods::{ContainerKind, Phase},
 };
@@ -14,12 +14,17 @@ use crate::{
 /// The kubelet lists a grant as soon as it has our answer. One that stays unlisted belongs to a pod that
 /// was then refused for another reason, or that has ended already.
 const GRANT_GRACE: Duration = Duration::from_secs(10);
+/// A kubelet that has just started lists no pod until the API server has told it of them. Without a pod
+/// watch of our own, only time tells that from a pod's end.
+const RELISTED_WITHIN: Duration = Duration::from_secs(300);
 
 #[derive(Default)]
 pub struct Ledger {
     /// None until the kubelet has answered.
     listed: Option<BTreeMap<DeviceKey, Owner>>,
     grants: BTreeMap<DeviceKey, Instant>,
+    /// The owners that a new kubelet has yet to list, and since when.
+    awaited: BTreeMap<PodName, Instant>,
 }
 
 impl Ledger {
@@ -31,13 +36,19 @@ impl Ledger {
         self.grants.insert(device, now);
     }
 
+    pub fn meet_new_kubelet(&mut self, now: Instant) {
+        self.awaited = self.listed.iter().flatten().map(|(_, owner)| (owner.name.clone(), now)).collect();
+    }
+
     /// `asked` is when the question was put: the answer says nothing about later grants. `pods` is
     /// as it was then.
     pub fn take_listing(&mut self, listing: &Listing, asked: Instant, pods: &Pods) {
         let mut listed = self.listed.take().unwrap_or_default();
-        // A kubelet that has just started lists no pod until the API server has told it of them.
+        self.awaited.retain(|name, since| !listing.contains_key(name) && asked < *since + RELISTED_WITHIN);
         listed.retain(|_, owner| {
-            !listing.contains_key(&owner.name) && pods.get(&owner.name).is_some_and(|pod| owner.is(pod))
+            let is_awaited = !pods.is_listed() && self.awaited.contains_key(&owner.name);
+            !listing.contains_key(&owner.name)
+                && (is_awaited || pods.get(&owner.name).is_some_and(|pod| owner.is(pod)))
         });
         for (name, devices) in listing {
             let uid = pods.get(name).map(|pod| &pod.uid);
@@ -148,6 +159,21 @@ mod tests {
         assert_eq!(holder(&ledger), None);
         ledger.take_listing(&listing(), Instant::now(), &ended);
         assert_eq!(holder(&ledger), None);
+    }
+
+    #[test]
+    fn without_a_pod_watch_a_new_kubelet_gets_time_to_list_each_owner_again() {
+        let (start, none) = (Instant::now(), Pods::default());
+        for (relisted, held_after) in [(false, true), (true, false)] {
+            let mut ledger = Ledger::default();
+            ledger.take_listing(&listing(), start, &none);
+            ledger.meet_new_kubelet(start);
+            ledger.take_listing(&if relisted { listing() } else { Listing::new() }, start + SECOND, &none);
+            ledger.take_listing(&Listing::new(), start + RELISTED_WITHIN - SECOND, &none);
+            assert_eq!(holder(&ledger).is_some(), held_after);
+            ledger.take_listing(&Listing::new(), start + RELISTED_WITHIN, &none);
+            assert_eq!(holder(&ledger), None);
+        }
     }
 
     #[test]

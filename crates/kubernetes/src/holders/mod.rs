@@ -4,6 +4,7 @@ mod ledger;
 
 use std::{
     collections::BTreeMap,
+    os::unix::fs::MetadataExt,
     path::PathBuf,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
@@ -97,18 +98,26 @@ impl Holders {
     pub async fn follow(&self) {
         let mut pods = self.pods.clone();
         let (mut backoff, mut trouble) = (RETRY, Trouble::default());
+        let mut kubelet = None;
         loop {
             let (asked, before) = (Instant::now(), pods.borrow().clone());
+            let asked_of = self.kubelet();
             let pause = match pod_resources::list(&self.socket).await {
+                Ok(_) if self.kubelet() != asked_of => SETTLE,
                 Ok(listing) => {
                     backoff.reset();
                     trouble.end("the kubelet tells again which pods hold devices");
                     let pods = pods.borrow().clone();
                     self.update(|ledger| {
+                        if std::mem::replace(&mut kubelet, asked_of) != asked_of {
+                            ledger.meet_new_kubelet(asked);
+                        }
                         ledger.take_listing(&listing, asked, &before);
                         ledger.take_pods(&pods);
                     });
-                    self.poll_period(&pods)
+                    // It may be a kubelet that has just started, and nothing else would tell us of its pods.
+                    let is_blank = listing.is_empty() && !pods.is_listed();
+                    self.poll_period(&pods).min(if is_blank { POLL_WITHOUT_PODS } else { POLL_IDLE })
                 }
                 Err(error) => {
                     trouble.report(format!("cannot ask the kubelet which pods hold devices: {error}"));
@@ -124,6 +133,11 @@ impl Holders {
             self.update(|ledger| ledger.take_pods(&pods));
             sleep(SETTLE).await;
         }
+    }
+
+    /// Each run of the kubelet makes its socket anew.
+    fn kubelet(&self) -> Option<(u64, i64, i64)> {
+        std::fs::metadata(&self.socket).ok().map(|socket| (socket.ino(), socket.ctime(), socket.ctime_nsec()))
     }
 
     fn poll_period(&self, pods: &Pods) -> Duration {

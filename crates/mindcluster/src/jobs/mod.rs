@@ -75,10 +75,15 @@ async fn deliver(
         Verdict::Clash(map) => (Some(map), Err("the job has a fault on another node too".to_owned())),
         Verdict::Refuse(cause) => (None, Err(cause)),
     };
-    if let Some(map) = update
-        && let Err(cause) = replace(&maps, &name, &map).await?
-    {
-        return Ok(Err(cause));
+    match update {
+        Some(map) if notice.opens => {
+            if let Err(cause) = replace(&maps, &name, &map).await? {
+                return Ok(Err(cause));
+            }
+        }
+        // The job is waiting for this, so no refusal is final.
+        Some(map) => drop(maps.replace(&name, &PostParams::default(), &map).await?),
+        None => {}
     }
     if outcome.is_ok() && is_new && notice.progress == Progress::Unrecovered {
         let name = format!("fault-config-{}", job.name());

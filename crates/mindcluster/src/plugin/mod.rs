@@ -35,6 +35,8 @@ pub(crate) struct Stock {
     pub condition: BTreeMap<PhysicalId, ChipCondition>,
     /// The resets whose chips `condition` withdraws.
     pub fences: BTreeSet<RecoveryId>,
+    /// False until the node's label has been read.
+    pub is_usage_known: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

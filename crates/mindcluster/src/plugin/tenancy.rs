@@ -28,6 +28,10 @@ struct Tenant<'a> {
 /// `is_known` says whether the kubelet has given its list. In any doubt the result is incomplete, which
 /// allows no reset.
 pub fn holdings(view: &View, held: &Holdings, pods: &Pods, is_known: bool) -> core::Holdings {
+    // It decides which pods are jobs, and a job that seems to have gone is failed.
+    if !view.stock.is_usage_known {
+        return core::Holdings::default();
+    }
     let mut is_complete = is_known && (pods.is_listed() || !view.options.publish);
     let mut tenants = BTreeMap::<String, Tenant>::new();
     let mut granted = BTreeSet::new();

@@ -30,9 +30,8 @@ impl Reset {
             _ => BTreeMap::new(),
         };
         Some(
-            self.group
-                .iter()
-                .map(|id| (id.clone(), answers.get(id).copied().unwrap_or(Boot::Pending)))
+            turn.facts_of(&self.group)
+                .map(|(id, _)| (id.clone(), answers.get(id).copied().unwrap_or(Boot::Pending)))
                 .collect(),
         )
     }

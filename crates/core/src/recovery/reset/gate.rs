@@ -78,17 +78,20 @@ impl Reset {
             return self.hold(WaitingOn::Turn);
         }
 
-        let Some(survey) = self.inquiry.survey(turn, &self.group, POLL_PAUSE) else {
+        if is_untouched && let Some(first) = turn.in_need(&self.group).pop_first() {
+            self.culprit = first;
+        }
+        let Some(survey) = self.inquiry.inspect(turn, &self.culprit, &self.group, POLL_PAUSE) else {
             return ControlFlow::Continue(self.obstacle.clone().unwrap_or(WaitingOn::Turn));
         };
         self.obstacle = turn.obstacle(&self.group, &survey);
         match self.obstacle.clone() {
             None => self.call(turn, method, &survey, budget),
             Some(_) if may_back_off => ControlFlow::Break(End::CalledOff("the group is not idle")),
-            Some(WaitingOn::UnknownUse { cause, .. })
+            Some(WaitingOn::UnknownUse { cause, .. } | WaitingOn::Objection(cause))
                 if !is_untouched && turn.has_passed(turn.waits().drain, opens) =>
             {
-                self.give_up(turn, format!("it needs another call, and may be in use: {cause}"))
+                self.give_up(turn, format!("it needs another call, which is not safe: {cause}"))
             }
             Some(obstacle) => ControlFlow::Continue(obstacle),
         }
@@ -105,7 +108,6 @@ impl Reset {
         if self.charged_at.is_none() {
             budget.charge(turn, &self.group);
             self.charged_at = Some(turn.now);
-            self.culprit = in_need.first().unwrap_or(&self.culprit).clone();
             self.suspects.clear();
             if let Outcome::Surveyed(answers) = survey {
                 let gone = answers.iter().filter(|(id, it)| **it != Occupancy::Idle && !in_need.contains(id));
@@ -121,7 +123,7 @@ impl Reset {
             Method::ThirdParty => return self.enter(turn, Stage::HandedOver { since: turn.now }),
         };
         let flow = self.enter(turn, Stage::Calling);
-        let off_bus = turn.facts_of(&self.group).filter(|(_, it)| it.is_off_bus).map(|(id, _)| id.clone());
+        let off_bus = self.group.iter().filter(|id| turn.is_off_bus(id)).cloned();
         let errand = Errand::Reset {
             culprit: self.culprit.clone(),
             group: self.group.clone(),

@@ -77,3 +77,26 @@ fn an_attempt_that_has_made_a_call_is_not_refunded() {
     world.run_to("reset stopped by the last look");
     assert_eq!(world.view(0).attempts, 1);
 }
+
+#[test]
+fn an_operators_reset_waits_for_a_job_that_is_on_the_ladder() {
+    let mut world = World::with_job_on(FIRST_RING);
+    world.fault(0, Kind::Restart, Cure::LastProcess);
+    world.run_to("job asked to restart");
+    world.command(Command::Reset, 1);
+    world.run_for(60);
+    assert_eq!((world.record(), world.resets(1)), (Some((Progress::Recovered, FIRST_RING)), 0));
+    assert!(matches!(world.view(1).waiting_on, Some(WaitingOn::Holders(_))));
+}
+
+#[test]
+fn d7_a_job_that_was_stopped_and_cannot_hear_of_its_recovery_has_not_recovered() {
+    let mut world = World::with_job_on(FIRST_RING);
+    world.fault(0, Kind::Reset, Cure::Reset);
+    world.run_to("returned");
+    world.cluster.api_down_until = NEVER;
+    world.run_till(|world| world.view(0).waiting_on == Some(WaitingOn::Notice));
+    (world.cluster.records[0], world.cluster.api_down_until) = (Record::Missing, 0);
+    world.run_for(10);
+    assert_eq!(world.story().last(), Some(&"job failed"));
+}

@@ -95,7 +95,7 @@ impl Worker {
         };
         if hangs {
             let look = match errand {
-                Errand::Survey(devices) => {
+                Errand::Survey(devices) | Errand::Inspect { group: devices, .. } => {
                     let asked = Chips::of(devices);
                     Some(Look { at: cx.now, asked, busy: hardware.busy(cx.now), unanswered: asked })
                 }
@@ -121,7 +121,9 @@ impl Worker {
         let Bench { unanswered, called, .. } = driver.0.into_inner();
         let (mut look, mut call) = (None, None);
         match errand {
-            Errand::Survey(devices) => look = Some(Look { at, asked: Chips::of(devices), busy, unanswered }),
+            Errand::Survey(devices) | Errand::Inspect { group: devices, .. } => {
+                look = Some(Look { at, asked: Chips::of(devices), busy, unanswered })
+            }
             Errand::Reset { off_bus, .. } => {
                 call = called.map(|ring| Call { ring, busy, excused: unanswered & Chips::of(off_bus) });
                 match outcome {

@@ -142,6 +142,7 @@ impl Node {
             node_ip,
             condition: BTreeMap::new(),
             fences: BTreeSet::new(),
+            is_usage_known: true,
         };
         Node {
             kubelet: FakeKubelet::start(&folder).unwrap(),

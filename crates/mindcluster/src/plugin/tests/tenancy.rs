@@ -106,3 +106,15 @@ async fn a_running_pod_whose_chips_nobody_names_leaves_the_holders_unknown() {
     node.show(&unlisted);
     node.holders_become(&["uid-p 2"]).await;
 }
+
+#[tokio::test]
+async fn no_pod_is_judged_before_the_nodes_usage_is_known() {
+    let mut node = recovering(a2());
+    node.change_stock(|stock| stock.is_usage_known = false);
+    node.show(&worker("w", RESOURCE, &["Ascend910-3"], "0"));
+    node.spawn();
+    soon(node.in_use.subscribe().wait_for(Option::is_some)).await.unwrap();
+    assert_eq!(*node.holdings.borrow(), Holdings::default());
+    node.change_stock(|stock| (stock.is_usage_known, stock.usage) = (true, Usage::Infer));
+    node.holders_become(&["uid-w 3 team/train -1"]).await;
+}

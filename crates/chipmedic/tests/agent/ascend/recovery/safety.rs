@@ -168,3 +168,25 @@ fn observe_and_protect_say_once_what_recover_would_do() {
     becomes(|| agent.ask(&["events"]).matches("the mode recover would reset npu0-7, once idle").count(), 2);
     assert_eq!(node.resets(), [""; 0]);
 }
+
+#[test]
+fn a_group_that_is_smaller_than_the_drivers_is_neither_fenced_nor_passed_on_to_another_method() {
+    let node = node("a3");
+    let agent = unfenced(&node, "[recovery]\ngroup_size = 2\n[recovery.waits]\nidle = '0s'");
+    fault(&node, "npu0", "reset");
+    agent.wait_until_waiting("npu0", "would also take down npu2");
+    node.pass(20);
+    agent.wait_for_steps(&[]);
+}
+
+#[test]
+fn a_chip_that_was_removed_and_released_holds_up_no_reset_of_its_ring() {
+    let node = node("910a");
+    let agent = unfenced(&node, "[recovery.waits]\nidle = '0s'\nboot = '24h'");
+    agent.wait_until_seeing();
+    node.sim("unplug npu3");
+    becomes(|| agent.device("npu3")["state"].clone(), "faulty");
+    agent.ask(&["release", "npu3"]);
+    fault(&node, "npu0", "reset");
+    agent.wait_for_steps(&["recovering", "reset", "recovered"]);
+}

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use chipmedic_core::{Level, Milestone, Notice, Progress, RecoveryId, Snapshot, Step, Waits};
+use chipmedic_core::{Fault, Level, Mark, Milestone, Notice, Progress, RecoveryId, Snapshot, Step, Waits};
 
 use super::{
     super::{
@@ -92,7 +92,14 @@ fn is_recovered(scene: &Scene, snapshot: &Snapshot, notice: &Notice) -> Verdict 
     let Some(pod) = scene.cluster.pods.iter().find(|pod| pod.id == notice.holder) else { return Ok(()) };
     let chips = Chips::of(notice.ranks.iter().map(|it| &it.device)) | pod.first_chips;
     for (chip, view) in views(snapshot).filter(|(chip, _)| chips.has(*chip)) {
-        ensure!(!view.effects.withdrawn, "{} is told recovered while npu{chip} has a fault", notice.holder);
+        // An operator's reset is no fault of the job's: it waits for the job to end.
+        let is_fault = |fault: &&Fault| Mark::of(&fault.code) != Some(Mark::ResetAsked);
+        let mut reports = view.faults.iter().filter(is_fault).flat_map(|fault| &fault.reports);
+        ensure!(
+            !reports.any(|it| it.aspect.can_withdraw() && it.level.effects().withdrawn),
+            "{} is told recovered while npu{chip} has a fault",
+            notice.holder
+        );
     }
     Ok(())
 }
