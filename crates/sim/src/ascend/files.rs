@@ -34,6 +34,9 @@ pub fn furnish(node: &Node, server: &Server) -> Result<(), Error> {
     for name in ["davinci_manager", "hisi_hdc", "devmm_svm"] {
         write(&root.join("dev").join(name), "")?;
     }
+    for name in server.model.extra_device_nodes().split_whitespace() {
+        write(&root.join("dev").join(name), "")?;
+    }
     let tool = root.join(TOOLS).join("hccn_tool");
     write(&tool, HCCN_TOOL)?;
     fs::set_permissions(&tool, Permissions::from_mode(0o755)).at(&tool)?;
@@ -54,7 +57,7 @@ pub fn furnish(node: &Node, server: &Server) -> Result<(), Error> {
 pub fn refresh(node: &Node, model: Model, chip: &Chip) -> Result<(), Error> {
     let root = node.root_dir();
     let bus_entry = node.pci_devices_dir().join(chip.pci.to_string());
-    match chip.is_on_the_bus() {
+    match chip.is_on_the_bus() && !model.is_soc() {
         true => link(&format!("../../../devices/{}", sysfs_path(chip)), &bus_entry)?,
         false => remove(&bus_entry)?,
     }

@@ -31,6 +31,14 @@ pub enum Model {
     P310,
     #[value(name = "310p-duo")]
     P310Duo,
+    #[value(name = "310p-mixed")]
+    P310Mixed,
+    #[value(name = "200i-soc")]
+    Soc200I,
+    #[value(name = "310")]
+    Mini310,
+    #[value(name = "310b")]
+    B310,
 }
 
 /// What a model's chips say about themselves.
@@ -65,19 +73,53 @@ impl Model {
             Self::A2InferHccs => ("910B4", 0x69, 0x00, 0xd802, 20, 32, 8),
             Self::A3 => ("Ascend910", 0xb1, 0x18, 0xd803, 24, 64, 16),
             Self::A5 => ("Ascend950DT", 0x44, 0x03, 0xd806, 32, 128, 8),
-            Self::P310 | Self::P310Duo => ("310P3", 0x64, 0x00, 0xd500, 8, 24, 8),
+            Self::P310 | Self::P310Duo | Self::P310Mixed => ("310P3", 0x64, 0x00, 0xd500, 8, 24, 8),
+            Self::Soc200I => ("310P1", 0x64, 0x00, 0xd500, 8, 24, 1),
+            Self::Mini310 => ("310", 0x0a, 0x00, 0xd100, 2, 8, 8),
+            Self::B310 => ("310B1", 0x42, 0x00, 0xd105, 1, 12, 1),
         };
         let memory_mb = memory_gb * 1024;
         Product { chip_name, board_id, mainboard_id, pci_device, ai_cores, memory_mb, usual_chips }
     }
 
-    pub fn is_310p(self) -> bool {
-        matches!(self, Self::P310 | Self::P310Duo)
+    pub fn is_310_family(self) -> bool {
+        self.product().chip_name.starts_with("310")
+    }
+
+    /// The chip is the host's own processor, and so on no PCI bus.
+    pub fn is_soc(self) -> bool {
+        matches!(self, Self::Soc200I | Self::B310)
+    }
+
+    /// Only a 310P says what product it is part of.
+    pub fn product_type(self, physical: u8) -> Option<&'static str> {
+        const MIXED: [&str; 3] = ["Atlas 300V", "Atlas 300V Pro", "Atlas 300I Pro"];
+        match self {
+            Self::P310 => Some("Atlas 300I Pro"),
+            Self::P310Duo => Some("Atlas 300I Duo"),
+            Self::P310Mixed => Some(MIXED[usize::from(physical) % MIXED.len()]),
+            Self::Soc200I => Some("Atlas 200I SoC A1"),
+            _ => None,
+        }
+    }
+
+    /// What its driver puts into `/dev` besides the usual.
+    pub fn extra_device_nodes(self) -> &'static str {
+        match self {
+            Self::Soc200I => {
+                "event_sched log_drv memory_bandwidth spi_smbus svm0 sys ts_aisle upgrade user_config vdec vpc"
+            }
+            Self::B310 => {
+                "davinci_manager_docker dvpp_cmdlist log_drv pngd svm0 sys ts_aisle upgrade vdec venc vpc"
+            }
+            Self::Mini310 => "event_sched hi_dvpp log_drv svm0 ts_aisle upgrade",
+            _ => "",
+        }
     }
 
     /// No management controller can reset a plug-in card.
     pub fn has_out_of_band_channel(self) -> bool {
-        !self.is_310p()
+        !self.is_310_family()
     }
 
     /// No two numbers are equal, so a field read at the wrong offset shows.
@@ -102,7 +144,8 @@ impl Model {
         match self {
             Self::A3 => i32::from(physical / 2),
             // Plug-in cards are numbered by slot, with gaps.
-            Self::P310 => 8 * (i32::from(physical) + 1),
+            Self::Mini310 => 8 * (i32::from(physical / 4) + 1),
+            Self::P310 | Self::P310Mixed => 8 * (i32::from(physical) + 1),
             Self::P310Duo => 8 * (i32::from(physical / 2) + 1),
             _ => physical.into(),
         }
@@ -116,8 +159,10 @@ impl Model {
                  vir10_3c_32g vir10_4c_16g_m vir12_3c_32g"
             }
             Self::A3 => "vir05_1c_16g vir06_1c_16g vir10_3c_32g vir12_3c_32g",
-            Self::A5 => "",
-            Self::P310 | Self::P310Duo => "vir01 vir02 vir02_1c vir04 vir04_3c vir04_3c_ndvpp vir04_4c_dvpp",
+            Self::A5 | Self::Mini310 | Self::B310 => "",
+            Self::P310 | Self::P310Duo | Self::P310Mixed | Self::Soc200I => {
+                "vir01 vir02 vir02_1c vir04 vir04_3c vir04_3c_ndvpp vir04_4c_dvpp"
+            }
         }
     }
 
@@ -157,7 +202,7 @@ impl FromStr for Split {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Args)]
 #[command(next_help_heading = "Ascend nodes")]
 pub struct Fitting {
-    /// How many chips it has room for, from 1 to 16 [default: 8, or 16 on a3]
+    /// How many chips it has room for, from 1 to 16 [default: 8, 16 on a3, 1 on 310b and 200i-soc]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=16))]
     chips: Option<u8>,
     /// Leave out the chips with these physical ids; logic ids close up

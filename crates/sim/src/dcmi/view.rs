@@ -42,8 +42,8 @@ impl View<'_> {
         models.contains(&self.model()).then_some(()).ok_or(Failure::Unsupported)
     }
 
-    pub fn not_on_310p(&self) -> Outcome {
-        (!self.model().is_310p()).then_some(()).ok_or(Failure::Unsupported)
+    pub fn not_on_310_family(&self) -> Outcome {
+        (!self.model().is_310_family()).then_some(()).ok_or(Failure::Unsupported)
     }
 
     /// The chips that the driver knows should be there.

@@ -96,6 +96,7 @@ impl Change<'_> {
                 Model::A2InferHccs => i32::from(chip.logic / 8),
                 Model::A3 => chip.card / 2,
                 Model::A2Infer | Model::A5 | Model::P310 | Model::P310Duo => chip.card,
+                Model::P310Mixed | Model::Soc200I | Model::Mini310 | Model::B310 => chip.logic.into(),
             }
         };
         (0..self.server.chips.len()).filter(|other| ring(*other) == ring(index)).collect()

@@ -50,7 +50,7 @@ fn codes(view: &View, address: Address, count: Out<i32>, list: Out<u32>, capacit
 }
 
 fn network_health(view: &View, address: Address, out: Out<u32>) -> Outcome {
-    view.not_on_310p()?;
+    view.not_on_310_family()?;
     out.put(if view.chip(address)?.has(LINK_DOWN) { NETWORK_UNREACHABLE } else { NETWORK_OK })
 }
 
@@ -69,7 +69,7 @@ fn processes(view: &View, address: Address, list: Out<Process>, count: Out<i32>)
 }
 
 fn subscribe(view: &View, address: Address, filter: EventFilter, callback: Callback) -> Outcome {
-    view.not_on_310p()?;
+    view.not_on_310_family()?;
     let callback = callback.ok_or(Failure::BadArgument)?;
     let only_chip = match address {
         Address::OnCard { card: -1, die: -1 } | Address::Logic(-1) => None,

@@ -66,19 +66,21 @@ fn mainboard(view: &View, address: Address, out: Out<u32>) -> Outcome {
 }
 
 fn product_type(view: &View, address: Address, text: Out<u8>, capacity: i32) -> Outcome {
-    view.only_on(&[Model::P310, Model::P310Duo])?;
-    view.chip(address)?;
-    text.put_text(if view.model() == Model::P310Duo { "Atlas 300I Duo" } else { "Atlas 300I Pro" }, capacity)
+    let product = view.model().product_type(view.chip(address)?.physical);
+    text.put_text(product.ok_or(Failure::Unsupported)?, capacity)
 }
 
 fn hbm(view: &View, address: Address, out: Out<HbmInfo>) -> Outcome {
-    view.not_on_310p()?;
+    view.not_on_310_family()?;
     view.chip(address)?;
     let size_mb = view.model().product().memory_mb;
     out.put(HbmInfo { size_mb, frequency_mhz: 1600, used_mb: 3200, temperature_c: 41, ..HbmInfo::zeroed() })
 }
 
 fn pcie(view: &View, address: Address, out: Out<PcieInfo>) -> Outcome {
+    if view.model().is_soc() {
+        return Err(Failure::Unsupported);
+    }
     let pci = view.chip(address)?.pci;
     out.put(PcieInfo {
         vendor: HUAWEI.into(),
@@ -110,7 +112,7 @@ fn ip(
     out: Out<IpAddress>,
     mask: Out<IpAddress>,
 ) -> Outcome {
-    view.not_on_310p()?;
+    view.not_on_310_family()?;
     let host = view.chip(address)?.physical + 1;
     let kind = if view.server.has_ipv6 { IPV6 } else { IPV4 };
     if (port_kind, port, out.get()?.kind) != (ROCE_PORT, 0, kind) {

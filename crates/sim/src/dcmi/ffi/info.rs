@@ -34,6 +34,7 @@ fn device_info(
 ) -> Outcome {
     let (model, chip, size) = (view.model(), view.chip(address)?, size.get()?);
     match (main, sub) {
+        _ if matches!(model, Model::Mini310 | Model::B310) => Err(Failure::Unsupported),
         SUPER_POD => buffer.holding(size)?.put(super_pod(model, chip)?),
         TOTAL_RESOURCE => buffer.holding(size)?.put(total(model, chip)),
         FREE_RESOURCE => {
