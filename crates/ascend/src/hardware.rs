@@ -122,6 +122,8 @@ pub struct Chip {
     pub seat: Option<(CardId, DieId)>,
     /// Such as `Atlas 300I Duo`.
     pub product: Option<String>,
+    #[serde(default)]
+    pub die_serial: Option<DieSerial>,
     pub pci: Option<PciAddress>,
     pub numa_node: Option<u32>,
     /// None if the driver has never given one.
@@ -136,6 +138,16 @@ pub struct Chip {
 impl Chip {
     pub(crate) fn card(&self) -> Option<CardId> {
         self.seat.map(|(card, _)| card)
+    }
+}
+
+/// What the driver calls a die id: the number etched into the silicon.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DieSerial(pub [u32; 5]);
+
+impl fmt::Display for DieSerial {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.map(|word| format!("{word:08X}")).join("-"))
     }
 }
 

@@ -7,7 +7,9 @@
 
 mod device_info;
 mod events;
+mod family310;
 pub mod faults;
+mod fit;
 pub mod flags;
 mod go_json;
 mod jobs;
@@ -21,6 +23,7 @@ mod reset_info;
 mod retry;
 mod service;
 
+pub use fit::Misfit;
 pub use options::{HotReset, Options, Runtime, Slicing};
 pub use service::{Agent, Catalogs, Hints, Memory, Service};
 

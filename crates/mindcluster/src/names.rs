@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, ops::RangeInclusive, path::Path};
 use chipmedic_ascend::hardware::{CardType, Hardware, PhysicalId, VnpuId};
 
 use crate::{
-    Options,
+    Options, family310,
     faults::json::{self, Json, Object, Problem},
 };
 
@@ -121,6 +121,7 @@ pub(crate) enum Slice {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Names {
     base_resource: String,
+    list_key: String,
     prefix: String,
     configuration_key: String,
     devices: Vec<PublicDevice>,
@@ -136,6 +137,9 @@ impl Names {
             CardType::Ascend910A | CardType::A2 | CardType::A3 => "Ascend910",
             CardType::A5 => "npu",
         };
+        let edge_type = family310::edge_type(hardware, options);
+        let list_key = edge_type.map(|_| format!("huawei.com/{base}"));
+        let base = edge_type.unwrap_or(base);
         let custom = customization.0.get(base);
         let base_resource =
             custom.map_or_else(|| format!("huawei.com/{base}"), |entry| entry.resource.clone());
@@ -165,6 +169,9 @@ impl Names {
                 slice,
             };
             match (chip.vnpus.is_empty(), shares) {
+                (true, _) if options.slicing == crate::Slicing::MixedInsert => {
+                    devices.extend(family310::mixed_device(chip))
+                }
                 (true, 1) => devices.push(of_base(chip_name.clone(), Slice::Whole)),
                 (true, _) => {
                     devices.extend((0..shares).map(|n| of_base(format!("{chip_name}-{n}"), Slice::Share(n))))
@@ -188,7 +195,16 @@ impl Names {
         }
         chips_by_name.extend(devices.iter().map(|device| (device.name.clone(), device.chip)));
         let configuration_key = configuration_key.to_owned();
-        Names { base_resource, prefix, configuration_key, devices, chips_by_name, unknown_templates }
+        let list_key = list_key.unwrap_or_else(|| base_resource.clone());
+        Names {
+            base_resource,
+            list_key,
+            prefix,
+            configuration_key,
+            devices,
+            chips_by_name,
+            unknown_templates,
+        }
     }
 
     /// What is offered, in the order in which the driver lists the chips.
@@ -205,12 +221,18 @@ impl Names {
         &self.base_resource
     }
 
+    /// What the keys of the device-info ConfigMap's lists begin with.
+    pub(crate) fn list_key(&self) -> &str {
+        &self.list_key
+    }
+
     pub(crate) fn prefix(&self) -> &str {
         &self.prefix
     }
 
     pub(crate) fn chip_name(&self, chip: PhysicalId) -> String {
-        format!("{}{chip}", self.prefix)
+        let whole = self.devices.iter().find(|device| device.chip == chip && device.slice == Slice::Whole);
+        whole.map_or_else(|| format!("{}{chip}", self.prefix), |device| device.name.clone())
     }
 
     /// For the name of one of this node's chips, offered or not, or of a vNPU or share of it.

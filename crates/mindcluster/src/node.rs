@@ -139,6 +139,7 @@ fn labels(hardware: &Hardware, names: &Names) -> Marks {
         CardType::A2 => "Ascend910B-",
         CardType::A3 => "Ascend910A3-",
         CardType::Ascend310B => "Ascend310B-",
+        _ if names.list_key() != names.base_resource() => "Ascend310-",
         _ => names.prefix(),
     };
     let place = |cards: &[CardType], number: Option<i32>| {

@@ -13,7 +13,7 @@ use chipmedic_core::{
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
-use crate::{HotReset, faults::FaultLevel, plugin::ChipCondition};
+use crate::{HotReset, family310, faults::FaultLevel, plugin::ChipCondition};
 
 /// Upstream's code for a chip that is set aside for no recorded reason.
 const AUTOFILL: &str = "AutofillFaultCode";
@@ -206,10 +206,13 @@ impl Picture {
         }
         let mut hardware = hardware.clone();
         hardware.chips.retain(|chip| views.contains_key(&chip.physical));
-        let chips = views
+        let mut chips = views
             .into_iter()
             .map(|(physical, view)| (physical, ChipHealth::of(view, snapshot, hot_reset)))
             .collect();
+        if hot_reset == HotReset::Inference {
+            family310::share_fate(&hardware, &mut chips);
+        }
         Some(Self { hardware: Arc::new(hardware), chips, fences: snapshot.recovery.fences.clone() })
     }
 

@@ -14,7 +14,7 @@ use tokio::sync::{Notify, watch};
 use tracing::warn;
 
 use crate::{
-    Options, device_info, events, faults, jobs, mirror,
+    HotReset, Misfit, Options, device_info, events, faults, fit, jobs, mirror,
     names::{Customization, Names},
     node::{self, NodeFacts},
     picture::Pictures,
@@ -103,8 +103,20 @@ impl<A> Context<'_, A> {
 }
 
 impl Service {
-    /// Never returns. `client` is used only if the options publish.
-    pub async fn run(self, agent: &impl Agent, client: Option<kube::Client>) {
+    /// Returns only if the options do not fit the node, and then before anything is offered or written.
+    /// `client` is used only if the options publish.
+    pub async fn run(self, agent: &impl Agent, client: Option<kube::Client>) -> Result<(), Misfit> {
+        let (options, mut pictures) =
+            (self.options.clone(), Pictures::new(agent.publications(), self.hardware.clone(), HotReset::Off));
+        let misfit = async { fit::check(&options, &pictures.take().await.hardware) };
+        tokio::select! {
+            biased;
+            Err(misfit) = misfit => Err(misfit),
+            () = self.serve(agent, client) => Ok(()),
+        }
+    }
+
+    async fn serve(self, agent: &impl Agent, client: Option<kube::Client>) {
         let client = client.filter(|_| self.options.publish);
         let cx = Context {
             agent,

@@ -17,6 +17,8 @@ pub const PORT_ROCE: u32 = 1;
 pub const IP_V4: u32 = 0;
 pub const IP_V6: u32 = 1;
 pub const MODE_AMP: u8 = 0;
+pub const VDIE: u32 = 1;
+pub const DDIE: u32 = 2;
 
 pub const OUT_OF_BAND: u32 = 0;
 pub const IN_BAND: u32 = 1;

@@ -14,7 +14,9 @@ use super::{
     library::{Error, Library, Target},
     listing::Place,
 };
-use crate::hardware::{AiCores, CardId, CardType, Chip, Hardware, SuperPod, Vnpu, VnpuId, WorkMode};
+use crate::hardware::{
+    AiCores, CardId, CardType, Chip, DieSerial, Hardware, SuperPod, Vnpu, VnpuId, WorkMode,
+};
 
 const AI_CORES: std::ops::RangeInclusive<u8> = 8..=36;
 
@@ -108,6 +110,7 @@ pub fn blank_chip(Place { physical, logic, seat }: Place) -> Chip {
         logic,
         seat,
         product: None,
+        die_serial: None,
         pci: None,
         numa_node: None,
         address: None,
@@ -120,6 +123,7 @@ pub fn blank_chip(Place { physical, logic, seat }: Place) -> Chip {
 pub fn chip(library: &Library, hardware: &Hardware, pci_devices: &Path, chip: &mut Chip) {
     let target = Place::of(chip).target();
     renew(&mut chip.product, library.product(target));
+    renew(&mut chip.die_serial, die_serial(library, hardware.card, target));
     renew(&mut chip.pci, library.pcie(target).ok().and_then(pci_address));
     renew(&mut chip.numa_node, chip.pci.and_then(|pci| numa_node(pci_devices, pci)));
     renew(&mut chip.brother_card, brother_card(library, hardware, target));
@@ -139,6 +143,12 @@ pub fn chip(library: &Library, hardware: &Hardware, pci_devices: &Path, chip: &m
 
 pub fn brother_card(library: &Library, hardware: &Hardware, target: Target) -> Option<CardId> {
     (hardware.card == CardType::A3).then(|| library.brother_card(target))?.map(CardId)
+}
+
+/// Only soft sharing needs it, which only the 910 family has.
+fn die_serial(library: &Library, card: CardType, target: Target) -> Option<DieSerial> {
+    let kind = if card == CardType::A5 { abi::DDIE } else { abi::VDIE };
+    card.is_910_family().then(|| library.die_serial(target, kind).ok())?.map(DieSerial)
 }
 
 fn renew<T>(kept: &mut Option<T>, fresh: Option<T>) {

@@ -134,6 +134,8 @@ functions! {
     hbm2 = "dcmiv2_get_device_hbm_info"(logic: i32, info: *mut abi::HbmInfo);
     pcie = "dcmi_get_device_pcie_info_v2"(card: i32, die: i32, info: *mut abi::PcieInfo);
     pcie2 = "dcmiv2_get_device_pcie_info"(logic: i32, info: *mut abi::PcieInfo);
+    die_serial = "dcmi_get_device_die_v2"(card: i32, die: i32, kind: u32, words: *mut [u32; 5]);
+    die_serial2 = "dcmiv2_get_device_die_id"(logic: i32, kind: u32, words: *mut [u32; 5]);
     health = "dcmi_get_device_health"(card: i32, die: i32, health: *mut u32);
     health2 = "dcmiv2_get_device_health"(logic: i32, health: *mut u32);
     codes = "dcmi_get_device_errorcode_v2"(card: i32, die: i32, count: *mut i32, list: *mut u32, length: u32);
@@ -325,6 +327,13 @@ impl Library {
         // SAFETY: the buffer is as long as the library is told.
         unsafe { self.functions.product(card, die, buffer.as_mut_ptr(), PRODUCT_LENGTH.into()) }.ok()?;
         abi::text(&buffer)
+    }
+
+    /// The id of the die of the kind [`abi::VDIE`] or [`abi::DDIE`].
+    pub fn die_serial(&self, target: Target, kind: u32) -> Result<[u32; 5]> {
+        let mut words = [0; 5];
+        // SAFETY: `words` is all of the struct that the function fills, and outlives the call.
+        unsafe { on_chip!(self, target, die_serial / die_serial2(kind, &raw mut words)) }.map(|()| words)
     }
 
     /// The active fault codes.

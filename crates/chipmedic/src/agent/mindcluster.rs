@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use chipmedic_core::{Catalog, Event, EventId, Input, News, Publication};
-use chipmedic_mindcluster::{Agent, Catalogs, Hints, Memory, Options, Service, faults};
+use chipmedic_mindcluster::{Agent, Catalogs, Hints, Memory, Misfit, Options, Service, faults};
 use tokio::{
     signal::unix::{SignalKind, signal},
-    sync::{Notify, watch},
+    sync::{Notify, oneshot, watch},
     task::spawn_local,
 };
 use tracing::warn;
@@ -43,7 +43,13 @@ impl Prepared {
         Ok(Self { options, client, memory, catalogs: Catalogs { base, in_force } })
     }
 
-    pub fn start(self, engine: EngineHandle, hardware: Described, hints: Hints) -> anyhow::Result<()> {
+    /// The receiver hears if the options turn out not to fit the node.
+    pub fn start(
+        self,
+        engine: EngineHandle,
+        hardware: Described,
+        hints: Hints,
+    ) -> anyhow::Result<oneshot::Receiver<Misfit>> {
         let (mut hangups, reregister) = (signal(SignalKind::hangup())?, Arc::new(Notify::new()));
         let Self { options, client, memory, catalogs } = self;
         let service = Service { options, catalogs, memory, hardware, hints, reregister: reregister.clone() };
@@ -52,8 +58,9 @@ impl Prepared {
                 reregister.notify_one();
             }
         });
-        spawn_local(async move { service.run(&engine, client).await });
-        Ok(())
+        let (sender, misfit) = oneshot::channel();
+        spawn_local(async move { service.run(&engine, client).await.map_err(|misfit| sender.send(misfit)) });
+        Ok(misfit)
     }
 }
 

@@ -130,13 +130,17 @@ async fn serve(mut spec: Spec) -> anyhow::Result<Exit> {
     let mut compat = spec.nvsentinel.and_then(|output| output.start(outbox, &engine));
     let compat_metrics = compat.as_ref().map(nvsentinel::CompatObserver::metrics);
     let mut workers = BTreeMap::new();
+    let mut misfit = None;
     for (ProbeSpec { library, deadline }, cursor, description) in probes {
         let description = watch::Sender::new(description);
         if let Some(recovery) = spec.npu_recovery.take_if(|_| matches!(library, Library::Dcmi(_))) {
             let (hardware, hints) =
                 (npus::hardware(description.subscribe()), chipmedic_mindcluster::Hints::default());
             spawn_local(recovery.inform(engine.clone(), hardware.clone(), hints.clone()));
-            mindcluster.take().map(|outputs| outputs.start(engine.clone(), hardware, hints)).transpose()?;
+            misfit = mindcluster
+                .take()
+                .map(|outputs| outputs.start(engine.clone(), hardware, hints))
+                .transpose()?;
         }
         let ((errand_sender, errands), (reread_sender, rereads)) =
             (mpsc::unbounded_channel(), mpsc::unbounded_channel());
@@ -173,12 +177,13 @@ async fn serve(mut spec: Spec) -> anyhow::Result<Exit> {
     }
 
     let exit = tokio::select! {
-        _ = terminate.recv() => Exit::Stopped,
-        _ = interrupt.recv() => Exit::Stopped,
-        () = keep_time(host, &boot, &engine) => Exit::Rebooted,
+        _ = terminate.recv() => Ok(Exit::Stopped),
+        _ = interrupt.recv() => Ok(Exit::Stopped),
+        () = keep_time(host, &boot, &engine) => Ok(Exit::Rebooted),
+        Some(misfit) = async { misfit?.await.ok() } => Err(crate::cli::usage(misfit)),
     };
     engine.stop().await;
-    Ok(exit)
+    exit
 }
 
 fn log_source() -> SourceName {

@@ -126,7 +126,7 @@ pub(super) fn update_time(data: &BTreeMap<String, String>) -> Option<i64> {
 pub(super) fn presumed_in_use(data: &BTreeMap<String, String>, names: &Names) -> InUse {
     let info = device_info(data);
     let free: Vec<&str> =
-        info["DeviceList"][names.base_resource()].as_str().unwrap_or_default().split(',').collect();
+        info["DeviceList"][names.list_key()].as_str().unwrap_or_default().split(',').collect();
     let taken = names.devices().iter().filter(|device| !free.contains(&device.name.as_str()));
     InUse { chips: BTreeSet::new(), devices: taken.map(|device| device.name.clone()).collect() }
 }
@@ -209,7 +209,7 @@ impl Content {
             super_pod: picture.hardware.super_pod,
             lists: lists
                 .into_iter()
-                .map(|(end, list)| (format!("{}{end}", names.base_resource()), list))
+                .map(|(end, list)| (format!("{}{end}", names.list_key()), list))
                 .collect(),
             separated: joined(set_aside.chain(strangers.iter().cloned()).collect()),
             reasons: upgraded

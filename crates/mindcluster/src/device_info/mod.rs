@@ -4,17 +4,13 @@ mod content;
 mod separation;
 pub(crate) mod stowing;
 
-use std::{collections::BTreeSet, pin::pin, time::Duration};
+use std::{collections::BTreeSet, time::Duration};
 
 use chipmedic_ascend::hardware::PhysicalId;
 use chipmedic_core::RecoveryId;
 use futures_util::{Stream, StreamExt};
 use k8s_openapi::api::core::v1::{ConfigMap, Node};
-use kube::{
-    Api, ResourceExt,
-    api::PostParams,
-    runtime::{WatchStreamExt, watcher},
-};
+use kube::{Api, ResourceExt, api::PostParams};
 use serde::{Deserialize, Serialize};
 use tokio::{
     sync::watch,
@@ -24,6 +20,7 @@ use tokio::{
 use self::{content::Content, stowing::Held};
 use crate::{
     NAMESPACE,
+    faults::config_map,
     picture::Pictures,
     plugin::InUse,
     retry::Retry,
@@ -81,8 +78,7 @@ pub(crate) async fn publish<'a, A: Agent>(
 ) {
     let maps = Api::<ConfigMap>::namespaced(client.clone(), NAMESPACE);
     let name = format!("mindx-dl-deviceinfo-{}", cx.options.node_name);
-    let config = watcher::Config::default().fields(&format!("metadata.name={name}"));
-    let mut edits = pin!(watcher(maps.clone(), config).default_backoff());
+    let mut edits = config_map::watch(client.clone(), NAMESPACE, &name);
     let (nodes, pictures) = (Api::all(client), cx.pictures.clone());
     let mut writer = Writer {
         cx,
@@ -109,19 +105,11 @@ pub(crate) async fn publish<'a, A: Agent>(
 
 impl<A: Agent> Writer<'_, A> {
     /// Returns when there may be something to write, and it is not too soon.
-    async fn wait(
-        &mut self,
-        edits: &mut (impl Stream<Item = watcher::Result<watcher::Event<ConfigMap>>> + Unpin),
-    ) {
+    async fn wait(&mut self, edits: &mut (impl Stream<Item = Option<ConfigMap>> + Unpin)) {
         let (version, at) =
             self.written.as_ref().map_or((None, None), |written| (written.version.clone(), Some(written.at)));
-        let is_foreign = |event: &watcher::Result<watcher::Event<ConfigMap>>| match event {
-            Ok(watcher::Event::Apply(map) | watcher::Event::InitApply(map)) => {
-                map.resource_version() != version
-            }
-            Ok(watcher::Event::Delete(_)) => true,
-            _ => false,
-        };
+        let is_foreign =
+            |state: &Option<ConfigMap>| state.as_ref().is_none_or(|map| map.resource_version() != version);
         let edited = async { while edits.next().await.is_some_and(|event| !is_foreign(&event)) {} };
         tokio::select! {
             () = self.pictures.changed() => {}

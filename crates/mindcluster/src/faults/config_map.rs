@@ -6,18 +6,24 @@ use std::{
     time::{Duration, Instant},
 };
 
-use futures_util::{StreamExt, stream::BoxStream};
+use futures_util::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{
     Api,
     runtime::{WatchStreamExt, watcher},
 };
 
+use crate::retry::{Retry, has_status};
+
 /// Longer than the longest back-off. A watch resumes without a word, so only quiet shows that it has.
 const OUTAGE_GAP: Duration = Duration::from_secs(180);
+const POLL_PERIOD: Duration = Duration::from_secs(10);
 
 /// Each state of the ConfigMap, None while it does not exist. An API error is no state: it is logged,
-/// once an outage, and retried.
+/// once an outage, and retried. Upstream's roles for the 310 types allow no watch, so there it is polled.
 pub(crate) fn watch(
     client: kube::Client,
     namespace: &str,
@@ -25,8 +31,10 @@ pub(crate) fn watch(
 ) -> BoxStream<'static, Option<ConfigMap>> {
     let full_name = format!("{namespace}/{name}");
     let mut failed_at: Option<Instant> = None;
-    watcher::watch_object(Api::namespaced(client, namespace), name)
+    let maps = Api::namespaced(client, namespace);
+    watcher::watch_object(maps.clone(), name)
         .default_backoff()
+        .take_while(|answer| ready(!answer.as_ref().is_err_and(is_forbidden)))
         .filter_map(move |answer| {
             match &answer {
                 Ok(_) => failed_at = None,
@@ -42,7 +50,28 @@ pub(crate) fn watch(
             }
             ready(answer.ok())
         })
+        .chain(poll(maps, name.to_owned()))
         .boxed()
+}
+
+fn is_forbidden(error: &watcher::Error) -> bool {
+    matches!(error, watcher::Error::InitialListFailed(cause) | watcher::Error::WatchStartFailed(cause) if has_status(cause, 403))
+}
+
+fn poll(maps: Api<ConfigMap>, name: String) -> BoxStream<'static, Option<ConfigMap>> {
+    let start = (maps, name, Retry::new("read a ConfigMap"), None);
+    let states = stream::unfold(start, async |(maps, name, mut retry, last)| {
+        loop {
+            if last.is_some() {
+                tokio::time::sleep(POLL_PERIOD).await;
+            }
+            let state = retry.attempt(maps.get_opt(&name)).await;
+            if let Some(state) = state.filter(|state| last.as_ref() != Some(state)) {
+                return Some((state.clone(), (maps, name, retry, Some(state))));
+            }
+        }
+    });
+    states.boxed()
 }
 
 /// `kubectl` files a value that is not UTF-8 under `binaryData`, so both kinds count.

@@ -22,7 +22,9 @@ use super::{
     annotator::{Patch, Patches},
     offer,
     refusal::Refusal,
-    response, tenancy,
+    response,
+    slow_node::SlowNode,
+    soft_shares, tenancy,
     view::{Holding, Holdings, REAL_DEVICES, View},
     volcano::{self, Book, Choice},
 };
@@ -44,6 +46,7 @@ pub struct Desk {
     pods: watch::Receiver<Arc<Pods>>,
     stock: watch::Receiver<Option<Arc<Stock>>>,
     holders: Holders,
+    slow_node: SlowNode,
     book: Mutex<Book>,
     /// Held through a whole Allocate under Volcano.
     turn: tokio::sync::Mutex<()>,
@@ -64,6 +67,7 @@ impl Desk {
     ) -> Self {
         Self {
             holders: Holders::new(options.pod_resources_socket.clone(), pods.clone()),
+            slow_node: SlowNode::new(&options, client.clone()),
             options,
             customization,
             client,
@@ -86,6 +90,10 @@ impl Desk {
         self.patches.subscribe()
     }
 
+    pub fn slow_node(&self) -> &SlowNode {
+        &self.slow_node
+    }
+
     pub async fn run(&self) {
         let (mut stock, mut pods, mut table) =
             (self.stock.clone(), self.pods.clone(), self.holders.subscribe());
@@ -103,7 +111,14 @@ impl Desk {
                 }
             }
         };
-        tokio::join!(self.holders.follow(), publish);
+        let sweep = soft_shares::sweep(
+            &self.options,
+            self.client.as_ref(),
+            self.pods.clone(),
+            self.holders.subscribe(),
+            &self.turn,
+        );
+        tokio::join!(self.holders.follow(), publish, self.slow_node.follow(), sweep);
     }
 
     fn view(&self) -> Option<View<'_>> {
@@ -180,6 +195,12 @@ impl Desk {
         let _turn = self.turn.lock().await;
         let view = self.view().ok_or(Refusal::NoStock)?;
         let mut admission = self.book().resume(ids.len(), &self.pods.borrow(), Instant::now());
+        if admission.is_none() && view.is_softly_shared(resource) {
+            let pod = self.find_pod(ids.len()).await?;
+            let mut begun = self.book().begin(&view, &pod, Instant::now())?;
+            begun.mounts = soft_shares::prepare(&view, &pod).await?;
+            admission = Some(begun);
+        }
         // Whoever asks for the whole node leaves Volcano nothing to choose.
         if admission.is_none() && ids.len() < view.devices_of(resource).count() {
             let pod = self.find_pod(ids.len()).await?;
@@ -190,7 +211,9 @@ impl Desk {
             Some(admission) => admission.take(ids).ok_or_else(no_pod)?,
             None => as_named(ids),
         };
-        self.grant(resource, ids, &real, |book| book.record(ids, real.clone(), admission))
+        let mounts = admission.as_ref().map(|it| it.mounts.clone()).unwrap_or_default();
+        let response = self.grant(resource, ids, &real, |book| book.record(ids, real.clone(), admission))?;
+        Ok(ContainerAllocateResponse { mounts, ..response })
     }
 
     /// It does not wait between judging the chips and publishing their holder. So whoever withdraws a chip
@@ -203,11 +226,14 @@ impl Desk {
         record: impl FnOnce(&mut Book),
     ) -> Result<ContainerAllocateResponse, Refusal> {
         let view = self.view().ok_or(Refusal::NoStock)?;
-        let response = response::answer(&view, real)?;
+        let mut response = response::answer(&view, real)?;
+        response.envs.extend(self.slow_node.variables());
         record(&mut self.book());
         self.holders.grant(resource, ids);
         self.publish(&view);
-        tracing::info!("allocated {}", real.join(","));
+        let mut named = real.to_vec();
+        named.dedup();
+        tracing::info!("allocated {}", named.join(","));
         Ok(response)
     }
 }

@@ -2,10 +2,13 @@
 
 mod annotations;
 mod annotator;
+mod board;
 mod desk;
 mod offer;
 mod refusal;
 mod response;
+mod slow_node;
+mod soft_shares;
 mod tenancy;
 #[cfg(test)]
 mod tests;
@@ -51,7 +54,8 @@ pub(crate) enum ChipCondition {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct InUse {
     pub chips: BTreeSet<PhysicalId>,
-    /// The public names of the real devices that live pods hold: chips, vNPUs, shares.
+    /// The public names of the real devices that live pods hold: chips, vNPUs, shares. A softly shared chip
+    /// is here only once it is full.
     pub devices: BTreeSet<String>,
 }
 
@@ -75,10 +79,14 @@ pub(crate) async fn serve(
 ) {
     let folder = options.device_plugin_dir.clone();
     let desk = Arc::new(Desk::new(options, customization, client.clone(), pods, stock, occupancy));
+    let serve_kubelet = async {
+        desk.slow_node().first_answer().await;
+        plugin::serve(folder, desk.resources(), desk.clone(), reregister).await;
+    };
     let annotate = async {
         if let Some(client) = client {
             annotator::run(client, desk.patches()).await;
         }
     };
-    tokio::join!(desk.run(), plugin::serve(folder, desk.resources(), desk.clone(), reregister), annotate);
+    tokio::join!(desk.run(), serve_kubelet, annotate);
 }

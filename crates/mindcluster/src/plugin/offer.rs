@@ -9,7 +9,7 @@ use chipmedic_kubernetes::{
 };
 
 use super::{
-    ChipCondition, InUse,
+    ChipCondition, InUse, soft_shares,
     view::{Holdings, View},
 };
 use crate::names::{PublicDevice, Slice};
@@ -32,7 +32,13 @@ pub fn resources(view: &View, holdings: &Holdings) -> Vec<Resource> {
             // The order in which upstream hands out the free ids.
             ids.sort_unstable();
         }
-        let devices = pair(&ids, &devices, &held).into_iter().map(|(id, real)| {
+        let pairs = if view.is_softly_shared(&name) {
+            soft_shares::pair(&devices, &held)
+        } else {
+            pair(&ids, &devices, &held).into_iter().map(|(id, real)| (id.to_owned(), real)).collect()
+        };
+        let devices = pairs.into_iter().map(|(id, real)| {
+            let id = id.as_str();
             let hardware = &view.stock.hardware;
             let chip = hardware.chip(real.chip);
             Device {
@@ -84,5 +90,10 @@ pub fn in_use(view: &View, holdings: &Holdings, pods: &Pods) -> InUse {
             && !holdings.values().any(|it| it.is_of(pod))
     };
     devices.extend(pods.iter().filter(is_unlisted).filter_map(|pod| view.recorded_devices(pod)).flatten());
-    InUse { chips: devices.iter().filter_map(|name| view.names.chip_of_name(name)).collect(), devices }
+    let chips = devices.iter().filter_map(|name| view.names.chip_of_name(name)).collect();
+    if view.is_softly_shared(&base) {
+        let with_room = soft_shares::with_room(view, holdings, pods);
+        devices.retain(|name| !with_room.contains(name));
+    }
+    InUse { chips, devices }
 }

@@ -13,6 +13,10 @@ pub enum Refusal {
     SeveralVnpus(usize),
     #[error("/dev/davinci_manager is missing: is the NPU driver loaded?")]
     NoManager,
+    #[error("{0} is missing, and this board's containers need it")]
+    NoNode(String),
+    #[error(transparent)]
+    SoftShare(#[from] super::soft_shares::Problem),
     #[error(
         "found no pod to which Volcano has assigned {count} of {resource}; is its schedulerName volcano?"
     )]

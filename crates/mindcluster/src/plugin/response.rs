@@ -5,13 +5,13 @@ use std::{collections::BTreeSet, fs};
 use chipmedic_ascend::hardware::{CardType, Hardware, PcieCard};
 use chipmedic_kubernetes::wire::plugin::{ContainerAllocateResponse, DeviceSpec};
 
-use super::{ChipCondition, refusal::Refusal, view::View};
+use super::{ChipCondition, board, refusal::Refusal, view::View};
 use crate::{
     Options, Runtime,
     names::{PublicDevice, Slice},
 };
 
-const MANAGER: &str = "/dev/davinci_manager";
+pub const MANAGER: &str = "/dev/davinci_manager";
 const OPTIONAL_NODES: [&str; 3] = ["/dev/hisi_hdc", "/dev/devmm_svm", "/dev/dvpp_cmdlist"];
 const UNIFIED_BUS_FOLDERS: [&str; 2] = ["/dev/uburma", "/dev/ummu"];
 
@@ -40,7 +40,7 @@ pub fn answer(view: &View, real: &[String]) -> Result<ContainerAllocateResponse,
     if let Some(file) = topology_file(&view.stock.hardware) {
         set("HCCL_TOPO_FILE_PATH", format!("/usr/local/Ascend/driver/topo/950/{file}"));
     }
-    match view.options.runtime {
+    match board::runtime(view) {
         Runtime::Ascend => {
             set("ASCEND_VISIBLE_DEVICES", numbers.join(","));
             set("ASCEND_RUNTIME_OPTIONS", if is_virtual { "VIRTUAL" } else { "" }.to_owned());
@@ -51,7 +51,7 @@ pub fn answer(view: &View, real: &[String]) -> Result<ContainerAllocateResponse,
         Runtime::Plain => {
             let host_prefix = if is_virtual { "/dev/vdavinci" } else { "/dev/davinci" };
             let chips = numbers.iter().map(|n| node(format!("{host_prefix}{n}"), format!("/dev/davinci{n}")));
-            response.devices = driver_nodes(view.options)?;
+            response.devices = driver_nodes(view)?;
             response.devices.extend(chips);
             response.devices.extend(unified_bus_nodes(view.options));
         }
@@ -60,7 +60,7 @@ pub fn answer(view: &View, real: &[String]) -> Result<ContainerAllocateResponse,
 }
 
 /// What the driver's device node and the runtime call it.
-fn number(hardware: &Hardware, device: &PublicDevice) -> Option<u32> {
+pub fn number(hardware: &Hardware, device: &PublicDevice) -> Option<u32> {
     match (device.slice, hardware.card) {
         (Slice::Vnpu(id), _) => Some(id.0),
         (_, CardType::A5) => hardware.chip(device.chip).map(|chip| chip.logic.0),
@@ -85,12 +85,14 @@ fn topology_file(hardware: &Hardware) -> Option<&'static str> {
 }
 
 /// Looked up each time: the driver may have come after us.
-fn driver_nodes(options: &Options) -> Result<Vec<DeviceSpec>, Refusal> {
-    if !options.on_node(MANAGER).exists() {
+fn driver_nodes(view: &View) -> Result<Vec<DeviceSpec>, Refusal> {
+    let (options, manager) = (view.options, board::manager(view));
+    if !options.on_node(manager).exists() {
         return Err(Refusal::NoManager);
     }
     let present = OPTIONAL_NODES.into_iter().filter(|path| options.on_node(path).exists());
-    Ok([MANAGER].into_iter().chain(present).map(|path| node(path.to_owned(), path.to_owned())).collect())
+    let others = present.map(str::to_owned).chain(board::nodes(view)?).map(|path| node(path.clone(), path));
+    Ok([node(manager.to_owned(), MANAGER.to_owned())].into_iter().chain(others).collect())
 }
 
 fn unified_bus_nodes(options: &Options) -> impl Iterator<Item = DeviceSpec> {

@@ -7,7 +7,7 @@ use chipmedic_kubernetes::{DeviceKey, Pod, ResourceName, holders::Holder};
 
 use super::{ChipCondition, Stock};
 use crate::{
-    Options,
+    Options, Slicing,
     names::{Names, PublicDevice},
 };
 
@@ -37,6 +37,11 @@ impl View<'_> {
     /// Whether the kubelet's ids only stand for a count. Volcano does not pick static vNPUs.
     pub fn is_mapped(&self, resource: &ResourceName) -> bool {
         self.options.volcano && resource.0 == self.names.base_resource()
+    }
+
+    /// Whether each of the kubelet's ids stands for a percent of a chip.
+    pub fn is_softly_shared(&self, resource: &ResourceName) -> bool {
+        matches!(self.options.slicing, Slicing::SoftShares { .. }) && self.is_mapped(resource)
     }
 
     pub fn is_ours(&self, resource: &ResourceName) -> bool {

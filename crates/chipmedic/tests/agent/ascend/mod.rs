@@ -1,6 +1,7 @@
 //! Ascend nodes under a fake kubelet, with no API server.
 
 mod allocate;
+mod family310;
 mod field_failures;
 mod health;
 mod kubelet;

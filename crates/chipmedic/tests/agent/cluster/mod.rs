@@ -3,6 +3,7 @@
 mod jobs;
 mod launcher;
 mod resets;
+mod sharing;
 mod testbed;
 
 use std::fs;

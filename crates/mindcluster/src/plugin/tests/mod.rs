@@ -2,6 +2,7 @@
 
 mod annotations;
 mod kubelet;
+mod soft_shares;
 mod tenancy;
 mod volcano;
 
@@ -38,6 +39,7 @@ fn hardware(card: CardType, physical: impl IntoIterator<Item = u32>) -> Hardware
         logic: LogicId(logic),
         seat: None,
         product: None,
+        die_serial: None,
         pci: None,
         numa_node: Some(physical / 4),
         address: format!("198.51.100.{}", physical + 1).parse().ok(),

@@ -8,6 +8,7 @@ use std::{
 use chipmedic_kubernetes::{
     KubeletId, Pod, PodName, PodUid, Pods,
     holders::{Holder, Table},
+    wire::plugin::Mount,
 };
 use tokio::time::Instant;
 
@@ -38,6 +39,8 @@ struct Entry {
 /// A pod whose containers are being served.
 pub struct Admission {
     pod: PodName,
+    /// What each of the pod's containers mounts.
+    pub mounts: Vec<Mount>,
     began: Instant,
     counts_to_come: VecDeque<usize>,
     unused: VecDeque<String>,
@@ -81,6 +84,7 @@ impl Book {
         })?;
         Ok(Admission {
             pod: pod.full_name(),
+            mounts: Vec::new(),
             began: now,
             counts_to_come,
             unused: devices.into(),
@@ -117,7 +121,7 @@ impl Book {
         self.has_served(pod)
             || (annotation(view, pod).is_some()
                 && holdings.iter().any(|(key, it)| key.resource == resource && it.is_of(pod))
-                && !took_whole_node())
+                && (view.is_softly_shared(&resource) || !took_whole_node()))
     }
 
     /// Learns what an earlier run granted, and checks our own grants against the kubelet's word.
@@ -143,10 +147,12 @@ impl Book {
                 Err(AnnotationProblem::Missing) => ids.iter().map(ToString::to_string).collect(),
                 Err(_) => continue,
             };
-            // Which of a pod's ids stood for which of its devices makes no difference.
+            // Which of a pod's ids stood for which of its devices makes no difference. Soft shares are all of one.
             real.sort();
             self.entries.extend(
-                ids.into_iter().cloned().zip(real.into_iter().map(|real| Entry { real, presumed: None })),
+                ids.into_iter()
+                    .cloned()
+                    .zip(real.into_iter().cycle().map(|real| Entry { real, presumed: None })),
             );
         }
         mismatches

@@ -11,7 +11,7 @@ use chipmedic_ascend::hardware::{CardType, LogicId, PhysicalId};
 use chipmedic_kubernetes::Pod;
 pub use choice::{Choice, choose};
 
-use super::{refusal::AnnotationProblem, view::View};
+use super::{refusal::AnnotationProblem, soft_shares, view::View};
 
 /// When Volcano placed the pod, in nanoseconds.
 pub const PREDICATE_TIME: &str = "predicate-time";
@@ -38,7 +38,8 @@ pub fn promised(view: &View, pod: &Pod) -> Option<Vec<String>> {
     view.options.volcano.then(|| assigned(view, pod).ok()).flatten()
 }
 
-/// The real devices that Volcano has assigned to the whole pod, in its order.
+/// The real devices that Volcano has assigned to the whole pod, in its order. A softly shared chip comes once
+/// for each percent.
 fn assigned(view: &View, pod: &Pod) -> Result<Vec<String>, AnnotationProblem> {
     let (mut devices, mut seen) = (Vec::new(), BTreeSet::new());
     for word in annotation(view, pod).ok_or(AnnotationProblem::Missing)?.split(',') {
@@ -49,6 +50,9 @@ fn assigned(view: &View, pod: &Pod) -> Result<Vec<String>, AnnotationProblem> {
         devices.push(name.to_owned());
     }
     let (named, wanted) = (devices.len(), pod.peak_request(&view.base_resource()));
+    if named == 1 && wanted <= soft_shares::PER_CHIP && view.is_softly_shared(&view.base_resource()) {
+        return Ok(devices.into_iter().cycle().take(wanted).collect());
+    }
     if named == wanted { Ok(devices) } else { Err(AnnotationProblem::Count { named, wanted }) }
 }
 

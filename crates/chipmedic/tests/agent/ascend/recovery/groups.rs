@@ -18,6 +18,7 @@ fn every_card_withdraws_exactly_what_its_reset_takes_down_and_gets_it_back() {
         ("a5 --shift-physical 4", "npu5", "5"),
         ("310p", "npu5", "5"),
         ("310p-duo", "npu5", "4,5"),
+        ("310", "npu5", "5"),
     ] {
         let node = node(&format!("{model} --reset-time 15s"));
         let agent = unfenced(&node, PROMPT);

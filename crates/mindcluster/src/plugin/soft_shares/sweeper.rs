@@ -1,0 +1,87 @@
+//! Removing the quota folders that no pod needs any more. In any doubt they stay.
+
+use std::{sync::Arc, time::Duration};
+
+use chipmedic_kubernetes::{
+    Pod, Pods,
+    holders::{Holder, Table},
+    pods,
+};
+use tokio::{
+    sync::{Mutex, watch},
+    time::sleep,
+};
+
+use super::disk::{self, Folder};
+use crate::{Options, Slicing};
+
+/// Makes one look of a burst of changes.
+const SETTLE: Duration = Duration::from_millis(200);
+const RETRY: Duration = Duration::from_secs(5);
+
+/// Never ends while chips are softly shared. No folder is being made while `turn` is held.
+pub async fn sweep(
+    options: &Options,
+    client: Option<&kube::Client>,
+    mut watched: watch::Receiver<Arc<Pods>>,
+    mut table: watch::Receiver<Arc<Table>>,
+    turn: &Mutex<()>,
+) {
+    let (Slicing::SoftShares { .. }, Some(client)) = (&options.slicing, client) else { return };
+    let mut complaint = None;
+    loop {
+        let (pods, holders) = (watched.borrow_and_update().clone(), table.borrow_and_update().clone());
+        let mut folders = disk::standing(options);
+        folders.retain(|folder| is_abandoned(folder, &pods, &holders));
+        let trouble = remove(options, client, &folders, &holders, turn).await.err();
+        if let Some(cause) = trouble.as_ref().filter(|_| trouble != complaint) {
+            tracing::warn!("cannot remove the quotas of pods that have ended, and will keep trying: {cause}");
+        }
+        complaint = trouble;
+        tokio::select! {
+            Ok(()) = watched.changed() => {}
+            Ok(()) = table.changed() => {}
+            () = sleep(RETRY), if complaint.is_some() => {}
+            else => return,
+        }
+        sleep(SETTLE).await;
+    }
+}
+
+/// The watch may be behind, so the API server has the last word. It knows the pod of every folder that was
+/// found before it was asked.
+async fn remove(
+    options: &Options,
+    client: &kube::Client,
+    folders: &[Folder],
+    holders: &Table,
+    turn: &Mutex<()>,
+) -> Result<(), String> {
+    if folders.is_empty() {
+        return Ok(());
+    }
+    let pods = pods::list(client, &options.node_name).await.map_err(|error| error.to_string())?;
+    let _turn = turn.lock().await;
+    let mut outcome = Ok(());
+    for folder in folders.iter().filter(|folder| is_abandoned(folder, &pods, holders)) {
+        let removed = disk::remove(folder).map_err(|error| format!("{}: {error}", folder.path.display()));
+        outcome = outcome.and(removed);
+    }
+    outcome
+}
+
+fn is_abandoned(folder: &Folder, pods: &Pods, table: &Table) -> bool {
+    let is_user = |pod: &Pod| match &folder.pod {
+        Some(uid) => pod.uid == *uid,
+        None => disk::job_of(pod).as_ref() == Some(&folder.job),
+    };
+    // A pod that was deleted by force may still run, and then only the kubelet knows of it.
+    let may_be_user = |holder: &Holder| {
+        matches!(holder, Holder::Pod(owner)
+            if owner.name.namespace == folder.job.namespace() && pods.get(&owner.name).is_none())
+    };
+    pods.is_listed()
+        && table.complete
+        && !pods.iter().any(|pod| pod.is_live() && is_user(pod))
+        && !table.holders.values().any(may_be_user)
+}
