@@ -51,7 +51,7 @@ pub fn of_pod(view: &View, holdings: &Holdings, pod: &Pod) -> Option<BTreeMap<St
     let devices: Vec<_> = real.iter().map(|name| view.device(name)).collect::<Option<_>>()?;
 
     let mut annotations = BTreeMap::new();
-    if !devices.iter().any(|device| matches!(device.slice, Slice::Vnpu(_))) {
+    if *resource == base {
         let ids: Vec<_> = held.iter().map(|(key, _)| key.id.0.as_str()).collect();
         annotations.insert(KUBELET_DEVICES.to_owned(), ids.join(","));
         annotations.insert(REAL_DEVICES.to_owned(), Vec::from_iter(real).join(","));
