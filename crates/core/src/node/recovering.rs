@@ -25,6 +25,10 @@ impl Node {
     /// Ends every call that changes the node, so no snapshot has a fault that recovery has not seen.
     pub(super) fn conclude(&mut self, now: Now, mut happenings: Vec<Happening>) -> Vec<Event> {
         let tick = self.advance(now).tick;
+        let devices = self.state.inventory.devices();
+        self.state.recovery.removed.retain(|id, address| {
+            devices.iter().all(|it| it.info.id != *id && it.info.pci != Some(*address))
+        });
         if self.sources.values().any(|sight| *sight == Sight::Starting) {
             self.state.recovery.await_first_verdict(tick);
         }

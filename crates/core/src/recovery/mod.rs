@@ -38,7 +38,9 @@ pub use self::{
     terms::{Fence, Group, Holder, Holdings, Job, Method, News, RecoveryPolicy, Scope, Task, Waits, Work},
     waiting::WaitingOn,
 };
-use crate::{DeviceId, Devices, HolderId, RecoveryId, RecoveryView, Repair, SourceName, Tick, printable};
+use crate::{
+    DeviceId, Devices, HolderId, PciAddress, RecoveryId, RecoveryView, Repair, SourceName, Tick, printable,
+};
 
 /// Between two questions to a driver, while a job or a fenced group waits for the answer.
 const POLL_PAUSE: Duration = Duration::from_millis(500);
@@ -80,9 +82,15 @@ pub(crate) struct Recovery {
     /// Those whose recovery failed. They get no other while they have a fault.
     failed: BTreeSet<HolderId>,
     rehearsed: Devices,
+    #[serde(default)]
+    pub removed: Removed,
     #[serde(skip)]
     passing: Passing,
 }
+
+/// The devices that a person released after they had left the bus, and where they were. The inventory has
+/// forgotten them, but their vendor may still count them to a group.
+pub(crate) type Removed = BTreeMap<DeviceId, PciAddress>;
 
 /// What a restart forgets.
 #[derive(Clone, Debug, Default)]
@@ -193,7 +201,8 @@ impl Recovery {
     pub fn pass(&mut self, now: Tick, policy: &RecoveryPolicy, facts: &AllFacts) -> Results {
         let mut passing = std::mem::take(&mut self.passing);
         let (around, tasks) = (&passing.around, &mut passing.tasks);
-        let mut turn = Turn { now, policy, around, facts, tasks, out: Results::default() };
+        let removed = &self.removed.clone();
+        let mut turn = Turn { now, policy, around, removed, facts, tasks, out: Results::default() };
         turn.out.has_moved = self.outbox.expire(now, policy.waits.launcher);
         self.step_resets(&mut turn);
         // A job must not act on facts that a reset's end is about to change.

@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{
-    Care,
+    Care, Removed,
     facts::{AllFacts, Facts, Need},
     isolation::Mark,
 };
@@ -70,6 +70,7 @@ pub(super) struct Turn<'a> {
     pub policy: &'a RecoveryPolicy,
     pub around: &'a Surroundings,
     pub facts: &'a AllFacts<'a>,
+    pub removed: &'a Removed,
     pub tasks: &'a mut Tasks,
     pub out: Results,
 }
@@ -110,9 +111,8 @@ impl<'a> Turn<'a> {
         codes.into_iter().cloned().collect()
     }
 
-    /// So is one that a person has released as removed, though its vendor may still count it to a group.
     pub fn is_off_bus(&self, device: &DeviceId) -> bool {
-        self.facts.get(device).is_none_or(|facts| facts.is_off_bus)
+        self.facts.get(device).map_or_else(|| self.removed.contains_key(device), |facts| facts.is_off_bus)
     }
 
     pub fn readings_of(&self, device: &DeviceId) -> u64 {

@@ -74,7 +74,11 @@ fn the_promises_hold_and_everything_settles() {
     for seed in first..first + count {
         match simulate(seed, Trace::Off) {
             Ok(reached) => coverage.add(reached),
-            Err(breach) => failures.push(format!("seed {seed}: {breach}")),
+            Err(breach) => {
+                // A long run should not keep this to itself until its end.
+                eprintln!("seed {seed} failed");
+                failures.push(format!("seed {seed}: {breach}"));
+            }
         }
         if failures.len() == FAILURES_MAX {
             break;
