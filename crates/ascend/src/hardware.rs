@@ -6,6 +6,8 @@ use std::{collections::BTreeMap, fmt, net::IpAddr};
 use chipmedic_core::{DeviceId, PciAddress};
 use serde::{Deserialize, Serialize};
 
+use crate::fabric::Wiring;
+
 const DUO: &str = "Atlas 300I Duo";
 
 macro_rules! numbers {
@@ -131,6 +133,9 @@ pub struct Chip {
     /// On A3, the card that is reset together with its own.
     #[serde(default)]
     pub brother_card: Option<CardId>,
+    /// Empty but on A5.
+    #[serde(default)]
+    pub wiring: Wiring,
 }
 
 impl Chip {

@@ -6,6 +6,7 @@ mod agent;
 mod cli;
 mod config;
 mod control;
+mod die_policy;
 mod errand;
 mod host;
 mod kernel_log;

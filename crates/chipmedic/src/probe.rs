@@ -24,19 +24,22 @@ use crate::host::Host;
 pub enum Library {
     Dcgm(dcgm::Settings),
     Dcmi(dcmi::Settings),
+    /// For an A3's switch chips.
+    Lingqu(dcmi::Settings),
 }
 
 impl Library {
     /// How long its probe may be blind before another takes over. libdcmi cannot be closed once it has a
     /// subscriber, so only a new process opens it afresh. DCGM's probe reconnects by itself.
     pub fn reload_after(&self) -> Option<Duration> {
-        matches!(self, Library::Dcmi(_)).then_some(Duration::from_secs(60))
+        matches!(self, Library::Dcmi(_) | Library::Lingqu(_)).then_some(Duration::from_secs(60))
     }
 
     pub fn source(&self) -> SourceName {
         match self {
             Library::Dcgm(_) => dcgm::vocabulary::source(),
             Library::Dcmi(_) => chipmedic_ascend::source(),
+            Library::Lingqu(_) => chipmedic_ascend::switches::source(),
         }
     }
 }
@@ -65,6 +68,11 @@ impl Order {
                 let linked = simulated_dcmi(self.sim.as_deref())?;
                 let known = self.description.and_then(|json| serde_json::from_str(&json).ok());
                 Ok(Box::new(dcmi::Watcher::new(settings, linked, known)))
+            }
+            Library::Lingqu(settings) => {
+                let linked = simulated_dcmi(self.sim.as_deref())?;
+                let known = self.description.and_then(|json| serde_json::from_str(&json).ok());
+                Ok(Box::new(dcmi::SwitchWatcher::new(settings, linked, known.unwrap_or_default())))
             }
         }
     }

@@ -16,6 +16,8 @@ pub enum Input {
     Seeing,
     Blind(BlindCause),
     Reading(Reading),
+    /// From a source that lists no devices: every condition that it finds of the node as a whole.
+    NodeReading(Vec<Claim>),
     Occurred(Occurrence),
     /// The source says that an earlier occurrence is over.
     Retracted(Occurrence),

@@ -17,10 +17,13 @@ mod node;
 mod options;
 mod picture;
 mod plugin;
+mod rank_levels;
 mod reset_info;
 mod retry;
 mod service;
+mod topology_copy;
 
+pub use device_info::Switches;
 pub use options::{HotReset, Options, Runtime, Slicing};
 pub use service::{Agent, Catalogs, Hints, Memory, Service};
 

@@ -18,6 +18,7 @@ use crate::{
     go_json,
     names::Names,
     picture::Picture,
+    rank_levels::{self, RankLevel},
     reset_info::{self, ResetInfo},
     retry::Retry,
     service::{Context, set},
@@ -91,7 +92,7 @@ fn patch(node: &Node, picture: &Picture, names: &Names, options: &Options) -> Op
     labels.retain(|key, value| {
         node.labels().get(key) != value.as_ref() && value.as_deref().is_none_or(is_label_value)
     });
-    let mut annotations = annotations(hardware, names);
+    let mut annotations = annotations(hardware, names, &facts_of(node).address.unwrap_or_default());
     let resets = ResetInfo::of(picture);
     let is_listed = node.annotations().contains_key(reset_info::KEY) && options.hot_reset != HotReset::Off;
     if is_listed || resets != ResetInfo::default() {
@@ -170,17 +171,20 @@ struct BaseInfo {
     address: String,
     #[serde(rename = "SuperDeviceID")]
     super_device_id: u32,
+    #[serde(rename = "levelList", skip_serializing_if = "Vec::is_empty")]
+    levels: Vec<RankLevel>,
 }
 
-fn annotations(hardware: &Hardware, names: &Names) -> Marks {
+fn annotations(hardware: &Hardware, names: &Names, node_ip: &str) -> Marks {
     let mut base = BTreeMap::new();
     for device in names.devices() {
         let Some(chip) = hardware.chip(device.chip) else { continue };
         let address = chip.address.map(|address| address.to_string()).unwrap_or_default();
         let logic = (hardware.card == CardType::A5).then_some(chip.logic);
+        let levels = rank_levels::of(hardware, chip, node_ip);
         base.insert(
             &device.name,
-            BaseInfo { logic, address, super_device_id: chip.super_device_id.unwrap_or(0) },
+            BaseInfo { logic, address, super_device_id: chip.super_device_id.unwrap_or(0), levels },
         );
     }
     let number = |number: Option<i32>| Some(number.unwrap_or(UNKNOWN_ID).to_string());

@@ -14,11 +14,12 @@ use tokio::sync::{Notify, watch};
 use tracing::warn;
 
 use crate::{
-    Options, device_info, events, faults, jobs, mirror,
+    Options, Switches, device_info, events, faults, jobs, mirror,
     names::{Customization, Names},
     node::{self, NodeFacts},
     picture::Pictures,
     plugin::{self, Occupancy, Stock},
+    topology_copy,
 };
 
 /// On a first start, what the cluster has on record comes before the kubelet's first list. But an API
@@ -56,6 +57,7 @@ pub struct Service {
     pub catalogs: Catalogs,
     pub memory: Memory,
     pub hardware: watch::Receiver<Option<Arc<Hardware>>>,
+    pub switches: watch::Receiver<Switches>,
     /// Makes the plugin register with the kubelet again.
     pub reregister: Arc<Notify>,
     pub hints: Hints,
@@ -81,6 +83,8 @@ pub(crate) struct Context<'a, A> {
     pub options: Arc<Options>,
     pub customization: Arc<Customization>,
     pub pictures: Pictures,
+    pub switches: watch::Receiver<Switches>,
+    pub switch_table: watch::Sender<device_info::SwitchTable>,
     memory: watch::Sender<Memory>,
 }
 
@@ -110,6 +114,8 @@ impl Service {
             agent,
             customization: Arc::new(Customization::load(&self.options.config_dir)),
             pictures: Pictures::new(agent.publications(), self.hardware, self.options.hot_reset),
+            switches: self.switches,
+            switch_table: watch::Sender::default(),
             options: Arc::new(self.options),
             memory: watch::Sender::new(self.memory),
         };
@@ -153,6 +159,7 @@ impl Service {
             keep_holdings(&cx, holdings.subscribe(), announced.subscribe()),
             keep_grades(&cx, client.clone(), self.catalogs, &graded, &self.hints),
             keep_memory(&cx),
+            topology_copy::keep(&cx),
         );
     }
 }
@@ -248,6 +255,7 @@ async fn keep_grades(
     let outlets = faults::Outlets {
         catalogs: catalog_sender,
         grace: hints.grace.clone(),
+        switch_table: cx.switch_table.clone(),
         remember: key_sender,
         listed: listed_sender,
     };

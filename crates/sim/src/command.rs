@@ -3,6 +3,7 @@
 mod ascend;
 
 use std::io::Write;
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
@@ -12,6 +13,7 @@ use clap::{Args, Parser, Subcommand};
 use crate::ascend::model::Fitting;
 use crate::ascend::operations::{self as npus, Manner};
 use crate::ascend::reset::Mishaps;
+use crate::ascend::switches;
 use crate::dcgm::{Version, XidRoute};
 use crate::device::{LinkState, Presence, Reading};
 use crate::error::Error;
@@ -169,6 +171,26 @@ pub enum Command {
         /// Its new state
         state: LinkState,
     },
+    /// Set the addresses of one of an a5's network interfaces
+    #[command(after_help = "Example:\n  chipmedic sim address /tmp/node dpu0 203.0.113.9")]
+    Address {
+        #[command(flatten)]
+        of: Folder,
+        /// A DPU's name, or any other
+        interface: String,
+        /// Its addresses, in order; with none, it has none
+        addresses: Vec<IpAddr>,
+    },
+    /// Break or mend an a3's switch chips, or their library
+    #[command(
+        after_help = "Example:\n  chipmedic sim switch /tmp/node fault '[0x00f1fef5,155912,npu,na]' --chip 2"
+    )]
+    Switch {
+        #[command(flatten)]
+        of: Folder,
+        #[command(subcommand)]
+        order: switches::Order,
+    },
     /// Have the driver call a device lost
     #[command(after_help = "Example:\n  chipmedic sim lose /tmp/node gpu3")]
     Lose(Target),
@@ -281,6 +303,10 @@ impl Command {
             Self::Dpu { of, name, state } => {
                 npus::change(&Node::open(&of.dir)?, |node| node.dpu(&name, state))
             }
+            Self::Address { of, interface, addresses } => {
+                npus::change(&Node::open(&of.dir)?, |node| node.address(&interface, &addresses))
+            }
+            Self::Switch { of, order } => npus::change(&Node::open(&of.dir)?, |node| node.switch(&order)),
             Self::Lose(on) => change(&on.dir, |node| node.set_presence(&on.device, Presence::Lost)),
             Self::Unplug { on, keep_on_bus } => {
                 let presence = if keep_on_bus { Presence::Unlisted } else { Presence::OffTheBus };

@@ -43,6 +43,9 @@ pub(crate) enum Event {
     DcgmHealthCheck,
     DcgmPolicySet,
     DcmiSubscribe,
+    DiePolicySet {
+        policy: u32,
+    },
 }
 
 #[derive(Serialize)]

@@ -63,6 +63,11 @@ impl Node {
         self.state().is_ok_and(|state| state.ascend.is_some())
     }
 
+    /// Whether its driver comes with `liblingqu-dcmi.so`, whose functions [`crate::dcmi`] then has too.
+    pub fn has_switch_library(&self) -> bool {
+        self.state().is_ok_and(|state| state.ascend.as_ref().is_some_and(|server| server.switches.is_some()))
+    }
+
     /// The clock of the present boot.
     pub fn clock(&self) -> Result<Clock, Error> {
         Ok(self.state()?.clock)

@@ -38,7 +38,7 @@ meaning = "One of the chip's DPUs is down, and the other is up"
 /// The catalog in the core's format.
 pub fn catalog() -> String {
     let not_twice: Vec<u64> = numbers(levels::NOT_TWICE).collect();
-    let mut text = OTHERS.to_owned();
+    let mut text = OTHERS.to_owned() + &crate::switches::catalog();
     for (level, list) in levels::BY_LEVEL {
         for number in numbers(list) {
             let (code, meaning) = (code(number), meaning(number, level));

@@ -89,6 +89,6 @@ pub fn open(path: Option<&Path>, linked: Option<SymbolTable>) -> Result<Library,
     match (linked, path) {
         (Some(table), _) => Library::start(&table),
         (None, Some(path)) => Library::open(path),
-        (None, None) => Library::open(&locate::find()?),
+        (None, None) => Library::open(&locate::find(locate::FILE)?),
     }
 }

@@ -114,6 +114,7 @@ pub fn blank_chip(Place { physical, logic, seat }: Place) -> Chip {
         super_device_id: None,
         vnpus: Vec::new(),
         brother_card: None,
+        wiring: Default::default(),
     }
 }
 
@@ -123,6 +124,9 @@ pub fn chip(library: &Library, hardware: &Hardware, pci_devices: &Path, chip: &m
     renew(&mut chip.pci, library.pcie(target).ok().and_then(pci_address));
     renew(&mut chip.numa_node, chip.pci.and_then(|pci| numa_node(pci_devices, pci)));
     renew(&mut chip.brother_card, brother_card(library, hardware, target));
+    if let Some(devices) = library.urma_devices(target) {
+        chip.wiring.urma_devices = devices;
+    }
     let is_virtual = hardware.chip_name.contains("vir");
     renew(
         &mut chip.address,

@@ -1,4 +1,4 @@
-//! libdcmi's functions behind safe calls. Every `unsafe` of this crate is here.
+//! libdcmi's functions behind safe calls. Every `unsafe` of this crate is here or in `lingqu`.
 
 #![allow(unsafe_code)]
 
@@ -8,6 +8,7 @@ use bytemuck::Zeroable;
 use libloading::os::unix::{self, RTLD_GLOBAL, RTLD_LAZY};
 
 use super::{abi, inbox};
+use crate::fabric::Eid;
 
 /// Finds a function of a libdcmi that is linked into this program, as the simulator's is. Like a
 /// shared object, it is trusted to have DCMI's signatures under DCMI's names.
@@ -21,6 +22,8 @@ const CODES_MAX: u8 = 128;
 const VERSION_LENGTH: u8 = 33;
 const PRODUCT_LENGTH: u8 = 65;
 const DIES_MAX: i32 = 4;
+const URMA_DEVICES_MAX: u32 = 128;
+const EIDS_MAX: u8 = 32;
 /// The process list has no capacity argument. MindCluster leaves room for 32.
 const PROCESSES_MAX: usize = 4096;
 const EVERY: i32 = -1;
@@ -144,6 +147,9 @@ functions! {
     info2 = "dcmiv2_get_device_info"(logic: i32, main: u32, sub: u32, buffer: *mut c_void, size: *mut u32);
     subscribe = "dcmi_subscribe_fault_event"(card: i32, die: i32, filter: abi::EventFilter, callback: Callback);
     subscribe2 = "dcmiv2_subscribe_fault_event"(logic: i32, filter: abi::EventFilter, callback: Callback);
+    urma_count2 = "dcmiv2_get_urma_device_cnt"(logic: i32, count: *mut u32);
+    eids2 = "dcmiv2_get_eid_list_by_urma_dev_index"(logic: i32, index: u32, list: *mut abi::EidInfo, count: *mut u32);
+    set_die_policy = "dcmi_set_multi_die_policy"(policy: u32);
     work_mode = "dcmi_get_npu_work_mode"(card: i32, mode: *mut u8);
     brother = "dcmi_get_netdev_brother_device"(card: i32, die: i32, brother: *mut i32);
     processes = "dcmi_get_device_resource_info"(card: i32, die: i32, list: *mut abi::Process, count: *mut i32);
@@ -352,6 +358,26 @@ impl Library {
         // SAFETY: `T` is the struct of these commands, holds only numbers, and its size is passed along.
         unsafe { on_chip!(self, target, info / info2(main, sub, (&raw mut value).cast(), &raw mut size)) }?;
         Ok(value)
+    }
+
+    /// The EIDs of each of the chip's URMA devices. None if any query fails, or in the first generation.
+    pub fn urma_devices(&self, target: Target) -> Option<Vec<Vec<Eid>>> {
+        let Target::Logic(logic) = target else { return None };
+        let eids = |index| {
+            let (mut count, mut list) = (EIDS_MAX.into(), [abi::EidInfo::zeroed(); EIDS_MAX as usize]);
+            // SAFETY: the list is as long as `count` tells the library, and both outlive the call.
+            unsafe { self.functions.eids2(logic, index, list.as_mut_ptr(), &raw mut count) }.ok()?;
+            Some(list.get(..count as usize)?.iter().map(|info| Eid(bytemuck::cast(info.eid))).collect())
+        };
+        let mut count = 0;
+        // SAFETY: `count` outlives the call.
+        unsafe { self.functions.urma_count2(logic, &raw mut count) }.ok()?;
+        (count <= URMA_DEVICES_MAX).then(|| (0..count).map(eids).collect())?
+    }
+
+    pub fn set_die_policy(&self, policy: u32) -> Result<()> {
+        // SAFETY: the argument is only a number.
+        unsafe { self.functions.set_die_policy(policy) }
     }
 
     pub fn work_mode(&self, target: Target) -> Option<u8> {

@@ -1,4 +1,4 @@
-//! Finds a `libdcmi.so` that nobody but root could have changed.
+//! Finds a driver's library that nobody but root could have changed.
 
 use std::{
     env, fs,
@@ -7,7 +7,7 @@ use std::{
     process::{Command, Stdio},
 };
 
-const FILE: &str = "libdcmi.so";
+pub const FILE: &str = "libdcmi.so";
 const DRIVER_FOLDERS: [&str; 4] = [
     "/usr/local/Ascend/driver/lib64",
     "/usr/local/Ascend/driver/lib64/driver",
@@ -15,14 +15,24 @@ const DRIVER_FOLDERS: [&str; 4] = [
     "/usr/local/dcmi",
 ];
 
-pub fn find() -> Result<PathBuf, String> {
-    let search_path = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
-    let listed = env::split_paths(&search_path).filter(|dir| dir.is_absolute()).map(|dir| dir.join(FILE));
-    let cached = std::iter::once_with(from_loader_cache).flatten();
-    first_trusted(listed.chain(cached).chain(DRIVER_FOLDERS.iter().map(|dir| Path::new(dir).join(FILE))))
+pub fn find(file: &str) -> Result<PathBuf, String> {
+    first_trusted(file, candidates(file))
 }
 
-fn first_trusted(candidates: impl Iterator<Item = PathBuf>) -> Result<PathBuf, String> {
+/// Trusted or not.
+pub fn exists(file: &str) -> bool {
+    candidates(file).any(|path| path.exists())
+}
+
+fn candidates(file: &str) -> impl Iterator<Item = PathBuf> {
+    let search_path = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
+    let listed: Vec<_> =
+        env::split_paths(&search_path).filter(|dir| dir.is_absolute()).map(|dir| dir.join(file)).collect();
+    let cached = std::iter::once_with(move || from_loader_cache(file)).flatten();
+    listed.into_iter().chain(cached).chain(DRIVER_FOLDERS.iter().map(move |dir| Path::new(dir).join(file)))
+}
+
+fn first_trusted(file: &str, candidates: impl Iterator<Item = PathBuf>) -> Result<PathBuf, String> {
     let mut refusal = None;
     // The real path is both checked and loaded, so no link can be turned in between.
     for path in candidates.filter_map(|path| fs::canonicalize(path).ok()) {
@@ -30,7 +40,7 @@ fn first_trusted(candidates: impl Iterator<Item = PathBuf>) -> Result<PathBuf, S
         refusal.get_or_insert(format!("{} is not trusted, because {flaw}", path.display()));
     }
     Err(refusal.unwrap_or_else(|| {
-        format!("{FILE} is not in LD_LIBRARY_PATH, the loader's cache or {}", DRIVER_FOLDERS[0])
+        format!("{file} is not in LD_LIBRARY_PATH, the loader's cache or {}", DRIVER_FOLDERS[0])
     }))
 }
 
@@ -44,13 +54,13 @@ fn flaw(path: &Path) -> Option<String> {
     Some(format!("{} {what}", path.display()))
 }
 
-fn from_loader_cache() -> Vec<PathBuf> {
+fn from_loader_cache(file: &str) -> Vec<PathBuf> {
     let output = Command::new("/sbin/ldconfig").arg("--print-cache").stdin(Stdio::null()).output();
-    output.map(|output| cached_paths(&String::from_utf8_lossy(&output.stdout))).unwrap_or_default()
+    output.map(|output| cached_paths(file, &String::from_utf8_lossy(&output.stdout))).unwrap_or_default()
 }
 
-fn cached_paths(listing: &str) -> Vec<PathBuf> {
-    let lines = listing.lines().filter(|line| line.split_whitespace().next() == Some(FILE));
+fn cached_paths(file: &str, listing: &str) -> Vec<PathBuf> {
+    let lines = listing.lines().filter(|line| line.split_whitespace().next() == Some(file));
     lines.filter_map(|line| Some(line.split_once(" => ")?.1.into())).collect()
 }
 
@@ -66,19 +76,20 @@ mod tests {
         let loose = dir.path().join(FILE);
         fs::write(&loose, "").unwrap();
         fs::set_permissions(&loose, fs::Permissions::from_mode(0o664)).unwrap();
-        let refusal = first_trusted([dir.path().join("absent"), loose.clone()].into_iter()).unwrap_err();
+        let refusal =
+            first_trusted(FILE, [dir.path().join("absent"), loose.clone()].into_iter()).unwrap_err();
         assert!(refusal.ends_with("libdcmi.so can be written by its group or by others"), "{refusal}");
-        assert_eq!(first_trusted([loose.clone(), "/".into()].into_iter()), Ok("/".into()));
+        assert_eq!(first_trusted(FILE, [loose.clone(), "/".into()].into_iter()), Ok("/".into()));
 
         fs::set_permissions(&loose, fs::Permissions::from_mode(0o444)).unwrap();
         fs::set_permissions(dir.path(), fs::Permissions::from_mode(0o777)).unwrap();
-        assert!(first_trusted([loose].into_iter()).unwrap_err().contains("is not trusted"));
+        assert!(first_trusted(FILE, [loose].into_iter()).unwrap_err().contains("is not trusted"));
     }
 
     #[test]
     fn only_the_exact_name_is_taken_from_the_loaders_cache() {
         let listing = "2 libs found\n\tlibdcmi.so.1 (libc6,AArch64) => /a/libdcmi.so.1\n\
                        \tlibdcmi.so (libc6,AArch64) => /b c/libdcmi.so\n";
-        assert_eq!(cached_paths(listing), [Path::new("/b c/libdcmi.so")]);
+        assert_eq!(cached_paths(FILE, listing), [Path::new("/b c/libdcmi.so")]);
     }
 }

@@ -4,8 +4,10 @@ mod abi;
 mod chip;
 mod connection;
 mod describe;
+mod die_policy;
 mod inbox;
 mod library;
+mod lingqu;
 mod link;
 mod listing;
 mod locate;
@@ -13,11 +15,14 @@ mod picture;
 mod repairer;
 mod reporter;
 mod settings;
+mod switch_watcher;
 mod watcher;
 
+pub use die_policy::DiePolicy;
 pub use library::SymbolTable;
 pub use repairer::Repairer;
 pub use settings::Settings;
+pub use switch_watcher::SwitchWatcher;
 pub use watcher::Watcher;
 
 type Tell<'a> = &'a mut dyn FnMut(chipmedic_core::ProbeMessage);

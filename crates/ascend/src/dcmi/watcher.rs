@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     codes::RESET_FINISHED,
-    dpu,
+    dpu, fabric,
     hardware::{CardType, Hardware},
 };
 
@@ -47,6 +47,7 @@ pub struct Watcher {
     reporter: Reporter,
     link_tool: LinkTool,
     dpus: dpu::Finder,
+    wiring: fabric::Surveyor,
     reconcile_at: Duration,
     describe_at: Duration,
     dpus_at: Duration,
@@ -62,6 +63,7 @@ impl Watcher {
             reporter: Reporter::default(),
             link_tool: LinkTool::new(&settings.root),
             dpus: dpu::Finder::new(&settings.root, &settings.pci_devices),
+            wiring: fabric::Surveyor::new(&settings.root),
             reconcile_at: Duration::ZERO,
             describe_at: Duration::ZERO,
             dpus_at: Duration::ZERO,
@@ -219,6 +221,7 @@ impl Watcher {
         if picture.hardware.card == CardType::A5 {
             picture.hardware.dpus = self.dpus.look(&picture.hardware.chips);
             picture.dpus_are_off = self.dpus.is_off();
+            self.wiring.look(&mut picture.hardware);
         }
     }
 

@@ -5,6 +5,7 @@
 
 pub mod bus;
 mod child;
+mod die_policy;
 mod engine;
 mod errands;
 mod http;
@@ -14,6 +15,7 @@ mod npus;
 mod nvsentinel;
 mod socket;
 mod supervisor;
+mod switches;
 
 use std::{
     collections::BTreeMap, net::SocketAddr, ops::ControlFlow, path::PathBuf, sync::Arc, thread,
@@ -67,6 +69,8 @@ pub struct Spec {
     pub nvsentinel: Option<NvsentinelSpec>,
     pub mindcluster: Option<chipmedic_mindcluster::Options>,
     pub npu_recovery: Option<NpuRecovery>,
+    /// None leaves the driver's setting alone.
+    pub die_policy: Option<chipmedic_ascend::dcmi::DiePolicy>,
 }
 
 pub struct ProbeSpec {
@@ -119,6 +123,8 @@ async fn serve(mut spec: Spec) -> anyhow::Result<Exit> {
         let source = probe.library.source();
         probes.push((probe, node.cursor(&source), store.load(Document::Description(source))?));
     }
+    let switch_faults =
+        watch::Sender::new(store.load(Document::Description(chipmedic_ascend::switches::source()))?);
     let counters = Counters::default();
     let (task_sender, tasks) = mpsc::unbounded_channel();
     let engine = Engine::spawn(node, events, store, host.clock, counters.clone(), task_sender)?;
@@ -132,11 +138,31 @@ async fn serve(mut spec: Spec) -> anyhow::Result<Exit> {
     let mut workers = BTreeMap::new();
     for (ProbeSpec { library, deadline }, cursor, description) in probes {
         let description = watch::Sender::new(description);
-        if let Some(recovery) = spec.npu_recovery.take_if(|_| matches!(library, Library::Dcmi(_))) {
+        if let Library::Dcmi(settings) = &library
+            && let Some(recovery) = spec.npu_recovery.take()
+        {
             let (hardware, hints) =
                 (npus::hardware(description.subscribe()), chipmedic_mindcluster::Hints::default());
             spawn_local(recovery.inform(engine.clone(), hardware.clone(), hints.clone()));
-            mindcluster.take().map(|outputs| outputs.start(engine.clone(), hardware, hints)).transpose()?;
+            if let Some(policy) = spec.die_policy {
+                let order =
+                    crate::die_policy::Order { settings: settings.clone(), sim: host.sim.clone(), policy };
+                spawn_local(die_policy::set(order, engine.clone(), hardware.clone()));
+            }
+            let of_switches = Supervisor {
+                library: Library::Lingqu(settings.clone()),
+                host: host.clone(),
+                deadline,
+                engine: engine.clone(),
+                counters: counters.clone(),
+                observer: None,
+                description: switch_faults.clone(),
+            };
+            let switches = switches::watch(of_switches, settings.clone(), hardware.clone());
+            mindcluster
+                .take()
+                .map(|outputs| outputs.start(engine.clone(), hardware, switches, hints))
+                .transpose()?;
         }
         let ((errand_sender, errands), (reread_sender, rereads)) =
             (mpsc::unbounded_channel(), mpsc::unbounded_channel());

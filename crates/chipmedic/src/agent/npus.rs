@@ -3,10 +3,10 @@
 use std::{num::NonZeroU8, sync::Arc};
 
 use chipmedic_ascend::{
-    hardware::{Hardware, WorkMode},
+    hardware::{CardType, Hardware, WorkMode},
     recovery::{self, Style, Treatment},
 };
-use chipmedic_core::News;
+use chipmedic_core::{News, Sight};
 use chipmedic_mindcluster::Hints;
 use tokio::{sync::watch, task::spawn_local};
 use tracing::{error, warn};
@@ -39,6 +39,23 @@ pub fn hardware(mut descriptions: watch::Receiver<Option<String>>) -> Described 
         }
     });
     hardware
+}
+
+/// As soon as it is known, from this run or an earlier one.
+pub async fn card(hardware: &mut Described) -> CardType {
+    let known = hardware.wait_for(Option::is_some).await.ok().and_then(|it| Some(it.as_ref()?.card));
+    match known {
+        Some(card) => card,
+        None => std::future::pending().await,
+    }
+}
+
+/// Returns once libdcmi has shown that it works.
+pub async fn seen(engine: &EngineHandle) {
+    let (mut publications, source) = (engine.publications.clone(), chipmedic_ascend::source());
+    if publications.wait_for(|it| it.snapshot.sources.get(&source) == Some(&Sight::Seeing)).await.is_err() {
+        std::future::pending().await
+    }
 }
 
 impl NpuRecovery {

@@ -122,6 +122,7 @@ pub fn main(args: &Args, place: &Place) -> anyhow::Result<()> {
         stale_after: STALE_AFTER,
         nvsentinel,
         npu_recovery: has_npus.then(|| recovery::of_npus(&config.recovery, mindcluster.as_ref())),
+        die_policy: None,
         mindcluster,
         host,
     })

@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 
 pub use self::commands::Refusal;
 use crate::{
-    BlindCause, BootId, Catalog, Claim, Cursor, DeviceRef, DeviceState, DeviceView, EndReason, Event, Fault,
-    Happening, Input, Now, Occurrence, Reading, RecoveryPolicy, Sight, Snapshot, SourceName, Subject, Tick,
-    Vendor, Visibility,
+    BlindCause, BootId, Catalog, Check, Claim, Cursor, DeviceRef, DeviceState, DeviceView, EndReason, Event,
+    Fault, Finding, Happening, Input, Now, Occurrence, Persistence, Reading, RecoveryPolicy, Sight, Snapshot,
+    SourceName, Subject, Tick, Vendor, Visibility,
     fault::Entry,
     inventory::{Device, Inventory, Listing, Shift},
     ledger::{Change, Context, Key, Ledger, Silence},
@@ -107,6 +107,7 @@ impl Node {
             Input::Seeing => self.regain_sight(now, source),
             Input::Blind(cause) => self.lose_sight(now, source, cause),
             Input::Reading(reading) => self.read(now, source, reading),
+            Input::NodeReading(claims) => self.read_node(now, source, claims),
             Input::Occurred(occurrence) => {
                 let Some(key) = self.locate(source, &occurrence) else { return Vec::new() };
                 self.apply(now, |ledger, cx| ledger.occur(cx, &key, occurrence.claim, occurrence.age))
@@ -391,6 +392,19 @@ impl Node {
         }
         happenings.extend(self.compare(now, source, presence::against_list(&self.state.inventory, source)));
         happenings
+    }
+
+    fn read_node(&mut self, now: Now, source: &SourceName, claims: Vec<Claim>) -> Vec<Happening> {
+        if !self.sees(source) {
+            let tick = self.advance(now).tick;
+            self.state.ledger.resume(tick, source);
+        }
+        let (check, persistence) = (Check::new("node"), Persistence::Condition);
+        let finding = |claim| Finding { subject: Subject::Node, check: check.clone(), claim, persistence };
+        let findings = claims.into_iter().map(finding).collect();
+        let silence =
+            |key: &Key| if key.check.as_ref() == Some(&check) { Silence::Absent } else { Silence::Unknown };
+        self.apply(now, |ledger, cx| ledger.observe(cx, source, findings, silence))
     }
 
     fn follow(&mut self, now: Now, shift: Shift) -> Vec<Happening> {

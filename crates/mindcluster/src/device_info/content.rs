@@ -7,7 +7,10 @@ use chipmedic_core::Care;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::stowing::Held;
+use super::{
+    stowing::Held,
+    switches::{self, SwitchFaults},
+};
 use crate::{
     faults::FaultLevel,
     go_json,
@@ -22,9 +25,6 @@ pub(super) const SEPARATED: &str = "ManuallySeparateNPU";
 pub(super) const REASONS: &str = "UpgradeFaultReason";
 const DESCRIPTION: &str =
     "Written by chipmedic. To release a chip, take its name out of ManuallySeparateNPU.";
-/// As upstream writes it when it does not watch the switches.
-const NO_SWITCH_INFO: &str =
-    r#"{"FaultCode":null,"FaultLevel":"","UpdateTime":0,"NodeStatus":"","FaultTimeAndLevelMap":null}"#;
 const ONE_DPU_DOWN: &str = "200001001";
 
 /// Everything but the time of writing.
@@ -36,6 +36,7 @@ pub(super) struct Content {
     separated: String,
     reasons: BTreeMap<String, Vec<Upgrade>>,
     dpus: Option<Dpus>,
+    switches: Option<SwitchFaults>,
 }
 
 #[derive(Serialize)]
@@ -216,7 +217,12 @@ impl Content {
                 .map(|(chip, health)| (names.chip_name(*chip), health.upgrades.clone()))
                 .collect(),
             dpus: picture.hardware.dpus.clone(),
+            switches: None,
         }
+    }
+
+    pub fn with_switches(self, switches: Option<SwitchFaults>) -> Self {
+        Self { switches, ..self }
     }
 
     pub fn data(&self, update_time: i64) -> BTreeMap<String, String> {
@@ -236,7 +242,7 @@ impl Content {
         ];
         data.extend(
             matches!(self.card, CardType::A3 | CardType::A5)
-                .then(|| ("SwitchInfoCfg", NO_SWITCH_INFO.to_owned())),
+                .then(|| ("SwitchInfoCfg", switches::text(self.switches.as_ref(), update_time))),
         );
         data.extend(self.dpus.as_ref().map(|dpus| ("DpuInfoCfg", dpu_info(dpus, update_time))));
         data.into_iter().map(|(key, value)| (key.to_owned(), value)).collect()

@@ -3,6 +3,7 @@
 mod content;
 mod separation;
 pub(crate) mod stowing;
+mod switches;
 
 use std::{collections::BTreeSet, pin::pin, time::Duration};
 
@@ -21,6 +22,8 @@ use tokio::{
     time::{Instant, sleep, sleep_until, timeout},
 };
 
+pub(crate) use self::switches::SwitchTable;
+pub use self::switches::Switches;
 use self::{content::Content, stowing::Held};
 use crate::{
     NAMESPACE,
@@ -57,6 +60,7 @@ struct Writer<'a, A> {
     nodes: Api<Node>,
     name: String,
     pictures: Pictures,
+    switches: switches::Follower,
     in_use: watch::Receiver<Option<InUse>>,
     adopted: &'a watch::Sender<bool>,
     /// The fences that the ConfigMap shows.
@@ -90,6 +94,11 @@ pub(crate) async fn publish<'a, A: Agent>(
         nodes,
         name,
         pictures,
+        switches: switches::Follower::new(
+            cx.agent.publications(),
+            cx.switches.clone(),
+            cx.switch_table.subscribe(),
+        ),
         in_use,
         adopted,
         announced,
@@ -126,6 +135,7 @@ impl<A: Agent> Writer<'_, A> {
         tokio::select! {
             () = self.pictures.changed() => {}
             Ok(()) = self.in_use.changed() => {}
+            () = self.switches.changed() => {}
             () = edited => {}
             () = sleep_until(at.unwrap_or_else(Instant::now) + HEARTBEAT) => {}
             () = sleep(LABELS_EVERY), if self.held != Held::default() => {}
@@ -148,8 +158,10 @@ impl<A: Agent> Writer<'_, A> {
         // Faults must reach Volcano even while the kubelet is silent.
         if self.written.is_none() {
             let _ = timeout(HOLDERS_WITHIN, self.in_use.wait_for(Option::is_some)).await;
+            self.switches.await_first_word().await;
         }
         let picture = self.pictures.take_decided().await;
+        let switch_faults = self.switches.take().map(|faults| faults.given(&picture));
         let in_use = self.in_use.borrow_and_update().clone();
         let in_use = in_use.unwrap_or_else(|| content::presumed_in_use(&data, &names));
         let names = cx.names(&picture.hardware);
@@ -161,6 +173,7 @@ impl<A: Agent> Writer<'_, A> {
             cx.remember(|memory| memory.device_info.unhealthy = unhealthy);
         }
         let content = Content::of(&picture, &names, &in_use, &self.held, &listed.strangers);
+        let content = content.with_switches(switch_faults);
         let version = standing.as_ref().and_then(ResourceExt::resource_version);
         let is_current = |written: &Written| {
             written.content == content && written.version == version && written.at.elapsed() < HEARTBEAT

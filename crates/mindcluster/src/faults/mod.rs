@@ -7,6 +7,7 @@ mod level;
 mod rules;
 mod settings;
 mod source;
+mod switch_codes;
 
 use std::{collections::BTreeMap, mem, path::Path, sync::Arc, time::Duration};
 
@@ -17,7 +18,7 @@ pub use rules::Grace;
 use settings::Settings;
 use tokio::{sync::watch, time::MissedTickBehavior};
 
-use crate::Options;
+use crate::{Options, device_info::SwitchTable};
 
 const FAMILY: &str = "ascend";
 const NAMESPACE: &str = "kube-system";
@@ -35,6 +36,7 @@ pub(crate) struct Outlets {
     /// It begins as [`from_files`] made it.
     pub catalogs: watch::Sender<Catalog>,
     pub grace: watch::Sender<Grace>,
+    pub switch_table: watch::Sender<SwitchTable>,
     /// The next start's `last`.
     pub remember: watch::Sender<BTreeMap<String, String>>,
     /// True once the others reflect the ConfigMap, or its absence.
@@ -47,7 +49,7 @@ pub(crate) async fn follow(
     client: Option<kube::Client>,
     base: Catalog,
     last: BTreeMap<String, String>,
-    Outlets { catalogs, grace, remember, listed }: Outlets,
+    Outlets { catalogs, grace, switch_table, remember, listed }: Outlets,
 ) {
     let mut settings = Settings::open(&options.config_dir, &last);
     // `from_files` has said these.
@@ -70,6 +72,7 @@ pub(crate) async fn follow(
         }
         drop(codes);
         send_if_new(&grace, settings.grace());
+        send_if_new(&switch_table, settings.switch_table());
         send_if_new(&remember, settings.good_keys());
         send_if_new(&listed, answered);
         loop {
@@ -131,8 +134,13 @@ mod tests {
             let (catalog_sender, catalogs) = watch::channel(from_files(dir, &base(), &last));
             let (remember, remembered) = watch::channel(last.clone());
             let (list, listed) = watch::channel(false);
-            let outlets =
-                Outlets { catalogs: catalog_sender, grace: watch::Sender::default(), remember, listed: list };
+            let outlets = Outlets {
+                catalogs: catalog_sender,
+                grace: watch::Sender::default(),
+                switch_table: watch::Sender::default(),
+                remember,
+                listed: list,
+            };
             tokio::spawn(follow(options, client, base(), last, outlets));
             Follower { catalogs, remembered, listed }
         }

@@ -1,4 +1,4 @@
-//! Both fault settings together, as a catalog.
+//! All fault settings together, as a catalog.
 
 use std::{collections::BTreeMap, path::Path};
 
@@ -9,11 +9,14 @@ use super::{
     codes::Levels,
     rules::{Grace, Rules},
     source::{Format, Source},
+    switch_codes::SwitchLevels,
 };
+use crate::device_info::SwitchTable;
 
 pub(super) struct Settings {
     levels: Source<Levels>,
     rules: Source<Rules>,
+    switches: Source<SwitchLevels>,
     /// What the operator has yet to be told.
     pub messages: Vec<String>,
 }
@@ -23,31 +26,47 @@ impl Settings {
         let mut messages = Vec::new();
         let levels = Source::open(config_dir, last.get(Levels::NAME), &mut messages);
         let rules = Source::open(config_dir, last.get(Rules::NAME), &mut messages);
-        Settings { levels, rules, messages }
+        let switches = Source::open(config_dir, last.get(SwitchLevels::NAME), &mut messages);
+        Settings { levels, rules, switches, messages }
     }
 
     /// Whether a file was read again.
     pub(super) fn poll_files(&mut self) -> bool {
-        self.levels.poll_file(&mut self.messages) | self.rules.poll_file(&mut self.messages)
+        self.levels.poll_file(&mut self.messages)
+            | self.rules.poll_file(&mut self.messages)
+            | self.switches.poll_file(&mut self.messages)
     }
 
     pub(super) fn set_keys(&mut self, values: &BTreeMap<String, Vec<u8>>) {
         self.levels.set_key(values.get(Levels::NAME), &mut self.messages);
         self.rules.set_key(values.get(Rules::NAME), &mut self.messages);
+        self.switches.set_key(values.get(SwitchLevels::NAME), &mut self.messages);
     }
 
     pub(super) fn good_keys(&self) -> BTreeMap<String, String> {
-        self.levels.good_key().into_iter().chain(self.rules.good_key()).collect()
+        self.levels
+            .good_key()
+            .into_iter()
+            .chain(self.rules.good_key())
+            .chain(self.switches.good_key())
+            .collect()
     }
 
     pub(super) fn grace(&self) -> Grace {
         self.rules.in_force().map(|rules| rules.grace).unwrap_or_default()
     }
 
+    pub(super) fn switch_table(&self) -> SwitchTable {
+        self.switches.in_force().map(|levels| levels.0.keys().cloned().collect())
+    }
+
     pub(super) fn overrides(&self) -> BTreeMap<Code, GradeOverride> {
         let mut overrides: BTreeMap<Code, GradeOverride> = BTreeMap::new();
         for (code, level) in self.levels.in_force().into_iter().flat_map(|levels| &levels.0) {
             overrides.entry(code.clone()).or_default().level = Some(level.level());
+        }
+        for (code, level) in self.switches.in_force().into_iter().flat_map(SwitchLevels::in_place_of_ours) {
+            overrides.entry(code).or_default().level = Some(level);
         }
         if let Some(rules) = self.rules.in_force() {
             for (code, &rule) in &rules.lasting {

@@ -62,6 +62,15 @@ pub(super) fn write(options: &Options, folder: &Folder, files: Option<&Files>) -
     Ok(())
 }
 
+/// Puts one file into `folder`, which is made below `parent` if need be.
+pub(crate) fn write_file(parent: &Path, folder: &str, name: &str, bytes: &[u8]) -> io::Result<()> {
+    let (parent, folder) = (open_parent(parent)?, CString::new(folder)?);
+    allow(Errno::EXIST, mkdirat(&parent, &folder, Mode::from(FOLDER_MODE)))?;
+    let dir = open_folder(parent.as_fd(), &folder)?;
+    fchmod(&dir, Mode::from(FOLDER_MODE))?;
+    replace(&dir, name, bytes)
+}
+
 /// A reader sees the old file or the new one. The folder itself is mounted, so it is never swapped.
 fn replace(dir: &OwnedFd, name: &str, bytes: &[u8]) -> io::Result<()> {
     let draft = format!(".{name}.new");

@@ -15,6 +15,7 @@ use std::{
 
 use chipmedic_kubernetes::Pods;
 use disk::Files;
+pub(crate) use disk::write_file;
 use folder::Folder;
 use futures_util::{StreamExt, stream::BoxStream};
 use k8s_openapi::api::core::v1::ConfigMap;

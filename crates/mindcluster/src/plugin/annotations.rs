@@ -7,7 +7,10 @@ use chipmedic_kubernetes::{Pod, ResourceName};
 use serde::Serialize;
 
 use super::view::{Holdings, REAL_DEVICES, View};
-use crate::names::{PublicDevice, Slice};
+use crate::{
+    names::{PublicDevice, Slice},
+    rank_levels::{self, RankLevel},
+};
 
 const KUBELET_DEVICES: &str = "huawei.com/kltDev";
 const UNKNOWN_ID: i32 = -2;
@@ -31,6 +34,8 @@ struct Device {
     device_ip: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     super_device_id: Option<String>,
+    #[serde(rename = "levelList", skip_serializing_if = "Vec::is_empty")]
+    levels: Vec<RankLevel>,
 }
 
 /// All that the pod should have. None if nothing is to be written, or not yet: they are written only once.
@@ -79,7 +84,11 @@ fn configuration(view: &View, pod: &Pod, devices: &[&PublicDevice]) -> Option<St
             ),
         };
         let device_ip = if view.stock.usage == Usage::Infer { String::new() } else { address };
-        by_number.insert(number, Device { device_id: chip.physical.to_string(), device_ip, super_device_id });
+        let levels = rank_levels::of(hardware, chip, node_ip);
+        by_number.insert(
+            number,
+            Device { device_id: chip.physical.to_string(), device_ip, super_device_id, levels },
+        );
     }
     let super_pod = hardware.super_pod;
     Some(crate::go_json::to_string(&Server {

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, fs};
 
-use chipmedic_ascend::hardware::{CardType, Hardware, PcieCard};
+use chipmedic_ascend::hardware::{CardType, Hardware};
 use chipmedic_kubernetes::wire::plugin::{ContainerAllocateResponse, DeviceSpec};
 
 use super::{ChipCondition, refusal::Refusal, view::View};
@@ -37,8 +37,8 @@ pub fn answer(view: &View, real: &[String]) -> Result<ContainerAllocateResponse,
 
     let mut response = ContainerAllocateResponse::default();
     let mut set = |name: &str, value: String| response.envs.insert(name.to_owned(), value);
-    if let Some(file) = topology_file(&view.stock.hardware) {
-        set("HCCL_TOPO_FILE_PATH", format!("/usr/local/Ascend/driver/topo/950/{file}"));
+    if let Some(file) = view.stock.hardware.topology_file() {
+        set("HCCL_TOPO_FILE_PATH", file.display().to_string());
     }
     match view.options.runtime {
         Runtime::Ascend => {
@@ -65,22 +65,6 @@ fn number(hardware: &Hardware, device: &PublicDevice) -> Option<u32> {
         (Slice::Vnpu(id), _) => Some(id.0),
         (_, CardType::A5) => hardware.chip(device.chip).map(|chip| chip.logic.0),
         _ => Some(device.chip.0),
-    }
-}
-
-fn topology_file(hardware: &Hardware) -> Option<&'static str> {
-    if hardware.card != CardType::A5 {
-        return None;
-    }
-    match (hardware.pcie_card(), hardware.super_pod.map(|pod| pod.kind)) {
-        (Some(PcieCard::Atlas350), _) => Some("atlas_350_1.json"),
-        (Some(PcieCard::Atlas350FourWay), _) => Some("atlas_350_3.json"),
-        (.., Some(0)) => Some("atlas_850_1.json"),
-        (.., Some(1)) => Some("atlas_950_1.json"),
-        (.., Some(2)) => Some("atlas_950_2.json"),
-        (.., Some(3)) => Some("atlas_850_2.json"),
-        (.., Some(4)) => Some("atlas_850_3.json"),
-        _ => None,
     }
 }
 

@@ -137,7 +137,8 @@ pub fn of_faults<'a>(
     faults: impl Iterator<Item = &'a Fault>,
 ) -> Vec<Alert> {
     let mut alerts: Vec<Alert> = Vec::new();
-    for fault in faults {
+    // NVSentinel has no entity for an Ascend switch chip, and would take its fault for a GPU's.
+    for fault in faults.filter(|fault| fault.code.family() != "switch") {
         for report in &fault.reports {
             let alert = of_report(reporting, metadata, fault, report);
             match alerts

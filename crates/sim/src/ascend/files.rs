@@ -2,11 +2,13 @@
 
 use std::fs::{self, Permissions};
 use std::io::ErrorKind;
+use std::net::IpAddr;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
+use super::fabric::Form;
 use super::model::{DpuBus, Model};
 use super::server::{Chip, LINK_DOWN, Server};
 use crate::device::LinkState;
@@ -19,7 +21,17 @@ const DPU_DEVICE: &str = "0x1825";
 const DPUS: [(&str, u8); 4] = [("dpu0", 1), ("dpu1", 9), ("dpu2", 2), ("dpu3", 10)];
 
 const TOOLS: &str = "usr/local/Ascend/driver/tools";
-const TOPOLOGIES: [&str; 7] = ["350_1", "350_3", "850_1", "850_2", "850_3", "950_1", "950_2"];
+const TOPOLOGIES: [(&str, Form); 7] = [
+    ("350_1", Form::Card),
+    ("350_3", Form::Card4p),
+    ("850_1", Form::Server),
+    ("850_2", Form::Server16),
+    ("850_3", Form::Server16),
+    ("950_1", Form::Pod),
+    ("950_2", Form::Pod2d),
+];
+/// What the kernel would say of the interfaces' addresses, as `NAME ADDRESS` lines.
+const ADDRESSES: &str = "run/addresses";
 
 /// It uses only the shell's own commands, so it needs no `PATH`.
 const HCCN_TOOL: &str = r#"#!/bin/sh
@@ -90,6 +102,21 @@ pub fn set_dpu(node: &Node, server: &Server, name: &str, state: LinkState) -> Re
     replace_file(&interface_path(&node.root_dir(), name).join("operstate"), text.as_bytes())
 }
 
+pub fn set_addresses(node: &Node, server: &Server, name: &str, addresses: &[IpAddr]) -> Result<(), Error> {
+    if server.model != Model::A5 {
+        return Err(Error::BadValue("only an a5's interfaces have addresses".to_owned()));
+    }
+    if name.is_empty() || name.contains(char::is_whitespace) {
+        return Err(Error::BadValue(format!("`{name}` is no name for an interface")));
+    }
+    let path = node.root_dir().join(ADDRESSES);
+    let old = fs::read_to_string(&path).at(&path)?;
+    let others =
+        old.lines().filter(|line| line.split(' ').next() != Some(name)).map(|line| format!("{line}\n"));
+    let text: String = others.chain(addresses.iter().map(|address| format!("{name} {address}\n"))).collect();
+    replace_file(&path, text.as_bytes())
+}
+
 pub fn restore_dpus(node: &Node, server: &Server) -> Result<(), Error> {
     let mut dpus = DPUS.iter().filter(|_| server.dpu_bus.is_some());
     dpus.try_for_each(|(name, _)| set_dpu(node, server, name, LinkState::Up))
@@ -152,12 +179,13 @@ fn add_a5_parts(root: &Path, server: &Server, bus: DpuBus) -> Result<(), Error> 
     let config = json!({"configList": [{"busType": bus, "selectors": selectors}]});
     write(&root.join("user/mindx-dl/dpu/dpu-config.json"), &format!("{config:#}\n"))?;
 
-    let peers: Vec<_> = server.chips.iter().map(|chip| json!({"local_id": chip.physical})).collect();
-    let topology = json!({"version": "2.0", "peer_count": peers.len(), "peer_list": peers, "edge_list": []});
+    let addresses = (1..).zip(DPUS).map(|(host, (name, _))| format!("{name} 203.0.113.{host}\n"));
+    write(&root.join(ADDRESSES), &addresses.collect::<String>())?;
+
     let dir = root.join("usr/local/Ascend/driver/topo/950");
-    TOPOLOGIES
-        .iter()
-        .try_for_each(|name| write(&dir.join(format!("atlas_{name}.json")), &format!("{topology:#}\n")))
+    TOPOLOGIES.iter().try_for_each(|(name, form)| {
+        write(&dir.join(format!("atlas_{name}.json")), &format!("{:#}\n", form.topology(&server.chips)))
+    })
 }
 
 fn make_dir(path: &Path) -> Result<(), Error> {

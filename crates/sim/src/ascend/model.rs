@@ -5,8 +5,10 @@ use std::str::FromStr;
 use clap::{Args, ValueEnum};
 use serde::{Deserialize, Serialize};
 
+use super::fabric::Form;
 use super::reset::{Mishaps, Phase};
 use super::server::{Chip, ProcessList, Server, Vnpu, WorkMode};
+use super::switches::Switches;
 use crate::device::{LinkState, Presence};
 use crate::error::Error;
 use crate::pci::PciAddress;
@@ -178,6 +180,12 @@ pub struct Fitting {
     /// The bus of an a5's DPUs [default: ub]
     #[arg(long, value_name = "BUS")]
     dpu_bus: Option<DpuBus>,
+    /// Which product an a5 is [default: pod]
+    #[arg(long, value_name = "FORM")]
+    form: Option<Form>,
+    /// Give an a3's driver the switch library
+    #[arg(long)]
+    switch_library: bool,
     /// Have a 910a say that it is in AMP mode, not SMP
     #[arg(long)]
     amp: bool,
@@ -190,6 +198,12 @@ impl Fitting {
             (_, None) => None,
             (_, Some(_)) => return Err(Error::BadValue("only an a5 has DPUs".to_owned())),
         };
+        if self.form.is_some() && model != Model::A5 {
+            return Err(Error::BadValue("only an a5 comes in several forms".to_owned()));
+        }
+        if self.switch_library && model != Model::A3 {
+            return Err(Error::BadValue("only an a3 has a switch library".to_owned()));
+        }
         if self.amp && model != Model::A1 {
             return Err(Error::BadValue("only a 910a has an AMP mode".to_owned()));
         }
@@ -197,6 +211,8 @@ impl Fitting {
             model,
             chips: self.chips(model)?,
             dpu_bus,
+            form: self.form,
+            switches: self.switch_library.then(Switches::new),
             has_ipv6: self.ipv6,
             has_old_driver: self.old_driver,
             die_policy: 0,

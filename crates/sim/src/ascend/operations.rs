@@ -4,6 +4,7 @@ mod ring_reset;
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::net::IpAddr;
 use std::path::Path;
 use std::time::Duration;
 
@@ -14,6 +15,7 @@ use super::events::{self, Assertion, Event};
 use super::files;
 use super::reset::{Mishaps, Phase};
 use super::server::{CARD_DROP, Chip, Fault, ProcessList, RESET_FINISHED, Server};
+use super::switches::{self, Switches};
 use crate::clock::{Clock, Micros, micros};
 use crate::dcgm::Version;
 use crate::dcgm::engines::Engines;
@@ -110,6 +112,7 @@ pub fn reboot(node: &Node, server: &mut Server) -> Result<(), Error> {
         files::refresh(node, server.model, chip)?;
     }
     server.die_policy = 0;
+    server.switches.iter_mut().for_each(|switches| *switches = Switches::new());
     files::restore_dpus(node, server)
 }
 
@@ -184,6 +187,14 @@ impl Change<'_> {
 
     pub fn dpu(&mut self, name: &str, state: LinkState) -> Result<(), Error> {
         files::set_dpu(self.node, self.server, name, state)
+    }
+
+    pub fn address(&mut self, interface: &str, addresses: &[IpAddr]) -> Result<(), Error> {
+        files::set_addresses(self.node, self.server, interface, addresses)
+    }
+
+    pub fn switch(&mut self, order: &switches::Order) -> Result<(), Error> {
+        switches::obey(self.server.switches.as_mut(), order, self.now)
     }
 
     pub fn set_presence(&mut self, name: &str, presence: Presence) -> Result<(), Error> {

@@ -2,8 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::fabric::Form;
 use super::model::{DpuBus, Model};
 use super::reset::{Mishaps, Phase};
+use super::switches::Switches;
 use crate::clock::Micros;
 use crate::device::{LinkState, Presence};
 use crate::error::Error;
@@ -21,6 +23,12 @@ pub(crate) struct Server {
     /// In the order of their ids.
     pub chips: Vec<Chip>,
     pub dpu_bus: Option<DpuBus>,
+    /// Which product an A5 is, if not the usual one.
+    #[serde(default)]
+    pub form: Option<Form>,
+    /// None if the driver has no switch library.
+    #[serde(default)]
+    pub switches: Option<Switches>,
     pub has_ipv6: bool,
     pub has_old_driver: bool,
     pub die_policy: u32,

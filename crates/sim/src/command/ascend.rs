@@ -50,6 +50,8 @@ pub fn run(command: &Command) -> Option<Result<(), Error>> {
         }
         Command::RestartDcgm(of) => if_ascend(&of.dir, |_| refuse("an Ascend node has no DCGM")),
         Command::Dpu { .. }
+        | Command::Address { .. }
+        | Command::Switch { .. }
         | Command::Driver { .. }
         | Command::Kmsg { .. }
         | Command::Reboot(_)

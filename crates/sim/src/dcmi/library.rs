@@ -18,6 +18,8 @@ use crate::state::{DriverMode, State};
 /// Real time between looks at the folder while a call is blocked.
 const BLOCKED_POLL: Duration = Duration::from_millis(5);
 
+const SWITCH_PREFIX: &str = "lq_dcmi_";
+
 /// What an old driver lacks, without the prefix of either generation.
 const NEWER_FUNCTIONS: [&str; 5] = [
     "get_device_chip_info_v2",
@@ -59,6 +61,9 @@ pub fn node() -> Outcome<Node> {
 }
 
 pub fn has(server: &Server, function: &str) -> bool {
+    if function.starts_with(SWITCH_PREFIX) {
+        return server.switches.is_some();
+    }
     let prefix = if server.model == Model::A5 { "dcmiv2_" } else { "dcmi_" };
     let is_lacking = |name| server.has_old_driver && NEWER_FUNCTIONS.contains(&name);
     function.strip_prefix(prefix).is_some_and(|name| !is_lacking(name))
@@ -97,14 +102,15 @@ pub fn present_state(node: &Node) -> Outcome<Arc<State>> {
 }
 
 /// No DCMI call has a time-out, so this waits for as long as the driver hangs.
-fn reach_driver(node: &Node, function: &str) -> Outcome<Arc<State>> {
+pub fn reach_driver(node: &Node, function: &str) -> Outcome<Arc<State>> {
     loop {
         let state = present_state(node)?;
         // The shared object exports every function, whatever the node.
         if !state.ascend.as_ref().is_some_and(|server| has(server, function)) {
             return Err(Failure::Unsupported);
         }
-        match state.driver {
+        let switches = state.ascend.as_ref().and_then(|server| server.switches.as_ref());
+        match switches.filter(|_| function.starts_with(SWITCH_PREFIX)).map_or(state.driver, |it| it.driver) {
             DriverMode::Down => return Err(Failure::Internal),
             DriverMode::Crash => {
                 // A pretend crash should leave no core file on the real machine.

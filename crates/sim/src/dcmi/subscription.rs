@@ -14,7 +14,7 @@ use crate::ascend::events::{self, Event};
 use crate::clock::SECOND;
 use crate::hardware_log;
 use crate::node::Node;
-use crate::state::DriverMode;
+use crate::state::{DriverMode, State};
 
 /// Dropping it ends the thread.
 pub struct Subscription {
@@ -32,18 +32,38 @@ struct Follower {
 /// Calls `deliver` with each event from now on.
 pub fn start(node: &Node, deliver: impl FnMut(Event) + Send + 'static) -> Outcome<Subscription> {
     let position = present_state(node)?.ascend.as_ref().ok_or(Failure::Unsupported)?.events_end;
+    let subscription = spawn(node, position, move |follower| follower.run(deliver))?;
+    hardware_log::record(node, hardware_log::Event::DcmiSubscribe)?;
+    Ok(subscription)
+}
+
+/// Calls `look` with the node's state, now and after each change.
+pub fn on_each_state(node: &Node, mut look: impl FnMut(&State) + Send + 'static) -> Outcome<Subscription> {
+    spawn(node, 0, move |follower| {
+        loop {
+            look(&*follower.node.state()?);
+            if !follower.sleep(None) {
+                return Ok(());
+            }
+        }
+    })
+}
+
+fn spawn(
+    node: &Node,
+    position: u64,
+    run: impl FnOnce(Follower) -> Outcome + Send + 'static,
+) -> Outcome<Subscription> {
     let spawn = || -> io::Result<Subscription> {
         let changes = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?;
         // Each new state is renamed into place.
         inotify::add_watch(&changes, node.dir(), WatchFlags::MOVED_TO | WatchFlags::DELETE)?;
         let (hang_up, writer) = io::pipe()?;
         let follower = Follower { node: node.clone(), changes, hang_up, position };
-        std::thread::Builder::new().name("dcmi-events".to_owned()).spawn(move || follower.run(deliver))?;
+        std::thread::Builder::new().name("dcmi-events".to_owned()).spawn(move || run(follower))?;
         Ok(Subscription { _hang_up: writer })
     };
-    let subscription = spawn().map_err(|_| Failure::Internal)?;
-    hardware_log::record(node, hardware_log::Event::DcmiSubscribe)?;
-    Ok(subscription)
+    spawn().map_err(|_| Failure::Internal)
 }
 
 impl Follower {

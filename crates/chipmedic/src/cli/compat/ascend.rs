@@ -1,5 +1,6 @@
 use std::io::{self, Write};
 
+use chipmedic_ascend::dcmi::DiePolicy;
 use chipmedic_core::{Fence, Policy};
 use chipmedic_mindcluster::{
     HotReset, Options,
@@ -68,6 +69,7 @@ pub fn main(arguments: &[String], place: &Place) -> anyhow::Result<()> {
             only_training_cards,
             ..recovery::of_npus(&section, Some(&options))
         }),
+        die_policy: Some(if flags.single_die { DiePolicy::Single } else { DiePolicy::Together }),
         probes: vec![npu::probe(&host, None, Some(flags.period), None)],
         kernel_log: None,
         listen: Listen::Nowhere,

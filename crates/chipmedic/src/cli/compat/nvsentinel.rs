@@ -74,6 +74,7 @@ fn nvsentinel(flags: &Flags, place: &Place) -> anyhow::Result<Spec> {
         }],
         mindcluster: None,
         npu_recovery: None,
+        die_policy: None,
         kernel_log: None,
         listen: Listen::Required((flags.metrics_addr, flags.port).into()),
         stale_after: 3 * settings.poll,

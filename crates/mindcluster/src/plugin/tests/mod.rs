@@ -43,6 +43,7 @@ fn hardware(card: CardType, physical: impl IntoIterator<Item = u32>) -> Hardware
         address: format!("198.51.100.{}", physical + 1).parse().ok(),
         super_device_id: None,
         brother_card: None,
+        wiring: Default::default(),
         vnpus: Vec::new(),
     });
     Hardware {

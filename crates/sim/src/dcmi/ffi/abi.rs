@@ -97,6 +97,29 @@ layouts! {
         288 additional_info: [u8; 32],
         320 reserved: [u8; 32],
     }
+    EidInfo: 24, 8 {
+        0 eid: [u64; 2],
+        16 index: u32,
+        20 padding: u32,
+    }
+    SwitchFilter: 20, 4 {
+        0 flags: u32,
+        4 rest: [u32; 4],
+    }
+    SwitchEvent: 112, 8 {
+        0 kind: u32,
+        4 sub_kind: u32,
+        8 peer: u16,
+        10 peer_port: u16,
+        12 chip: u16,
+        14 port: u16,
+        16 severity: u8,
+        17 assertion: u8,
+        18 reserved: [u8; 6],
+        24 serial_numbers: [u32; 2],
+        32 raised_at_ms: u64,
+        40 details: [u8; 72],
+    }
     SuperPodInfo: 48, 4 {
         0 super_device_id: u32,
         4 size: u32,

@@ -57,12 +57,13 @@ fn chip_info_v2(view: &View, address: Address, out: Out<ChipInfoV2>) -> Outcome 
 
 fn board(view: &View, address: Address, out: Out<BoardInfo>) -> Outcome {
     let slot_id = view.chip(address)?.physical.into();
-    out.put(BoardInfo { board_id: view.model().product().board_id, pcb_id: 1, bom_id: 1, slot_id })
+    let board_id = view.server.form.map_or(view.model().product().board_id, |form| form.boards().0);
+    out.put(BoardInfo { board_id, pcb_id: 1, bom_id: 1, slot_id })
 }
 
 fn mainboard(view: &View, address: Address, out: Out<u32>) -> Outcome {
     view.chip(address)?;
-    out.put(view.model().product().mainboard_id)
+    out.put(view.server.form.map_or(view.model().product().mainboard_id, |form| form.boards().1))
 }
 
 fn product_type(view: &View, address: Address, text: Out<u8>, capacity: i32) -> Outcome {

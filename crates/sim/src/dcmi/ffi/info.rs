@@ -34,7 +34,7 @@ fn device_info(
 ) -> Outcome {
     let (model, chip, size) = (view.model(), view.chip(address)?, size.get()?);
     match (main, sub) {
-        SUPER_POD => buffer.holding(size)?.put(super_pod(model, chip)?),
+        SUPER_POD => buffer.holding(size)?.put(super_pod(view, chip)?),
         TOTAL_RESOURCE => buffer.holding(size)?.put(total(model, chip)),
         FREE_RESOURCE => {
             let resources = share(model, model.product().ai_cores - chip.cores_in_vnpus());
@@ -48,8 +48,8 @@ fn device_info(
     }
 }
 
-fn super_pod(model: Model, chip: &Chip) -> Outcome<SuperPodInfo> {
-    let pod = model.super_pod().ok_or(Failure::Unsupported)?;
+fn super_pod(view: &View, chip: &Chip) -> Outcome<SuperPodInfo> {
+    let pod = view.server.super_pod().ok_or(Failure::Unsupported)?;
     Ok(SuperPodInfo {
         super_device_id: pod.server << 22 | u32::from(chip.physical),
         size: pod.size,

@@ -5,6 +5,7 @@ use crate::ascend::model::Model;
 use crate::ascend::operations::change;
 use crate::dcmi::status::{Failure, Outcome};
 use crate::dcmi::view::{Address, View};
+use crate::hardware_log;
 
 const SINGLE_DIE: u32 = 1;
 
@@ -91,7 +92,7 @@ fn set_die_policy(view: &View, policy: u32) -> Outcome {
     }
     Ok(change(view.node, |node| {
         node.server.die_policy = policy;
-        Ok(())
+        hardware_log::record(view.node, hardware_log::Event::DiePolicySet { policy })
     })?)
 }
 

@@ -1,0 +1,119 @@
+//! Reads the part of the chips' wiring that is in files and network interfaces, not in libdcmi.
+
+use std::{
+    collections::BTreeSet,
+    fs::{self, File},
+    io::{self, ErrorKind, Read, Write},
+    path::{Path, PathBuf},
+};
+
+use chipmedic_core::{SAVED_TEXT_READ_MAX, printable, saved_text};
+use serde::{Deserialize, de::DeserializeOwned};
+
+use super::{
+    Uplink,
+    interfaces::Interfaces,
+    nic_mapping::{self, NicMapping},
+};
+use crate::hardware::{Hardware, PcieCard};
+
+#[derive(Deserialize)]
+struct Topology {
+    edge_list: Vec<Edge>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Edge {
+    net_layer: i64,
+    link_type: String,
+    local_a: i64,
+    local_a_ports: Option<Vec<String>>,
+}
+
+pub struct Surveyor {
+    root: PathBuf,
+    /// The last good one.
+    mapping: Option<NicMapping>,
+    /// Those of the last look, so that none is said twice.
+    warnings: BTreeSet<String>,
+}
+
+impl Surveyor {
+    pub fn new(root: &Path) -> Self {
+        Self { root: root.to_owned(), mapping: None, warnings: BTreeSet::new() }
+    }
+
+    /// Whatever cannot be read keeps its earlier value.
+    pub fn look(&mut self, hardware: &mut Hardware) {
+        let outcomes = [self.read_net_ports(hardware), self.read_uplinks(hardware)];
+        let warnings: BTreeSet<String> = outcomes.into_iter().filter_map(Result::err).collect();
+        for warning in warnings.difference(&self.warnings) {
+            writeln!(io::stderr(), "warning: {}", printable(warning)).ok();
+        }
+        self.warnings = warnings;
+    }
+
+    fn read_net_ports(&self, hardware: &mut Hardware) -> Result<(), String> {
+        let is_needed = hardware.pcie_card() == Some(PcieCard::Atlas350FourWay);
+        let Some(path) = hardware.topology_file().filter(|_| is_needed) else { return Ok(()) };
+        let topology: Topology = self.load(&path)?.ok_or_else(|| format!("{} is missing", path.display()))?;
+        for chip in &mut hardware.chips {
+            let edges = topology.edge_list.iter().filter(|edge| {
+                (edge.net_layer, edge.link_type.as_str(), edge.local_a)
+                    == (0, "PEER2NET", chip.physical.0.into())
+            });
+            chip.wiring.net_ports =
+                Some(edges.flat_map(|edge| &edge.local_a_ports).flatten().cloned().collect());
+        }
+        Ok(())
+    }
+
+    fn read_uplinks(&mut self, hardware: &mut Hardware) -> Result<(), String> {
+        let loaded = self.load(Path::new(nic_mapping::PATH)).map(|mapping| self.mapping = mapping);
+        if self.mapping.is_none() {
+            // The stored addresses may be from a version of the file that was good.
+            loaded.clone()?;
+        }
+        let interfaces = Interfaces::read(&self.root)
+            .map_err(|cause| format!("cannot list the network interfaces: {cause}"))?;
+        let (places, mut lacking) = (hardware.places_per_node(), Vec::new());
+        for chip in &mut hardware.chips {
+            let mut mapped =
+                self.mapping.iter().flat_map(|mapping| mapping.interfaces(chip.physical.0 % places));
+            let dpus = hardware.dpus.iter().filter_map(|dpus| dpus.of_chip.get(&chip.physical)).flatten();
+            let of_dpus: Vec<_> = dpus.filter_map(|name| interfaces.address(name)).collect();
+            chip.wiring.uplink = match mapped.find_map(|name| interfaces.address(name)) {
+                Some(address) => Some(Uplink::NicMapping(address)),
+                None => (!of_dpus.is_empty()).then_some(Uplink::Dpus(of_dpus)),
+            };
+            lacking.extend(chip.wiring.uplink.is_none().then(|| format!("npu{}", chip.physical)));
+        }
+        loaded.map_err(|cause| format!("{cause}; the last good version stays in use"))?;
+        if lacking.is_empty() || (self.mapping.is_none() && hardware.dpus.is_none()) {
+            return Ok(());
+        }
+        Err(format!(
+            "no DPU or mapped interface has an address for {}; a pod sees them only with hostNetwork",
+            lacking.join(", ")
+        ))
+    }
+
+    /// None if there is no such file.
+    fn load<T: DeserializeOwned>(&self, path: &Path) -> Result<Option<T>, String> {
+        let path = self.root.join(path.strip_prefix("/").unwrap_or(path));
+        let read = || {
+            // Opening a pipe would block.
+            if !fs::metadata(&path)?.is_file() {
+                return Err(io::Error::other("this is not a regular file"));
+            }
+            let mut bytes = Vec::new();
+            File::open(&path)?.take(SAVED_TEXT_READ_MAX).read_to_end(&mut bytes)?;
+            Ok(serde_json::from_str(&saved_text(&bytes).map_err(io::Error::other)?)?)
+        };
+        match read() {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            outcome => outcome.map(Some).map_err(|cause| format!("{}: {cause}", path.display())),
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! `liblingqu-dcmi`, the library of an A3's switch chips. It fails and hangs apart from libdcmi.
+
+use std::ffi::c_void;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use bytemuck::Zeroable;
+
+use super::abi::{SwitchEvent, SwitchFilter};
+use super::{Out, status_of};
+use crate::ascend::switches::{Event, Switches};
+use crate::dcmi::status::{Failure, Outcome};
+use crate::dcmi::{library, subscription};
+use crate::state::{DriverMode, State};
+
+const MAJOR: u8 = 2;
+
+type Callback = Option<unsafe extern "C" fn(*mut SwitchEvent)>;
+
+static IS_INITIALISED: AtomicBool = AtomicBool::new(false);
+
+pub fn address_of(name: &str) -> Option<*const c_void> {
+    match name {
+        "lq_dcmi_init" => Some(lq_dcmi_init as *const _),
+        "lq_dcmi_get_fault_info" => Some(lq_dcmi_get_fault_info as *const _),
+        "lq_dcmi_subscribe_fault_event" => Some(lq_dcmi_subscribe_fault_event as *const _),
+        _ => None,
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn lq_dcmi_init() -> i32 {
+    status_of(|| {
+        library::reach_driver(&library::node()?, "lq_dcmi_init")?;
+        IS_INITIALISED.store(true, Ordering::Relaxed);
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn lq_dcmi_get_fault_info(capacity: u32, count: Out<u32>, list: Out<SwitchEvent>) -> i32 {
+    call("lq_dcmi_get_fault_info", |switches| {
+        let faults = switches.faults.iter().filter(|_| switches.driver != DriverMode::Empty);
+        let events: Vec<_> = faults.take(capacity as usize).map(raw_event).collect();
+        list.put_all(&events, capacity)?;
+        count.put(events.len().try_into().map_err(|_| Failure::Internal)?)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn lq_dcmi_subscribe_fault_event(filter: SwitchFilter, callback: Callback) -> i32 {
+    call("lq_dcmi_subscribe_fault_event", |switches| {
+        // What a filter selects is not known, since no client sets one.
+        let callback = callback.filter(|_| filter.flags == 0).ok_or(Failure::BadArgument)?;
+        let mut told = switches.last_serial();
+        library::keep(subscription::on_each_state(&library::node()?, move |state| {
+            let Some(switches) = switches_of(state).filter(|it| it.driver != DriverMode::Hang) else {
+                return;
+            };
+            for (_, event) in switches.events.iter().filter(|(serial, _)| *serial > told) {
+                let mut raw = raw_event(event);
+                // SAFETY: the subscriber vouches for its callback, and the event outlives the call.
+                unsafe { callback(&raw mut raw) };
+            }
+            told = switches.last_serial();
+        })?);
+        Ok(())
+    })
+}
+
+fn call(function: &str, body: impl FnOnce(&Switches) -> Outcome) -> i32 {
+    status_of(|| {
+        let state = library::reach_driver(&library::node()?, function)?;
+        body(
+            switches_of(&state)
+                .filter(|_| IS_INITIALISED.load(Ordering::Relaxed))
+                .ok_or(Failure::Internal)?,
+        )
+    })
+}
+
+fn switches_of(state: &State) -> Option<&Switches> {
+    state.ascend.as_ref()?.switches.as_ref()
+}
+
+fn raw_event(event: &Event) -> SwitchEvent {
+    SwitchEvent {
+        kind: event.code.kind,
+        sub_kind: event.code.sub_kind,
+        peer: event.code.peer,
+        peer_port: event.place.peer_port,
+        chip: event.place.chip,
+        port: event.place.port,
+        severity: MAJOR,
+        assertion: event.assertion as u8,
+        raised_at_ms: (event.time / 1000).unsigned_abs(),
+        ..SwitchEvent::zeroed()
+    }
+}
