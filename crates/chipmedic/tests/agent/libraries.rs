@@ -67,6 +67,16 @@ fn libdcmi_of_either_generation_is_loaded_at_run_time() {
 }
 
 #[test]
+fn the_switch_library_is_loaded_from_beside_libdcmi() {
+    let node = Node::new("--node a3 --switch-library");
+    std::os::unix::fs::symlink(shared_object(), node.path("liblingqu-dcmi.so")).unwrap();
+    let settings =
+        chipmedic_ascend::dcmi::Settings { library: Some(node.path("libdcmi.so")), ..Default::default() };
+    assert!(settings.has_switch_library());
+    assert_eq!(first_word(&node, &json!({"Lingqu": settings})), Ok(0));
+}
+
+#[test]
 fn f08_a_probe_that_stays_blind_is_replaced_so_that_libdcmi_is_opened_afresh() {
     let node = Node::new("--node 910b --speed 20");
     let agent = node.watched();

@@ -7,6 +7,7 @@ mod kubelet;
 mod nvsentinel;
 mod recovery;
 mod start;
+mod super_pods;
 
 use crate::support::Node;
 

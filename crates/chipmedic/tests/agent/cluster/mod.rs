@@ -3,6 +3,7 @@
 mod jobs;
 mod launcher;
 mod resets;
+mod super_pods;
 mod testbed;
 
 use std::fs;

@@ -1,5 +1,8 @@
 //! An A5 chip's `levelList`: its addresses at each layer of the network, for jobs' rank tables. Pure.
 
+#[cfg(test)]
+mod tests;
+
 use std::{cmp::Reverse, collections::BTreeMap, net::IpAddr};
 
 use chipmedic_ascend::{
