@@ -63,6 +63,7 @@ impl SwitchLevel {
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct SwitchFaults {
+    /// The oldest first.
     listed: Vec<(Alarm, SwitchLevel)>,
     /// Of all faults, those that no table names too.
     worst: Option<SwitchLevel>,
@@ -113,8 +114,10 @@ impl SwitchFaults {
                 .filter(|it| *it > SwitchLevel::NotHandle || is_named(&code))
                 .map(|it| (*alarm, it))
         });
+        let mut listed: Vec<_> = listed.collect();
+        listed.sort_by_key(|(alarm, _)| alarm.raised_at_ms);
         let worst = switches::claims(alarms).iter().filter_map(|claim| level_of(&claim.code)).max();
-        Self { listed: listed.collect(), worst }
+        Self { listed, worst }
     }
 
     /// A reset takes the chips' links to the switches down, and the scheduler must not act on that.

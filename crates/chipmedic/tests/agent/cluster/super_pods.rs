@@ -25,7 +25,7 @@ fn switch_faults_of_an_a3(cluster: &Cluster) {
         format!("{count:?} {}/{}", info["FaultLevel"], info["NodeStatus"]).replace('"', "")
     };
     let agent = start();
-    assert_eq!(summary(), "Some(0) /Healthy");
+    becomes(summary, "Some(0) /Healthy");
     node.sim("switch fault [0x00000001,2,cpu,na]");
     becomes(summary, "Some(0) NotHandle/Healthy");
 
