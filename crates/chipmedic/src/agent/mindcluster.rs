@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use chipmedic_core::{Catalog, Event, EventId, Input, News, Publication};
-use chipmedic_mindcluster::{Agent, Catalogs, Hints, Memory, Misfit, Options, Service, faults};
+use chipmedic_mindcluster::{Agent, Catalogs, Hints, Memory, Misfit, Options, Service, Switches, faults};
 use tokio::{
     signal::unix::{SignalKind, signal},
     sync::{Notify, oneshot, watch},
@@ -48,11 +48,13 @@ impl Prepared {
         self,
         engine: EngineHandle,
         hardware: Described,
+        switches: watch::Receiver<Switches>,
         hints: Hints,
     ) -> anyhow::Result<oneshot::Receiver<Misfit>> {
         let (mut hangups, reregister) = (signal(SignalKind::hangup())?, Arc::new(Notify::new()));
         let Self { options, client, memory, catalogs } = self;
-        let service = Service { options, catalogs, memory, hardware, hints, reregister: reregister.clone() };
+        let service =
+            Service { options, catalogs, memory, hardware, switches, hints, reregister: reregister.clone() };
         spawn_local(async move {
             while hangups.recv().await.is_some() {
                 reregister.notify_one();

@@ -9,6 +9,7 @@ mod nvsentinel;
 mod operations;
 mod recovery;
 mod start;
+mod super_pods;
 
 use crate::support::Node;
 

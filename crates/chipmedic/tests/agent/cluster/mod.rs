@@ -4,6 +4,7 @@ mod jobs;
 mod launcher;
 mod resets;
 mod sharing;
+mod super_pods;
 mod testbed;
 
 use std::fs;
