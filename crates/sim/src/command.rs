@@ -10,7 +10,7 @@ use std::time::Duration;
 use clap::{Args, Parser, Subcommand};
 
 use crate::ascend::model::Fitting;
-use crate::ascend::operations::{self as npus, Manner};
+use crate::ascend::operations::{self as npus, Manner, VnpuMishaps, Whereabouts};
 use crate::ascend::reset::Mishaps;
 use crate::dcgm::{Version, XidRoute};
 use crate::device::{LinkState, Presence, Reading};
@@ -201,6 +201,24 @@ pub enum Command {
         #[command(flatten)]
         mishaps: Mishaps,
     },
+    /// Choose how creating and destroying vNPUs goes from now on; with no option, both work
+    #[command(after_help = "Example:\n  chipmedic sim vnpus /tmp/node --create fail")]
+    Vnpus {
+        #[command(flatten)]
+        of: Folder,
+        #[command(flatten)]
+        mishaps: VnpuMishaps,
+    },
+    /// Say whether a container has a vNPU
+    #[command(after_help = "Example:\n  chipmedic sim container /tmp/node 100 in")]
+    Container {
+        #[command(flatten)]
+        of: Folder,
+        /// The vNPU's id
+        vnpu: u32,
+        /// Whether it is in a container
+        whereabouts: Whereabouts,
+    },
     /// Restart DCGM's host engine, which forgets its clients and its Xids
     #[command(after_help = "Example:\n  chipmedic sim restart-dcgm /tmp/node")]
     RestartDcgm(Folder),
@@ -289,6 +307,12 @@ impl Command {
             Self::Plug { on, uuid } => change(&on.dir, |node| node.plug(&on.device, uuid)),
             Self::Reset(on) => change(&on.dir, |node| node.reset(&on.device)),
             Self::Resets { of, mishaps } => npus::change(&Node::open(&of.dir)?, |node| node.resets(mishaps)),
+            Self::Vnpus { of, mishaps } => {
+                npus::change(&Node::open(&of.dir)?, |node| node.vnpu_mishaps(mishaps))
+            }
+            Self::Container { of, vnpu, whereabouts } => {
+                npus::change(&Node::open(&of.dir)?, |node| node.contain_vnpu(vnpu, whereabouts))
+            }
             Self::RestartDcgm(of) => change(&of.dir, |node| node.restart_dcgm()),
             Self::Stall { of, function } => change(&of.dir, |node| node.stall(&function)),
         }

@@ -31,6 +31,22 @@ pub(crate) enum Event {
         device: String,
         devices: Vec<String>,
     },
+    VnpuCreate {
+        device: String,
+        vnpu: u32,
+        template: String,
+    },
+    VnpuDestroy {
+        device: String,
+        vnpu: u32,
+        template: String,
+        in_container: bool,
+    },
+    VnpuRefused {
+        device: Option<String>,
+        call: &'static str,
+        status: i32,
+    },
     Reboot,
     DcgmConnect {
         address: String,

@@ -80,6 +80,10 @@ pub fn refresh(node: &Node, model: Model, chip: &Chip) -> Result<(), Error> {
     replace_file(&path, state.as_bytes())
 }
 
+pub fn remove_vnpu(node: &Node, id: u32) -> Result<(), Error> {
+    remove(&node.root_dir().join(format!("dev/vdavinci{id}")))
+}
+
 pub fn set_dpu(node: &Node, server: &Server, name: &str, state: LinkState) -> Result<(), Error> {
     let names = DPUS.map(|(name, _)| name);
     if server.dpu_bus.is_none() || !names.contains(&name) {

@@ -203,6 +203,7 @@ impl Fitting {
             events_end: 0,
             work_mode: if self.amp { WorkMode::Amp } else { WorkMode::Smp },
             mishaps: Mishaps::default(),
+            vnpu_mishaps: Default::default(),
         };
         for split in &self.vnpu {
             add_vnpus(model, server.chip_mut(&split.chip)?, &split.templates)?;
@@ -247,15 +248,16 @@ impl Fitting {
     }
 }
 
-fn add_vnpus(model: Model, chip: &mut Chip, templates: &[String]) -> Result<(), Error> {
+pub(super) fn add_vnpus(model: Model, chip: &mut Chip, templates: &[String]) -> Result<(), Error> {
     let first_id = FIRST_VNPU_ID + VNPU_IDS_PER_CHIP * u32::from(chip.logic);
     for template in templates {
         let cores = model.cores_of(template)?;
-        let id = chip.vnpus.last().map_or(first_id, |last| last.id + 1);
+        let id = (first_id..).find(|id| chip.vnpus.iter().all(|vnpu| vnpu.id != *id)).unwrap_or(u32::MAX);
         if chip.cores_in_vnpus() + cores > model.product().ai_cores || id >= first_id + VNPU_IDS_PER_CHIP {
             return Err(Error::BadValue(format!("{} has no room left for {template}", chip.name())));
         }
-        chip.vnpus.push(Vnpu { id, group: id - first_id, template: template.clone(), cores });
+        let (group, template) = (id - first_id, template.clone());
+        chip.vnpus.push(Vnpu { id, group, template, cores, is_in_container: false });
     }
     Ok(())
 }

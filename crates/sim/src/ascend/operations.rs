@@ -1,6 +1,7 @@
 //! What each command does to an Ascend node.
 
 mod ring_reset;
+mod vnpus;
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -10,6 +11,7 @@ use std::time::Duration;
 use clap::Args;
 
 pub use self::ring_reset::Refusal;
+pub use self::vnpus::{Conduct, VnpuMishaps, Whereabouts};
 use super::events::{self, Assertion, Event};
 use super::files;
 use super::reset::{Mishaps, Phase};
@@ -102,6 +104,7 @@ pub fn reboot(node: &Node, server: &mut Server) -> Result<(), Error> {
         chip.process_list = ProcessList::Works;
         chip.phase = Phase::Running;
         chip.is_prepared = false;
+        chip.vnpus.iter_mut().for_each(|vnpu| vnpu.is_in_container = false);
         chip.link = LinkState::Up;
         chip.faults.retain(|fault| fault.until == Until::Never);
         if chip.presence == Presence::Lost {

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::model::{DpuBus, Model};
+use super::operations::VnpuMishaps;
 use super::reset::{Mishaps, Phase};
 use crate::clock::Micros;
 use crate::device::{LinkState, Presence};
@@ -30,6 +31,8 @@ pub(crate) struct Server {
     pub work_mode: WorkMode,
     #[serde(default)]
     pub mishaps: Mishaps,
+    #[serde(default)]
+    pub vnpu_mishaps: VnpuMishaps,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -86,6 +89,8 @@ pub(crate) struct Vnpu {
     pub group: u32,
     pub template: String,
     pub cores: u8,
+    #[serde(default)]
+    pub is_in_container: bool,
 }
 
 impl Server {

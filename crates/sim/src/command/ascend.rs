@@ -54,6 +54,8 @@ pub fn run(command: &Command) -> Option<Result<(), Error>> {
         | Command::Kmsg { .. }
         | Command::Reboot(_)
         | Command::Resets { .. }
+        | Command::Vnpus { .. }
+        | Command::Container { .. }
         | Command::Log(_)
         | Command::Stall { .. } => None,
     }

@@ -16,7 +16,7 @@ use crate::node::Node;
 use crate::state::{DriverMode, State};
 
 /// Real time between looks at the folder while a call is blocked.
-const BLOCKED_POLL: Duration = Duration::from_millis(5);
+pub const BLOCKED_POLL: Duration = Duration::from_millis(5);
 
 /// What an old driver lacks, without the prefix of either generation.
 const NEWER_FUNCTIONS: [&str; 5] = [

@@ -136,6 +136,18 @@ layouts! {
         4 group_bitmap: u32,
         8 resources: Resources,
     }
+    VnpuWanted: 104, 4 {
+        0 id: u32,
+        4 group: u32,
+        8 template: [u8; 32],
+        40 reserved: [u8; 64],
+    }
+    VnpuCreated: 52, 4 {
+        0 id: u32,
+        4 pcie: [u32; 3],
+        16 group: u32,
+        20 reserved: [u8; 32],
+    }
     VnpuQuery: 264, 8 {
         0 id: u32,
         4 padding: u32,

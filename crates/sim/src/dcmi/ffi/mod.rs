@@ -55,6 +55,7 @@ mod identity;
 mod info;
 mod inventory;
 mod reset;
+mod vnpus;
 
 use std::ffi::c_void;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -72,6 +73,7 @@ pub fn address_of(name: &str) -> Option<*const c_void> {
         health::address_of,
         info::address_of,
         reset::address_of,
+        vnpus::address_of,
     ];
     match name {
         "dcmi_init" => Some(dcmi_init as *const c_void),
