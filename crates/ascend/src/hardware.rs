@@ -189,6 +189,10 @@ impl Hardware {
         !self.chips.is_empty() && self.chips.iter().all(|chip| chip.product.as_deref() == Some(DUO))
     }
 
+    pub fn has_duo(&self) -> bool {
+        self.chips.iter().any(|chip| chip.product.as_deref() == Some(DUO))
+    }
+
     /// Also true of a 310P that has not said what product it is.
     pub(crate) fn may_be_duo(&self, chip: &Chip) -> bool {
         chip.product.as_deref().map_or(self.card == CardType::Ascend310P, |product| product == DUO)

@@ -8,6 +8,7 @@ mod dpu;
 pub mod hardware;
 pub mod recovery;
 mod reset_groups;
+pub mod vnpu;
 
 pub use catalog::catalog;
 pub use codes::{CARD_DROP, LINK_DOWN, code, dpu_all_down, dpu_one_down, source};

@@ -32,21 +32,14 @@ pub fn main() -> anyhow::Result<()> {
 impl Order {
     fn run(&self) -> anyhow::Result<Outcome> {
         let _locks = match &self.errand {
-            Errand::Survey(devices) => self.lock(devices)?,
-            Errand::Reset { group, .. } => match self.lock(group) {
+            Errand::Survey(devices) => lock_devices(&self.state_dir, devices)?,
+            Errand::Reset { group, .. } => match lock_devices(&self.state_dir, group) {
                 Ok(locks) => locks,
                 Err(cause) => return Ok(Outcome::NotTried(format!("{cause:#}"))),
             },
             Errand::Rescan(_) | Errand::CheckBoot(_) => Vec::new(),
         };
         Ok(self.errand.run(&*self.mechanic()?))
-    }
-
-    /// A process that is stuck in a reset outlives the agent that killed it, and so does its lock.
-    fn lock<'a>(&self, devices: impl IntoIterator<Item = &'a DeviceId>) -> anyhow::Result<Vec<File>> {
-        let folder = self.state_dir.join("resets");
-        fs::create_dir_all(&folder).with_context(|| format!("cannot make {}", folder.display()))?;
-        devices.into_iter().map(|device| lock(&folder, device)).collect()
     }
 
     fn mechanic(&self) -> anyhow::Result<Box<dyn Mechanic>> {
@@ -58,12 +51,24 @@ impl Order {
     }
 }
 
+/// A process that is stuck in a reset outlives the agent that killed it, and so does its lock.
+pub fn lock_devices<'a>(
+    state_dir: &Path,
+    devices: impl IntoIterator<Item = &'a DeviceId>,
+) -> anyhow::Result<Vec<File>> {
+    let folder = state_dir.join("resets");
+    fs::create_dir_all(&folder).with_context(|| format!("cannot make {}", folder.display()))?;
+    devices.into_iter().map(|device| lock(&folder, device)).collect()
+}
+
 fn lock(folder: &Path, device: &DeviceId) -> anyhow::Result<File> {
     let path = folder.join(device.as_str().replace(|c: char| !c.is_ascii_alphanumeric(), "-"));
     let file = File::create(&path).with_context(|| format!("cannot open {}", path.display()))?;
     match file.try_lock() {
         Ok(()) => Ok(file),
-        Err(TryLockError::WouldBlock) => bail!("a process that began to reset it has not ended"),
+        Err(TryLockError::WouldBlock) => {
+            bail!("a process that began to reset it has not ended, or one that works on its vNPUs")
+        }
         Err(TryLockError::Error(cause)) => bail!("cannot lock {}: {cause}", path.display()),
     }
 }

@@ -15,6 +15,7 @@ mod probe;
 mod scan;
 mod store;
 mod view;
+mod vnpu_job;
 
 pub use cli::main;
 

@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 mod device_info;
+mod dynamic_vnpus;
 mod events;
 pub mod faults;
 pub mod flags;
@@ -22,6 +23,7 @@ mod retry;
 mod service;
 
 pub use options::{HotReset, Options, Runtime, Slicing};
+pub use plugin::cores::VnpuDriver;
 pub use service::{Agent, Catalogs, Hints, Memory, Service};
 
 /// Where MindCluster keeps its objects.

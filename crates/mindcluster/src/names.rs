@@ -224,7 +224,7 @@ impl Names {
     }
 }
 
-fn type_suffix(template: &str) -> Option<&'static str> {
+pub(crate) fn type_suffix(template: &str) -> Option<&'static str> {
     Some(match template {
         "vir01" => "1c",
         "vir02" => "2c",

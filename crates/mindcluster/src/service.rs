@@ -10,15 +10,15 @@ use chipmedic_ascend::hardware::Hardware;
 use chipmedic_core::{Catalog, Event, EventId, Holdings, Input, News, Publication, RecoveryId};
 use chipmedic_kubernetes::pods;
 use serde::{Deserialize, Serialize};
-use tokio::sync::{Notify, watch};
+use tokio::sync::{Notify, mpsc, watch};
 use tracing::warn;
 
 use crate::{
-    Options, device_info, events, faults, jobs, mirror,
+    Options, Slicing, VnpuDriver, device_info, dynamic_vnpus, events, faults, jobs, mirror,
     names::{Customization, Names},
     node::{self, NodeFacts},
     picture::Pictures,
-    plugin::{self, Occupancy, Stock},
+    plugin::{self, Occupancy, Stock, cores},
 };
 
 /// On a first start, what the cluster has on record comes before the kubelet's first list. But an API
@@ -49,6 +49,8 @@ pub struct Memory {
     pub fault_config: BTreeMap<String, String>,
     pub(crate) device_info: device_info::Memory,
     pub(crate) events: events::Memory,
+    #[serde(default)]
+    pub(crate) vnpu_claims: cores::Claims,
 }
 
 pub struct Service {
@@ -59,6 +61,9 @@ pub struct Service {
     /// Makes the plugin register with the kubelet again.
     pub reregister: Arc<Notify>,
     pub hints: Hints,
+    pub vnpu_driver: VnpuDriver,
+    /// Is told why the hardware cannot have the mode that the options ask for. The agent then ends.
+    pub unfit: mpsc::UnboundedSender<String>,
 }
 
 /// What MindCluster's configuration says on recovery.
@@ -86,6 +91,9 @@ pub(crate) struct Context<'a, A> {
 
 impl<A> Context<'_, A> {
     pub fn names(&self, hardware: &Hardware) -> Names {
+        if self.options.slicing == Slicing::DynamicVnpus {
+            return Names::new(&cores::unsplit(hardware), &self.options, &self.customization);
+        }
         Names::new(hardware, &self.options, &self.customization)
     }
 
@@ -125,6 +133,7 @@ impl Service {
         let adopted = watch::Sender::new(client.is_none() || cx.recall().device_info.has_seen_cluster());
         let (in_use_sender, in_use) = watch::channel(None);
         let (holdings, announced) = (watch::Sender::default(), watch::Sender::default());
+        let (vnpus, serve_vnpus) = dynamic_vnpus::link(&cx, self.vnpu_driver, &self.unfit);
 
         let serve_kubelet = plugin::serve(
             cx.options.clone(),
@@ -132,7 +141,7 @@ impl Service {
             client.clone(),
             pods.clone(),
             stock.subscribe(),
-            Occupancy { in_use: in_use_sender, holdings: holdings.clone() },
+            Occupancy { in_use: in_use_sender, holdings: holdings.clone(), vnpus },
             self.reregister,
         );
         let publish = async {
@@ -148,6 +157,7 @@ impl Service {
         };
         tokio::join!(
             serve_kubelet,
+            serve_vnpus,
             publish,
             keep_stock(&cx, facts.subscribe(), adopted.subscribe(), &stock, &mirrored_key, &self.hints),
             keep_holdings(&cx, holdings.subscribe(), announced.subscribe()),

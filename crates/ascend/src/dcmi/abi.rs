@@ -140,11 +140,25 @@ structs! {
         208 computing: ComputingResource,
         304 media: [u32; 14],
     }
+    VnpuWanted, 104, 4 {
+        0 id: u32,
+        4 group: u32,
+        8 template: [u8; 32],
+        40 reserved: [u8; 64],
+    }
+    VnpuCreated, 52, 4 {
+        0 id: u32,
+        4 pcie: [u32; 3],
+        16 group: u32,
+        20 reserved: [u8; 32],
+    }
     VnpuQuery, 264, 8 {
         0 id: u32,
         4 padding: u32,
         8 template: [u8; 16],
-        24 status: [u32; 4],
+        24 status: u32,
+        28 is_in_container: u32,
+        32 function_and_group: [u32; 2],
         40 container_id: u64,
         48 base: BaseResource,
         112 computing: ComputingResource,

@@ -186,7 +186,7 @@ fn address(library: &Library, target: Target) -> Option<IpAddr> {
 }
 
 /// None if any query fails: half a list would rename devices that pods hold.
-fn vnpus(library: &Library, target: Target) -> Option<Vec<Vnpu>> {
+pub fn vnpus(library: &Library, target: Target) -> Option<Vec<Vnpu>> {
     let total = match library.info(target, abi::TotalResource::zeroed()) {
         Ok(total) => total,
         Err(error) => return (error.status() == Some(abi::UNSUPPORTED)).then(Vec::new),

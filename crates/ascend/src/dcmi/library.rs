@@ -144,6 +144,8 @@ functions! {
     info2 = "dcmiv2_get_device_info"(logic: i32, main: u32, sub: u32, buffer: *mut c_void, size: *mut u32);
     subscribe = "dcmi_subscribe_fault_event"(card: i32, die: i32, filter: abi::EventFilter, callback: Callback);
     subscribe2 = "dcmiv2_subscribe_fault_event"(logic: i32, filter: abi::EventFilter, callback: Callback);
+    create_vnpu = "dcmi_create_vdevice"(card: i32, die: i32, wanted: *mut abi::VnpuWanted, created: *mut abi::VnpuCreated);
+    destroy_vnpu = "dcmi_set_destroy_vdevice"(card: i32, die: i32, id: u32);
     work_mode = "dcmi_get_npu_work_mode"(card: i32, mode: *mut u8);
     brother = "dcmi_get_netdev_brother_device"(card: i32, die: i32, brother: *mut i32);
     processes = "dcmi_get_device_resource_info"(card: i32, die: i32, list: *mut abi::Process, count: *mut i32);
@@ -352,6 +354,26 @@ impl Library {
         // SAFETY: `T` is the struct of these commands, holds only numbers, and its size is passed along.
         unsafe { on_chip!(self, target, info / info2(main, sub, (&raw mut value).cast(), &raw mut size)) }?;
         Ok(value)
+    }
+
+    /// The driver chooses its id and its group.
+    pub fn create_vnpu(&self, target: Target, template: &str) -> Result<abi::VnpuCreated> {
+        let Target::OnCard { card, die } = target else { return Err(Error::Missing("dcmi_create_vdevice")) };
+        let mut wanted = abi::VnpuWanted { id: abi::INVALID, group: abi::INVALID, ..Zeroable::zeroed() };
+        // The last byte stays NUL.
+        let [text @ .., _] = &mut wanted.template;
+        text.iter_mut().zip(template.bytes()).for_each(|(slot, byte)| *slot = byte);
+        let mut created = abi::VnpuCreated::zeroed();
+        // SAFETY: both are of the types that the function takes, and outlive the call.
+        unsafe { self.functions.create_vnpu(card, die, &raw mut wanted, &raw mut created) }.map(|()| created)
+    }
+
+    pub fn destroy_vnpu(&self, target: Target, id: u32) -> Result<()> {
+        let Target::OnCard { card, die } = target else {
+            return Err(Error::Missing("dcmi_set_destroy_vdevice"));
+        };
+        // SAFETY: the arguments are only numbers.
+        unsafe { self.functions.destroy_vnpu(card, die, id) }
     }
 
     pub fn work_mode(&self, target: Target) -> Option<u8> {

@@ -13,11 +13,13 @@ mod picture;
 mod repairer;
 mod reporter;
 mod settings;
+mod splitter;
 mod watcher;
 
 pub use library::SymbolTable;
 pub use repairer::Repairer;
 pub use settings::Settings;
+pub use splitter::Splitter;
 pub use watcher::Watcher;
 
 type Tell<'a> = &'a mut dyn FnMut(chipmedic_core::ProbeMessage);

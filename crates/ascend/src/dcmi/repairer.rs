@@ -10,7 +10,7 @@ use super::{
 use crate::hardware::{Chip, Hardware};
 
 pub struct Repairer {
-    library: Library,
+    pub(super) library: Library,
     hardware: Hardware,
 }
 
@@ -38,7 +38,7 @@ impl Repairer {
     }
 
     /// Never the address of another chip.
-    fn target(&self, device: &DeviceId) -> Result<Target, String> {
+    pub(super) fn target(&self, device: &DeviceId) -> Result<Target, String> {
         let chip = self.chip(device)?;
         let cached = Place::of(chip).target();
         let holder = look_up(&self.library, cached).ok();

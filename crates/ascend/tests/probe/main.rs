@@ -10,3 +10,4 @@ mod odd_libraries;
 mod repairs;
 mod reset_groups;
 mod rig;
+mod vnpus;

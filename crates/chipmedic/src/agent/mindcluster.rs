@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use chipmedic_core::{Catalog, Event, EventId, Input, News, Publication};
-use chipmedic_mindcluster::{Agent, Catalogs, Hints, Memory, Options, Service, faults};
+use chipmedic_mindcluster::{Agent, Catalogs, Hints, Memory, Options, Service, VnpuDriver, faults};
 use tokio::{
     signal::unix::{SignalKind, signal},
-    sync::{Notify, watch},
+    sync::{Notify, mpsc, watch},
     task::spawn_local,
 };
 use tracing::warn;
@@ -43,10 +43,26 @@ impl Prepared {
         Ok(Self { options, client, memory, catalogs: Catalogs { base, in_force } })
     }
 
-    pub fn start(self, engine: EngineHandle, hardware: Described, hints: Hints) -> anyhow::Result<()> {
+    pub fn start(
+        self,
+        engine: EngineHandle,
+        hardware: Described,
+        hints: Hints,
+        vnpu_driver: VnpuDriver,
+        unfit: mpsc::UnboundedSender<String>,
+    ) -> anyhow::Result<()> {
         let (mut hangups, reregister) = (signal(SignalKind::hangup())?, Arc::new(Notify::new()));
         let Self { options, client, memory, catalogs } = self;
-        let service = Service { options, catalogs, memory, hardware, hints, reregister: reregister.clone() };
+        let service = Service {
+            options,
+            catalogs,
+            memory,
+            hardware,
+            hints,
+            reregister: reregister.clone(),
+            vnpu_driver,
+            unfit,
+        };
         spawn_local(async move {
             while hangups.recv().await.is_some() {
                 reregister.notify_one();

@@ -14,6 +14,7 @@ mod npus;
 mod nvsentinel;
 mod socket;
 mod supervisor;
+mod vnpus;
 
 use std::{
     collections::BTreeMap, net::SocketAddr, ops::ControlFlow, path::PathBuf, sync::Arc, thread,
@@ -130,13 +131,21 @@ async fn serve(mut spec: Spec) -> anyhow::Result<Exit> {
     let mut compat = spec.nvsentinel.and_then(|output| output.start(outbox, &engine));
     let compat_metrics = compat.as_ref().map(nvsentinel::CompatObserver::metrics);
     let mut workers = BTreeMap::new();
+    let (unfit_sender, mut unfit) = mpsc::unbounded_channel();
     for (ProbeSpec { library, deadline }, cursor, description) in probes {
         let description = watch::Sender::new(description);
-        if let Some(recovery) = spec.npu_recovery.take_if(|_| matches!(library, Library::Dcmi(_))) {
+        if let Library::Dcmi(settings) = &library
+            && let Some(recovery) = spec.npu_recovery.take()
+        {
             let (hardware, hints) =
                 (npus::hardware(description.subscribe()), chipmedic_mindcluster::Hints::default());
             spawn_local(recovery.inform(engine.clone(), hardware.clone(), hints.clone()));
-            mindcluster.take().map(|outputs| outputs.start(engine.clone(), hardware, hints)).transpose()?;
+            if let Some(outputs) = mindcluster.take() {
+                let (settings, state_dir) = (settings.clone(), spec.state_dir.clone());
+                let vnpus =
+                    vnpus::Runner { settings, host: host.clone(), state_dir, hardware: hardware.clone() };
+                outputs.start(engine.clone(), hardware, hints, vnpus.start(), unfit_sender.clone())?;
+            }
         }
         let ((errand_sender, errands), (reread_sender, rereads)) =
             (mpsc::unbounded_channel(), mpsc::unbounded_channel());
@@ -173,12 +182,13 @@ async fn serve(mut spec: Spec) -> anyhow::Result<Exit> {
     }
 
     let exit = tokio::select! {
-        _ = terminate.recv() => Exit::Stopped,
-        _ = interrupt.recv() => Exit::Stopped,
-        () = keep_time(host, &boot, &engine) => Exit::Rebooted,
+        _ = terminate.recv() => Ok(Exit::Stopped),
+        _ = interrupt.recv() => Ok(Exit::Stopped),
+        () = keep_time(host, &boot, &engine) => Ok(Exit::Rebooted),
+        Some(cause) = unfit.recv() => Err(crate::cli::usage(cause)),
     };
     engine.stop().await;
-    Ok(exit)
+    exit
 }
 
 fn log_source() -> SourceName {

@@ -108,6 +108,8 @@ enum Command {
     Probe,
     #[command(hide = true)]
     Errand,
+    #[command(hide = true)]
+    VnpuJob,
 }
 
 /// Wrong usage or configuration, which exits with 2.
@@ -140,6 +142,7 @@ pub fn main() -> ExitCode {
         Command::Sim(command) => command.run(&mut io::stdout()).map_err(Into::into),
         Command::Probe => probe::main(),
         Command::Errand => errand::main(),
+        Command::VnpuJob => crate::vnpu_job::main(),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     // Whoever reads our output has read enough.

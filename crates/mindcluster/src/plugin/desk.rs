@@ -1,5 +1,8 @@
 //! Where the stock, the pods and the kubelet's calls meet.
 
+mod cores;
+mod sweep;
+
 use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
@@ -51,6 +54,8 @@ pub struct Desk {
     resources: watch::Sender<Vec<Resource>>,
     occupancy: Occupancy,
     patches: watch::Sender<Patches>,
+    /// Only with dynamic vNPUs.
+    cores: Option<cores::Cores>,
 }
 
 impl Desk {
@@ -60,7 +65,7 @@ impl Desk {
         client: Option<kube::Client>,
         pods: watch::Receiver<Arc<Pods>>,
         stock: watch::Receiver<Option<Arc<Stock>>>,
-        occupancy: Occupancy,
+        mut occupancy: Occupancy,
     ) -> Self {
         Self {
             holders: Holders::new(options.pod_resources_socket.clone(), pods.clone()),
@@ -73,6 +78,7 @@ impl Desk {
             turn: tokio::sync::Mutex::default(),
             offer_by: Instant::now() + HOLDERS_WAIT,
             resources: watch::Sender::default(),
+            cores: occupancy.vnpus.take().map(cores::Cores::new),
             occupancy,
             patches: watch::Sender::default(),
         }
@@ -103,11 +109,12 @@ impl Desk {
                 }
             }
         };
-        tokio::join!(self.holders.follow(), publish);
+        tokio::join!(self.holders.follow(), publish, self.keep_sweeping());
     }
 
     fn view(&self) -> Option<View<'_>> {
         let stock = self.stock.borrow().clone()?;
+        let stock = self.cores.as_ref().map(|cores| cores.correct(&stock)).unwrap_or(stock);
         let names = Names::new(&stock.hardware, &self.options, &self.customization);
         Some(View { options: &self.options, stock, names })
     }
@@ -117,6 +124,9 @@ impl Desk {
     }
 
     fn publish(&self, view: &View) {
+        if let Some(cores) = &self.cores {
+            return self.publish_cores(cores, view);
+        }
         let (pods, table, now) = (self.pods.borrow().clone(), self.holders.table(), Instant::now());
         let mut book = self.book();
         for it in book.reconcile(view, &table, &pods, now) {
@@ -220,6 +230,9 @@ impl Allocator for Desk {
         resource: &ResourceName,
         ids: &[KubeletId],
     ) -> Result<ContainerAllocateResponse, Refusal> {
+        if let Some(cores) = &self.cores {
+            return self.allocate_cores(cores, resource, ids).await;
+        }
         if self.options.volcano && self.view().is_some_and(|view| view.is_mapped(resource)) {
             self.allocate_mapped(resource, ids).await
         } else {

@@ -2,6 +2,7 @@
 
 mod annotations;
 mod annotator;
+pub(crate) mod cores;
 mod desk;
 mod offer;
 mod refusal;
@@ -61,6 +62,8 @@ pub(crate) struct Occupancy {
     pub in_use: watch::Sender<Option<InUse>>,
     /// Its fences were in the stock before its holders were read.
     pub holdings: watch::Sender<Holdings>,
+    /// Only with dynamic vNPUs.
+    pub vnpus: Option<cores::Link>,
 }
 
 /// Never ends; dropping it removes the sockets. `stock` is None until the first verdict.

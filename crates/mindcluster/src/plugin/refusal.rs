@@ -1,3 +1,4 @@
+use chipmedic_ascend::hardware::PhysicalId;
 use chipmedic_kubernetes::{PodName, ResourceName};
 
 /// Why an Allocate fails. The pod's owner reads it in the pod's status.
@@ -11,6 +12,10 @@ pub enum Refusal {
     Withdrawn(String),
     #[error("a container can have one vNPU, not {0}")]
     SeveralVnpus(usize),
+    #[error("cannot create a vNPU of template {template} on npu{chip}: {cause}")]
+    NotCreated { template: String, chip: PhysicalId, cause: String },
+    #[error("Volcano has assigned a whole chip, but {0}")]
+    Split(String),
     #[error("/dev/davinci_manager is missing: is the NPU driver loaded?")]
     NoManager,
     #[error(
@@ -33,4 +38,10 @@ pub enum AnnotationProblem {
     Twice(String),
     #[error("names {named} NPUs, but the pod asks for {wanted}")]
     Count { named: usize, wanted: usize },
+    #[error("names the unknown vNPU template {0:?}")]
+    Template(String),
+    #[error("is {text:?}, which makes {named} AI cores, but the pod asks for {wanted}")]
+    Cores { text: String, named: usize, wanted: usize },
+    #[error("names devices of {each} AI cores each, but a container asks for {wanted}")]
+    PartOfDevice { each: usize, wanted: usize },
 }

@@ -5,9 +5,9 @@ use std::{collections::BTreeMap, sync::Arc};
 use chipmedic_ascend::hardware::PhysicalId;
 use chipmedic_kubernetes::{DeviceKey, Pod, ResourceName, holders::Holder};
 
-use super::{ChipCondition, Stock};
+use super::{ChipCondition, Stock, cores};
 use crate::{
-    Options,
+    Options, Slicing,
     names::{Names, PublicDevice},
 };
 
@@ -31,7 +31,8 @@ pub struct Holding {
 
 impl View<'_> {
     pub fn base_resource(&self) -> ResourceName {
-        self.names.base_resource().into()
+        let is_dynamic = self.options.slicing == Slicing::DynamicVnpus;
+        if is_dynamic { cores::RESOURCE } else { self.names.base_resource() }.into()
     }
 
     /// Whether the kubelet's ids only stand for a count. Volcano does not pick static vNPUs.
@@ -40,7 +41,9 @@ impl View<'_> {
     }
 
     pub fn is_ours(&self, resource: &ResourceName) -> bool {
-        resource.0 == self.names.base_resource() || self.devices_of(resource).next().is_some()
+        resource.0 == self.names.base_resource()
+            || *resource == self.base_resource()
+            || self.devices_of(resource).next().is_some()
     }
 
     pub fn devices_of(&self, resource: &ResourceName) -> impl Iterator<Item = &PublicDevice> {

@@ -7,6 +7,7 @@ mod kubelet;
 mod nvsentinel;
 mod recovery;
 mod start;
+mod vnpus;
 
 use crate::support::Node;
 

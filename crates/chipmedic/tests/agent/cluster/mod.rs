@@ -4,6 +4,7 @@ mod jobs;
 mod launcher;
 mod resets;
 mod testbed;
+mod vnpus;
 
 use std::fs;
 

@@ -154,6 +154,11 @@ impl Agent {
         children.unwrap().split_whitespace().map(|pid| Pid::from_raw(pid.parse().unwrap()).unwrap()).collect()
     }
 
+    #[track_caller]
+    pub fn wait_for_exit(&mut self) -> ExitStatus {
+        eventually(|| self.process.try_wait().unwrap().ok_or("the agent's exit".into()))
+    }
+
     pub fn terminate(mut self) -> ExitStatus {
         kill_process(Pid::from_child(&self.process), Signal::TERM).unwrap();
         self.process.wait().unwrap()

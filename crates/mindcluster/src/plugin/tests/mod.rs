@@ -3,6 +3,7 @@
 mod annotations;
 mod kubelet;
 mod tenancy;
+mod vnpus;
 mod volcano;
 
 use std::{
@@ -105,6 +106,7 @@ struct Node {
     stock: watch::Sender<Option<Arc<Stock>>>,
     in_use: watch::Sender<Option<InUse>>,
     holdings: watch::Sender<Holdings>,
+    vnpus: Option<cores::Link>,
     task: JoinSet<()>,
 }
 
@@ -159,6 +161,7 @@ impl Node {
             stock: watch::Sender::new(Some(Arc::new(stock))),
             in_use: watch::Sender::default(),
             holdings: watch::Sender::default(),
+            vnpus: None,
             task: JoinSet::new(),
         }
     }
@@ -170,7 +173,11 @@ impl Node {
             Some(self.api.client.clone()),
             self.pods.subscribe(),
             self.stock.subscribe(),
-            Occupancy { in_use: self.in_use.clone(), holdings: self.holdings.clone() },
+            Occupancy {
+                in_use: self.in_use.clone(),
+                holdings: self.holdings.clone(),
+                vnpus: self.vnpus.take(),
+            },
             Arc::default(),
         ));
     }

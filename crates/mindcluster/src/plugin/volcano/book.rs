@@ -69,9 +69,13 @@ impl Book {
         self.served.contains_key(&pod.uid)
     }
 
+    pub fn end_turn(&mut self, pod: &Pod, now: Instant) {
+        self.served.insert(pod.uid.clone(), now);
+    }
+
     /// The pod has had its turn even if this fails, so that it fails no other.
     pub fn begin(&mut self, view: &View, pod: &Pod, now: Instant) -> Result<Admission, Refusal> {
-        self.served.insert(pod.uid.clone(), now);
+        self.end_turn(pod, now);
         let resource = view.base_resource();
         let counts_to_come = pod.requests(&resource).map(|(_, count)| count).collect();
         let devices = assigned(view, pod).map_err(|problem| Refusal::Annotation {

@@ -11,7 +11,8 @@ use chipmedic_ascend::hardware::{CardType, LogicId, PhysicalId};
 use chipmedic_kubernetes::Pod;
 pub use choice::{Choice, choose};
 
-use super::{refusal::AnnotationProblem, view::View};
+use super::{cores::Order, refusal::AnnotationProblem, view::View};
+use crate::Slicing;
 
 /// When Volcano placed the pod, in nanoseconds.
 pub const PREDICATE_TIME: &str = "predicate-time";
@@ -30,11 +31,16 @@ fn usual_type<'a>(view: &'a View) -> Option<&'a str> {
 
 fn annotation<'a>(view: &View, pod: &'a Pod) -> Option<&'a String> {
     let usual = || pod.annotations.get(&format!("huawei.com/{}", usual_type(view)?));
-    pod.annotations.get(view.names.base_resource()).or_else(usual)
+    pod.annotations.get(&view.base_resource().0).or_else(usual)
 }
 
 /// None without Volcano, or if it has not validly placed the pod.
 pub fn promised(view: &View, pod: &Pod) -> Option<Vec<String>> {
+    if view.options.slicing == Slicing::DynamicVnpus {
+        return Some(
+            Order::of(view, pod).ok()?.chips().iter().map(|chip| view.names.chip_name(*chip)).collect(),
+        );
+    }
     view.options.volcano.then(|| assigned(view, pod).ok()).flatten()
 }
 

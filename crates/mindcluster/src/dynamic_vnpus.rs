@@ -1,0 +1,53 @@
+//! Joins the plugin's dynamic vNPUs to the agent: it stores their claims, and checks that the node can have them.
+
+use chipmedic_ascend::hardware::AiCores;
+use tokio::sync::{mpsc, oneshot};
+
+use crate::{
+    Slicing,
+    plugin::cores::{self, Claims, Link, VnpuDriver},
+    service::{Agent, Context},
+};
+
+/// In any other mode there is no link, and the future ends at once.
+pub(crate) fn link<'a>(
+    cx: &'a Context<'_, impl Agent>,
+    driver: VnpuDriver,
+    unfit: &'a mpsc::UnboundedSender<String>,
+) -> (Option<Link>, impl Future<Output = ()> + 'a) {
+    let (store, to_store) = mpsc::channel(1);
+    let is_on = cx.options.slicing == Slicing::DynamicVnpus;
+    let link = is_on.then(|| Link { driver, claims: cx.recall().vnpu_claims, store });
+    (link, async move {
+        if is_on {
+            tokio::join!(keep_claims(cx, to_store), check_hardware(cx, unfit));
+        }
+    })
+}
+
+async fn keep_claims(
+    cx: &Context<'_, impl Agent>,
+    mut to_store: mpsc::Receiver<(Claims, oneshot::Sender<()>)>,
+) {
+    while let Some((claims, reply)) = to_store.recv().await {
+        cx.remember(|memory| memory.vnpu_claims = claims);
+        cx.agent.save(&cx.recall()).await;
+        let _ = reply.send(());
+    }
+}
+
+/// By the picture, since the stored description may be of cards that have been replaced.
+async fn check_hardware(cx: &Context<'_, impl Agent>, unfit: &mpsc::UnboundedSender<String>) {
+    let (mut pictures, mut has_warned) = (cx.pictures.clone(), false);
+    loop {
+        let hardware = pictures.take().await.hardware;
+        if let Some(objection) = cores::objection(&hardware) {
+            let _ = unfit.send(objection);
+            return;
+        }
+        if hardware.ai_cores == AiCores::Unknown && !std::mem::replace(&mut has_warned, true) {
+            tracing::warn!("{} is not offered until the driver says how many a chip has", cores::RESOURCE);
+        }
+        pictures.changed().await;
+    }
+}

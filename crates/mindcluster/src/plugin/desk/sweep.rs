@@ -1,0 +1,138 @@
+//! Destroying the vNPUs that no pod has, whoever made them and whenever.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use chipmedic_ascend::{
+    hardware::{PhysicalId, Vnpu},
+    vnpu::Job,
+};
+use chipmedic_kubernetes::{Backoff, Pod, pod_resources, pods};
+use tokio::time::{Instant, timeout};
+
+use super::{
+    Desk,
+    cores::{Cores, State, may_be_fenced},
+};
+use crate::plugin::{
+    cores::{self, Inventory, Witnesses},
+    view::View,
+};
+
+const RETRY: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(15));
+/// How often the probe describes the chips anew.
+const COMPARE_EVERY: Duration = Duration::from_secs(60);
+
+/// What is to be done. The default is nothing, and then no process is started and nobody asked.
+#[derive(Clone, Default, PartialEq)]
+pub(super) struct Chores {
+    to_list: Vec<PhysicalId>,
+    unclaimed: BTreeMap<PhysicalId, Vec<Vnpu>>,
+    has_unstored_claims: bool,
+}
+
+impl Chores {
+    pub fn of(view: &View, state: &State) -> Self {
+        let mut chores = Self { has_unstored_claims: state.claims != state.stored, ..Self::default() };
+        let hardware = &view.stock.hardware;
+        let chips = hardware.chips.iter().filter(|_| cores::per_chip(hardware).is_some());
+        for chip in chips.filter(|chip| !may_be_fenced(view, chip.physical)) {
+            if !state.inventory.is_certain(chip.physical) {
+                chores.to_list.push(chip.physical);
+                continue;
+            }
+            for vnpu in Inventory::ours(chip).filter(|it| !state.claims.covers_vnpu(chip.physical, it.id)) {
+                chores.unclaimed.entry(chip.physical).or_default().push(vnpu.clone());
+            }
+        }
+        chores
+    }
+}
+
+impl Desk {
+    /// Never ends, unless the node has no dynamic vNPUs.
+    pub(super) async fn keep_sweeping(&self) {
+        let Some(cores) = &self.cores else { return };
+        let (mut backoff, mut compared, mut told) = (RETRY, Instant::now(), None);
+        loop {
+            let turn = self.turn.lock().await;
+            if compared.elapsed() >= COMPARE_EVERY {
+                compared = Instant::now();
+                let stock = self.stock.borrow().clone();
+                stock.iter().for_each(|it| cores.state().inventory.doubt_where_it_differs(&it.hardware));
+            }
+            let trouble = self.sweep(cores, |_| true, None).await;
+            if let Some(trouble) = trouble.as_ref().filter(|_| trouble != told) {
+                tracing::warn!("{trouble}; will keep trying");
+            }
+            told = trouble;
+            if self.chores(cores).has_unstored_claims {
+                let claims = cores.state().claims.clone();
+                cores.store(claims).await;
+            }
+            let left = self.chores(cores);
+            drop(turn);
+
+            let pause = if left == Chores::default() { COMPARE_EVERY } else { backoff.pause() };
+            let mut chores = cores.chores.subscribe();
+            if timeout(pause, chores.wait_for(|now| *now != left)).await.is_ok() {
+                backoff.reset();
+            }
+        }
+    }
+
+    fn chores(&self, cores: &Cores) -> Chores {
+        self.view().iter().for_each(|view| self.publish(view));
+        cores.chores.borrow().clone()
+    }
+
+    /// Only in the desk's turn, so that no vNPU is between its creation and its claim. Says what went wrong.
+    pub(super) async fn sweep(
+        &self,
+        cores: &Cores,
+        is_chosen: impl Fn(PhysicalId) -> bool,
+        admitting: Option<&Pod>,
+    ) -> Option<String> {
+        let mut trouble = None;
+        let to_list: Vec<_> = self.chores(cores).to_list.into_iter().filter(|it| is_chosen(*it)).collect();
+        if !to_list.is_empty() {
+            let failure = self.work(cores, Job::List(to_list)).await.failure;
+            trouble = failure.map(|cause| format!("cannot list vNPUs: {cause}"));
+        }
+        let mut unclaimed = self.chores(cores).unclaimed;
+        unclaimed.retain(|chip, _| is_chosen(*chip));
+        if unclaimed.is_empty() {
+            return trouble;
+        }
+        let witnesses = match self.ask_witnesses(admitting).await {
+            Ok(witnesses) => witnesses,
+            Err(cause) => return Some(format!("no vNPU is destroyed while {cause}")),
+        };
+        for (chip, mut vnpus) in unclaimed {
+            let view = self.view()?;
+            vnpus.retain(|vnpu| witnesses.call_it_unused(&view, &cores.state().claims, chip, vnpu));
+            if !vnpus.is_empty() {
+                trouble = self.destroy(cores, chip, vnpus).await.or(trouble);
+            }
+        }
+        trouble
+    }
+
+    /// What we follow of the two stays as it was while they are away, so both are asked afresh.
+    async fn ask_witnesses(&self, admitting: Option<&Pod>) -> Result<Witnesses, String> {
+        let listing = pod_resources::list(&self.options.pod_resources_socket).await;
+        let listing = listing.map_err(|error| format!("the kubelet does not answer: {error}"))?;
+        let client = self.client.as_ref().ok_or("there is no API server")?;
+        let pods = pods::list(client, &self.options.node_name).await;
+        let pods = pods.map_err(|error| format!("the API server does not answer: {error}"))?;
+        Ok(Witnesses { listing, pods, admitting: admitting.map(|pod| pod.uid.clone()) })
+    }
+
+    /// Says what went wrong. What is left stays among the chores.
+    pub(super) async fn destroy(&self, cores: &Cores, chip: PhysicalId, vnpus: Vec<Vnpu>) -> Option<String> {
+        let report = self.work(cores, Job::Destroy { chip, vnpus: vnpus.clone() }).await;
+        for vnpu in vnpus.iter().filter(|it| report.chips.get(&chip).is_some_and(|left| !left.contains(it))) {
+            tracing::info!("destroyed the unused vNPU {} ({}) on npu{chip}", vnpu.id, vnpu.template);
+        }
+        report.failure.map(|cause| format!("cannot destroy an unused vNPU on npu{chip}: {cause}"))
+    }
+}
