@@ -2,12 +2,12 @@
 
 use chipmedic_ascend::hardware::{CardType, Hardware};
 
-use crate::{Options, Slicing, family310};
+use crate::{Options, Slicing, family310, plugin::cores};
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum Misfit {
-    #[error("-softShareDevConfigDir needs -volcanoType=true")]
-    SoftSharesWithoutVolcano,
+    #[error("{0}")]
+    DynamicVnpus(String),
     #[error("-softShareDevConfigDir needs chips of the 910 family, and this node's are {0}")]
     SoftShares(String),
     #[error("-use310PMixedInsert needs Atlas 300V, 300V Pro or 300I Pro cards, and this node has {0}")]
@@ -18,7 +18,7 @@ pub enum Misfit {
 pub(crate) fn check(options: &Options, hardware: &Hardware) -> Result<(), Misfit> {
     let chips = &hardware.chip_name;
     match options.slicing {
-        Slicing::SoftShares { .. } if !options.volcano => Err(Misfit::SoftSharesWithoutVolcano),
+        Slicing::DynamicVnpus => cores::objection(hardware).map(Misfit::DynamicVnpus).map_or(Ok(()), Err),
         Slicing::SoftShares { .. } if !hardware.card.is_910_family() => {
             Err(Misfit::SoftShares(chips.clone()))
         }
@@ -32,7 +32,7 @@ pub(crate) fn check(options: &Options, hardware: &Hardware) -> Result<(), Misfit
             }
             Ok(())
         }
-        _ => Ok(()),
+        Slicing::SoftShares { .. } => Ok(()),
     }
 }
 

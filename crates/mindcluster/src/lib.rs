@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 mod device_info;
+mod dynamic_vnpus;
 mod events;
 mod family310;
 pub mod faults;
@@ -28,6 +29,7 @@ mod topology_copy;
 pub use device_info::Switches;
 pub use fit::Misfit;
 pub use options::{HotReset, Options, Runtime, Slicing};
+pub use plugin::cores::VnpuDriver;
 pub use service::{Agent, Catalogs, Hints, Memory, Service};
 
 /// Where MindCluster keeps its objects.

@@ -87,6 +87,8 @@ fn patch(node: &Node, picture: &Picture, names: &Names, options: &Options) -> Op
     if hardware.card != CardType::A5 && node.labels().contains_key("servertype") {
         labels.remove("servertype");
     }
+    // The older manifests select their nodes by it, so it is the administrator's if it is there.
+    labels.retain(|key, _| key != "accelerator" || !node.labels().contains_key(key));
     if options.auto_stowing {
         labels.extend(stowing::label_keys(names).map(|key| (key, None)));
     }
@@ -148,7 +150,15 @@ fn labels(hardware: &Hardware, names: &Names) -> Marks {
     };
     let is_300i_a2 = card == CardType::A2 && matches!(hardware.board_id, Some(0x28 | 0x29));
     let pod = hardware.super_pod;
+    let accelerator = match card {
+        CardType::Ascend910A | CardType::A2 | CardType::A3 => Some("huawei-Ascend910"),
+        CardType::A5 => Some("huawei-npu"),
+        CardType::Ascend310 => Some("huawei-Ascend310"),
+        CardType::Ascend310P => Some("huawei-Ascend310P"),
+        CardType::Ascend310B => None,
+    };
     present([
+        ("accelerator", accelerator.map(str::to_owned)),
         ("node.kubernetes.io/npu.chip.name", Some(hardware.chip_name.clone())),
         ("servertype", Some(format!("{kind}{cores}"))),
         (

@@ -14,11 +14,12 @@ use tokio::sync::{Notify, watch};
 use tracing::warn;
 
 use crate::{
-    HotReset, Misfit, Options, Switches, device_info, events, faults, fit, jobs, mirror,
+    HotReset, Misfit, Options, Slicing, Switches, VnpuDriver, device_info, dynamic_vnpus, events, faults,
+    fit, jobs, mirror,
     names::{Customization, Names},
     node::{self, NodeFacts},
     picture::Pictures,
-    plugin::{self, Occupancy, Stock},
+    plugin::{self, Occupancy, Stock, cores},
     topology_copy,
 };
 
@@ -50,6 +51,8 @@ pub struct Memory {
     pub fault_config: BTreeMap<String, String>,
     pub(crate) device_info: device_info::Memory,
     pub(crate) events: events::Memory,
+    #[serde(default)]
+    pub(crate) vnpu_claims: cores::Claims,
 }
 
 pub struct Service {
@@ -61,6 +64,7 @@ pub struct Service {
     /// Makes the plugin register with the kubelet again.
     pub reregister: Arc<Notify>,
     pub hints: Hints,
+    pub vnpu_driver: VnpuDriver,
 }
 
 /// What MindCluster's configuration says on recovery.
@@ -90,6 +94,9 @@ pub(crate) struct Context<'a, A> {
 
 impl<A> Context<'_, A> {
     pub fn names(&self, hardware: &Hardware) -> Names {
+        if self.options.slicing == Slicing::DynamicVnpus {
+            return Names::new(&cores::unsplit(hardware), &self.options, &self.customization);
+        }
         Names::new(hardware, &self.options, &self.customization)
     }
 
@@ -143,6 +150,7 @@ impl Service {
         let adopted = watch::Sender::new(client.is_none() || cx.recall().device_info.has_seen_cluster());
         let (in_use_sender, in_use) = watch::channel(None);
         let (holdings, announced) = (watch::Sender::default(), watch::Sender::default());
+        let (vnpus, serve_vnpus) = dynamic_vnpus::link(&cx, self.vnpu_driver);
 
         let serve_kubelet = plugin::serve(
             cx.options.clone(),
@@ -150,7 +158,7 @@ impl Service {
             client.clone(),
             pods.clone(),
             stock.subscribe(),
-            Occupancy { in_use: in_use_sender, holdings: holdings.clone() },
+            Occupancy { in_use: in_use_sender, holdings: holdings.clone(), vnpus },
             self.reregister,
         );
         let publish = async {
@@ -166,6 +174,7 @@ impl Service {
         };
         tokio::join!(
             serve_kubelet,
+            serve_vnpus,
             publish,
             keep_stock(&cx, facts.subscribe(), adopted.subscribe(), &stock, &mirrored_key, &self.hints),
             keep_holdings(&cx, holdings.subscribe(), announced.subscribe()),

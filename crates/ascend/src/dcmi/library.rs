@@ -152,6 +152,8 @@ functions! {
     urma_count2 = "dcmiv2_get_urma_device_cnt"(logic: i32, count: *mut u32);
     eids2 = "dcmiv2_get_eid_list_by_urma_dev_index"(logic: i32, index: u32, list: *mut abi::EidInfo, count: *mut u32);
     set_die_policy = "dcmi_set_multi_die_policy"(policy: u32);
+    create_vnpu = "dcmi_create_vdevice"(card: i32, die: i32, wanted: *mut abi::VnpuWanted, created: *mut abi::VnpuCreated);
+    destroy_vnpu = "dcmi_set_destroy_vdevice"(card: i32, die: i32, id: u32);
     work_mode = "dcmi_get_npu_work_mode"(card: i32, mode: *mut u8);
     brother = "dcmi_get_netdev_brother_device"(card: i32, die: i32, brother: *mut i32);
     processes = "dcmi_get_device_resource_info"(card: i32, die: i32, list: *mut abi::Process, count: *mut i32);
@@ -387,6 +389,26 @@ impl Library {
     pub fn set_die_policy(&self, policy: u32) -> Result<()> {
         // SAFETY: the argument is only a number.
         unsafe { self.functions.set_die_policy(policy) }
+    }
+
+    /// The driver chooses its id and its group.
+    pub fn create_vnpu(&self, target: Target, template: &str) -> Result<abi::VnpuCreated> {
+        let Target::OnCard { card, die } = target else { return Err(Error::Missing("dcmi_create_vdevice")) };
+        let mut wanted = abi::VnpuWanted { id: abi::INVALID, group: abi::INVALID, ..Zeroable::zeroed() };
+        // The last byte stays NUL.
+        let [text @ .., _] = &mut wanted.template;
+        text.iter_mut().zip(template.bytes()).for_each(|(slot, byte)| *slot = byte);
+        let mut created = abi::VnpuCreated::zeroed();
+        // SAFETY: both are of the types that the function takes, and outlive the call.
+        unsafe { self.functions.create_vnpu(card, die, &raw mut wanted, &raw mut created) }.map(|()| created)
+    }
+
+    pub fn destroy_vnpu(&self, target: Target, id: u32) -> Result<()> {
+        let Target::OnCard { card, die } = target else {
+            return Err(Error::Missing("dcmi_set_destroy_vdevice"));
+        };
+        // SAFETY: the arguments are only numbers.
+        unsafe { self.functions.destroy_vnpu(card, die, id) }
     }
 
     pub fn work_mode(&self, target: Target) -> Option<u8> {

@@ -15,6 +15,7 @@ mod picture;
 mod repairer;
 mod reporter;
 mod settings;
+mod splitter;
 mod switch_watcher;
 mod watcher;
 
@@ -22,6 +23,7 @@ pub use die_policy::DiePolicy;
 pub use library::SymbolTable;
 pub use repairer::Repairer;
 pub use settings::Settings;
+pub use splitter::Splitter;
 pub use switch_watcher::SwitchWatcher;
 pub use watcher::Watcher;
 

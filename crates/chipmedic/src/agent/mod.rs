@@ -3,6 +3,7 @@
 //! The engine has a thread of its own and the kernel log another. Everything else is a task on one
 //! more thread, and none of those blocks.
 
+mod ascend;
 pub mod bus;
 mod child;
 mod die_policy;
@@ -17,6 +18,7 @@ mod nvsentinel;
 mod socket;
 mod supervisor;
 mod switches;
+mod vnpus;
 
 use std::{
     collections::BTreeMap, net::SocketAddr, ops::ControlFlow, path::PathBuf, sync::Arc, thread,
@@ -107,7 +109,7 @@ async fn serve(mut spec: Spec) -> anyhow::Result<Exit> {
     let agent = AgentInfo { node: spec.node_name, mode: spec.mode, listen };
     let (version, mode, state_dir) = (crate::VERSION, spec.mode.as_str(), spec.state_dir.display());
     info!("chipmedic {version} watches {} in {mode} mode; its state is in {state_dir}", agent.node);
-    let mut mindcluster = match spec.mindcluster {
+    let mindcluster = match spec.mindcluster {
         Some(options) => Some(mindcluster::Prepared::new(options, &store, &mut spec.catalog).await?),
         None => None,
     };
@@ -129,8 +131,14 @@ async fn serve(mut spec: Spec) -> anyhow::Result<Exit> {
         let source = probe.library.source();
         probes.push((probe, node.cursor(&source), store.load(Document::Description(source))?));
     }
-    let switch_faults =
-        watch::Sender::new(store.load(Document::Description(chipmedic_ascend::switches::source()))?);
+    let switch_faults = store.load(Document::Description(chipmedic_ascend::switches::source()))?;
+    let mut of_npus = spec.npu_recovery.map(|recovery| ascend::Followers {
+        recovery,
+        die_policy: spec.die_policy,
+        mindcluster,
+        switch_faults,
+        state_dir: spec.state_dir.clone(),
+    });
     let counters = Counters::default();
     let (task_sender, tasks) = mpsc::unbounded_channel();
     let engine = Engine::spawn(node, events, store, host.clock, counters.clone(), task_sender)?;
@@ -145,32 +153,6 @@ async fn serve(mut spec: Spec) -> anyhow::Result<Exit> {
     let mut misfit = None;
     for (ProbeSpec { library, deadline }, cursor, description) in probes {
         let description = watch::Sender::new(description);
-        if let Library::Dcmi(settings) = &library
-            && let Some(recovery) = spec.npu_recovery.take()
-        {
-            let (hardware, hints) =
-                (npus::hardware(description.subscribe()), chipmedic_mindcluster::Hints::default());
-            spawn_local(recovery.inform(engine.clone(), hardware.clone(), hints.clone()));
-            if let Some(policy) = spec.die_policy {
-                let order =
-                    crate::die_policy::Order { settings: settings.clone(), sim: host.sim.clone(), policy };
-                spawn_local(die_policy::set(order, engine.clone(), hardware.clone()));
-            }
-            let of_switches = Supervisor {
-                library: Library::Lingqu(settings.clone()),
-                host: host.clone(),
-                deadline,
-                engine: engine.clone(),
-                counters: counters.clone(),
-                observer: None,
-                description: switch_faults.clone(),
-            };
-            let switches = switches::watch(of_switches, settings.clone(), hardware.clone());
-            misfit = mindcluster
-                .take()
-                .map(|outputs| outputs.start(engine.clone(), hardware, switches, hints))
-                .transpose()?;
-        }
         let ((errand_sender, errands), (reread_sender, rereads)) =
             (mpsc::unbounded_channel(), mpsc::unbounded_channel());
         workers.insert(library.source(), (errand_sender, reread_sender));
@@ -187,10 +169,13 @@ async fn serve(mut spec: Spec) -> anyhow::Result<Exit> {
             .take_if(|_| matches!(library, Library::Dcgm(_)))
             .map(|observer| Box::new(observer) as Box<dyn Observer>);
         let (host, engine, counters) = (host.clone(), engine.clone(), counters.clone());
-        spawn_local(
-            Supervisor { library, host, deadline, engine, counters, observer, description }
-                .run(cursor, rereads),
-        );
+        let supervisor = Supervisor { library, host, deadline, engine, counters, observer, description };
+        if let Library::Dcmi(settings) = &supervisor.library
+            && let Some(followers) = of_npus.take()
+        {
+            misfit = followers.start(&supervisor, settings)?;
+        }
+        spawn_local(supervisor.run(cursor, rereads));
     }
     spawn_local(errands::dispatch(tasks, workers, engine.clone()));
     spawn_local(socket::serve(socket::bind(&spec.state_dir)?, agent.clone(), engine.clone()));

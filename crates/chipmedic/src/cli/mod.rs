@@ -110,6 +110,8 @@ enum Command {
     Errand,
     #[command(hide = true)]
     DiePolicy,
+    #[command(hide = true)]
+    VnpuJob,
 }
 
 /// Wrong usage or configuration, which exits with 2.
@@ -143,6 +145,7 @@ pub fn main() -> ExitCode {
         Command::Probe => probe::main(),
         Command::Errand => errand::main(),
         Command::DiePolicy => crate::die_policy::main(),
+        Command::VnpuJob => crate::vnpu_job::main(),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     // Whoever reads our output has read enough.

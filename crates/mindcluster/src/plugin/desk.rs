@@ -1,5 +1,8 @@
 //! Where the stock, the pods and the kubelet's calls meet.
 
+mod cores;
+mod sweep;
+
 use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
@@ -54,6 +57,8 @@ pub struct Desk {
     resources: watch::Sender<Vec<Resource>>,
     occupancy: Occupancy,
     patches: watch::Sender<Patches>,
+    /// Only with dynamic vNPUs.
+    cores: Option<cores::Cores>,
 }
 
 impl Desk {
@@ -63,7 +68,7 @@ impl Desk {
         client: Option<kube::Client>,
         pods: watch::Receiver<Arc<Pods>>,
         stock: watch::Receiver<Option<Arc<Stock>>>,
-        occupancy: Occupancy,
+        mut occupancy: Occupancy,
     ) -> Self {
         Self {
             holders: Holders::new(options.pod_resources_socket.clone(), pods.clone()),
@@ -77,6 +82,7 @@ impl Desk {
             turn: tokio::sync::Mutex::default(),
             offer_by: Instant::now() + HOLDERS_WAIT,
             resources: watch::Sender::default(),
+            cores: occupancy.vnpus.take().map(cores::Cores::new),
             occupancy,
             patches: watch::Sender::default(),
         }
@@ -118,11 +124,12 @@ impl Desk {
             self.holders.subscribe(),
             &self.turn,
         );
-        tokio::join!(self.holders.follow(), publish, self.slow_node.follow(), sweep);
+        tokio::join!(self.holders.follow(), publish, self.slow_node.follow(), sweep, self.keep_sweeping());
     }
 
     fn view(&self) -> Option<View<'_>> {
         let stock = self.stock.borrow().clone()?;
+        let stock = self.cores.as_ref().map(|cores| cores.correct(&stock)).unwrap_or(stock);
         let names = Names::new(&stock.hardware, &self.options, &self.customization);
         Some(View { options: &self.options, stock, names })
     }
@@ -132,6 +139,9 @@ impl Desk {
     }
 
     fn publish(&self, view: &View) {
+        if let Some(cores) = &self.cores {
+            return self.publish_cores(cores, view);
+        }
         let (pods, table, now) = (self.pods.borrow().clone(), self.holders.table(), Instant::now());
         let mut book = self.book();
         for it in book.reconcile(view, &table, &pods, now) {
@@ -246,6 +256,9 @@ impl Allocator for Desk {
         resource: &ResourceName,
         ids: &[KubeletId],
     ) -> Result<ContainerAllocateResponse, Refusal> {
+        if let Some(cores) = &self.cores {
+            return self.allocate_cores(cores, resource, ids).await;
+        }
         if self.options.volcano && self.view().is_some_and(|view| view.is_mapped(resource)) {
             self.allocate_mapped(resource, ids).await
         } else {

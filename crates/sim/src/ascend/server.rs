@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::fabric::Form;
 use super::model::{DpuBus, Model};
+use super::operations::VnpuMishaps;
 use super::reset::{Mishaps, Phase};
 use super::switches::Switches;
 use crate::clock::Micros;
@@ -38,6 +39,8 @@ pub(crate) struct Server {
     pub work_mode: WorkMode,
     #[serde(default)]
     pub mishaps: Mishaps,
+    #[serde(default)]
+    pub vnpu_mishaps: VnpuMishaps,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -94,6 +97,8 @@ pub(crate) struct Vnpu {
     pub group: u32,
     pub template: String,
     pub cores: u8,
+    #[serde(default)]
+    pub is_in_container: bool,
 }
 
 impl Server {

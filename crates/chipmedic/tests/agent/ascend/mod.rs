@@ -10,6 +10,7 @@ mod operations;
 mod recovery;
 mod start;
 mod super_pods;
+mod vnpus;
 
 use crate::support::Node;
 

@@ -6,6 +6,7 @@ mod resets;
 mod sharing;
 mod super_pods;
 mod testbed;
+mod vnpus;
 
 use std::fs;
 
@@ -35,6 +36,7 @@ fn cluster_a_pod_gets_its_npus_and_a_fault_takes_only_its_chip_away() {
     cluster.wait_for_allocatable(NPU, 8);
     let metadata = cluster.json("get node testbed")["metadata"].take();
     assert_eq!(metadata["labels"]["servertype"], "Ascend910B-20");
+    assert_eq!(metadata["labels"]["accelerator"], "huawei-Ascend910");
     assert!(
         metadata["annotations"]["baseDeviceInfos"]
             .as_str()

@@ -4,6 +4,7 @@ mod annotations;
 mod kubelet;
 mod soft_shares;
 mod tenancy;
+mod vnpus;
 mod volcano;
 
 use std::{
@@ -108,6 +109,7 @@ struct Node {
     stock: watch::Sender<Option<Arc<Stock>>>,
     in_use: watch::Sender<Option<InUse>>,
     holdings: watch::Sender<Holdings>,
+    vnpus: Option<cores::Link>,
     task: JoinSet<()>,
 }
 
@@ -163,6 +165,7 @@ impl Node {
             stock: watch::Sender::new(Some(Arc::new(stock))),
             in_use: watch::Sender::default(),
             holdings: watch::Sender::default(),
+            vnpus: None,
             task: JoinSet::new(),
         }
     }
@@ -174,7 +177,11 @@ impl Node {
             Some(self.api.client.clone()),
             self.pods.subscribe(),
             self.stock.subscribe(),
-            Occupancy { in_use: self.in_use.clone(), holdings: self.holdings.clone() },
+            Occupancy {
+                in_use: self.in_use.clone(),
+                holdings: self.holdings.clone(),
+                vnpus: self.vnpus.take(),
+            },
             Arc::default(),
         ));
     }

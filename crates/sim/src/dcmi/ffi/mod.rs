@@ -57,6 +57,7 @@ mod inventory;
 mod reset;
 mod switches;
 mod urma;
+mod vnpus;
 
 use std::ffi::c_void;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -76,6 +77,7 @@ pub fn address_of(name: &str) -> Option<*const c_void> {
         reset::address_of,
         switches::address_of,
         urma::address_of,
+        vnpus::address_of,
     ];
     match name {
         "dcmi_init" => Some(dcmi_init as *const c_void),
