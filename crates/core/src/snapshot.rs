@@ -30,6 +30,8 @@ pub struct RecoveryView {
     pub notices: Vec<Notice>,
     /// A third party is asked to reset these.
     pub handed_over: Devices,
+    /// A group is between our first reset call and its return.
+    pub is_resetting: bool,
     /// Someone is waiting, so time should be told to the core more often.
     pub is_under_way: bool,
 }

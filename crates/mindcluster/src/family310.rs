@@ -36,14 +36,18 @@ pub(crate) fn mixed_device(chip: &Chip) -> Option<PublicDevice> {
     })
 }
 
-/// A Duo's chips are reset together, so the good one goes out of service with the bad one. Otherwise new
-/// work would keep the card busy for ever.
-pub(crate) fn share_fate(hardware: &Hardware, chips: &mut BTreeMap<PhysicalId, ChipHealth>) {
+/// A Duo's chips are reset together, so the good one goes out of service with one that awaits a reset.
+/// Otherwise new work would keep the card busy for ever.
+pub(crate) fn share_fate(
+    hardware: &Hardware,
+    chips: &mut BTreeMap<PhysicalId, ChipHealth>,
+    awaits_reset: impl Fn(PhysicalId) -> bool,
+) {
     if hardware.card != CardType::Ascend310P {
         return;
     }
     let seated = || hardware.chips.iter().filter_map(|chip| Some((chip.physical, chip.seat?.0)));
-    for (bad, card) in seated() {
+    for (bad, card) in seated().filter(|(chip, _)| awaits_reset(*chip)) {
         let Some(fate) = chips.get(&bad).map(|health| health.condition) else { continue };
         for (mate, _) in seated().filter(|(_, other)| *other == card) {
             chips.entry(mate).and_modify(|health| {

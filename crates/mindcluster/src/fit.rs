@@ -17,6 +17,11 @@ pub enum Misfit {
 /// What upstream passes over in silence is only warned of, so that its manifests go on working.
 pub(crate) fn check(options: &Options, hardware: &Hardware) -> Result<(), Misfit> {
     let chips = &hardware.chip_name;
+    if !options.auto_stowing && !hardware.card.is_910_family() {
+        tracing::warn!(
+            "recovered chips return by themselves: only the 910 family's can wait, and these are {chips}"
+        );
+    }
     match options.slicing {
         Slicing::DynamicVnpus => cores::objection(hardware).map(Misfit::DynamicVnpus).map_or(Ok(()), Err),
         Slicing::SoftShares { .. } if !hardware.card.is_910_family() => {

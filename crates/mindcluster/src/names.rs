@@ -305,6 +305,7 @@ pub(crate) mod tests {
             placement_hints: false,
             hot_reset: crate::HotReset::Off,
             slicing: crate::Slicing::Static,
+            labels_accelerator: false,
             edge: false,
             slow_node: false,
             ras_root: None,

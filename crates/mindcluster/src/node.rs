@@ -87,8 +87,9 @@ fn patch(node: &Node, picture: &Picture, names: &Names, options: &Options) -> Op
     if hardware.card != CardType::A5 && node.labels().contains_key("servertype") {
         labels.remove("servertype");
     }
-    // The older manifests select their nodes by it, so it is the administrator's if it is there.
-    labels.retain(|key, _| key != "accelerator" || !node.labels().contains_key(key));
+    if !options.labels_accelerator || node.labels().contains_key("accelerator") {
+        labels.remove("accelerator");
+    }
     if options.auto_stowing {
         labels.extend(stowing::label_keys(names).map(|key| (key, None)));
     }

@@ -26,6 +26,9 @@ pub struct Options {
     /// Whether the kubelet gets NUMA nodes and preferred allocations, which upstream does not give.
     pub placement_hints: bool,
     pub hot_reset: HotReset,
+    /// Whether to set the node label `accelerator`. May's manifests select nodes by it, so under them it is
+    /// the administrator's, and setting it could bring upstream's plugin back.
+    pub labels_accelerator: bool,
     pub slicing: Slicing,
     /// `-fdFlag`: the node is an edge device.
     pub edge: bool,

@@ -8,7 +8,7 @@ use std::{
 use chipmedic_ascend::hardware::{Hardware, PhysicalId};
 use chipmedic_core::{
     Aspect, Care, Check, Code, DeviceView, EscalationKind, Fault, JobEffect, Level, Mark, Publication,
-    RecoveryId, Repair, Report, Snapshot, presence_check,
+    RecoveryId, Repair, Report, Snapshot, WaitingOn, presence_check,
 };
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
@@ -25,6 +25,7 @@ pub(crate) struct Picture {
     pub hardware: Arc<Hardware>,
     pub chips: BTreeMap<PhysicalId, ChipHealth>,
     pub fences: BTreeSet<RecoveryId>,
+    pub is_resetting: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -207,13 +208,21 @@ impl Picture {
         let mut hardware = hardware.clone();
         hardware.chips.retain(|chip| views.contains_key(&chip.physical));
         let mut chips = views
-            .into_iter()
-            .map(|(physical, view)| (physical, ChipHealth::of(view, snapshot, hot_reset)))
+            .iter()
+            .map(|(physical, view)| (*physical, ChipHealth::of(view, snapshot, hot_reset)))
             .collect();
         if hot_reset == HotReset::Inference {
-            family310::share_fate(&hardware, &mut chips);
+            let reason = |chip| views.get(&chip).and_then(|view| view.waiting_on.as_ref());
+            family310::share_fate(&hardware, &mut chips, |chip| {
+                reason(chip).is_some_and(WaitingOn::leads_to_reset)
+            });
         }
-        Some(Self { hardware: Arc::new(hardware), chips, fences: snapshot.recovery.fences.clone() })
+        Some(Self {
+            hardware: Arc::new(hardware),
+            chips,
+            fences: snapshot.recovery.fences.clone(),
+            is_resetting: snapshot.recovery.is_resetting,
+        })
     }
 
     fn is_decided(&self) -> bool {

@@ -92,7 +92,10 @@ pub enum Exit {
 
 pub fn run(spec: Spec) -> anyhow::Result<Exit> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    LocalSet::new().block_on(&runtime, serve(spec))
+    let exit = LocalSet::new().block_on(&runtime, serve(spec));
+    // A thread that waits on a hung mount would otherwise keep the process alive.
+    runtime.shutdown_timeout(TICK);
+    exit
 }
 
 async fn serve(mut spec: Spec) -> anyhow::Result<Exit> {

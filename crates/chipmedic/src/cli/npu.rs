@@ -58,6 +58,7 @@ pub fn options(host: &Host, node_name: &str) -> Options {
         placement_hints: true,
         hot_reset: HotReset::Off,
         slicing: Slicing::Static,
+        labels_accelerator: false,
         edge: false,
         slow_node: false,
         ras_root: variable("RAS_NET_ROOT_PATH").map(PathBuf::from),

@@ -184,6 +184,7 @@ impl Recovery {
             fences: self.resets.iter().map(|reset| reset.id).collect(),
             notices: notices.cloned().collect(),
             handed_over: handed_over.map(|reset| reset.culprit().clone()).collect(),
+            is_resetting: self.resets.iter().any(Reset::is_in_our_hands),
             is_under_way: !self.jobs.is_empty() || !self.resets.is_empty(),
         }
     }

@@ -48,6 +48,19 @@ pub enum WaitingOn {
 }
 
 impl WaitingOn {
+    /// Whether the agent means to reset the device once the wait is over.
+    pub fn leads_to_reset(&self) -> bool {
+        !matches!(
+            self,
+            WaitingOn::Objection(_)
+                | WaitingOn::Reboot
+                | WaitingOn::Mode
+                | WaitingOn::Means
+                | WaitingOn::Repair
+                | WaitingOn::Person
+        )
+    }
+
     /// A word for programs.
     pub fn kind(&self) -> &'static str {
         match self {

@@ -326,7 +326,8 @@ mod tests {
             devices: ["Ascend910-0", "Ascend910-1"].map(String::from).into(),
         };
 
-        let picture = Picture { hardware: Arc::new(hardware), chips, fences: BTreeSet::new() };
+        let picture =
+            Picture { hardware: Arc::new(hardware), chips, fences: BTreeSet::new(), is_resetting: false };
         let data =
             Content::of(&picture, &names, &in_use, &Held::default(), &BTreeSet::new()).data(1_780_000_000);
         let ending = r#""UpdateTime":1780000000},"SuperPodID":-2,"ServerIndex":-2,"CheckCode":"94747497f101774aea76cb628a3dac0c08f5db24dbd3144f82a8cf9cfb87f422"}"#;

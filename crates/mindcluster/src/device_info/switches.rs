@@ -7,7 +7,7 @@ use std::{
 };
 
 use chipmedic_ascend::switches::{self, Alarm, Site};
-use chipmedic_core::{Care, Code, Level, Publication, Snapshot};
+use chipmedic_core::{Code, Level, Publication, Snapshot};
 use serde::Serialize;
 use tokio::{sync::watch, time::timeout};
 
@@ -122,8 +122,7 @@ impl SwitchFaults {
 
     /// A reset takes the chips' links to the switches down, and the scheduler must not act on that.
     pub fn given(mut self, picture: &Picture) -> Self {
-        let is_fenced = picture.chips.values().any(|health| health.care >= Some(Care::Fenced));
-        if is_fenced && !picture.fences.is_empty() {
+        if picture.is_resetting {
             let levels = self.listed.iter_mut().map(|(_, level)| level).chain(&mut self.worst);
             levels.for_each(|level| *level = SwitchLevel::NotHandle);
         }

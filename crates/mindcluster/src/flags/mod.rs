@@ -188,6 +188,9 @@ impl Given {
             Support::With(other, value) if self.boolean(other) != value => {
                 Some(format!("-{} has no effect unless -{other}={value}", flag.name))
             }
+            _ if flag.name == "thirdPartyScanDelay" && self.integer("hotReset") < 1 => {
+                Some(format!("-{} has no effect unless -hotReset is 1 or 2", flag.name))
+            }
             Support::Honoured | Support::With(..) => None,
         };
         FLAGS.iter().filter(is_changed).filter_map(warning).collect()
@@ -272,10 +275,19 @@ mod tests {
     #[test]
     fn what_will_not_happen_is_a_warning() {
         let warnings =
-            flags("-getPodFromKubelet -linkdownTimeout=5 -checkCachedPods -edgeLogFile=a -tls-cert-file=b")
+            flags("-thirdPartyScanDelay=1 -getPodFromKubelet -linkdownTimeout=5 -checkCachedPods -edgeLogFile=a -tls-cert-file=b")
                 .warnings;
         let named: Vec<_> = warnings.iter().filter_map(|warning| warning.split(' ').next()).collect();
-        assert_eq!(named, ["-linkdownTimeout", "-getPodFromKubelet", "-edgeLogFile", "-tls-cert-file"]);
+        assert_eq!(
+            named,
+            [
+                "-thirdPartyScanDelay",
+                "-linkdownTimeout",
+                "-getPodFromKubelet",
+                "-edgeLogFile",
+                "-tls-cert-file"
+            ]
+        );
         assert_eq!(flags("-hotReset=-1 -useSingleDieMode=false -softShareDevConfigDir="), flags(""));
     }
 

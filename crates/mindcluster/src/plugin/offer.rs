@@ -89,7 +89,14 @@ pub fn in_use(view: &View, holdings: &Holdings, pods: &Pods) -> InUse {
             && pod.lasting_request(&base) > 0
             && !holdings.values().any(|it| it.is_of(pod))
     };
-    devices.extend(pods.iter().filter(is_unlisted).filter_map(|pod| view.recorded_devices(pod)).flatten());
+    let is_of_another_mode =
+        |pod: &&Pod| holdings.iter().any(|(key, it)| it.is_of(pod) && !view.is_offered(&key.resource));
+    devices.extend(
+        pods.iter()
+            .filter(|pod| is_unlisted(pod) || is_of_another_mode(pod))
+            .filter_map(|pod| view.recorded_devices(pod))
+            .flatten(),
+    );
     let chips = devices.iter().filter_map(|name| view.names.chip_of_name(name)).collect();
     if view.is_softly_shared(&base) {
         let with_room = soft_shares::with_room(view, holdings, pods);

@@ -45,7 +45,15 @@ impl View<'_> {
         matches!(self.options.slicing, Slicing::SoftShares { .. }) && self.is_mapped(resource)
     }
 
+    /// Those of the other modes too: pods outlive a change of flags, and keep their chips.
     pub fn is_ours(&self, resource: &ResourceName) -> bool {
+        let kind = resource.0.strip_prefix("huawei.com/").unwrap_or_default();
+        kind.starts_with("Ascend")
+            || ["npu", "npu-core", "davinci-mini"].contains(&kind)
+            || self.is_offered(resource)
+    }
+
+    pub fn is_offered(&self, resource: &ResourceName) -> bool {
         resource.0 == self.names.base_resource()
             || *resource == self.base_resource()
             || self.devices_of(resource).next().is_some()

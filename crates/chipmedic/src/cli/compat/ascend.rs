@@ -60,6 +60,8 @@ fn serve(flags: Flags, host: Host, place: &Place) -> anyhow::Result<()> {
         placement_hints: false,
         hot_reset: flags.hot_reset,
         slicing: flags.slicing.clone(),
+        // All of August's manifests have this flag, and none of May's.
+        labels_accelerator: flags.healthz.is_some(),
         edge: flags.edge,
         slow_node: flags.slow_node,
         ..npu::options(&host, &node_name)

@@ -98,18 +98,20 @@ fn mixed_cards_have_a_resource_each_and_never_the_runtime() {
 #[test]
 fn a_duos_bad_chip_takes_the_other_with_it_only_where_the_card_would_be_reset() {
     let node = node("310p-duo");
-    node.sim("fault npu5 ascend:80E18402");
+    node.sim("busy npu4 1");
+    node.sim("fault npu5 ascend:8C1FA006");
+    node.sim("fault npu1 ascend:80E18402");
     let kubelet = Kubelet::new(&node);
     let agent = start(&kubelet, &node, "True", &[]);
-    assert_eq!(kubelet.plugin("Ascend310P", 1).history(), ["Ascend310P-5"]);
+    assert_eq!(kubelet.plugin("Ascend310P", 1).history(), ["Ascend310P-1,Ascend310P-5"]);
 
     drop(agent);
     let _agent = start(&kubelet, &node, "True", &["-hotReset=0"]);
     let plugin = kubelet.plugin("Ascend310P", 2);
-    plugin.wait_for_unhealthy(&["Ascend310P-4", "Ascend310P-5"]);
+    plugin.wait_for_unhealthy(&["Ascend310P-1", "Ascend310P-4", "Ascend310P-5"]);
     assert!(plugin.allocate(&["Ascend310P-4"]).unwrap_err().contains("withdrawn"));
     node.sim("clear npu5");
-    plugin.wait_for_unhealthy(&[]);
+    plugin.wait_for_unhealthy(&["Ascend310P-1"]);
 }
 
 #[test]

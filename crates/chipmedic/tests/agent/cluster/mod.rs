@@ -32,7 +32,8 @@ fn volcano_pod(cluster: &Cluster, name: &str, chips: &str, time: &str) {
 #[ignore = "needs the test bed"]
 fn cluster_a_pod_gets_its_npus_and_a_fault_takes_only_its_chip_away() {
     let (cluster, node) = (Cluster::up(), Node::new("--node 910b --shift-physical 8"));
-    let _agent = cluster.agent(&node, &["compat", "ascend", "-useAscendDocker=true"]);
+    let _agent =
+        cluster.agent(&node, &["compat", "ascend", "--enable-healthz=true", "--healthz-address=127.0.0.1:0"]);
     cluster.wait_for_allocatable(NPU, 8);
     let metadata = cluster.json("get node testbed")["metadata"].take();
     assert_eq!(metadata["labels"]["servertype"], "Ascend910B-20");
@@ -130,6 +131,7 @@ fn cluster_d18_a_separation_is_adopted_kept_and_ended_only_by_an_operators_edit(
     agent.wait_for_faults(&["npu1 faulty ascend:80E01801/isolate", "npu2 faulty device:SET_ASIDE/isolate"]);
     cluster.wait_for_allocatable(NPU, 6);
     cluster.wait_for_list("-Unhealthy", "1,2");
+    assert_eq!(cluster.json("get node testbed")["metadata"]["labels"]["accelerator"], Value::Null);
     assert!(cluster.device_info("UpgradeFaultReason").contains(r#""fault_code":"AutofillFaultCode""#));
 
     // The second time within a day sets a chip aside.

@@ -145,6 +145,10 @@ impl Reset {
         self.stage == Stage::Calling
     }
 
+    pub fn is_in_our_hands(&self) -> bool {
+        self.charged_at.is_some() && self.method() != Some(Method::ThirdParty)
+    }
+
     pub fn is_handed_over(&self) -> bool {
         matches!(self.stage, Stage::HandedOver { .. })
     }

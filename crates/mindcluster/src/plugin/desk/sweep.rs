@@ -14,6 +14,7 @@ use super::{
     cores::{Cores, State, may_be_fenced},
 };
 use crate::plugin::{
+    ChipCondition,
     cores::{self, Inventory, Witnesses},
     view::View,
 };
@@ -21,6 +22,8 @@ use crate::plugin::{
 const RETRY: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(15));
 /// How often the probe describes the chips anew.
 const COMPARE_EVERY: Duration = Duration::from_secs(60);
+/// A faulty chip's calls may hang until their deadline, and every Allocate waits meanwhile.
+const FAULTY_CHIP_EVERY: Duration = Duration::from_secs(600);
 
 /// What is to be done. The default is nothing, and then no process is started and nobody asked.
 #[derive(Clone, Default, PartialEq)]
@@ -53,14 +56,15 @@ impl Desk {
     pub(super) async fn keep_sweeping(&self) {
         let Some(cores) = &self.cores else { return };
         let (mut backoff, mut compared, mut told) = (RETRY, Instant::now(), None);
+        let mut resting = BTreeMap::new();
         loop {
-            let turn = self.turn.lock().await;
             if compared.elapsed() >= COMPARE_EVERY {
                 compared = Instant::now();
                 let stock = self.stock.borrow().clone();
                 stock.iter().for_each(|it| cores.state().inventory.doubt_where_it_differs(&it.hardware));
             }
-            let trouble = self.sweep(cores, |_| true, None).await;
+            let trouble = self.sweep_each(cores, &mut resting).await;
+            let turn = self.turn.lock().await;
             if let Some(trouble) = trouble.as_ref().filter(|_| trouble != told) {
                 tracing::warn!("{trouble}; will keep trying");
             }
@@ -78,6 +82,28 @@ impl Desk {
                 backoff.reset();
             }
         }
+    }
+
+    /// A turn for each chip, so that one that hangs holds up no other's clean-up. `resting` has the withdrawn
+    /// chips that gave trouble, and until when they are left alone.
+    async fn sweep_each(&self, cores: &Cores, resting: &mut BTreeMap<PhysicalId, Instant>) -> Option<String> {
+        let is_withdrawn =
+            |chip| self.view().is_some_and(|view| view.condition(chip) == ChipCondition::Withdrawn);
+        resting.retain(|chip, until| is_withdrawn(*chip) && Instant::now() < *until);
+        let Chores { to_list, unclaimed, .. } = self.chores(cores);
+        let mut trouble = None;
+        for chip in to_list.into_iter().chain(unclaimed.into_keys()) {
+            if !resting.contains_key(&chip) {
+                let _turn = self.turn.lock().await;
+                let failure = self.sweep(cores, |other| other == chip, None).await;
+                resting.extend(
+                    (failure.is_some() && is_withdrawn(chip))
+                        .then(|| (chip, Instant::now() + FAULTY_CHIP_EVERY)),
+                );
+                trouble = trouble.or(failure);
+            }
+        }
+        trouble
     }
 
     fn chores(&self, cores: &Cores) -> Chores {

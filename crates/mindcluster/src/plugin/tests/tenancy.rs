@@ -118,3 +118,17 @@ async fn no_pod_is_judged_before_the_nodes_usage_is_known() {
     node.change_stock(|stock| (stock.is_usage_known, stock.usage) = (true, Usage::Infer));
     node.holders_become(&["uid-w 3 team/train -1"]).await;
 }
+
+#[tokio::test]
+async fn a_pod_from_another_mode_keeps_its_chips_out_of_the_free_list_and_bars_every_reset() {
+    let mut node = recovering(a2());
+    node.pods.send_replace(Arc::new(Pods::listed([])));
+    node.spawn();
+    node.holders_become(&[]).await;
+    let annotations = [("huawei.com/AscendReal".to_owned(), "Ascend910-2".to_owned())].into();
+    let earlier = Pod { phase: Phase::Running, annotations, ..pod("p", "huawei.com/npu-core", &[1]) };
+    node.list(&earlier, &["npu-core-77"]);
+    node.show(&earlier);
+    node.chips_in_use_become(&[2]).await;
+    assert!(!node.holdings.borrow().is_complete);
+}
