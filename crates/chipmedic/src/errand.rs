@@ -9,10 +9,13 @@ use std::{
 
 use anyhow::{Context, anyhow, bail};
 use chipmedic_ascend::dcmi;
-use chipmedic_core::{DeviceId, Errand, Mechanic, Outcome};
+use chipmedic_core::{DeviceId, Errand, Mechanic, Outcome, PciAddress};
 use serde::{Deserialize, Serialize};
 
-use crate::probe::{self, Library};
+use crate::{
+    host::Host,
+    probe::{self, Library},
+};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Order {
@@ -41,7 +44,9 @@ impl Order {
             },
             Errand::Rescan(_) | Errand::CheckBoot(_) => Vec::new(),
         };
-        Ok(self.errand.run(&*self.mechanic()?))
+        let bus = Host::new(self.sim.as_deref())?.pci_devices;
+        let is_on_bus = |address: PciAddress| bus.join(address.to_string()).try_exists().unwrap_or(true);
+        Ok(self.errand.run(&*self.mechanic()?, &is_on_bus))
     }
 
     fn mechanic(&self) -> anyhow::Result<Box<dyn Mechanic>> {

@@ -77,6 +77,12 @@ impl Device {
     pub fn has_left_bus(&self) -> bool {
         self.seen_on_bus && self.on_bus == OnBus::No
     }
+
+    pub fn see_bus(&mut self, entries: &[BusEntry]) {
+        let entry = entries.iter().find(|entry| entry.info.pci.is_some() && entry.info.pci == self.info.pci);
+        self.on_bus = entry.map_or(OnBus::No, |entry| OnBus::Yes(entry.binding));
+        self.seen_on_bus |= entry.is_some();
+    }
 }
 
 /// What the last look at the bus showed.
@@ -149,6 +155,12 @@ impl Inventory {
 
     pub fn forget(&mut self, id: &DeviceId) {
         self.devices.retain(|device| device.info.id != *id);
+    }
+
+    /// The device that has its id or its address.
+    pub fn successor_of(&mut self, old: &Device) -> Option<&mut Device> {
+        let (id, pci) = (&old.info.id, old.info.pci);
+        self.devices.iter_mut().find(|new| new.info.id == *id || (pci.is_some() && new.info.pci == pci))
     }
 
     fn position(&self, info: &DeviceInfo) -> Option<usize> {
@@ -272,12 +284,7 @@ impl Inventory {
         for entry in entries.iter().filter(|entry| entry.binding == Binding::Ours) {
             self.entry(&entry.info);
         }
-        for device in &mut self.devices {
-            let entry =
-                entries.iter().find(|entry| entry.info.pci.is_some() && entry.info.pci == device.info.pci);
-            device.on_bus = entry.map_or(OnBus::No, |entry| OnBus::Yes(entry.binding));
-            device.seen_on_bus |= entry.is_some();
-        }
+        self.devices.iter_mut().for_each(|device| device.see_bus(entries));
     }
 
     /// Names every device, in the order of [`Self::devices`].

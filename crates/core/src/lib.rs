@@ -22,6 +22,7 @@ mod pci;
 mod presence;
 mod probe;
 mod recovery;
+mod removed;
 mod saved_text;
 mod snapshot;
 mod source;
@@ -43,7 +44,7 @@ pub use input::{
 };
 pub use inventory::{DeviceInfo, DeviceKind, DeviceRef};
 pub use level::{Effects, JobEffect, Level, Repair};
-pub use mechanic::{Boot, Channel, Devices, Errand, Mechanic, Occupancy, Outcome};
+pub use mechanic::{Boot, Channel, Devices, Errand, Mechanic, Occupancy, Outcome, Places};
 pub use node::{Node, Policy, Refusal, State};
 pub use pci::{PciAddress, PciAddressError};
 pub use presence::presence_check;

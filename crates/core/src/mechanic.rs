@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::DeviceId;
+use crate::{DeviceId, PciAddress};
 
 pub type Devices = BTreeSet<DeviceId>;
+pub type Places = BTreeMap<DeviceId, PciAddress>;
 
 /// Code that resets through a vendor library. It runs in a child process for one [`Errand`], so it may
 /// block or crash. It never waits or tries again: the core does.
@@ -60,8 +61,8 @@ pub enum Errand {
     Reset {
         culprit: DeviceId,
         group: Devices,
-        /// Known to have left the bus, so they need not answer.
-        off_bus: Devices,
+        /// Known to have left the bus, so they need not answer unless they are back.
+        off_bus: Places,
         channel: Channel,
     },
     Rescan(DeviceId),
@@ -92,7 +93,7 @@ impl Occupancy {
 }
 
 impl Errand {
-    pub fn run(&self, mechanic: &dyn Mechanic) -> Outcome {
+    pub fn run(&self, mechanic: &dyn Mechanic, is_on_bus: &dyn Fn(PciAddress) -> bool) -> Outcome {
         let done = |result: Result<(), String>| result.map_or_else(Outcome::Failed, |()| Outcome::Done);
         match self {
             Errand::Survey(devices) => {
@@ -100,7 +101,7 @@ impl Errand {
             }
             Errand::Inspect { culprit, group } => match mechanic.objection(culprit, group) {
                 Some(objection) => Outcome::Objected(objection),
-                None => Errand::Survey(group.clone()).run(mechanic),
+                None => Errand::Survey(group.clone()).run(mechanic, is_on_bus),
             },
             Errand::CheckBoot(devices) => {
                 Outcome::Booted(devices.iter().map(|id| (id.clone(), mechanic.boot(id))).collect())
@@ -111,7 +112,8 @@ impl Errand {
                     return Outcome::NotTried(objection);
                 }
                 // The core has just asked too, but then it wrote to disk and this process started.
-                match group.iter().find(|id| !mechanic.occupancy(id).allows_reset(off_bus.contains(id))) {
+                let is_still_off = |id| off_bus.get(id).is_some_and(|address| !is_on_bus(*address));
+                match group.iter().find(|id| !mechanic.occupancy(id).allows_reset(is_still_off(id))) {
                     Some(id) => Outcome::NotTried(format!("device {id} is not known to be idle")),
                     None => done(mechanic.reset(culprit, *channel)),
                 }

@@ -47,9 +47,9 @@ fn on_every_card_a_reset_takes_down_just_its_group() {
         let rig = Rig::started(&format!("{model} --shift-physical 4 --skip-physical 5 --reset-time 0s"));
         for chips in rig.hardware().reset_groups(rig.hardware().usage(false), None) {
             let group: Devices = chips.iter().map(|id| id.device_id()).collect();
-            let (culprit, off_bus) = (chips.last().unwrap().device_id(), Devices::new());
+            let (culprit, off_bus) = (chips.last().unwrap().device_id(), Default::default());
             let errand = Errand::Reset { culprit, group: group.clone(), off_bus, channel: Channel::InBand };
-            assert_eq!(errand.run(&rig.repairer()), Outcome::Done, "{model}");
+            assert_eq!(errand.run(&rig.repairer(), &|_| true), Outcome::Done, "{model}");
             let names: Vec<_> = chips.iter().map(|id| format!("npu{id}")).collect();
             assert_eq!(rig.logged("reset").last().unwrap()["devices"], json!(names), "{model}");
             assert!(group.iter().all(|id| rig.repairer().boot(id) == Boot::Ready), "{model}");

@@ -52,13 +52,13 @@ impl Node {
             Listing::Unknown | Listing::Lost => !matches!(device.on_bus, OnBus::Yes(_)),
             Listing::Readable { .. } | Listing::Unreadable => false,
         };
-        let left_address = device.info.pci.filter(|_| device.has_left_bus());
+        let removed = is_gone.then(|| device.clone());
         let subject = Subject::Device(id.clone());
         let mut happenings = vec![Happening::Released { device: named, reason: printable(reason) }];
         happenings.extend(self.apply(now, |ledger, _| ledger.end_all_of(&subject, EndReason::Released)));
-        if is_gone {
+        if let Some(device) = removed {
             self.state.inventory.forget(&id);
-            self.state.recovery.removed.extend(left_address.map(|address| (id.clone(), address)));
+            self.state.removed.add(device);
         } else {
             self.state.inventory.excuse(&id);
         }

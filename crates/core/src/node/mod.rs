@@ -17,6 +17,7 @@ use crate::{
     ledger::{Change, Context, Key, Ledger, Silence},
     presence::{self, Comparison},
     recovery::Recovery,
+    removed::Removed,
     time::Moment,
 };
 
@@ -51,6 +52,8 @@ pub struct State {
     cursors: BTreeMap<SourceName, Cursor>,
     #[serde(default)]
     recovery: Recovery,
+    #[serde(default)]
+    removed: Removed,
 }
 
 impl State {
@@ -130,6 +133,7 @@ impl Node {
             Input::Gap(lost) => vec![Happening::Gap { source: source.clone(), lost }],
             Input::Bus(entries) => {
                 self.state.inventory.see_bus(&entries);
+                self.state.removed.see_bus(&entries);
                 self.compare(now, source, presence::against_bus(&self.state.inventory))
             }
         };

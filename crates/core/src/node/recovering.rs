@@ -25,10 +25,9 @@ impl Node {
     /// Ends every call that changes the node, so no snapshot has a fault that recovery has not seen.
     pub(super) fn conclude(&mut self, now: Now, mut happenings: Vec<Happening>) -> Vec<Event> {
         let tick = self.advance(now).tick;
-        let devices = self.state.inventory.devices();
-        self.state.recovery.removed.retain(|id, address| {
-            devices.iter().all(|it| it.info.id != *id && it.info.pci != Some(*address))
-        });
+        for shift in self.state.removed.take_returned(&mut self.state.inventory) {
+            happenings.extend(self.follow(now, shift));
+        }
         if self.sources.values().any(|sight| *sight == Sight::Starting) {
             self.state.recovery.await_first_verdict(tick);
         }
@@ -40,7 +39,7 @@ impl Node {
             }
             let sees = |source: &_| self.sources.get(source) == Some(&Sight::Seeing);
             let facts = facts::gather(&state.inventory, &state.ledger, &self.catalog, tick, sees);
-            let results = state.recovery.pass(tick, &self.policy.recovery, &facts);
+            let results = state.recovery.pass(tick, &self.policy.recovery, &facts, &state.removed.off_bus());
             self.unsaved |= results.has_moved;
             if !results.milestones.is_empty() {
                 let refs = self.state.inventory.refs();

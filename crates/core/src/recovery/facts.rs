@@ -4,7 +4,8 @@ use std::{collections::BTreeMap, time::Duration};
 
 use super::isolation::Mark;
 use crate::{
-    Catalog, Code, DeviceId, Effects, Level, Persistence, Repair, Report, SourceName, Subject, Tick,
+    Catalog, Code, DeviceId, Effects, Level, PciAddress, Persistence, Repair, Report, SourceName, Subject,
+    Tick,
     inventory::{Inventory, Listing},
     ledger::Ledger,
 };
@@ -28,7 +29,8 @@ pub(crate) struct Facts<'a> {
     pub(super) source: Option<&'a SourceName>,
     pub(super) is_seen: bool,
     pub(super) is_readable: bool,
-    pub(super) is_off_bus: bool,
+    /// Where it was, if it has left the bus.
+    pub(super) left_from: Option<PciAddress>,
     /// The reports that withdraw it.
     pub(super) reports: Vec<&'a Report>,
     /// Of all its faults, the harmless ones too.
@@ -69,7 +71,10 @@ pub(crate) fn gather<'a>(
             source: device.listed_by.as_ref(),
             is_seen,
             is_readable: is_seen && matches!(device.listing, Listing::Readable { .. }),
-            is_off_bus: device.has_left_bus() && !matches!(device.listing, Listing::Readable { .. }),
+            left_from: device
+                .info
+                .pci
+                .filter(|_| device.has_left_bus() && !matches!(device.listing, Listing::Readable { .. })),
             codes: reports.clone().filter(|it| it.aspect.can_withdraw()).map(|it| &it.claim.code).collect(),
             reports: reports.filter(|it| it.aspect.can_withdraw() && it.level.effects().withdrawn).collect(),
             need: Need::None,

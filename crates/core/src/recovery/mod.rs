@@ -39,7 +39,7 @@ pub use self::{
     waiting::WaitingOn,
 };
 use crate::{
-    DeviceId, Devices, HolderId, PciAddress, RecoveryId, RecoveryView, Repair, SourceName, Tick, printable,
+    DeviceId, Devices, HolderId, Places, RecoveryId, RecoveryView, Repair, SourceName, Tick, printable,
 };
 
 /// Between two questions to a driver, while a job or a fenced group waits for the answer.
@@ -82,15 +82,9 @@ pub(crate) struct Recovery {
     /// Those whose recovery failed. They get no other while they have a fault.
     failed: BTreeSet<HolderId>,
     rehearsed: Devices,
-    #[serde(default)]
-    pub removed: Removed,
     #[serde(skip)]
     passing: Passing,
 }
-
-/// The devices that a person released after they had left the bus, and where they were. The inventory has
-/// forgotten them, but their vendor may still count them to a group.
-pub(crate) type Removed = BTreeMap<DeviceId, PciAddress>;
 
 /// What a restart forgets.
 #[derive(Clone, Debug, Default)]
@@ -199,10 +193,15 @@ impl Recovery {
             && self.passing.waiting.is_empty()
     }
 
-    pub fn pass(&mut self, now: Tick, policy: &RecoveryPolicy, facts: &AllFacts) -> Results {
+    pub fn pass(
+        &mut self,
+        now: Tick,
+        policy: &RecoveryPolicy,
+        facts: &AllFacts,
+        removed: &Places,
+    ) -> Results {
         let mut passing = std::mem::take(&mut self.passing);
         let (around, tasks) = (&passing.around, &mut passing.tasks);
-        let removed = &self.removed.clone();
         let mut turn = Turn { now, policy, around, removed, facts, tasks, out: Results::default() };
         turn.out.has_moved = self.outbox.expire(now, policy.waits.launcher);
         self.step_resets(&mut turn);

@@ -6,13 +6,13 @@ use std::{
 };
 
 use super::{
-    Care, Removed,
+    Care,
     facts::{AllFacts, Facts, Need},
     isolation::Mark,
 };
 use crate::{
     Code, DeviceId, Devices, Errand, Fence, Group, Holder, Holdings, Level, Milestone, Occupancy, Outcome,
-    RecoveryId, RecoveryPolicy, SourceName, Task, TaskId, Tick, WaitingOn, Waits, Work,
+    PciAddress, Places, RecoveryId, RecoveryPolicy, SourceName, Task, TaskId, Tick, WaitingOn, Waits, Work,
 };
 
 /// What the world has told recovery since the agent started.
@@ -70,7 +70,8 @@ pub(super) struct Turn<'a> {
     pub policy: &'a RecoveryPolicy,
     pub around: &'a Surroundings,
     pub facts: &'a AllFacts<'a>,
-    pub removed: &'a Removed,
+    /// Those that are off the bus, and no longer in the inventory.
+    pub removed: &'a Places,
     pub tasks: &'a mut Tasks,
     pub out: Results,
 }
@@ -111,8 +112,9 @@ impl<'a> Turn<'a> {
         codes.into_iter().cloned().collect()
     }
 
-    pub fn is_off_bus(&self, device: &DeviceId) -> bool {
-        self.facts.get(device).map_or_else(|| self.removed.contains_key(device), |facts| facts.is_off_bus)
+    /// Where it was, if it has left the bus.
+    pub fn left_from(&self, device: &DeviceId) -> Option<PciAddress> {
+        self.facts.get(device).map_or_else(|| self.removed.get(device).copied(), |facts| facts.left_from)
     }
 
     pub fn readings_of(&self, device: &DeviceId) -> u64 {
@@ -171,7 +173,7 @@ impl<'a> Turn<'a> {
                 _ => None,
             };
             match occupancy.unwrap_or_else(|| Occupancy::Unknown("it was not asked".to_owned())) {
-                it if it.allows_reset(self.is_off_bus(id)) => None,
+                it if it.allows_reset(self.left_from(id).is_some()) => None,
                 Occupancy::Busy(pids) => Some(WaitingOn::Processes { device: id.clone(), pids }),
                 Occupancy::Unknown(cause) => Some(WaitingOn::UnknownUse { device: id.clone(), cause }),
                 Occupancy::Idle | Occupancy::Dropped => None,

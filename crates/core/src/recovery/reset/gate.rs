@@ -123,7 +123,7 @@ impl Reset {
             Method::ThirdParty => return self.enter(turn, Stage::HandedOver { since: turn.now }),
         };
         let flow = self.enter(turn, Stage::Calling);
-        let off_bus = self.group.iter().filter(|id| turn.is_off_bus(id)).cloned();
+        let off_bus = self.group.iter().filter_map(|id| Some((id.clone(), turn.left_from(id)?)));
         let errand = Errand::Reset {
             culprit: self.culprit.clone(),
             group: self.group.clone(),

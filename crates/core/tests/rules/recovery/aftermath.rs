@@ -2,7 +2,7 @@
 
 use chipmedic_core::{DeviceState, Scope, WaitingOn};
 
-use super::*;
+use super::{world::hardware::Presence, *};
 
 fn handed_over(kind: Kind) -> World {
     let mut world = World::running(with_methods(&[Method::ThirdParty]));
@@ -113,4 +113,36 @@ fn the_fence_stays_while_the_disk_still_has_the_hand_over() {
     world.hardware.reset(&mut world.cx, FIRST_RING);
     world.run_for(40);
     assert_eq!(world.view(1).waiting_on, Some(WaitingOn::Store));
+}
+
+fn with_second_chip_gone() -> World {
+    let mut world = World::running(Setup::default());
+    world.hardware.cards[1].off_bus = Some(Cure::Never);
+    world.run_till(|world| !world.view(1).is_schedulable());
+    world
+}
+
+#[test]
+fn a_released_chip_that_comes_back_during_its_rings_reset_is_fenced_with_it() {
+    let mut world = with_second_chip_gone();
+    world.command(Command::Release, 1);
+    world.command(Command::Reset, 0);
+    world.run_till(|world| world.resets(0) == 1);
+    let back_at = world.in_seconds(8);
+    world.hardware.cards[0].boots_at = back_at;
+    let card = &mut world.hardware.cards[1];
+    (card.off_bus, card.boots_at, card.while_booting) = (None, back_at, Presence::Unlisted);
+    world.run_till(|world| world.agent.as_ref().unwrap().published.devices.len() == 4);
+    assert_eq!(world.view(1).state, DeviceState::Recovering);
+}
+
+#[test]
+fn a_chip_that_is_back_on_the_bus_at_the_last_look_must_answer() {
+    let mut world = with_second_chip_gone();
+    world.command(Command::Reset, 0);
+    world.run_to("reset with a chip off the bus");
+    let card = &mut world.hardware.cards[1];
+    (card.off_bus, card.query_fails_until) = (None, NEVER);
+    world.run_for(20);
+    assert_eq!(world.resets(0), 0);
 }

@@ -115,17 +115,20 @@ impl Worker {
             }
         }
         let (at, busy) = (cx.now, hardware.busy(cx.now));
+        let picture = hardware.picture(cx.now);
+        let gone = Chips::ALL.filter(|chip| picture[chip].presence == Presence::OffBus);
         let driver =
             Driver(RefCell::new(Bench { cx, setup, hardware, unanswered: Chips::NONE, called: None }));
-        let outcome = errand.run(&driver);
+        let outcome =
+            errand.run(&driver, &|address| gone.iter().all(|chip| chips::info(chip).pci != Some(address)));
         let Bench { unanswered, called, .. } = driver.0.into_inner();
         let (mut look, mut call) = (None, None);
         match errand {
             Errand::Survey(devices) | Errand::Inspect { group: devices, .. } => {
                 look = Some(Look { at, asked: Chips::of(devices), busy, unanswered })
             }
-            Errand::Reset { off_bus, .. } => {
-                call = called.map(|ring| Call { ring, busy, excused: unanswered & Chips::of(off_bus) });
+            Errand::Reset { .. } => {
+                call = called.map(|ring| Call { ring, busy, excused: unanswered & gone });
                 match outcome {
                     Outcome::NotTried(_) => cx.reach("reset stopped by the last look"),
                     Outcome::Done if hangs => cx.reach("reset hangs with effect"),

@@ -67,7 +67,7 @@ pub struct Card {
     pub boots_at: Time,
     pub network_at: Time,
     /// A `Listed` one says that it has dropped.
-    while_booting: Presence,
+    pub while_booting: Presence,
     boots_in_time: bool,
     pub has_job_process: bool,
     pub stray_until: Time,

@@ -77,7 +77,8 @@ fn was_seen_idle(scene: &Scene, group: Chips) -> Verdict {
     let Some(look) = group.iter().filter_map(|chip| told.looks[chip]).max_by_key(|look| look.at) else {
         return Err(format!("a reset of {group:?} without a look of its own"));
     };
-    let busy = look.busy & group;
+    // One that is back on the bus since the core last heard of it is for the errand's last look to find.
+    let busy = (look.busy & group) - (look.unanswered & told.off_bus);
     ensure!(busy.is_empty(), "a reset although {busy:?} had a process at the last look");
     ensure!(look.asked.covers(group), "the last look before the reset left out {:?}", group - look.asked);
     let unknown = (look.unanswered & group) - told.off_bus;
