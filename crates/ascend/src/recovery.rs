@@ -44,6 +44,7 @@ pub fn groups(hardware: &Hardware, Treatment { usage, group_size, style }: Treat
         devices: chips.into_iter().map(|chip| chip.device_id()).collect(),
         methods: methods.clone(),
         at_once_from,
+        evicts: false,
     });
     groups.collect()
 }

@@ -4,6 +4,7 @@
 
 mod agent;
 mod cli;
+mod command_line;
 mod config;
 mod control;
 mod die_policy;

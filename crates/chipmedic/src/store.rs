@@ -30,6 +30,8 @@ pub enum Document {
     Node,
     Nvsentinel,
     Mindcluster,
+    Kubernetes,
+    Hooks,
     /// What a source's probe last said of the hardware.
     Description(SourceName),
 }
@@ -40,6 +42,8 @@ impl Document {
             Document::Node => "node".to_owned(),
             Document::Nvsentinel => "nvsentinel".to_owned(),
             Document::Mindcluster => "mindcluster".to_owned(),
+            Document::Kubernetes => "kubernetes".to_owned(),
+            Document::Hooks => "hooks".to_owned(),
             Document::Description(source) => format!("description/{source}"),
         }
     }

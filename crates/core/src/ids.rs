@@ -83,6 +83,8 @@ serial_numbers! {
     NoticeId,
     /// It lasts one run of the agent.
     TaskId,
+    /// Likewise.
+    PleaId,
 }
 
 /// A device's place among all of its job's.

@@ -61,6 +61,9 @@ pub(crate) struct Device {
     pub info: DeviceInfo,
     /// The source that is expected to list it.
     pub listed_by: Option<SourceName>,
+    /// Other sources that have listed it.
+    #[serde(default)]
+    pub also_listed_by: BTreeSet<SourceName>,
     /// A device that never showed on the bus, in a virtual machine say, cannot leave it.
     pub seen_on_bus: bool,
     /// If so, a reboot may bring it back. If not, the last one did not.
@@ -68,12 +71,40 @@ pub(crate) struct Device {
     /// A person has said that the driver need not list it.
     pub excused: bool,
     #[serde(skip)]
-    pub listing: Listing,
+    pub listings: BTreeMap<SourceName, Listing>,
     #[serde(skip)]
     pub on_bus: OnBus,
 }
 
 impl Device {
+    pub fn listers(&self) -> impl Iterator<Item = &SourceName> {
+        self.listed_by.iter().chain(&self.also_listed_by)
+    }
+
+    pub fn is_listed_by(&self, source: &SourceName) -> bool {
+        self.listers().any(|lister| lister == source)
+    }
+
+    pub fn listing_by(&self, source: &SourceName) -> &Listing {
+        self.listings.get(source).unwrap_or(&Listing::Unknown)
+    }
+
+    /// The most telling of what its sources last said.
+    pub fn listing(&self) -> &Listing {
+        let weight = |listing: &&Listing| match listing {
+            Listing::Unknown => 0,
+            Listing::Absent => 1,
+            Listing::Lost => 2,
+            Listing::Unreadable => 3,
+            Listing::Readable { .. } => 4,
+        };
+        self.listings.values().max_by_key(weight).unwrap_or(&Listing::Unknown)
+    }
+
+    pub fn is_read(&self) -> bool {
+        matches!(self.listing(), Listing::Readable { .. })
+    }
+
     pub fn has_left_bus(&self) -> bool {
         self.seen_on_bus && self.on_bus == OnBus::No
     }
@@ -94,7 +125,7 @@ pub(crate) enum OnBus {
     Yes(Binding),
 }
 
-/// What the listing source last said.
+/// What a listing source last said.
 #[derive(Clone, Debug, Default)]
 pub(crate) enum Listing {
     #[default]
@@ -108,7 +139,8 @@ pub(crate) enum Listing {
     Absent,
 }
 
-type Lasting = (DeviceInfo, Option<SourceName>, [bool; 2]);
+/// With the number of its listers, which only grows.
+type Lasting = (DeviceInfo, usize, [bool; 2]);
 
 /// A change to the inventory that the ledger must follow.
 pub(crate) enum Shift {
@@ -133,13 +165,14 @@ impl Inventory {
 
     /// Everything that is stored, to tell whether it changed.
     pub fn lasting(&self) -> Vec<Lasting> {
-        let lasting = |d: &Device| (d.info.clone(), d.listed_by.clone(), [d.seen_on_bus, d.listed_this_boot]);
+        let lasting = |d: &Device| (d.info.clone(), d.listers().count(), [d.seen_on_bus, d.listed_this_boot]);
         self.devices.iter().map(lasting).collect()
     }
 
     pub fn still_is(&self, earlier: &[Lasting]) -> bool {
-        let now = self.devices.iter().map(|d| (&d.info, &d.listed_by, [d.seen_on_bus, d.listed_this_boot]));
-        now.eq(earlier.iter().map(|(info, listed_by, seen)| (info, listed_by, *seen)))
+        let now =
+            self.devices.iter().map(|d| (&d.info, d.listers().count(), [d.seen_on_bus, d.listed_this_boot]));
+        now.eq(earlier.iter().map(|(info, listers, seen)| (info, *listers, *seen)))
     }
 
     pub fn reboot(&mut self) {
@@ -187,14 +220,14 @@ impl Inventory {
         if self.devices.len() >= DEVICES_MAX {
             return None;
         }
-        let listing = Listing::Unknown;
         self.devices.push(Device {
             info: info.clone(),
             listed_by: None,
+            also_listed_by: BTreeSet::new(),
             seen_on_bus: false,
             listed_this_boot: false,
             excused: false,
-            listing,
+            listings: BTreeMap::new(),
             on_bus: OnBus::Unknown,
         });
         self.devices.last_mut()
@@ -203,7 +236,7 @@ impl Inventory {
     /// What must be done about other entries at the addresses that a driver's list claims.
     pub fn shifts(&self, source: &SourceName, listed: &[&DeviceInfo]) -> Vec<Shift> {
         // The state has moved to other hardware, with a disk image or a virtual machine.
-        let remembered = || self.devices.iter().filter(|device| device.listed_by.as_ref() == Some(source));
+        let remembered = || self.devices.iter().filter(|device| device.is_listed_by(source));
         let is_elsewhere = listed.iter().any(|info| info.own_id().is_some())
             && remembered().all(|old| {
                 !old.listed_this_boot
@@ -214,7 +247,7 @@ impl Inventory {
             self.devices.iter().filter(|device| listed.iter().all(|info| info.id != device.info.id));
         unlisted
             .filter_map(|old| {
-                if is_elsewhere && old.listed_by.as_ref() == Some(source) {
+                if is_elsewhere && old.is_listed_by(source) {
                     return Some(Shift::Replaced(old.info.id.clone()));
                 }
                 let new = listed.iter().find(|info| info.shares_place(&old.info))?;
@@ -252,12 +285,16 @@ impl Inventory {
         visibility: &Visibility,
     ) -> Option<DeviceId> {
         let device = self.entry(info)?;
-        device.listed_by = Some(source.clone());
+        let first = device.listed_by.get_or_insert_with(|| source.clone()).clone();
+        device.also_listed_by.extend((first != *source).then(|| source.clone()));
         device.listed_this_boot |= matches!(visibility, Visibility::Readable(_));
-        device.info.index = info.index.or(device.info.index);
-        device.info.pci = info.pci.or(device.info.pci);
-        device.info.model = info.model.clone().or(device.info.model.take());
-        device.listing = match (visibility, std::mem::take(&mut device.listing)) {
+        // Two sources may number differently, and a name must not change with each reading.
+        let leads = first == *source || matches!(device.listing_by(&first), Listing::Unknown);
+        let (new, old) = if leads { (info, &device.info) } else { (&device.info, info) };
+        (device.info.index, device.info.pci, device.info.model) =
+            (new.index.or(old.index), new.pci.or(old.pci), new.model.clone().or_else(|| old.model.clone()));
+        let listing = device.listings.entry(source.clone()).or_default();
+        *listing = match (visibility, std::mem::take(listing)) {
             (Visibility::Readable(verdict), earlier) => {
                 let mut checks = verdict.checks.clone();
                 if let Listing::Readable { checks: earlier, .. } = earlier {
@@ -274,8 +311,8 @@ impl Inventory {
     /// Sets the listing of the source's devices, but for those in `except`.
     pub fn mark(&mut self, source: &SourceName, except: &[DeviceId], listing: &Listing) {
         for device in &mut self.devices {
-            if device.listed_by.as_ref() == Some(source) && !except.contains(&device.info.id) {
-                device.listing = listing.clone();
+            if device.is_listed_by(source) && !except.contains(&device.info.id) {
+                device.listings.insert(source.clone(), listing.clone());
             }
         }
     }
@@ -299,7 +336,7 @@ impl Inventory {
         }
         let mut by_right: Vec<(&Device, &mut DeviceRef)> = self.devices.iter().zip(&mut refs).collect();
         by_right.sort_by_key(|(device, _)| {
-            (device.listed_by.is_none(), matches!(device.listing, Listing::Absent | Listing::Unknown))
+            (device.listed_by.is_none(), matches!(device.listing(), Listing::Absent | Listing::Unknown))
         });
         let mut taken = BTreeSet::new();
         for (device, named) in by_right {

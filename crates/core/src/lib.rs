@@ -36,7 +36,7 @@ pub use fault::{Escalation, EscalationKind, Fault, Report};
 pub use grade::{Aspect, Ending, Grade, GradeOverride, LastingRule, RepeatingRule};
 pub use ids::{
     BootId, Check, DeviceId, DeviceIndex, EventId, FaultId, HolderId, Incident, JobName, Measure, NoticeId,
-    Rank, RecoveryId, SourceName, TaskId, Variant, Vendor,
+    PleaId, Rank, RecoveryId, SourceName, TaskId, Variant, Vendor,
 };
 pub use input::{
     Binding, BusEntry, Claim, Cursor, Finding, Input, Occurrence, Persistence, Reading, Sighting, Subject,
@@ -44,17 +44,17 @@ pub use input::{
 };
 pub use inventory::{DeviceInfo, DeviceKind, DeviceRef};
 pub use level::{Effects, JobEffect, Level, Repair};
-pub use mechanic::{Boot, Channel, Devices, Errand, Mechanic, Occupancy, Outcome, Places};
+pub use mechanic::{Boot, Channel, Client, Devices, Errand, Mechanic, Occupancy, Outcome, Places};
 pub use node::{Node, Policy, Refusal, State};
 pub use pci::{PciAddress, PciAddressError};
 pub use presence::presence_check;
 pub use probe::{Handover, Probe, ProbeMessage, Statistic};
 pub use recovery::{
-    Care, Fence, Group, Holder, Holdings, Job, Mark, Method, Milestone, News, Notice, Progress, RankNotice,
-    RecoveryPolicy, Scope, Step, Task, WaitingOn, Waits, Work,
+    Care, Clearance, Fence, Group, Holder, Holdings, Job, Mark, Method, Milestone, News, Notice, Plea,
+    Progress, RankNotice, RebootBudget, RecoveryPolicy, Scope, Step, Task, WaitingOn, Waits, Wish, Work,
 };
 pub use saved_text::{SAVED_TEXT_READ_MAX, SavedTextError, saved_text};
-pub use snapshot::{DeviceState, DeviceView, Publication, RecoveryView, Snapshot};
+pub use snapshot::{DeviceState, DeviceView, Publication, RebootView, RecoveryView, Snapshot};
 pub use source::{BlindCause, Sight};
 pub use text::printable;
 pub use time::{Now, Tick, human_duration};

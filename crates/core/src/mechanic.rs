@@ -36,10 +36,21 @@ pub enum Occupancy {
     Idle,
     /// The ids of its processes, as the driver gives them.
     Busy(Vec<i32>),
+    /// No work runs on it, but these have it open, and the driver would refuse a reset.
+    Held(Vec<Client>),
     /// The driver says that it has dropped off, so nothing runs on it.
     Dropped,
     /// Counts as busy.
     Unknown(String),
+}
+
+/// A process that has a device open.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Client {
+    pub pid: i32,
+    pub name: String,
+    /// It is of a kind that the cluster's operator for the driver stops on request.
+    pub is_pausable: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -87,7 +98,7 @@ impl Occupancy {
         match self {
             Occupancy::Idle | Occupancy::Dropped => true,
             Occupancy::Unknown(_) => is_off_bus,
-            Occupancy::Busy(_) => false,
+            Occupancy::Busy(_) | Occupancy::Held(_) => false,
         }
     }
 }

@@ -52,8 +52,7 @@ pub(crate) fn against_bus(inventory: &Inventory) -> Comparison {
     let mut comparison = Comparison::default();
     for device in inventory.devices() {
         // A device that the driver still reads has not left, whatever our view of the bus says.
-        let readable =
-            matches!(device.listing, Listing::Readable { .. }) && device.info.kind == DeviceKind::Accelerator;
+        let readable = device.is_read() && device.info.kind == DeviceKind::Accelerator;
         let left = device.has_left_bus() && !readable;
         comparison.add(device, left.then_some(("OFF_BUS", "has left the PCI bus")));
     }
@@ -62,13 +61,16 @@ pub(crate) fn against_bus(inventory: &Inventory) -> Comparison {
 
 /// Compares with the list that `source` has just given.
 pub(crate) fn against_list(inventory: &Inventory, source: &SourceName) -> Comparison {
-    let lists = |device: &Device| device.listed_by.as_ref() == Some(source);
+    let lists = |device: &Device| device.is_listed_by(source);
     let mut comparison = Comparison::default();
     for device in inventory.devices() {
         let expected =
             device.info.kind == DeviceKind::Accelerator && device.on_bus != OnBus::Yes(Binding::Foreign);
-        if lists(device) {
-            match device.listing {
+        if device.is_read() {
+            // What one source still reads is there, whatever another says.
+            comparison.add(device, None);
+        } else if lists(device) {
+            match device.listing_by(source) {
                 Listing::Lost if device.on_bus != OnBus::Yes(Binding::Foreign) => {
                     comparison.add(device, Some(("LOST", "is lost to the driver")));
                 }

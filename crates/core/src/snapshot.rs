@@ -8,8 +8,8 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Care, Check, DeviceRef, Devices, Effects, EventId, Fault, Level, Mark, Measure, Notice, RecoveryId,
-    Sight, SourceName, Tick, WaitingOn,
+    Care, Check, DeviceRef, Devices, Effects, EventId, Fault, HolderId, Level, Mark, Measure, Notice, Plea,
+    RecoveryId, Sight, SourceName, Tick, WaitingOn,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -25,15 +25,30 @@ pub struct Snapshot {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct RecoveryView {
-    /// The resets that the devices' [`Care`] stands for. Holdings confirm them.
+    /// The recoveries that the devices' [`Care`] stands for. Holdings confirm them.
     pub fences: BTreeSet<RecoveryId>,
     pub notices: Vec<Notice>,
+    /// Ask these to leave, again and again, for as long as they are here.
+    pub evictions: BTreeSet<HolderId>,
+    /// The driver's pausable clients should be away while this holds, and only then.
+    pub pauses_clients: bool,
+    /// The node should be cordoned while there is one.
+    pub reboot: Option<RebootView>,
+    /// The brake need not be asked, nor a slot kept, while there is none.
+    pub plea: Option<Plea>,
     /// A third party is asked to reset these.
     pub handed_over: Devices,
     /// A group is between our first reset call and its return.
     pub is_resetting: bool,
     /// Someone is waiting, so time should be told to the core more often.
     pub is_under_way: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RebootView {
+    pub id: RecoveryId,
+    /// The node is empty, and should reboot now.
+    pub is_asked: bool,
 }
 
 /// A snapshot, and the last stored event that it includes.

@@ -14,11 +14,19 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const READ_TIMEOUT: Duration = Duration::from_secs(310);
 const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
 
+fn is_set(variable: &str) -> bool {
+    env::var_os(variable).is_some_and(|value| !value.is_empty())
+}
+
+/// Whether [`connect`] would look for a cluster.
+pub fn is_configured() -> bool {
+    is_set("KUBECONFIG") || is_set("KUBERNETES_SERVICE_HOST")
+}
+
 /// The cluster that `KUBECONFIG` names, else the one this pod runs in. It makes no request.
 ///
 /// `~/.kube/config` is never read unasked: it is an administrator's, and may lead to any cluster.
 pub async fn connect() -> Result<Option<Client>, Error> {
-    let is_set = |name| env::var_os(name).is_some_and(|value| !value.is_empty());
     let mut config = if is_set("KUBECONFIG") {
         let unusable = |error: kube::config::KubeconfigError| Error::Kubeconfig(error.to_string());
         let file = Kubeconfig::from_env().map_err(unusable)?.unwrap_or_default();

@@ -4,6 +4,7 @@
 
 mod api;
 mod backoff;
+pub mod brake;
 pub mod client;
 mod error;
 pub mod fake;
@@ -15,7 +16,7 @@ pub mod pod_resources;
 pub mod pods;
 pub mod wire;
 
-pub use api::connect;
+pub use api::{connect, is_configured};
 pub use backoff::Backoff;
 pub use error::Error;
 pub use ids::{DeviceKey, GroupId, KubeletId, NumaNode, PodName, PodUid, ResourceName};

@@ -2,6 +2,7 @@
 
 pub mod dcgm;
 pub mod device;
+pub mod hardware;
 pub mod kernel;
 
 /// Our grades for Xids, SXids, DCGM's codes and the checks that we add.

@@ -285,6 +285,8 @@ impl Engine {
                 | EventKind::Regraded
                 | EventKind::Blind
                 | EventKind::Gap
+                | EventKind::Evicting
+                | EventKind::Rebooting
                 | EventKind::Reset => {
                     warn!("{text}")
                 }

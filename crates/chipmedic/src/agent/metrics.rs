@@ -26,6 +26,8 @@ pub struct Counters {
     resets_failed: Family<Labels, Counter>,
     recoveries: Family<Labels, Counter>,
     recovery_seconds: Family<Labels, Counter<f64, AtomicU64>>,
+    evictions: Counter,
+    reboots: Counter,
     pub store_errors: Counter,
 }
 
@@ -63,8 +65,16 @@ impl Counters {
             Milestone::JobFailed { .. } => ended("job", "failed", None),
             Milestone::Returned { took } => ended("reset", "recovered", Some(took)),
             Milestone::GaveUp { .. } => ended("reset", "failed", None),
-            Milestone::CalledOff { .. } => ended("reset", "cancelled", None),
-            Milestone::WouldReset { .. } | Milestone::JobAsked { .. } | Milestone::Fenced => {}
+            Milestone::Evicting { .. } => _ = self.evictions.inc(),
+            Milestone::Rebooting => _ = self.reboots.inc(),
+            Milestone::CalledOff { .. } | Milestone::RebootCalledOff { .. } => {
+                ended("reset", "cancelled", None)
+            }
+            Milestone::WouldReset { .. }
+            | Milestone::JobAsked { .. }
+            | Milestone::Fenced
+            | Milestone::PausingClients
+            | Milestone::Draining => {}
         }
     }
 
@@ -153,6 +163,8 @@ pub fn registry(agent: &AgentInfo, snapshot: &Snapshot, counters: &Counters) -> 
         "Resets that were refused or did not boot",
         counters.resets_failed.clone(),
     );
+    registry.register("evictions", "Pods that were asked to leave", counters.evictions.clone());
+    registry.register("reboots", "Reboots that were asked for", counters.reboots.clone());
     registry.register("recoveries", "Recoveries that have ended", counters.recoveries.clone());
     registry.register(
         "recovery_seconds",

@@ -4,19 +4,24 @@
 //! more thread, and none of those blocks.
 
 mod ascend;
+mod brake;
 pub mod bus;
 mod child;
+pub mod cluster;
 mod die_policy;
 mod engine;
 mod errands;
+mod hooks;
 mod http;
 mod liveness;
 mod metrics;
 mod mindcluster;
 mod npus;
 mod nvsentinel;
+mod reboot;
 mod socket;
 mod supervisor;
+mod surroundings;
 mod switches;
 mod vnpus;
 
@@ -41,7 +46,14 @@ use self::{
     metrics::Counters,
     supervisor::{Observer, Supervisor},
 };
-pub use self::{http::Listen, npus::NpuRecovery, nvsentinel::NvsentinelSpec};
+pub use self::{
+    hooks::HookSpec,
+    http::Listen,
+    npus::NpuRecovery,
+    nvsentinel::NvsentinelSpec,
+    reboot::{Handover, RebootSpec},
+    surroundings::Surroundings,
+};
 use crate::{
     config::Mode,
     host::Host,
@@ -73,6 +85,7 @@ pub struct Spec {
     pub nvsentinel: Option<NvsentinelSpec>,
     pub mindcluster: Option<chipmedic_mindcluster::Options>,
     pub npu_recovery: Option<NpuRecovery>,
+    pub surroundings: Surroundings,
     /// None leaves the driver's setting alone.
     pub die_policy: Option<chipmedic_ascend::dcmi::DiePolicy>,
 }
@@ -116,6 +129,8 @@ async fn serve(mut spec: Spec) -> anyhow::Result<Exit> {
         Some(options) => Some(mindcluster::Prepared::new(options, &store, &mut spec.catalog).await?),
         None => None,
     };
+
+    let surroundings = spec.surroundings.prepare(&store).await?;
 
     let sources = spec.probes.iter().map(|probe| probe.library.source()).chain([bus::source()]);
     let sources = sources.chain(spec.kernel_log.is_some().then(log_source));
@@ -180,6 +195,7 @@ async fn serve(mut spec: Spec) -> anyhow::Result<Exit> {
         }
         spawn_local(supervisor.run(cursor, rereads));
     }
+    surroundings.start(&agent.node, host, &engine, watch::channel(None).1);
     spawn_local(errands::dispatch(tasks, workers, engine.clone()));
     spawn_local(socket::serve(socket::bind(&spec.state_dir)?, agent.clone(), engine.clone()));
     liveness.map(|endpoint| spawn_local(endpoint.serve(engine.clone(), spec.stale_after)));

@@ -20,6 +20,7 @@ pub struct NpuRecovery {
     pub style: Style,
     pub group_size: Option<NonZeroU8>,
     pub waits: config::Waits,
+    pub evicts: bool,
     /// MindCluster's training flows leave the 310 types, and a 910A in AMP mode, alone. So does its drop-in.
     pub only_training_cards: bool,
 }
@@ -76,6 +77,7 @@ impl NpuRecovery {
                 let is_training_card =
                     hardware.card.is_910_family() && hardware.work_mode != Some(WorkMode::Amp);
                 let mut groups = recovery::groups(&hardware, treatment);
+                groups.iter_mut().for_each(|group| group.evicts = self.evicts);
                 if self.only_training_cards && !is_training_card {
                     groups.clear();
                     if !std::mem::replace(&mut has_warned, true) {

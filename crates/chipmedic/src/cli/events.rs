@@ -50,7 +50,15 @@ pub fn print(out: &mut dyn Write, events: &[EventView]) -> io::Result<()> {
         let style = match (event.event, event.level) {
             (EventKind::Raised | EventKind::Regraded, Some(level)) => paint::level(level),
             (EventKind::Ended | EventKind::Seeing | EventKind::Recovered, _) => GOOD,
-            (EventKind::Blind | EventKind::Gap | EventKind::Recovering | EventKind::Reset, _) => WARN,
+            (
+                EventKind::Blind
+                | EventKind::Gap
+                | EventKind::Recovering
+                | EventKind::Evicting
+                | EventKind::Rebooting
+                | EventKind::Reset,
+                _,
+            ) => WARN,
             (EventKind::Failed, _) => BAD,
             _ => PLAIN,
         };

@@ -1,5 +1,6 @@
 //! The command line.
 
+mod cluster;
 mod compat;
 mod demo;
 mod events;
@@ -9,6 +10,7 @@ mod orders;
 mod recovery;
 mod run;
 mod status;
+mod surroundings;
 
 use std::{
     ffi::OsString,

@@ -22,6 +22,11 @@ pub fn device_plugin_dir() -> PathBuf {
         .map_or_else(|| "/var/lib/kubelet/device-plugins".into(), PathBuf::from)
 }
 
+pub fn pod_resources_socket() -> PathBuf {
+    variable("CHIPMEDIC_POD_RESOURCES_SOCKET")
+        .map_or_else(|| "/var/lib/kubelet/pod-resources/kubelet.sock".into(), PathBuf::from)
+}
+
 pub fn probe(
     host: &Host,
     library: Option<PathBuf>,
@@ -41,15 +46,13 @@ pub fn probe(
 pub fn options(host: &Host, node_name: &str) -> Options {
     // The Ascend runtime sets this in the containers that it starts, ours among them.
     let has_runtime = variable("ASCEND_DOCKER_RUNTIME").is_some_and(|value| value == "True");
-    let pod_resources = variable("CHIPMEDIC_POD_RESOURCES_SOCKET");
     Options {
         node_name: node_name.to_owned(),
         pod_name: variable("HOSTNAME"),
         root: host.root.clone(),
         config_dir: host.root.join("usr/local"),
         device_plugin_dir: device_plugin_dir(),
-        pod_resources_socket: pod_resources
-            .map_or_else(|| "/var/lib/kubelet/pod-resources/kubelet.sock".into(), PathBuf::from),
+        pod_resources_socket: pod_resources_socket(),
         publish: false,
         volcano: false,
         auto_stowing: true,

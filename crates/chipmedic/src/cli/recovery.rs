@@ -1,7 +1,7 @@
 //! What `run` and `compat ascend` set up alike for recovery.
 
 use chipmedic_ascend::recovery::Style;
-use chipmedic_core::{Fence, RecoveryPolicy, Scope};
+use chipmedic_core::{RecoveryPolicy, Scope};
 use chipmedic_mindcluster::{HotReset, Options};
 
 use crate::{agent::NpuRecovery, config};
@@ -14,7 +14,7 @@ pub fn hot_reset(kind: config::RecoveryKind) -> HotReset {
     }
 }
 
-pub fn policy(section: &config::Recovery, hot_reset: HotReset, fence: Fence) -> RecoveryPolicy {
+pub fn policy(section: &config::Recovery, hot_reset: HotReset) -> RecoveryPolicy {
     let usual = RecoveryPolicy::default();
     RecoveryPolicy {
         scope: match hot_reset {
@@ -22,10 +22,10 @@ pub fn policy(section: &config::Recovery, hot_reset: HotReset, fence: Fence) -> 
             HotReset::Inference | HotReset::Idle => Scope::Idle,
             HotReset::Jobs => Scope::Jobs,
         },
-        fence,
         attempts: section.attempts.map_or(usual.attempts, Into::into),
         window: section.window.unwrap_or(usual.window),
         waits: section.waits.over(Default::default()),
+        ..usual
     }
 }
 
@@ -35,5 +35,11 @@ pub fn of_npus(section: &config::Recovery, mindcluster: Option<&Options>) -> Npu
         _ if mindcluster.is_some_and(|options| options.publish) => Style::PatientWithHandOver,
         _ => Style::Patient,
     };
-    NpuRecovery { style, group_size: section.group_size, waits: section.waits, only_training_cards: false }
+    NpuRecovery {
+        style,
+        group_size: section.group_size,
+        waits: section.waits,
+        evicts: section.evict == Some(true),
+        only_training_cards: false,
+    }
 }

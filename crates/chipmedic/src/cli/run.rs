@@ -12,7 +12,11 @@ use chipmedic_mindcluster::{HotReset, Options, Runtime};
 use chipmedic_nvsentinel::{report::Reporting, wire::Strategy};
 use tracing::warn;
 
-use super::{Place, STATE_DIR, npu, recovery, usage};
+use super::{
+    Place, STATE_DIR, npu, recovery,
+    surroundings::{self, Situation},
+    usage,
+};
 use crate::{
     agent::{Listen, NvsentinelSpec, PROBE_DEADLINE, ProbeSpec, STALE_AFTER, Spec, bus::Bus},
     config::{self, Config, Mode},
@@ -40,7 +44,7 @@ pub struct Args {
     #[arg(long, value_name = "IP:PORT")]
     listen: Option<SocketAddr>,
 
-    /// Without a kubelet, reset an idle group although nothing keeps new work off it
+    /// Without Kubernetes or a withdraw hook, reset an idle group although nothing keeps new work off it
     #[arg(long)]
     unfenced: bool,
 }
@@ -50,7 +54,7 @@ pub fn main(args: &Args, place: &Place) -> anyhow::Result<()> {
     let mut catalog = crate::catalog()?;
     // The machine's own file could point a simulated node's faults at a real NVSentinel.
     let usual_file = Some(Path::new(CONFIG_FILE)).filter(|path| place.sim.is_none() && path.exists());
-    let (config, warnings) = match args.config.as_deref().or(usual_file) {
+    let (mut config, warnings) = match args.config.as_deref().or(usual_file) {
         Some(path) => Config::load(path, &mut catalog).map_err(usage)?,
         None => Default::default(),
     };
@@ -64,11 +68,11 @@ pub fn main(args: &Args, place: &Place) -> anyhow::Result<()> {
         vendors.contains(&chipmedic_ascend::device::vendor()),
     );
     let mode = args.mode.unwrap_or(config.mode);
-    if mode != Mode::Observe && !has_npus {
-        return Err(usage(
-            "this release can withdraw and reset only Ascend NPUs, and the node has none; use --mode observe",
-        ));
-    }
+    let hot_reset =
+        if mode == Mode::Recover { recovery::hot_reset(config.recovery.policy) } else { HotReset::Off };
+    let mut recovery = recovery::policy(&config.recovery, hot_reset);
+    let situation = Situation::new(mode, has_gpus, has_npus);
+    let surroundings = surroundings::plan(&mut config, &situation, args.unfenced, &mut recovery)?;
     let node_name =
         config.node_name.filter(|name| !name.trim().is_empty()).or_else(|| npu::variable("NODE_NAME"));
     let node_name =
@@ -76,8 +80,6 @@ pub fn main(args: &Args, place: &Place) -> anyhow::Result<()> {
 
     let (dcgm, ascend) =
         (config.dcgm.map(toml::Spanned::into_inner).unwrap_or_default(), config.ascend.unwrap_or_default());
-    let hot_reset =
-        if mode == Mode::Recover { recovery::hot_reset(config.recovery.policy) } else { HotReset::Off };
     let options = Options { hot_reset, ..npu::options(&host, &node_name) };
     let mut mindcluster = mindcluster(&ascend, config.mindcluster, mode, options)?;
     if hot_reset == HotReset::Jobs && !mindcluster.as_ref().is_some_and(|options| options.publish) {
@@ -85,7 +87,8 @@ pub fn main(args: &Args, place: &Place) -> anyhow::Result<()> {
             "the recovery policy \"jobs\" tells jobs through MindCluster's ConfigMaps; add [mindcluster]",
         ));
     }
-    let fence = if args.unfenced { waive_fence(mode, &mut mindcluster)? } else { Fence::Required };
+    let hooks_fence = surroundings.hooks.as_ref().is_some_and(|hooks| hooks.is_fence);
+    mindcluster.take_if(|_| !has_npus || hooks_fence || recovery.fence == Fence::Waived);
     let mut probes = Vec::new();
     if has_gpus {
         let deadline = Some(dcgm.deadline.unwrap_or(PROBE_DEADLINE));
@@ -113,7 +116,7 @@ pub fn main(args: &Args, place: &Place) -> anyhow::Result<()> {
             boot_grace: config.boot_grace.unwrap_or(Policy::default().boot_grace),
             // An embedded engine restarts with us, which is no sign of a reset.
             source_restart_is_reset: nvsentinel.is_some() && !dcgm.embedded,
-            recovery: recovery::policy(&config.recovery, hot_reset, fence),
+            recovery,
         },
         probes,
         kernel_log: config.kernel_log.enabled.unwrap_or(has_gpus).then_some(kernel_log),
@@ -124,27 +127,10 @@ pub fn main(args: &Args, place: &Place) -> anyhow::Result<()> {
         nvsentinel,
         npu_recovery: has_npus.then(|| recovery::of_npus(&config.recovery, mindcluster.as_ref())),
         die_policy: None,
+        surroundings,
         mindcluster,
         host,
     })
-}
-
-/// Where there is a kubelet, it may have given devices away, so the device plugin stays and is obeyed.
-fn waive_fence(mode: Mode, plugin: &mut Option<Options>) -> anyhow::Result<Fence> {
-    if mode != Mode::Recover {
-        return Err(usage("--unfenced concerns resets, so it needs the mode recover"));
-    }
-    plugin.take_if(|it| {
-        !it.publish
-            && !it.device_plugin_dir.join("kubelet.sock").exists()
-            && !it.pod_resources_socket.exists()
-    });
-    if plugin.is_some() {
-        warn!("--unfenced has no effect: this node has Kubernetes, and the device plugin is the fence");
-        return Ok(Fence::Required);
-    }
-    warn!("nothing keeps new work off a group that is reset; only its processes are checked");
-    Ok(Fence::Waived)
 }
 
 fn mindcluster(

@@ -1,6 +1,8 @@
 //! The TOML file of `run`. Every key is optional.
 
+mod kubernetes;
 mod recovery;
+mod surroundings;
 
 use std::{
     collections::BTreeMap,
@@ -20,7 +22,11 @@ use chipmedic_nvsentinel::wire::Strategy;
 use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
-pub use self::recovery::{Recovery, RecoveryKind, Waits};
+pub use self::{
+    kubernetes::Kubernetes,
+    recovery::{Recovery, RecoveryKind, Waits},
+    surroundings::{Brake, Hooks, Reboot},
+};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
@@ -28,9 +34,9 @@ pub enum Mode {
     /// Report only
     #[default]
     Observe,
-    /// Also withdraw faulty devices (Ascend only)
+    /// Also withdraw faulty devices
     Protect,
-    /// Also reset them when that is safe (Ascend only)
+    /// Also evict and reset, when that is safe
     Recover,
 }
 
@@ -58,6 +64,10 @@ pub struct Config {
     pub mindcluster: Option<Mindcluster>,
     pub nvsentinel: Option<Nvsentinel>,
     pub recovery: Recovery,
+    pub kubernetes: Kubernetes,
+    pub brake: Brake,
+    pub hooks: Option<Hooks>,
+    pub reboot: Option<Reboot>,
     faults: BTreeMap<Spanned<String>, GradeOverride>,
 }
 

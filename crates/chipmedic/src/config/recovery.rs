@@ -16,6 +16,8 @@ pub struct Recovery {
     pub window: Option<Duration>,
     #[serde(deserialize_with = "count")]
     pub group_size: Option<NonZeroU8>,
+    /// Else GPUs' holders are evicted, and NPUs' are waited for.
+    pub evict: Option<bool>,
     pub waits: Waits,
 }
 
@@ -47,6 +49,8 @@ pub struct Waits {
     pub launcher: Option<Duration>,
     #[serde(deserialize_with = "wait")]
     pub third_party: Option<Duration>,
+    #[serde(deserialize_with = "super::at_least_a_second")]
+    pub clients: Option<Duration>,
 }
 
 impl Waits {
@@ -62,11 +66,12 @@ impl Waits {
             settle: self.settle.unwrap_or(usual.settle),
             launcher: self.launcher.or(grace.launcher).unwrap_or(usual.launcher),
             third_party: self.third_party.unwrap_or(usual.third_party),
+            clients: self.clients.unwrap_or(usual.clients),
         }
     }
 }
 
-fn count<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<NonZeroU8>, D::Error> {
+pub(super) fn count<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<NonZeroU8>, D::Error> {
     NonZeroU8::deserialize(deserializer)
         .map(Some)
         .map_err(|_| D::Error::custom("this must be a number from 1 to 255"))
@@ -78,7 +83,7 @@ fn wait<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, 
 }
 
 /// A shorter one would refill the budget between two resets.
-fn window<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
+pub(super) fn window<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
     let time = Some(human_duration::deserialize(deserializer)?).filter(|time| time.as_secs() >= 60);
     time.map(Some).ok_or_else(|| D::Error::custom("this must be at least \"1m\""))
 }

@@ -98,6 +98,20 @@ fn prospects(view: &DeviceView) -> (&'static str, &'static str) {
     match on {
         WaitingOn::Holders(_) => (RESETS, "wait, or end or move that work"),
         WaitingOn::Processes { .. } => (RESETS, "wait, or end those processes; chipmedic kills none"),
+        WaitingOn::Clients { .. } => {
+            (RESETS, "stop those programs for the time of the reset; chipmedic kills none")
+        }
+        WaitingOn::Eviction(_) => {
+            ("the repair goes on once they have ended", "if this lasts, see why they do not terminate")
+        }
+        WaitingOn::Refusal { .. } => (
+            "the eviction is asked for again until it is granted",
+            "make room in the disruption budget, or move that work",
+        ),
+        WaitingOn::Brake(_) => (
+            "it stays withdrawn, and is repaired once the brake allows it",
+            "if the brake is paused, find out why before you resume it",
+        ),
         WaitingOn::UnknownUse { .. } | WaitingOn::Data => {
             ("nothing is reset on missing data", "look at the driver; `chipmedic status` shows what is blind")
         }
@@ -121,7 +135,10 @@ fn prospects(view: &DeviceView) -> (&'static str, &'static str) {
             (RETURNS, NOTHING)
         }
         WaitingOn::Settling { .. } => ("the job is told that it may go on", NOTHING),
-        WaitingOn::Reboot => ("it stays out until the node has rebooted", "drain the node and reboot it"),
+        WaitingOn::Reboot => (
+            "it stays out until the node has rebooted",
+            "unless `chipmedic events` shows that one was asked for, drain the node and reboot it",
+        ),
         WaitingOn::Mode | WaitingOn::Means => (
             "it stays out until its fault ends",
             "reset it when it is idle; if the fault stays on show, run `chipmedic release DEVICE`",

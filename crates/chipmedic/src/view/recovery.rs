@@ -1,6 +1,6 @@
 //! Recovery in words.
 
-use chipmedic_core::{DeviceId, Method, Milestone, Snapshot, Step, Tick, WaitingOn};
+use chipmedic_core::{DeviceId, Method, Milestone, Snapshot, Step, Tick, WaitingOn, printable};
 
 use super::{EventKind, roughly};
 
@@ -11,19 +11,24 @@ pub fn waiting_on(on: &WaitingOn, snapshot: &Snapshot) -> String {
     match on {
         WaitingOn::Holders(holders) => format!("{} to end", holders.join(" and ")),
         WaitingOn::Processes { device, pids } => {
-            let shown: Vec<String> = pids.iter().take(4).map(ToString::to_string).collect();
-            let (noun, more) =
-                (if pids.len() == 1 { "process" } else { "processes" }, pids.len() - shown.len());
-            let more = if more > 0 { format!(" and {more} more") } else { String::new() };
-            format!("{noun} {}{more} to leave {}", shown.join(", "), name(device))
+            let noun = if pids.len() == 1 { "process" } else { "processes" };
+            let pids: Vec<String> = pids.iter().map(ToString::to_string).collect();
+            format!("{noun} {} to leave {}", first_few(&pids), name(device))
         }
+        WaitingOn::Clients { device, clients } => {
+            let named: Vec<String> = clients.iter().map(|it| format!("{} ({})", printable(&it.name), it.pid)).collect();
+            format!("{} to let go of {}", first_few(&named), name(device))
+        }
+        WaitingOn::Eviction(holders) => format!("the eviction of {}", first_few(holders)),
+        WaitingOn::Refusal { holder, cause } => format!("the eviction of {holder}, which is refused: {cause}"),
+        WaitingOn::Brake(cause) => format!("the fleet's brake: {cause}"),
         WaitingOn::UnknownUse { device, cause } => {
             format!("the driver to say what runs on {}: {cause}", name(device))
         }
         WaitingOn::Objection(objection) => format!("its reset group to be certain: {objection}"),
         WaitingOn::Data => "a source to confirm or clear the fault".to_owned(),
         WaitingOn::Holdings => {
-            "Kubernetes to say who holds which device; without it, a reset needs --unfenced".to_owned()
+            "Kubernetes to say who holds which device; without it, a reset needs a withdraw hook or --unfenced".to_owned()
         }
         WaitingOn::Fence => "the group's withdrawal to be confirmed".to_owned(),
         WaitingOn::Store => "the state file, since no reset begins without a record".to_owned(),
@@ -46,7 +51,10 @@ pub fn waiting_on(on: &WaitingOn, snapshot: &Snapshot) -> String {
 pub fn milestone(milestone: &Milestone, group: &[String]) -> (EventKind, String) {
     let group = list(group);
     match milestone {
-        Milestone::WouldReset { idle_for } => {
+        Milestone::WouldReset { evicts: true, .. } => {
+            (EventKind::Would, format!("the mode recover would evict the pods on {group}, and reset it"))
+        }
+        Milestone::WouldReset { idle_for, .. } => {
             let lasting =
                 if idle_for.is_zero() { String::new() } else { format!(" for {}", roughly(*idle_for)) };
             (EventKind::Would, format!("the mode recover would reset {group}, once idle{lasting}"))
@@ -66,6 +74,21 @@ pub fn milestone(milestone: &Milestone, group: &[String]) -> (EventKind, String)
             (EventKind::Failed, format!("{holder} cannot be recovered in place: {cause}"))
         }
         Milestone::Fenced => (EventKind::Recovering, format!("{group} withdrawn for a reset")),
+        Milestone::Evicting { holder } => {
+            (EventKind::Evicting, format!("{holder} is asked to leave, for the repair of {group}"))
+        }
+        Milestone::PausingClients => {
+            (EventKind::Recovering, format!("the driver's other clients are paused for the reset of {group}"))
+        }
+        Milestone::Draining => {
+            (EventKind::Recovering, format!("the node is withdrawn for a reboot, because of {group}"))
+        }
+        Milestone::Rebooting => {
+            (EventKind::Rebooting, format!("the node is empty and is asked to reboot, because of {group}"))
+        }
+        Milestone::RebootCalledOff { cause } => {
+            (EventKind::Cancelled, format!("the reboot for {group} is given up: {cause}"))
+        }
         Milestone::Resetting { method: Method::ThirdParty } => {
             (EventKind::Reset, format!("a third party is asked to reset {group}"))
         }
@@ -80,6 +103,13 @@ pub fn milestone(milestone: &Milestone, group: &[String]) -> (EventKind, String)
         }
         Milestone::CalledOff { cause } => (EventKind::Cancelled, format!("no reset of {group}: {cause}")),
         Milestone::GaveUp { cause } => (EventKind::Failed, cause.clone()),
+    }
+}
+
+fn first_few(items: &[String]) -> String {
+    match items.split_at_checked(4) {
+        Some((shown, rest @ [_, ..])) => format!("{} and {} more", shown.join(", "), rest.len()),
+        _ => items.join(", "),
     }
 }
 

@@ -1,7 +1,9 @@
 //! What recovery and operators write into the ledger.
 
 use super::{Change, Context, Key, Ledger};
-use crate::{Claim, DeviceId, EndReason, Ending, EscalationKind, Mark, Persistence, Report, Subject, Tick};
+use crate::{
+    Claim, DeviceId, EndReason, Ending, EscalationKind, Mark, Persistence, Report, SourceName, Subject, Tick,
+};
 
 fn is_about(subject: &Subject, device: &DeviceId) -> bool {
     matches!(subject, Subject::Device(id) if id == device)
@@ -28,7 +30,13 @@ impl Ledger {
     }
 
     /// Ends the faults that a reset at this time was meant to cure, unless a source still finds them.
-    pub fn was_reset(&mut self, device: &DeviceId, at: Tick) -> Vec<Change> {
+    /// What a blind source last found is from before the reset.
+    pub fn was_reset(
+        &mut self,
+        device: &DeviceId,
+        at: Tick,
+        sees: impl Fn(&SourceName) -> bool,
+    ) -> Vec<Change> {
         let is_cured = |report: &Report| {
             // An escalation is renewed for as long as its cause stands, and a condition until it is missed.
             let is_from_before = report.last_seen <= at
@@ -41,7 +49,7 @@ impl Ledger {
         };
         let entries = self.entries.iter().filter(|entry| is_about(&entry.subject, device));
         let cured: Vec<Key> = entries
-            .filter(|entry| !entry.reports.iter().any(Report::is_still_found))
+            .filter(|entry| !entry.reports.iter().any(|it| it.is_still_found() && sees(&it.source)))
             .flat_map(|entry| {
                 entry.reports.iter().filter(|it| is_cured(it)).map(|it| Key::of(&entry.subject, it))
             })

@@ -46,7 +46,7 @@ impl Node {
     pub fn release(&mut self, now: Now, name: &str, reason: &str) -> Result<Vec<Event>, Refusal> {
         let (named, device) = self.find(name)?;
         let id = named.info.id.clone();
-        let is_gone = match device.listing {
+        let is_gone = match device.listing() {
             _ if self.state.recovery.care(&id) >= Some(Care::Fenced) => false,
             Listing::Absent => true,
             Listing::Unknown | Listing::Lost => !matches!(device.on_bus, OnBus::Yes(_)),

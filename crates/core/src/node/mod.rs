@@ -3,7 +3,11 @@
 mod commands;
 mod recovering;
 
-use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -151,7 +155,7 @@ impl Node {
 
     /// Lets time pass. Call it about once a second.
     pub fn tick(&mut self, now: Now) -> Vec<Event> {
-        let deaf: Vec<SourceName> = self.sources.keys().filter(|name| !self.sees(name)).cloned().collect();
+        let deaf = self.blind_sources();
         let happenings =
             self.apply(now, |ledger, cx| ledger.expire(cx.now.tick, |source| !deaf.contains(source)));
         self.conclude(now, happenings)
@@ -201,14 +205,14 @@ impl Node {
         let reports = faults.iter().flat_map(|fault| &fault.reports);
         let effects =
             reports.filter(|report| report.aspect.can_withdraw()).map(|report| report.level).collect();
-        let (checks_run, measures, readable) = match &device.listing {
-            Listing::Readable { checks, measures }
-                if device.listed_by.as_ref().is_some_and(|by| self.sees(by)) =>
-            {
-                (checks.clone(), measures.clone(), true)
+        let (mut checks_run, mut measures, mut readable) = (BTreeSet::new(), BTreeMap::new(), false);
+        for (_, listing) in device.listings.iter().filter(|(source, _)| self.sees(source)) {
+            if let Listing::Readable { checks, measures: its } = listing {
+                checks_run.extend(checks.iter().cloned());
+                measures.extend(its.clone());
+                readable = true;
             }
-            _ => Default::default(),
-        };
+        }
         let (recovery, id) = (&self.state.recovery, &device.info.id);
         let care = recovery.care(id);
         let state = DeviceState::of(&faults, effects, readable, care);
@@ -244,6 +248,10 @@ impl Node {
 
     fn sees(&self, source: &SourceName) -> bool {
         self.sources.get(source) == Some(&Sight::Seeing)
+    }
+
+    fn blind_sources(&self) -> Vec<SourceName> {
+        self.sources.keys().filter(|name| !self.sees(name)).cloned().collect()
     }
 
     fn advance(&mut self, now: Now) -> Moment {

@@ -70,9 +70,13 @@ impl Node {
                 self.apply(now, |ledger, cx| ledger.mark(cx, id, mark, message))
             }
             Order::Unmark(id, mark) => self.apply(now, |ledger, _| ledger.unmark(&id, mark)),
-            Order::WasReset(id, at) => self.apply(now, |ledger, _| {
-                [ledger.unmark(&id, Mark::ResetAsked), ledger.was_reset(&id, at)].into_iter().flatten()
-            }),
+            Order::WasReset(id, at) => {
+                let blind = self.blind_sources();
+                self.apply(now, |ledger, _| {
+                    let cured = ledger.was_reset(&id, at, |source| !blind.contains(source));
+                    [ledger.unmark(&id, Mark::ResetAsked), cured].into_iter().flatten()
+                })
+            }
         }
     }
 }

@@ -4,8 +4,8 @@ use std::{collections::BTreeMap, time::Duration};
 
 use super::isolation::Mark;
 use crate::{
-    Catalog, Code, DeviceId, Effects, Level, PciAddress, Persistence, Repair, Report, SourceName, Subject,
-    Tick,
+    Catalog, Code, DeviceId, DeviceKind, Effects, Level, PciAddress, Persistence, Repair, Report, SourceName,
+    Subject, Tick,
     inventory::{Inventory, Listing},
     ledger::Ledger,
 };
@@ -26,7 +26,10 @@ pub(super) enum Need {
 }
 
 pub(crate) struct Facts<'a> {
+    /// Its tasks go to this one.
     pub(super) source: Option<&'a SourceName>,
+    pub(super) listers: Vec<&'a SourceName>,
+    pub(super) is_accelerator: bool,
     pub(super) is_seen: bool,
     pub(super) is_readable: bool,
     /// Where it was, if it has left the bus.
@@ -36,6 +39,11 @@ pub(crate) struct Facts<'a> {
     /// Of all its faults, the harmless ones too.
     pub(super) codes: Vec<&'a Code>,
     pub(super) need: Need,
+    /// A fault that is sure asks for its job to stop, and for a reset.
+    pub(super) stops_job: bool,
+    pub(super) reboot_need: Need,
+    /// A source that could clear one of its faults is blind.
+    pub(super) awaits_source: bool,
 }
 
 pub(crate) type AllFacts<'a> = BTreeMap<&'a DeviceId, Facts<'a>>;
@@ -66,18 +74,23 @@ pub(crate) fn gather<'a>(
         let is_its = |subject: &Subject| matches!(subject, Subject::Device(other) if other == id);
         let entries = ledger.entries().iter().filter(|entry| is_its(&entry.subject));
         let reports = entries.flat_map(|entry| &entry.reports);
-        let is_seen = device.listed_by.as_ref().is_some_and(&sees);
+        let is_seen = device.listers().any(&sees);
+        let reads = |source: &SourceName| {
+            sees(source) && matches!(device.listing_by(source), Listing::Readable { .. })
+        };
         let mut facts = Facts {
-            source: device.listed_by.as_ref(),
+            source: device.listers().find(|source| sees(source)).or(device.listed_by.as_ref()),
+            listers: device.listers().collect(),
+            is_accelerator: device.info.kind == DeviceKind::Accelerator,
             is_seen,
-            is_readable: is_seen && matches!(device.listing, Listing::Readable { .. }),
-            left_from: device
-                .info
-                .pci
-                .filter(|_| device.has_left_bus() && !matches!(device.listing, Listing::Readable { .. })),
+            is_readable: device.listers().any(reads),
+            left_from: device.info.pci.filter(|_| device.has_left_bus() && !device.is_read()),
             codes: reports.clone().filter(|it| it.aspect.can_withdraw()).map(|it| &it.claim.code).collect(),
             reports: reports.filter(|it| it.aspect.can_withdraw() && it.level.effects().withdrawn).collect(),
             need: Need::None,
+            stops_job: false,
+            reboot_need: Need::None,
+            awaits_source: false,
         };
         let is_set_aside = facts.reports.iter().any(|it| it.is_manual()) || facts.has(Mark::RepairFailed);
         facts.need = if facts.has(Mark::ResetAsked) {
@@ -89,7 +102,14 @@ pub(crate) fn gather<'a>(
                 facts.curable().map(|it| if is_seen && is_sure(it) { Need::Sure } else { Need::Unsure });
             needs.max().unwrap_or_default()
         };
-        (id, facts)
+        if !is_set_aside {
+            let of_level = |level: Level| facts.reports.iter().filter(move |it| it.level == level);
+            let needs = of_level(Level::Reboot).map(|it| if is_sure(it) { Need::Sure } else { Need::Unsure });
+            facts.reboot_need = needs.max().unwrap_or_default();
+            facts.stops_job = facts.need == Need::Sure && of_level(Level::Reset).any(|it| is_sure(it));
+        }
+        let awaits_source = facts.curable().any(|it| it.is_still_found() && !sees(&it.source));
+        (id, Facts { awaits_source, ..facts })
     });
     facts.collect()
 }

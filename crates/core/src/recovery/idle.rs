@@ -1,11 +1,13 @@
-//! A faulty group that is not being recovered under a job: it is reset once it has been idle for a while.
+//! A faulty group that is not being recovered under a job: it is reset once it has been idle for a while,
+//! or its holders are to be evicted.
 
 use std::time::Duration;
 
 use super::{
-    Care,
+    Care, Wish, eviction,
     facts::Need,
     isolation::{Budget, Mark},
+    reset::Occasion,
     turn::{self, Inquiry, Turn},
 };
 use crate::{Group, Tick, WaitingOn};
@@ -31,16 +33,28 @@ pub(super) fn tolerance(turn: &Turn, group: &Group) -> Duration {
 }
 
 impl IdleWatch {
-    /// Returns whether the group's reset is due.
-    pub fn step(&mut self, turn: &mut Turn, group: &Group, budget: &Budget) -> bool {
-        let Some(on) = self.obstacle(turn, group) else { return true };
+    /// Says when the group's reset is due. The brake is asked first, so that it fences no healthy device.
+    pub fn step(&mut self, turn: &mut Turn, group: &Group, budget: &Budget) -> Option<Occasion> {
+        let holders = turn.holders_of(&group.devices).filter(|holders| !holders.is_empty());
+        let evicts = group.evicts
+            && turn.stops_jobs(&group.devices)
+            && holders.is_some_and(|holders| eviction::can_evict(&holders));
+        let on = match self.obstacle(turn, group).filter(|_| !evicts) {
+            Some(on) => on,
+            None if !evicts && turn.is_asked_for(&group.devices) => return Some(Occasion::Idle),
+            None if budget.enforce(turn, &group.devices) => WaitingOn::Turn,
+            None => match turn.plead(if evicts { Wish::Slot } else { Wish::Leave }) {
+                Some(on) => on,
+                None => return Some(if evicts { Occasion::Eviction } else { Occasion::Idle }),
+            },
+        };
         let is_worth_draining =
             group.drains && on != WaitingOn::Data && !budget.enforce(turn, &group.devices);
         if is_worth_draining {
             turn.care_for(&group.devices, Care::Draining);
         }
         turn.wait(&turn.in_need(&group.devices), &on);
-        false
+        None
     }
 
     fn obstacle(&mut self, turn: &mut Turn, group: &Group) -> Option<WaitingOn> {
@@ -56,7 +70,7 @@ impl IdleWatch {
         if let Some(culprit) = turn.in_need(&group.devices).first()
             && let Some(survey) = self.survey.inspect(turn, culprit, &group.devices, SURVEY_PAUSE)
         {
-            self.obstacle = turn.obstacle(&group.devices, &survey);
+            self.obstacle = turn.obstacle(&group.devices, &survey).filter(|it| turn.pausable(it).is_none());
             self.idle_since = self.obstacle.is_none().then(|| self.idle_since.unwrap_or(turn.now));
         }
         let Some(since) = self.idle_since else {

@@ -1,11 +1,14 @@
 //! The attempt budget, and the faults by which recovery and operators keep a device out.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use serde::{Deserialize, Serialize};
 
 use super::turn::{Inquiry, Order, Turn};
-use crate::{Boot, Code, DeviceId, Devices, Errand, Outcome, SourceName, Tick, Work};
+use crate::{Boot, Code, DeviceId, Devices, Errand, Outcome, Repair, SourceName, Tick, Work};
 
 const PROBATION_PAUSE: Duration = Duration::from_secs(10);
 
@@ -50,7 +53,7 @@ impl Mark {
     }
 }
 
-/// When each device's faults led to a reset. Time with the node switched off does not count.
+/// When each device's faults led to a repair. Time with the node switched off does not count.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(transparent)]
 pub(super) struct Budget(BTreeMap<DeviceId, Vec<Tick>>);
@@ -58,6 +61,11 @@ pub(super) struct Budget(BTreeMap<DeviceId, Vec<Tick>>);
 impl Budget {
     pub fn used(&self, device: &DeviceId, now: Tick, window: Duration) -> usize {
         self.0.get(device).into_iter().flatten().filter(|at| now.since(**at) < window).count()
+    }
+
+    /// What several devices were charged at once counts once.
+    pub fn used_by_all(&self, now: Tick, window: Duration) -> usize {
+        self.0.values().flatten().filter(|at| now.since(**at) < window).collect::<BTreeSet<_>>().len()
     }
 
     /// Those whose own faults ask for a reset. A person's word costs nothing.
@@ -81,10 +89,14 @@ impl Budget {
     }
 
     pub fn charge(&mut self, turn: &Turn, group: &Devices) {
-        for id in Self::payers(turn, group) {
+        self.charge_each(Self::payers(turn, group), turn.now, turn.policy.window);
+    }
+
+    pub fn charge_each(&mut self, payers: Devices, now: Tick, window: Duration) {
+        for id in payers {
             let attempts = self.0.entry(id).or_default();
-            attempts.retain(|at| turn.now.since(*at) < turn.policy.window);
-            attempts.push(turn.now);
+            attempts.retain(|at| now.since(*at) < window);
+            attempts.push(now);
         }
     }
 
@@ -117,7 +129,7 @@ enum ProbationStage {
 
 impl Probation {
     pub fn applies(turn: &Turn, id: &DeviceId) -> bool {
-        turn.facts.get(id).is_some_and(|it| it.has(Mark::RepairFailed) && it.curable().next().is_none())
+        turn.facts.get(id).is_some_and(|it| it.has(Mark::RepairFailed) && it.effects().repair == Repair::None)
     }
 
     pub fn step(&mut self, turn: &mut Turn, id: &DeviceId) {

@@ -8,7 +8,7 @@ use super::{
     Care, Ids, POLL_PAUSE,
     facts::Need,
     notice::Outbox,
-    reset::Reset,
+    reset::{Occasion, Reset},
     turn::{Inquiry, Turn},
 };
 use crate::{
@@ -395,7 +395,7 @@ impl JobRecovery {
                 return fail("a fault stands after the reset");
             }
             Some(group) if resets.iter().any(|other| !other.group.is_disjoint(&group.devices)) => {}
-            Some(group) => resets.extend(Reset::begin(turn, group, Some(self.id), ids)),
+            Some(group) => resets.extend(Reset::begin(turn, group, Occasion::Job(self.id), ids)),
         }
         ControlFlow::Continue(WaitingOn::Turn)
     }

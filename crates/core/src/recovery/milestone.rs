@@ -12,6 +12,9 @@ pub enum Milestone {
     /// What a rehearsal leaves undone: a reset, once the group has been idle for so long.
     WouldReset {
         idle_for: Duration,
+        /// Or its holders have been evicted.
+        #[serde(default)]
+        evicts: bool,
     },
     JobAsked {
         holder: String,
@@ -26,6 +29,16 @@ pub enum Milestone {
         cause: String,
     },
     Fenced,
+    Evicting {
+        holder: String,
+    },
+    PausingClients,
+    /// The node is cordoned and emptied for a reboot.
+    Draining,
+    Rebooting,
+    RebootCalledOff {
+        cause: String,
+    },
     Resetting {
         method: Method,
     },

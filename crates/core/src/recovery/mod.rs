@@ -1,14 +1,17 @@
-//! Recovery: a ladder for each job with a fault, and a reset for each group that needs one.
+//! Recovery: a ladder for each job with a fault, a reset for each group that needs one, and a reboot.
 //!
 //! Every pass looks at the present facts and moves each recovery by at most one stage. What a recovery
-//! wants of the world is in the snapshot (fences, notices) or is a [`crate::Task`].
+//! wants of the world is in the snapshot (fences, notices, evictions) or is a [`crate::Task`].
 
+mod brake;
+mod eviction;
 pub(crate) mod facts;
 mod idle;
 mod isolation;
 mod job;
 mod milestone;
 mod notice;
+mod reboot;
 mod reset;
 mod terms;
 mod turn;
@@ -22,21 +25,26 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::turn::{Order, Results};
+pub use self::{
+    brake::{Clearance, Plea, Wish},
+    isolation::Mark,
+    milestone::Milestone,
+    notice::{Notice, Progress, RankNotice, Step},
+    terms::{
+        Fence, Group, Holder, Holdings, Job, Method, News, RebootBudget, RecoveryPolicy, Scope, Task, Waits,
+        Work,
+    },
+    waiting::WaitingOn,
+};
 use self::{
     facts::{AllFacts, Facts, Need},
     idle::IdleWatch,
     isolation::{Budget, Probation},
     job::JobRecovery,
     notice::Outbox,
+    reboot::Reboot,
     reset::{Company, Reset},
     turn::{Surroundings, Tasks, Turn},
-};
-pub use self::{
-    isolation::Mark,
-    milestone::Milestone,
-    notice::{Notice, Progress, RankNotice, Step},
-    terms::{Fence, Group, Holder, Holdings, Job, Method, News, RecoveryPolicy, Scope, Task, Waits, Work},
-    waiting::WaitingOn,
 };
 use crate::{
     DeviceId, Devices, HolderId, Places, RecoveryId, RecoveryView, Repair, SourceName, Tick, printable,
@@ -82,6 +90,10 @@ pub(crate) struct Recovery {
     /// Those whose recovery failed. They get no other while they have a fault.
     failed: BTreeSet<HolderId>,
     rehearsed: Devices,
+    #[serde(default)]
+    reboot: Option<Reboot>,
+    #[serde(default)]
+    reboot_budget: Budget,
     #[serde(skip)]
     passing: Passing,
 }
@@ -97,6 +109,7 @@ struct Passing {
     undecided_until: Tick,
     waiting: BTreeMap<DeviceId, WaitingOn>,
     care: BTreeMap<DeviceId, Care>,
+    evictions: BTreeSet<HolderId>,
 }
 
 impl Recovery {
@@ -107,6 +120,7 @@ impl Recovery {
             self.jobs.iter_mut().for_each(|job| job.doom("the node has rebooted"));
         }
         self.jobs.iter_mut().for_each(|job| job.resume(now));
+        self.reboot.iter_mut().for_each(|reboot| reboot.resume(has_rebooted));
         self.outbox.doubt_deliveries();
         self.passing = Passing::default();
         self.await_first_verdict(now);
@@ -120,6 +134,15 @@ impl Recovery {
             News::Waits(waits) => policy.waits = waits,
             News::Holdings(holdings) => around.holdings = holdings,
             News::Durable(is_durable) => around.store_is_failing = !is_durable,
+            News::Clearance(id, clearance) => around.brake.hear(now, id, clearance),
+            News::Refusals(refusals) => around.refusals = refusals,
+            News::Drain(id, lodgers) => around.drain = Some((id, lodgers)),
+            News::RebootFailed(id, cause) => {
+                self.reboot
+                    .iter_mut()
+                    .filter(|it| it.id == id)
+                    .for_each(|it| it.failure = Some(printable(&cause)));
+            }
             News::Answer(id, outcome) => self.passing.tasks.take_answer(id, outcome),
             News::Delivered(id) => return self.outbox.delivered(id, now),
             News::Undeliverable(id, cause) => {
@@ -143,6 +166,7 @@ impl Recovery {
 
     pub fn refill_budget(&mut self, device: &DeviceId) {
         self.budget.refill(device);
+        self.reboot_budget.refill(device);
     }
 
     pub fn attempts(&self, device: &DeviceId, now: Tick, policy: &RecoveryPolicy) -> usize {
@@ -175,11 +199,20 @@ impl Recovery {
         let handed_over = self.resets.iter().filter(|reset| is_durable && reset.is_handed_over());
         let notices = self.outbox.standing().filter(|notice| is_durable || !notice.opens);
         RecoveryView {
-            fences: self.resets.iter().map(|reset| reset.id).collect(),
+            fences: self
+                .resets
+                .iter()
+                .map(|reset| reset.id)
+                .chain(self.reboot.as_ref().map(|it| it.id))
+                .collect(),
+            evictions: self.passing.evictions.iter().filter(|_| is_durable).cloned().collect(),
+            pauses_clients: self.resets.iter().any(Reset::pauses_clients),
+            reboot: self.reboot.as_ref().map(|reboot| reboot.view(is_durable)),
+            plea: self.passing.around.brake.plea(),
             notices: notices.cloned().collect(),
             handed_over: handed_over.map(|reset| reset.culprit().clone()).collect(),
             is_resetting: self.resets.iter().any(Reset::is_in_our_hands),
-            is_under_way: !self.jobs.is_empty() || !self.resets.is_empty(),
+            is_under_way: !self.jobs.is_empty() || !self.resets.is_empty() || self.reboot.is_some(),
         }
     }
 
@@ -187,6 +220,9 @@ impl Recovery {
     pub fn is_at_rest(&self) -> bool {
         self.jobs.is_empty()
             && self.resets.is_empty()
+            && self.reboot.is_none()
+            && self.passing.around.brake.plea().is_none()
+            && self.passing.evictions.is_empty()
             && self.outbox.is_empty()
             && self.failed.is_empty()
             && self.rehearsed.is_empty()
@@ -205,6 +241,9 @@ impl Recovery {
         let mut turn = Turn { now, policy, around, removed, facts, tasks, out: Results::default() };
         turn.out.has_moved = self.outbox.expire(now, policy.waits.launcher);
         self.step_resets(&mut turn);
+        if !turn.out.has_moved {
+            self.step_reboot(&mut turn);
+        }
         // A job must not act on facts that a reset's end is about to change.
         if !turn.out.has_moved {
             self.step_jobs(&mut turn);
@@ -223,9 +262,11 @@ impl Recovery {
         let mut results = turn.out;
         if !results.has_moved {
             passing.tasks.end_pass();
+            passing.around.brake.plead(results.wish);
         }
         (passing.waiting, passing.care) =
             (std::mem::take(&mut results.waiting), std::mem::take(&mut results.care));
+        passing.evictions = std::mem::take(&mut results.evictions);
         self.passing = passing;
         results
     }
@@ -238,12 +279,21 @@ impl Recovery {
                 yielded: job.filter(|job| job.has_yielded(&reset.group, &self.outbox)).map(|job| &job.holder),
                 needs_network: job.is_some_and(JobRecovery::needs_network),
                 another_is_calling: self.resets.iter().any(Reset::is_calling),
+                is_rebooting: self.reboot.is_some(),
             };
             if self.resets[place].step(turn, &company, &mut self.budget) {
                 self.resets.remove(place);
             } else {
                 place += 1;
             }
+        }
+    }
+
+    fn step_reboot(&mut self, turn: &mut Turn) {
+        let is_resetting = self.resets.iter().any(Reset::is_calling);
+        match &mut self.reboot {
+            None => self.reboot = Reboot::begin(turn, &self.reboot_budget, &mut self.ids),
+            Some(_) => _ = self.reboot.take_if(|it| it.step(turn, is_resetting, &mut self.reboot_budget)),
         }
     }
 
@@ -283,7 +333,8 @@ impl Recovery {
         let mut earlier = std::mem::take(watches);
         for group in turn.groups() {
             let need = turn.need(&group.devices);
-            let is_taken = self.resets.iter().any(|reset| !reset.group.is_disjoint(&group.devices));
+            let is_taken = self.reboot.is_some()
+                || self.resets.iter().any(|reset| !reset.group.is_disjoint(&group.devices));
             let Some(key) = group.devices.first().filter(|_| need != Need::None && !is_taken) else {
                 continue;
             };
@@ -298,8 +349,8 @@ impl Recovery {
                 continue;
             }
             let mut watch = earlier.remove(key).unwrap_or_default();
-            if watch.step(turn, group, &self.budget) {
-                self.resets.extend(Reset::begin(turn, group, None, &mut self.ids));
+            if let Some(occasion) = watch.step(turn, group, &self.budget) {
+                self.resets.extend(Reset::begin(turn, group, occasion, &mut self.ids));
             } else {
                 watches.insert(key.clone(), watch);
             }
@@ -307,12 +358,15 @@ impl Recovery {
     }
 
     fn rehearse(&mut self, turn: &mut Turn, group: &Group) {
-        for (id, _) in turn.facts_of(&group.devices).filter(|(_, facts)| facts.need == Need::Sure) {
+        for (id, facts) in turn.facts_of(&group.devices).filter(|(_, facts)| facts.need == Need::Sure) {
             if self.rehearsed.insert(id.clone()) {
                 turn.note(
                     id,
                     &group.devices,
-                    Milestone::WouldReset { idle_for: idle::tolerance(turn, group) },
+                    Milestone::WouldReset {
+                        idle_for: idle::tolerance(turn, group),
+                        evicts: group.evicts && facts.stops_job,
+                    },
                 );
             }
         }

@@ -8,8 +8,8 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    DeviceId, Devices, Errand, HolderId, JobName, Level, NoticeId, Outcome, Rank, RecoveryId, SourceName,
-    TaskId,
+    Clearance, DeviceId, Devices, Errand, HolderId, JobName, Level, NoticeId, Outcome, PleaId, Rank,
+    RecoveryId, SourceName, TaskId,
 };
 
 #[derive(Clone, Debug)]
@@ -20,6 +20,19 @@ pub struct RecoveryPolicy {
     pub attempts: u8,
     pub window: Duration,
     pub waits: Waits,
+    /// Whether a repair needs the fleet's [`Clearance`].
+    pub has_brake: bool,
+    /// Whether anyone follows [`crate::RecoveryView::pauses_clients`].
+    pub can_pause_clients: bool,
+    /// None leaves reboots to a person.
+    pub reboots: Option<RebootBudget>,
+}
+
+/// So many reboots of the node within `window`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RebootBudget {
+    pub attempts: u8,
+    pub window: Duration,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,6 +69,8 @@ pub struct Waits {
     /// For a launcher to read one recovery's end before the next begins.
     pub launcher: Duration,
     pub third_party: Duration,
+    /// For the driver's clients to leave once they are paused.
+    pub clients: Duration,
 }
 
 impl Default for RecoveryPolicy {
@@ -66,6 +81,9 @@ impl Default for RecoveryPolicy {
             attempts: 3,
             window: Duration::from_secs(6 * 3600),
             waits: Waits::default(),
+            has_brake: false,
+            can_pause_clients: false,
+            reboots: None,
         }
     }
 }
@@ -82,6 +100,7 @@ impl Default for Waits {
             settle: seconds(30),
             launcher: seconds(30),
             third_party: seconds(300),
+            clients: seconds(300),
         }
     }
 }
@@ -96,6 +115,8 @@ pub struct Group {
     pub at_once_from: Option<Level>,
     /// Whether the scheduler is asked to keep off the whole group until its jobs have ended.
     pub drains: bool,
+    /// Whether its holders are evicted for a fault that stops their jobs anyway.
+    pub evicts: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -135,6 +156,9 @@ pub struct Holder {
     pub devices: Devices,
     /// Only if it can be recovered in place.
     pub job: Option<Job>,
+    /// Only if it is certain who it is and what it holds.
+    #[serde(default)]
+    pub is_evictable: bool,
 }
 
 /// One holder's part of a job whose launcher follows notices.
@@ -161,6 +185,13 @@ pub enum News {
     Undeliverable(NoticeId, String),
     /// Whether the state reaches the disk.
     Durable(bool),
+    /// Repeat it every few seconds while the plea stands.
+    Clearance(PleaId, Clearance),
+    /// Why evictions were refused, of all that stand refused.
+    Refusals(BTreeMap<HolderId, String>),
+    /// The node was cordoned for this reboot before these were read: all that must leave it, devices or not.
+    Drain(RecoveryId, Vec<Holder>),
+    RebootFailed(RecoveryId, String),
 }
 
 /// Start it only once the state that it came with is stored.

@@ -6,13 +6,15 @@ use std::{
 };
 
 use super::{
-    Care,
+    Care, Wish,
+    brake::Brake,
     facts::{AllFacts, Facts, Need},
     isolation::Mark,
 };
 use crate::{
-    Code, DeviceId, Devices, Errand, Fence, Group, Holder, Holdings, Level, Milestone, Occupancy, Outcome,
-    PciAddress, Places, RecoveryId, RecoveryPolicy, SourceName, Task, TaskId, Tick, WaitingOn, Waits, Work,
+    Client, Code, DeviceId, Devices, Errand, Fence, Group, Holder, HolderId, Holdings, Level, Milestone,
+    Occupancy, Outcome, PciAddress, Places, RecoveryId, RecoveryPolicy, SourceName, Task, TaskId, Tick,
+    WaitingOn, Waits, Work,
 };
 
 /// What the world has told recovery since the agent started.
@@ -21,6 +23,9 @@ pub(super) struct Surroundings {
     pub groups: Option<Vec<Group>>,
     pub holdings: Holdings,
     pub store_is_failing: bool,
+    pub brake: Brake,
+    pub refusals: BTreeMap<HolderId, String>,
+    pub drain: Option<(RecoveryId, Vec<Holder>)>,
     /// How many readings each source has given.
     pub readings: BTreeMap<SourceName, u64>,
 }
@@ -63,6 +68,8 @@ pub(crate) struct Results {
     pub has_moved: bool,
     pub(super) waiting: BTreeMap<DeviceId, WaitingOn>,
     pub(super) care: BTreeMap<DeviceId, Care>,
+    pub(super) wish: Option<Wish>,
+    pub(super) evictions: BTreeSet<HolderId>,
 }
 
 pub(super) struct Turn<'a> {
@@ -118,8 +125,8 @@ impl<'a> Turn<'a> {
     }
 
     pub fn readings_of(&self, device: &DeviceId) -> u64 {
-        let source = self.facts.get(device).and_then(|facts| facts.source);
-        source.and_then(|source| self.around.readings.get(source)).copied().unwrap_or(0)
+        let listers = self.facts.get(device).into_iter().flat_map(|facts| &facts.listers);
+        listers.filter_map(|source| self.around.readings.get(*source)).sum()
     }
 
     /// `before` is from [`Self::readings_of`].
@@ -140,6 +147,28 @@ impl<'a> Turn<'a> {
 
     pub fn is_fenced(&self, recovery: RecoveryId) -> bool {
         self.around.holdings.fences.contains(&recovery) || self.policy.fence == Fence::Waived
+    }
+
+    /// Wishes it of the fleet's brake, and says why it is not granted.
+    pub fn plead(&mut self, wish: Wish) -> Option<WaitingOn> {
+        let brake = self.policy.has_brake.then_some(&self.around.brake)?;
+        self.out.wish = self.out.wish.max(Some(wish));
+        brake.obstacle(self.now, wish)
+    }
+
+    pub fn stops_jobs(&self, devices: &Devices) -> bool {
+        self.facts_of(devices).any(|(_, facts)| facts.stops_job)
+    }
+
+    /// A person's word needs nobody's leave.
+    pub fn is_asked_for(&self, devices: &Devices) -> bool {
+        self.facts_of(devices).any(|(_, facts)| facts.has(Mark::ResetAsked))
+    }
+
+    /// The clients that the obstacle consists of, if a pause should remove them all.
+    pub fn pausable<'b>(&self, obstacle: &'b WaitingOn) -> Option<&'b [Client]> {
+        let WaitingOn::Clients { clients, .. } = obstacle else { return None };
+        (self.policy.can_pause_clients && clients.iter().all(|it| it.is_pausable)).then_some(clients)
     }
 
     /// The first reason given for a device stands.
@@ -166,7 +195,7 @@ impl<'a> Turn<'a> {
         if let Outcome::Objected(objection) = survey {
             return Some(WaitingOn::Objection(objection.clone()));
         }
-        devices.iter().find_map(|id| {
+        let obstacles = devices.iter().filter_map(|id| {
             let occupancy = match survey {
                 Outcome::Surveyed(answers) => answers.get(id).cloned(),
                 Outcome::Failed(cause) | Outcome::Lost(cause) => Some(Occupancy::Unknown(cause.clone())),
@@ -176,9 +205,11 @@ impl<'a> Turn<'a> {
                 it if it.allows_reset(self.left_from(id).is_some()) => None,
                 Occupancy::Busy(pids) => Some(WaitingOn::Processes { device: id.clone(), pids }),
                 Occupancy::Unknown(cause) => Some(WaitingOn::UnknownUse { device: id.clone(), cause }),
+                Occupancy::Held(clients) => Some(WaitingOn::Clients { device: id.clone(), clients }),
                 Occupancy::Idle | Occupancy::Dropped => None,
             }
-        })
+        });
+        obstacles.min_by_key(|obstacle| self.pausable(obstacle).is_some())
     }
 }
 

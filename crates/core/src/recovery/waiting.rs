@@ -1,4 +1,4 @@
-use crate::{DeviceId, Method, Tick};
+use crate::{Client, DeviceId, Method, Tick};
 
 /// Why a device that is out of service is not back yet.
 #[derive(Clone, Debug, PartialEq)]
@@ -9,6 +9,18 @@ pub enum WaitingOn {
         device: DeviceId,
         pids: Vec<i32>,
     },
+    Clients {
+        device: DeviceId,
+        clients: Vec<Client>,
+    },
+    /// The names of those that have been asked to leave.
+    Eviction(Vec<String>),
+    /// Of an eviction, as by a disruption budget.
+    Refusal {
+        holder: String,
+        cause: String,
+    },
+    Brake(String),
     /// The driver does not say whether anything runs on it.
     UnknownUse {
         device: DeviceId,
@@ -65,7 +77,9 @@ impl WaitingOn {
     pub fn kind(&self) -> &'static str {
         match self {
             WaitingOn::Holders(_) => "job",
-            WaitingOn::Processes { .. } => "process",
+            WaitingOn::Processes { .. } | WaitingOn::Clients { .. } => "process",
+            WaitingOn::Eviction(_) | WaitingOn::Refusal { .. } => "eviction",
+            WaitingOn::Brake(_) => "brake",
             WaitingOn::UnknownUse { .. } | WaitingOn::Data | WaitingOn::Holdings => "blind",
             WaitingOn::Fence => "fence",
             WaitingOn::Store => "store",

@@ -84,6 +84,7 @@ pub fn holdings(view: &View, held: &Holdings, pods: &Pods, is_known: bool) -> co
     let holders = tenants.into_iter().map(|(id, Tenant { name, pod, chips })| core::Holder {
         id: HolderId::new(id),
         name,
+        is_evictable: pod.is_some(),
         job: pod.and_then(|pod| job(view, pod, &chips)),
         devices: chips.iter().map(|chip| chip.device_id()).collect(),
     });

@@ -1,7 +1,7 @@
 use std::io::{self, Write};
 
 use chipmedic_ascend::dcmi::DiePolicy;
-use chipmedic_core::{Fence, Policy};
+use chipmedic_core::Policy;
 use chipmedic_mindcluster::{
     HotReset, Options,
     flags::{self, Flags, LogPath, Parsed},
@@ -82,14 +82,12 @@ fn serve(flags: Flags, host: Host, place: &Place) -> anyhow::Result<()> {
         node_name,
         mode: if flags.hot_reset == HotReset::Off { Mode::Protect } else { Mode::Recover },
         catalog: crate::catalog()?,
-        policy: Policy {
-            recovery: recovery::policy(&section, flags.hot_reset, Fence::Required),
-            ..Policy::default()
-        },
+        policy: Policy { recovery: recovery::policy(&section, flags.hot_reset), ..Policy::default() },
         npu_recovery: Some(NpuRecovery {
             only_training_cards,
             ..recovery::of_npus(&section, Some(&options))
         }),
+        surroundings: Default::default(),
         die_policy: Some(if flags.single_die { DiePolicy::Single } else { DiePolicy::Together }),
         probes: vec![npu::probe(&host, None, Some(flags.period), None)],
         kernel_log: None,

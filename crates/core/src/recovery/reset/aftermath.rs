@@ -126,6 +126,14 @@ impl Reset {
         }
 
         let awaited = &self.group - &self.absentees;
+        // It may be a client that was paused. If it stays away, the other source's reading has to do.
+        let awaits_source =
+            turn.facts_of(&awaited).any(|(_, facts)| facts.is_readable && facts.awaits_source);
+        if awaits_source && !turn.has_passed(turn.waits().boot, since) {
+            self.blind_until = turn.now;
+            return ControlFlow::Continue(WaitingOn::Data);
+        }
+        let since = since.max(self.blind_until);
         let (mut unreadable, mut uncured) = (Devices::new(), Devices::new());
         for (id, facts) in turn.facts_of(&awaited) {
             if !facts.is_readable {

@@ -1,4 +1,4 @@
-//! All that must hold before a reset call: a cause, a budget, a fence, no holder and no process.
+//! All that must hold before a reset call: a cause, a budget, a fence, the brake's leave, no holder and no process.
 
 use std::ops::ControlFlow;
 
@@ -6,7 +6,8 @@ use super::{Call, Company, End, Flow, Reset, Stage};
 use crate::{
     Channel, Errand, Method, Milestone, Occupancy, Outcome, Scope, Tick, WaitingOn, Work,
     recovery::{
-        POLL_PAUSE,
+        POLL_PAUSE, Wish,
+        eviction::{self, Evictions},
         facts::Need,
         isolation::Budget,
         turn::{self, Inquiry, Turn},
@@ -33,6 +34,15 @@ impl Reset {
                 self.give_up(turn, CAUSE.into())
             };
         };
+        self.pause.expire(turn);
+        if company.is_rebooting {
+            self.pause.end(turn);
+            return if is_untouched {
+                ControlFlow::Break(End::CalledOff("the node is to reboot"))
+            } else {
+                self.hold(WaitingOn::Reboot)
+            };
+        }
         // Devices that a reset has left down need the next one, whatever their faults.
         let need = if self.is_unbooted { Need::Sure } else { turn.need(&self.group) };
         match need {
@@ -52,8 +62,10 @@ impl Reset {
             turn.note(&self.culprit, &self.group, Milestone::Fenced);
         }
         // An idle group that turns out to be in use goes back into service until it is idle again.
-        let may_back_off = is_untouched && self.job.is_none();
-        if need == Need::Unsure || turn.around.groups.is_none() {
+        let has_evicted = self.evictions.as_ref().is_some_and(Evictions::has_begun);
+        let may_back_off = is_untouched && self.job.is_none() && !has_evicted;
+        // The fault was sure when the pause began, and its source may be among the paused.
+        if (need == Need::Unsure && !self.pause.is_on()) || turn.around.groups.is_none() {
             if may_back_off && turn.has_passed(turn.waits().drain, opens) {
                 return ControlFlow::Break(End::CalledOff("no source confirms the fault"));
             }
@@ -62,11 +74,29 @@ impl Reset {
         let Some(mut holders) = turn.holders_of(&self.group) else { return self.hold(WaitingOn::Holdings) };
         let yielded = company.yielded.filter(|_| method != Method::ThirdParty);
         holders.retain(|holder| yielded.is_none_or(|job| job.id != holder.id));
+        let needs_leave = is_untouched && !turn.is_asked_for(&self.group);
+        let brake = needs_leave.then(|| turn.plead(Wish::Leave)).flatten();
         if !holders.is_empty() {
+            let may_evict = turn.stops_jobs(&self.group) && eviction::can_evict(&holders);
+            if let Some(evictions) = self.evictions.as_mut().filter(|_| may_evict) {
+                let on = if turn.is_fenced(self.id) {
+                    evictions.ask(turn, &self.culprit, &self.group, &holders)
+                } else {
+                    WaitingOn::Fence
+                };
+                return self.hold(on);
+            }
             if may_back_off {
                 return ControlFlow::Break(End::CalledOff("the group has a holder"));
             }
             return self.hold(turn::names(&holders));
+        }
+        if let Some(on) = brake {
+            if may_back_off {
+                return ControlFlow::Break(End::CalledOff("the fleet's brake does not allow it"));
+            }
+            self.pause.end(turn);
+            return self.hold(on);
         }
         if !turn.is_fenced(self.id) {
             return self.hold(WaitingOn::Fence);
@@ -87,6 +117,12 @@ impl Reset {
         self.obstacle = turn.obstacle(&self.group, &survey);
         match self.obstacle.clone() {
             None => self.call(turn, method, &survey, budget),
+            Some(obstacle) if turn.pausable(&obstacle).is_some() => {
+                if self.pause.meet(turn, &obstacle) {
+                    turn.note(&self.culprit, &self.group, Milestone::PausingClients);
+                }
+                ControlFlow::Continue(obstacle)
+            }
             Some(_) if may_back_off => ControlFlow::Break(End::CalledOff("the group is not idle")),
             Some(WaitingOn::UnknownUse { cause, .. } | WaitingOn::Objection(cause))
                 if !is_untouched && turn.has_passed(turn.waits().drain, opens) =>

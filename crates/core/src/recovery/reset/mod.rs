@@ -2,13 +2,16 @@
 
 mod aftermath;
 mod gate;
+mod pause;
 
 use std::{ops::ControlFlow, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
+use self::pause::Pause;
 use super::{
-    Care, Ids,
+    Care, Ids, Wish,
+    eviction::Evictions,
     isolation::{Budget, Mark},
     turn::{Inquiry, Order, Turn},
 };
@@ -48,6 +51,11 @@ pub(super) struct Reset {
     lacks_network: bool,
     /// Why it is giving up.
     failure: Option<String>,
+    /// Only if it began in order to evict. Then it keeps the brake's slot to its end.
+    #[serde(default)]
+    evictions: Option<Evictions>,
+    #[serde(default)]
+    pause: Pause,
     #[serde(skip)]
     inquiry: Inquiry,
     #[serde(skip)]
@@ -55,6 +63,9 @@ pub(super) struct Reset {
     /// How many readings its source had given when it promised fresh ones.
     #[serde(skip)]
     reread_after: Option<u64>,
+    /// When the check last waited for a second source.
+    #[serde(skip)]
+    blind_until: Tick,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -95,6 +106,13 @@ impl Call {
     }
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Occasion {
+    Idle,
+    Eviction,
+    Job(RecoveryId),
+}
+
 /// What a reset must know of the other recoveries.
 pub(super) struct Company<'a> {
     /// Its job, once that has been told of this reset.
@@ -102,6 +120,7 @@ pub(super) struct Company<'a> {
     pub needs_network: bool,
     /// Nobody knows whether a driver can take two resets at once.
     pub another_is_calling: bool,
+    pub is_rebooting: bool,
 }
 
 enum End {
@@ -114,13 +133,13 @@ type Flow = ControlFlow<End, WaitingOn>;
 
 impl Reset {
     /// None if no device of the group needs one.
-    pub fn begin(turn: &mut Turn, group: &Group, job: Option<RecoveryId>, ids: &mut Ids) -> Option<Self> {
+    pub fn begin(turn: &mut Turn, group: &Group, occasion: Occasion, ids: &mut Ids) -> Option<Self> {
         let culprit = turn.in_need(&group.devices).pop_first()?;
         turn.out.has_moved = true;
         Some(Self {
             id: ids.next(),
             group: group.devices.clone(),
-            job,
+            job: if let Occasion::Job(job) = occasion { Some(job) } else { None },
             culprit,
             methods: group.methods.clone(),
             stage: Stage::Gate { opens: turn.now },
@@ -135,10 +154,17 @@ impl Reset {
             is_unbooted: false,
             lacks_network: false,
             failure: None,
+            evictions: (occasion == Occasion::Eviction).then(Evictions::default),
+            pause: Pause::default(),
             inquiry: Inquiry::default(),
             obstacle: None,
             reread_after: None,
+            blind_until: Tick::default(),
         })
+    }
+
+    pub fn pauses_clients(&self) -> bool {
+        self.pause.is_on()
     }
 
     pub fn is_calling(&self) -> bool {
@@ -184,6 +210,9 @@ impl Reset {
 
     /// Returns whether it has ended.
     pub fn step(&mut self, turn: &mut Turn, company: &Company, budget: &mut Budget) -> bool {
+        if self.evictions.is_some() {
+            turn.plead(Wish::Slot);
+        }
         let flow = match self.stage {
             Stage::Gate { opens } => self.pass_gate(turn, opens, company, budget),
             Stage::Calling => self.await_call(turn, budget),
@@ -237,6 +266,9 @@ impl Reset {
 
     fn enter(&mut self, turn: &mut Turn, stage: Stage) -> Flow {
         self.stage = stage;
+        if !matches!(stage, Stage::Gate { .. } | Stage::Calling) {
+            self.pause.end(turn);
+        }
         self.was_down |= self.has_taken_effect();
         (self.inquiry, self.obstacle, self.reread_after) = Default::default();
         turn.out.has_moved = true;

@@ -66,7 +66,13 @@ impl Pod {
             is_one_unit: it.is_one_unit,
             needs_network: it.needs_network,
         });
-        Holder { id: self.id.clone(), name: self.id.to_string(), devices: self.chips.ids(), job }
+        Holder {
+            id: self.id.clone(),
+            name: self.id.to_string(),
+            devices: self.chips.ids(),
+            job,
+            is_evictable: true,
+        }
     }
 }
 

@@ -25,6 +25,7 @@ impl Default for Setup {
     fn default() -> Self {
         let seconds = Duration::from_secs;
         let waits = Waits {
+            clients: Waits::default().clients,
             retry: seconds(3),
             drain: seconds(7),
             self_healing: seconds(2),
@@ -99,6 +100,7 @@ impl Setup {
             methods: self.methods.clone(),
             at_once_from: self.at_once_from,
             drains: self.drains,
+            evicts: false,
         };
         self.rings.iter().map(group).collect()
     }

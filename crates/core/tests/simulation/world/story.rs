@@ -15,6 +15,11 @@ pub fn situation(what: &Happening) -> Option<&'static str> {
         _ => return None,
     };
     Some(match milestone {
+        Milestone::Evicting { .. } => "evicting",
+        Milestone::PausingClients => "pausing clients",
+        Milestone::Draining => "draining",
+        Milestone::Rebooting => "rebooting",
+        Milestone::RebootCalledOff { .. } => "reboot called off",
         Milestone::WouldReset { .. } => "would reset",
         Milestone::JobAsked { step: Step::Retry, .. } => "job asked to retry",
         Milestone::JobAsked { step: Step::Restart, .. } => "job asked to restart",

@@ -170,6 +170,7 @@ impl Desk {
                 id: HolderId::new("vnpu-job"),
                 name: "the work on a vNPU".to_owned(),
                 job: None,
+                is_evictable: false,
                 devices: [chip.device_id()].into(),
             }));
             update(&self.occupancy.holdings, tenants);

@@ -30,6 +30,10 @@ fn is_true(scene: &Scene, snapshot: &Snapshot, chip: Chip, view: &DeviceView, on
     let (told, ring) = (&scene.agent.told, scene.setup.ring_of(chip));
     let (scope, is_in_recovery) = (scene.setup.recovery().scope, view.care >= Some(Care::Fenced));
     match on {
+        WaitingOn::Clients { .. }
+        | WaitingOn::Eviction(_)
+        | WaitingOn::Refusal { .. }
+        | WaitingOn::Brake(_) => false,
         WaitingOn::Holders(names) => {
             let holders = told.holdings.holders.iter().filter(|it| Chips::of(&it.devices).meets(ring));
             !names.is_empty() && names.iter().all(|name| holders.clone().any(|it| it.name == *name))

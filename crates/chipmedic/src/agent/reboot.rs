@@ -1,0 +1,90 @@
+//! Hands a reboot over, to kured or to a command.
+
+use std::{
+    fs,
+    io::{self, Write},
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use chipmedic_core::{News, RebootView};
+use tokio::task::spawn_blocking;
+use tracing::warn;
+
+use super::engine::EngineHandle;
+use crate::command_line::{CommandLine, Failure};
+
+const COMMAND_WITHIN: Duration = Duration::from_secs(300);
+/// By this we know the file as ours. The package manager makes the same one.
+const SENTINEL_TEXT: &str = "chipmedic: an accelerator needs a reboot\n";
+
+#[derive(Clone, Debug)]
+pub enum Handover {
+    Sentinel(PathBuf),
+    Command(CommandLine),
+}
+
+pub struct RebootSpec {
+    pub handover: Handover,
+    /// Without a cluster there is nothing to cordon or drain.
+    pub is_alone: bool,
+}
+
+impl RebootSpec {
+    pub async fn follow(self, node_name: String, engine: EngineHandle) {
+        let mut publications = engine.publications.clone();
+        loop {
+            let reboot = publications.borrow_and_update().snapshot.recovery.reboot;
+            if let Some(RebootView { id, .. }) = reboot.filter(|_| self.is_alone) {
+                engine.hear(News::Drain(id, Vec::new())).await;
+            }
+            let asked = reboot.filter(|it| it.is_asked);
+            match (self.handover.set(asked.is_some(), &node_name).await, asked) {
+                (Err(cause), Some(asked)) => engine.hear(News::RebootFailed(asked.id, cause)).await,
+                (Err(cause), None) => warn!("{cause}"),
+                (Ok(()), _) => {}
+            }
+            if publications.wait_for(|latest| latest.snapshot.recovery.reboot != reboot).await.is_err() {
+                return;
+            }
+        }
+    }
+}
+
+impl Handover {
+    async fn set(&self, is_asked: bool, node_name: &str) -> Result<(), String> {
+        match self {
+            Handover::Sentinel(path) => {
+                let file = path.clone();
+                let outcome =
+                    spawn_blocking(move || if is_asked { raise(&file) } else { lower(&file) }).await;
+                let outcome = outcome.unwrap_or_else(|cause| Err(cause.into()));
+                outcome.map_err(|cause| format!("cannot change {}: {cause}", path.display()))
+            }
+            Handover::Command(command) if is_asked => {
+                match command.run(&[("CHIPMEDIC_NODE", node_name.to_owned())], COMMAND_WITHIN).await {
+                    Err(Failure::Refused(cause)) => Err(cause),
+                    // The shutdown itself may have ended it.
+                    Err(Failure::CutShort(cause)) => {
+                        warn!("{cause}; the reboot may still come");
+                        Ok(())
+                    }
+                    Ok(()) => Ok(()),
+                }
+            }
+            Handover::Command(_) => Ok(()),
+        }
+    }
+}
+
+fn raise(path: &Path) -> io::Result<()> {
+    match fs::File::create_new(path) {
+        Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+        file => file?.write_all(SENTINEL_TEXT.as_bytes()),
+    }
+}
+
+fn lower(path: &Path) -> io::Result<()> {
+    let is_ours = fs::read(path).is_ok_and(|text| text == SENTINEL_TEXT.as_bytes());
+    if is_ours { fs::remove_file(path) } else { Ok(()) }
+}

@@ -1,0 +1,112 @@
+//! What `run` has around the node, and which of it keeps new work off a device that is repaired.
+
+use std::{num::NonZeroU8, time::Duration};
+
+use chipmedic_core::{Fence, RebootBudget, RecoveryPolicy};
+use chipmedic_kubernetes::brake;
+use tracing::warn;
+
+use super::{cluster, npu, usage};
+use crate::{
+    agent::{HookSpec, RebootSpec, Surroundings, cluster::ClusterSpec},
+    config::{self, Config, Mode},
+};
+
+const MINUTE: Duration = Duration::from_secs(60);
+const SLOTS: NonZeroU8 = NonZeroU8::MIN.saturating_add(1);
+
+pub struct Situation {
+    pub mode: Mode,
+    pub has_gpus: bool,
+    pub has_npus: bool,
+    pub has_api: bool,
+    pub has_kubelet: bool,
+}
+
+impl Situation {
+    pub fn new(mode: Mode, has_gpus: bool, has_npus: bool) -> Self {
+        let has_kubelet =
+            npu::device_plugin_dir().join("kubelet.sock").exists() || npu::pod_resources_socket().exists();
+        Self { mode, has_gpus, has_npus, has_api: chipmedic_kubernetes::is_configured(), has_kubelet }
+    }
+
+    /// One source tells who holds which device, so on a node with both kinds the GPUs are only watched.
+    pub fn tends_gpus(&self) -> bool {
+        self.has_gpus && !self.has_npus
+    }
+
+    pub fn has_kubernetes(&self) -> bool {
+        self.has_api || self.has_kubelet
+    }
+}
+
+/// Also tells the policy what it can count on.
+pub fn plan(
+    config: &mut Config,
+    situation: &Situation,
+    unfenced: bool,
+    policy: &mut RecoveryPolicy,
+) -> anyhow::Result<Surroundings> {
+    let repairs = situation.mode == Mode::Recover;
+    if unfenced && !repairs {
+        return Err(usage("--unfenced concerns resets, so it needs the mode recover"));
+    }
+    if situation.mode != Mode::Observe && situation.has_gpus && situation.has_npus {
+        warn!("on a node with NPUs, the GPUs are only watched");
+    }
+    let cluster = cluster::plan(&config.kubernetes, situation)?;
+    let is_alone = cluster.is_none() && !situation.has_kubernetes() && config.mindcluster.is_none();
+    let hooks = config.hooks.take().map(|section| HookSpec {
+        withdraw: (situation.mode != Mode::Observe).then_some(section.withdraw),
+        give_back: section.give_back,
+        deadline: section.deadline.unwrap_or(MINUTE / 2),
+        is_fence: is_alone,
+    });
+    match (unfenced, is_alone, &hooks) {
+        (true, true, None) => {
+            warn!("nothing keeps new work off a group that is reset; only its processes are checked");
+            policy.fence = Fence::Waived;
+        }
+        (true, true, Some(_)) => warn!("--unfenced has no effect: the withdraw hook is the fence"),
+        (true, false, _) => {
+            warn!("--unfenced has no effect: this node has Kubernetes, which may have given devices away")
+        }
+        (false, true, None) if situation.mode != Mode::Observe && situation.tends_gpus() => {
+            warn!(
+                "there is neither Kubernetes nor a withdraw hook, so nothing keeps work off a faulty GPU, and none is reset"
+            );
+        }
+        (false, ..) => {}
+    }
+
+    let brake =
+        (repairs && situation.has_api && config.brake.enabled != Some(false)).then(|| brake(&config.brake));
+    if repairs && config.brake.enabled == Some(true) && brake.is_none() {
+        return Err(usage("[brake] needs the Kubernetes API: a pod's own account, or KUBECONFIG"));
+    }
+    let reboot = config.reboot.take().filter(|_| repairs);
+    if reboot.is_some() && !is_alone && !situation.has_api {
+        return Err(usage("[reboot] must drain this node, so it needs the Kubernetes API"));
+    }
+    if reboot.is_some() && situation.has_gpus && situation.has_npus {
+        return Err(usage("[reboot] cannot check a node with both GPUs and NPUs for processes"));
+    }
+    policy.has_brake = brake.is_some();
+    policy.can_pause_clients = cluster.as_ref().is_some_and(ClusterSpec::can_pause_clients);
+    policy.reboots = reboot.as_ref().map(|section| RebootBudget {
+        attempts: section.attempts.map_or(2, Into::into),
+        window: section.window.unwrap_or(24 * 60 * MINUTE),
+    });
+    let reboot = reboot.map(|section| RebootSpec { handover: section.handover, is_alone });
+    Ok(Surroundings { cluster, brake, hooks, reboot })
+}
+
+fn brake(section: &config::Brake) -> brake::Settings {
+    brake::Settings {
+        namespace: section.namespace.clone(),
+        slots: section.slots.unwrap_or(SLOTS),
+        per_hour: section.disruptions_per_hour.map_or(10, Into::into),
+        cool_down: section.cool_down.unwrap_or(5 * MINUTE),
+        hold: section.hold.unwrap_or(30 * MINUTE),
+    }
+}

@@ -1,0 +1,157 @@
+//! What the brake's Leases say, and what a node should do next.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use chipmedic_core::{Clearance, Wish, printable};
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::{
+    api::coordination::v1::{Lease, LeaseSpec},
+    apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta},
+};
+
+use super::Settings;
+
+pub const LABEL: &str = "chipmedic/brake";
+const SWITCHBOARD: &str = "chipmedic-brake";
+const PAUSED: &str = "chipmedic/paused";
+/// `TIME=NODE` for each slot that was taken within the last hour, with spaces between.
+const DISRUPTIONS: &str = "chipmedic/disruptions";
+const HOUR: SignedDuration = SignedDuration::from_hours(1);
+const RENEW_AFTER: SignedDuration = SignedDuration::from_secs(60);
+
+pub struct Board {
+    namespace: String,
+    leases: BTreeMap<String, Lease>,
+    now: Timestamp,
+}
+
+pub enum Move {
+    Answer(Clearance),
+    Write(Box<Lease>),
+}
+
+fn holder(lease: &Lease) -> Option<&str> {
+    lease.spec.as_ref()?.holder_identity.as_deref().filter(|name| !name.is_empty())
+}
+
+fn annotation<'a>(lease: &'a Lease, key: &str) -> Option<&'a str> {
+    lease.metadata.annotations.as_ref()?.get(key).map(String::as_str)
+}
+
+fn annotated(mut lease: Lease, pairs: impl IntoIterator<Item = (&'static str, String)>) -> Move {
+    let annotations = lease.metadata.annotations.get_or_insert_default();
+    annotations.extend(pairs.into_iter().map(|(key, value)| (key.to_owned(), value)));
+    Move::Write(lease.into())
+}
+
+fn blank(name: String) -> Lease {
+    let labels = Some([(LABEL.to_owned(), "true".to_owned())].into());
+    Lease { metadata: ObjectMeta { name: Some(name), labels, ..ObjectMeta::default() }, spec: None }
+}
+
+impl Board {
+    pub fn new(namespace: String, leases: Vec<Lease>, now: Timestamp) -> Self {
+        let mut board = Self { namespace, leases: BTreeMap::new(), now };
+        leases.into_iter().for_each(|lease| board.put(lease));
+        board
+    }
+
+    pub fn put(&mut self, lease: Lease) {
+        self.leases.insert(lease.metadata.name.clone().unwrap_or_default(), lease);
+    }
+
+    pub fn next_move(&self, node: &str, wish: Option<Wish>, settings: &Settings) -> Move {
+        // So that a person finds the switch before it is needed.
+        let Some(switchboard) = self.leases.get(SWITCHBOARD) else {
+            return Move::Write(blank(SWITCHBOARD.to_owned()).into());
+        };
+        let ours = self.leases.values().find(|lease| holder(lease) == Some(node));
+        match ours {
+            Some(slot) if wish != Some(Wish::Slot) => {
+                return self.lease(slot.clone(), None, settings.cool_down);
+            }
+            Some(slot)
+                if self
+                    .age(slot)
+                    .is_none_or(|age| age >= RENEW_AFTER || age.unsigned_abs() >= settings.hold / 3) =>
+            {
+                return self.lease(slot.clone(), Some(node), settings.hold);
+            }
+            _ => {}
+        }
+        if let Some(reason) = annotation(switchboard, PAUSED).filter(|it| !it.eq_ignore_ascii_case("false")) {
+            let resume = format!("kubectl -n {} annotate lease {SWITCHBOARD} {PAUSED}-", self.namespace);
+            return Move::Answer(Clearance::Stopped(format!(
+                "it is paused ({}); to resume: {resume}",
+                printable(reason)
+            )));
+        }
+        match (wish, ours) {
+            (Some(Wish::Slot), Some(slot)) => self.count(node, slot, switchboard, settings),
+            (Some(Wish::Slot), None) => self.take_slot(node, settings),
+            _ => Move::Answer(Clearance::NoSlot("a slot is being asked for".to_owned())),
+        }
+    }
+
+    fn age(&self, slot: &Lease) -> Option<SignedDuration> {
+        Some(self.now.duration_since(slot.spec.as_ref()?.renew_time.as_ref()?.0))
+    }
+
+    /// A cool-down is a lease without a holder, so both end alike.
+    fn is_free(&self, slot: &Lease) -> bool {
+        let term = slot.spec.as_ref().and_then(|spec| spec.lease_duration_seconds).unwrap_or(0);
+        self.age(slot).is_none_or(|age| age.as_secs() >= term.into())
+    }
+
+    fn lease(&self, mut slot: Lease, to: Option<&str>, term: Duration) -> Move {
+        let is_kept = to.is_some() && holder(&slot) == to;
+        let acquired = slot.spec.take().and_then(|spec| spec.acquire_time).filter(|_| is_kept);
+        slot.spec = Some(LeaseSpec {
+            holder_identity: to.map(str::to_owned),
+            acquire_time: to.map(|_| acquired.unwrap_or(MicroTime(self.now))),
+            renew_time: Some(MicroTime(self.now)),
+            lease_duration_seconds: Some(term.as_secs().try_into().unwrap_or(i32::MAX).max(1)),
+            ..LeaseSpec::default()
+        });
+        Move::Write(slot.into())
+    }
+
+    fn take_slot(&self, node: &str, settings: &Settings) -> Move {
+        let slots = (0..settings.slots.get()).map(|number| format!("chipmedic-slot-{number}"));
+        let slots: Vec<Lease> =
+            slots.map(|name| self.leases.get(&name).cloned().unwrap_or_else(|| blank(name))).collect();
+        if let Some(free) = slots.iter().find(|slot| self.is_free(slot)) {
+            return self.lease(free.clone(), Some(node), settings.hold);
+        }
+        let users: Vec<&str> = slots.iter().map(|slot| holder(slot).unwrap_or("cooling down")).collect();
+        Move::Answer(Clearance::NoSlot(format!("no slot is free ({})", printable(&users.join(", ")))))
+    }
+
+    /// A slot is used only once it is counted, and the one that is too many trips the brake.
+    fn count(&self, node: &str, slot: &Lease, switchboard: &Lease, settings: &Settings) -> Move {
+        let taken =
+            slot.spec.as_ref().and_then(|spec| spec.acquire_time.as_ref()).map_or(self.now, |it| it.0);
+        let entry = format!("{taken}={node}");
+        let mut entries: Vec<&str> =
+            annotation(switchboard, DISRUPTIONS).unwrap_or_default().split_whitespace().collect();
+        if entries.contains(&entry.as_str()) {
+            return Move::Answer(Clearance::Slot);
+        }
+        let is_held = |name: &str| self.leases.values().any(|lease| holder(lease) == Some(name));
+        let is_recent = |time: &str| time.parse().is_ok_and(|time| self.now.duration_since(time) < HOUR);
+        // An old one stays while its slot is held, or its holder would be counted again.
+        entries.retain(|it| it.split_once('=').is_some_and(|(time, name)| is_recent(time) || is_held(name)));
+        let recent =
+            entries.iter().filter(|it| it.split_once('=').is_some_and(|(time, _)| is_recent(time))).count();
+        if recent >= settings.per_hour.into() {
+            let reason = format!("tripped at {} after {recent} disruptions within an hour", self.now);
+            // Whoever resumes it starts the count afresh.
+            return annotated(switchboard.clone(), [(PAUSED, reason), (DISRUPTIONS, String::new())]);
+        }
+        entries.push(&entry);
+        annotated(switchboard.clone(), [(DISRUPTIONS, entries.join(" "))])
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,103 @@
+use super::*;
+
+const SLOT: Option<Wish> = Some(Wish::Slot);
+
+struct Fleet(Board, Settings);
+
+impl Fleet {
+    fn new(slots: u8, per_hour: u16) -> Self {
+        let (cool_down, hold) = (Duration::from_secs(300), Duration::from_secs(1800));
+        let settings =
+            Settings { namespace: None, slots: slots.try_into().unwrap(), per_hour, cool_down, hold };
+        Self(Board::new("ns".into(), Vec::new(), "2026-01-01T00:00:00Z".parse().unwrap()), settings)
+    }
+
+    fn ask(&mut self, node: &str, wish: Option<Wish>) -> Clearance {
+        for _ in 0..super::super::ROUNDS {
+            match self.0.next_move(node, wish, &self.1) {
+                Move::Answer(clearance) => return clearance,
+                Move::Write(lease) => self.0.put(*lease),
+            }
+        }
+        panic!("it writes without end");
+    }
+
+    fn pass(&mut self, minutes: i64) {
+        self.0.now += SignedDuration::from_mins(minutes);
+    }
+
+    fn disrupt(&mut self, node: &str) -> Clearance {
+        let clearance = self.ask(node, SLOT);
+        self.ask(node, None);
+        self.pass(5);
+        clearance
+    }
+
+    fn set_switch(&mut self, value: Option<&str>) {
+        let notes = self.0.leases.get_mut(SWITCHBOARD).unwrap().metadata.annotations.get_or_insert_default();
+        notes.remove(PAUSED);
+        notes.extend(value.map(|value| (PAUSED.to_owned(), value.to_owned())));
+    }
+}
+
+fn full(users: &str) -> Clearance {
+    Clearance::NoSlot(format!("no slot is free ({users})"))
+}
+
+#[test]
+fn a_slot_that_is_given_back_cools_down() {
+    let mut fleet = Fleet::new(2, 10);
+    assert_eq!([fleet.ask("a", SLOT), fleet.ask("b", SLOT)], [Clearance::Slot, Clearance::Slot]);
+    assert_eq!(fleet.ask("c", SLOT), full("a, b"));
+    fleet.ask("a", Some(Wish::Leave));
+    fleet.pass(4);
+    assert_eq!(fleet.ask("c", SLOT), full("cooling down, b"));
+    fleet.pass(1);
+    assert_eq!(fleet.ask("c", SLOT), Clearance::Slot);
+}
+
+#[test]
+fn a_living_node_keeps_its_slot_and_is_counted_once_but_a_dead_one_loses_it() {
+    let mut fleet = Fleet::new(1, 1);
+    for _ in 0..10 {
+        assert_eq!(fleet.ask("a", SLOT), Clearance::Slot);
+        fleet.pass(29);
+        assert_eq!(fleet.ask("b", SLOT), full("a"));
+    }
+    fleet.pass(1);
+    assert_eq!(fleet.ask("b", SLOT), Clearance::Slot);
+    assert_eq!(fleet.ask("a", SLOT), full("b"));
+}
+
+#[test]
+fn one_disruption_too_many_stops_all_repair_until_a_person_resumes_it() {
+    let mut fleet = Fleet::new(1, 2);
+    assert_eq!([fleet.disrupt("a"), fleet.disrupt("b")], [Clearance::Slot, Clearance::Slot]);
+    assert!(matches!(fleet.disrupt("c"), Clearance::Stopped(why) if why.contains("after 2 disruptions")));
+    fleet.pass(600);
+    assert!(matches!(fleet.ask("d", Some(Wish::Leave)), Clearance::Stopped(_)));
+    fleet.set_switch(None);
+    assert_eq!(fleet.disrupt("c"), Clearance::Slot);
+}
+
+#[test]
+fn disruptions_that_are_spread_out_never_trip_it() {
+    let mut fleet = Fleet::new(1, 2);
+    for _ in 0..6 {
+        assert_eq!(fleet.disrupt("a"), Clearance::Slot);
+        fleet.pass(25);
+    }
+}
+
+#[test]
+fn the_switch_stops_the_holder_of_a_slot_too_but_leaves_it_the_slot() {
+    let mut fleet = Fleet::new(1, 10);
+    fleet.ask("a", SLOT);
+    fleet.set_switch(Some("driver upgrade"));
+    for _ in 0..3 {
+        assert!(matches!(fleet.ask("a", SLOT), Clearance::Stopped(why) if why.contains("driver upgrade")));
+        fleet.pass(20);
+    }
+    fleet.set_switch(Some("false"));
+    assert_eq!([fleet.ask("b", SLOT), fleet.ask("a", SLOT)], [full("a"), Clearance::Slot]);
+}
