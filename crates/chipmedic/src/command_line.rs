@@ -25,7 +25,8 @@ pub struct CommandLine {
 
 impl<'de> Deserialize<'de> for CommandLine {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let mut words = Vec::<String>::deserialize(deserializer).unwrap_or_default().into_iter();
+        let value = toml::Value::deserialize(deserializer)?;
+        let mut words = value.try_into::<Vec<String>>().unwrap_or_default().into_iter();
         let program = words.next().filter(|program| !program.trim().is_empty());
         let command = program.map(|program| Self { program, arguments: words.collect() });
         command.ok_or_else(|| {

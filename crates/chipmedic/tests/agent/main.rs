@@ -2,6 +2,7 @@
 
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
+mod alone;
 mod ascend;
 mod cluster;
 mod commands;

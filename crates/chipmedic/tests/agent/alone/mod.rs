@@ -1,0 +1,36 @@
+//! A node without Kubernetes: hooks and reboots.
+
+mod hooks;
+mod reboots;
+
+use std::fs;
+
+use crate::support::{Agent, Node, becomes, chipmedic};
+
+/// Both hooks note their facts, and fail while the file `refuse` exists.
+fn hooks(node: &Node) -> String {
+    let script = r#"test -e "$0/refuse" && { echo "not now" >&2; exit 3; }
+        echo "$CHIPMEDIC_EVENT $CHIPMEDIC_DEVICE $CHIPMEDIC_CODE [$CHIPMEDIC_WITHDRAWN]" >>"$0/calls"
+        env >"$0/facts""#;
+    let command = format!("{:?}", ["/bin/sh", "-c", script, node.path("").to_str().unwrap()]);
+    format!("[hooks]\nwithdraw = {command}\nreturn = {command}\n")
+}
+
+fn start(node: &Node, mode: &str, config: &str) -> Agent {
+    let mut command = chipmedic();
+    command.args(["run", "--listen", "127.0.0.1:0", "--mode", mode, "--config"]);
+    command.arg(node.write("config.toml", config)).env("NODE_NAME", "node-1");
+    for variable in ["CHIPMEDIC_DEVICE_PLUGIN_DIR", "CHIPMEDIC_POD_RESOURCES_SOCKET"] {
+        command.env(variable, node.path("no-kubelet"));
+    }
+    Agent::spawn(&mut command, node)
+}
+
+fn calls(node: &Node) -> Vec<String> {
+    fs::read_to_string(node.path("calls")).unwrap_or_default().lines().map(str::to_owned).collect()
+}
+
+#[track_caller]
+fn wait_for_calls(node: &Node, expected: &[&str]) {
+    becomes(|| calls(node), expected);
+}
