@@ -1,6 +1,7 @@
 use std::{path::PathBuf, time::Duration};
 
 use chipmedic_core::printable;
+use kube::core::Status;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -12,12 +13,16 @@ pub enum Error {
     Client(String),
     #[error("{0}")]
     Api(String),
+    #[error("{}", in_its_words(.0))]
+    Refused(Box<Status>),
     #[error("cannot reach {}: {cause}", socket.display())]
     Dial { socket: PathBuf, cause: String },
     #[error("cannot listen on {}: {cause}", socket.display())]
     Listen { socket: PathBuf, cause: std::io::Error },
     #[error("another device plugin has taken over {}", socket.display())]
     TakenOver { socket: PathBuf },
+    #[error("the kubelet restarted while it was asked")]
+    NewKubelet,
     #[error("{code:?}: {message}")]
     Call { code: tonic::Code, message: String },
     #[error("no answer within {0:?}")]
@@ -32,7 +37,32 @@ impl From<tonic::Status> for Error {
 
 impl From<kube::Error> for Error {
     fn from(error: kube::Error) -> Self {
-        Error::Api(root_cause(&error))
+        match error {
+            kube::Error::Api(status) => Error::Refused(status),
+            other => Error::Api(root_cause(&other)),
+        }
+    }
+}
+
+impl Error {
+    /// The HTTP status with which the API server refused.
+    pub(crate) fn status(&self) -> Option<u16> {
+        if let Error::Refused(status) = self { Some(status.code) } else { None }
+    }
+
+    pub(crate) fn has_cause(&self, reason: &str) -> bool {
+        let Error::Refused(status) = self else { return false };
+        status.details.iter().flat_map(|it| &it.causes).any(|cause| cause.reason == reason)
+    }
+}
+
+/// Only the causes name a disruption budget.
+fn in_its_words(status: &Status) -> String {
+    let causes = status.details.iter().flat_map(|it| &it.causes).map(|cause| cause.message.as_str());
+    let more: Vec<&str> = causes.filter(|cause| !status.message.contains(cause)).collect();
+    match printable(&format!("{} {}", status.message, more.join("; "))) {
+        text if text.is_empty() => format!("the API server answers {}", status.code),
+        text => text,
     }
 }
 

@@ -1,4 +1,5 @@
-//! Kubernetes for any vendor: the device plugin, this node's pods, and who holds which device.
+//! Kubernetes for any vendor: the device plugin, this node and its pods, who holds which device, Events
+//! and evictions.
 
 #![forbid(unsafe_code)]
 
@@ -7,13 +8,18 @@ mod backoff;
 pub mod brake;
 pub mod client;
 mod error;
+pub mod events;
+pub mod evictions;
 pub mod fake;
 mod grpc;
 pub mod holders;
 mod ids;
+pub mod node;
 pub mod plugin;
 pub mod pod_resources;
 pub mod pods;
+mod retry;
+pub mod tenancy;
 pub mod wire;
 
 pub use api::{connect, is_configured};
@@ -21,3 +27,13 @@ pub use backoff::Backoff;
 pub use error::Error;
 pub use ids::{DeviceKey, GroupId, KubeletId, NumaNode, PodName, PodUid, ResourceName};
 pub use pods::{Pod, Pods};
+
+/// Our name as the author of Events and the manager of fields.
+const AUTHOR: &str = "chipmedic";
+
+/// Wakes the receivers only if the value is another.
+pub fn update<T: PartialEq>(sender: &tokio::sync::watch::Sender<T>, value: T) {
+    if *sender.borrow() != value {
+        sender.send_replace(value);
+    }
+}

@@ -116,6 +116,15 @@ pub mod plugin {
         pub mounts: Vec<Mount>,
         #[prost(message, repeated, tag = "3")]
         pub devices: Vec<DeviceSpec>,
+        #[prost(message, repeated, tag = "5")]
+        pub cdi_devices: Vec<CdiDevice>,
+    }
+
+    #[derive(Clone, PartialEq, Message)]
+    pub struct CdiDevice {
+        /// `vendor.com/class=name`
+        #[prost(string, tag = "1")]
+        pub name: String,
     }
 
     #[derive(Clone, PartialEq, Message)]

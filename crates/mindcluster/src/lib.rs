@@ -29,7 +29,7 @@ mod topology_copy;
 pub use device_info::Switches;
 pub use fit::Misfit;
 pub use options::{HotReset, Options, Runtime, Slicing};
-pub use plugin::cores::VnpuDriver;
+pub use plugin::{cores::VnpuDriver, recorded::chips_of};
 pub use service::{Agent, Catalogs, Hints, Memory, Service};
 
 /// Where MindCluster keeps its objects.

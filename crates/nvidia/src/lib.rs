@@ -4,6 +4,7 @@ pub mod dcgm;
 pub mod device;
 pub mod hardware;
 pub mod kernel;
+pub mod kubelet;
 
 /// Our grades for Xids, SXids, DCGM's codes and the checks that we add.
 pub const CATALOG: &str = include_str!("catalog.toml");

@@ -69,8 +69,8 @@ impl Prepared {
             spawn_local(reboot.follow(name(), engine.clone()));
         }
         if let Some(cluster) = spec.cluster {
-            let (host, engine) = (host.clone(), engine.clone());
-            cluster.start(Wiring { client, node_name: name(), host, engine, gpus, memory: of_cluster });
+            let engine = engine.clone();
+            cluster.start(Wiring { client, node_name: name(), engine, gpus, memory: of_cluster });
         }
     }
 }

@@ -1,11 +1,35 @@
 //! What `run` does in Kubernetes, by the mode and the configuration.
 
-use super::surroundings::Situation;
-use crate::{agent::cluster::ClusterSpec, config};
+use tracing::warn;
 
-pub fn plan(_: &config::Kubernetes, situation: &Situation) -> anyhow::Result<Option<ClusterSpec>> {
-    Ok(situation.has_api.then(|| ClusterSpec {
-        device_plugin_dir: super::npu::device_plugin_dir(),
-        pod_resources_socket: super::npu::pod_resources_socket(),
+use super::{npu, surroundings::Situation};
+use crate::{
+    agent::cluster::{ClusterSpec, GpuFence},
+    config::{self, Mode},
+};
+
+pub fn plan(config: &config::Kubernetes, situation: &Situation) -> anyhow::Result<Option<ClusterSpec>> {
+    let withdraws_gpus = situation.mode != Mode::Observe && situation.tends_gpus();
+    if config.gpu_plugin().is_some() && situation.has_gpus && !withdraws_gpus {
+        warn!("gpu_plugin has no effect while the GPUs are only watched, so another plugin must offer them");
+    }
+    let gpu_fence =
+        config.gpu_plugin().map(GpuFence::Plugin).or(situation.has_api.then_some(GpuFence::Taint));
+    let gpu_fence = gpu_fence.filter(|_| withdraws_gpus);
+    if withdraws_gpus && gpu_fence.is_none() && situation.has_kubelet {
+        warn!(
+            "without the Kubernetes API or gpu_plugin, nothing keeps pods off a faulty GPU, and none is reset"
+        );
+    }
+    let repairs = situation.mode == Mode::Recover;
+    Ok((situation.has_api || gpu_fence.is_some()).then(|| ClusterSpec {
+        device_plugin_dir: npu::device_plugin_dir(),
+        pod_resources_socket: npu::pod_resources_socket(),
+        pod_name: npu::variable("HOSTNAME"),
+        began: jiff::Timestamp::now(),
+        reports: config.report,
+        gpu_fence,
+        repairs,
+        pauses_operator: config.pause_gpu_operator && repairs && withdraws_gpus && situation.has_api,
     }))
 }

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 pub use self::{
     events::{EventKind, EventView},
     explain::{CodeExplanation, DeviceExplanation},
-    recovery::list,
+    recovery::{list, waiting_on},
 };
 use crate::config::Mode;
 

@@ -17,7 +17,9 @@ use tokio::{
 };
 
 use crate::{
-    Backoff, DeviceKey, KubeletId, Pod, PodName, PodUid, Pods, ResourceName, error::Trouble, pod_resources,
+    Backoff, DeviceKey, Error, KubeletId, Pod, PodName, PodUid, Pods, ResourceName,
+    error::Trouble,
+    pod_resources::{self, Listing},
 };
 
 /// The kubelet has no watch for this, so it is asked: at once when something hints at a change, else by these.
@@ -62,7 +64,11 @@ pub struct Holders {
     ledger: Mutex<Ledger>,
     table: watch::Sender<Arc<Table>>,
     granted: Notify,
+    /// Held through a question, so that an older answer never lands on a newer one.
+    last_asked: tokio::sync::Mutex<Option<KubeletRun>>,
 }
+
+type KubeletRun = (u64, i64, i64);
 
 impl Holders {
     pub fn new(pod_resources_socket: PathBuf, pods: watch::Receiver<Arc<Pods>>) -> Self {
@@ -72,6 +78,7 @@ impl Holders {
             ledger: Mutex::default(),
             table: watch::Sender::default(),
             granted: Notify::new(),
+            last_asked: tokio::sync::Mutex::default(),
         }
     }
 
@@ -94,27 +101,37 @@ impl Holders {
         self.granted.notify_one();
     }
 
+    /// Asks the kubelet now. `pods` must have been read before the call.
+    pub async fn ask(&self, pods: &Pods) -> Result<Listing, Error> {
+        let mut kubelet = self.last_asked.lock().await;
+        let (asked, asked_of) = (Instant::now(), self.kubelet());
+        let listing = pod_resources::list(&self.socket).await?;
+        if self.kubelet() != asked_of {
+            return Err(Error::NewKubelet);
+        }
+        let since = self.pods.borrow().clone();
+        self.update(|ledger| {
+            if std::mem::replace(&mut *kubelet, asked_of) != asked_of {
+                ledger.meet_new_kubelet(asked);
+            }
+            ledger.take_listing(&listing, asked, pods);
+            ledger.take_pods(&since);
+        });
+        Ok(listing)
+    }
+
     /// Keeps the table current, and never ends.
     pub async fn follow(&self) {
         let mut pods = self.pods.clone();
         let (mut backoff, mut trouble) = (RETRY, Trouble::default());
-        let mut kubelet = None;
         loop {
-            let (asked, before) = (Instant::now(), pods.borrow().clone());
-            let asked_of = self.kubelet();
-            let pause = match pod_resources::list(&self.socket).await {
-                Ok(_) if self.kubelet() != asked_of => SETTLE,
+            let before = pods.borrow().clone();
+            let pause = match self.ask(&before).await {
+                Err(Error::NewKubelet) => SETTLE,
                 Ok(listing) => {
                     backoff.reset();
                     trouble.end("the kubelet tells again which pods hold devices");
                     let pods = pods.borrow().clone();
-                    self.update(|ledger| {
-                        if std::mem::replace(&mut kubelet, asked_of) != asked_of {
-                            ledger.meet_new_kubelet(asked);
-                        }
-                        ledger.take_listing(&listing, asked, &before);
-                        ledger.take_pods(&pods);
-                    });
                     // It may be a kubelet that has just started, and nothing else would tell us of its pods.
                     let is_blank = listing.is_empty() && !pods.is_listed();
                     self.poll_period(&pods).min(if is_blank { POLL_WITHOUT_PODS } else { POLL_IDLE })
@@ -136,7 +153,7 @@ impl Holders {
     }
 
     /// Each run of the kubelet makes its socket anew.
-    fn kubelet(&self) -> Option<(u64, i64, i64)> {
+    fn kubelet(&self) -> Option<KubeletRun> {
         std::fs::metadata(&self.socket).ok().map(|socket| (socket.ino(), socket.ctime(), socket.ctime_nsec()))
     }
 

@@ -55,6 +55,9 @@ pub trait Allocator: Send + Sync + 'static {
         resource: &ResourceName,
         ids: &[KubeletId],
     ) -> impl Future<Output = Result<ContainerAllocateResponse, Self::Refusal>> + Send;
+
+    /// Hears of each list that goes out, and None once nobody listens any more.
+    fn listed(&self, _: Option<&Resource>) {}
 }
 
 /// Serves whatever `resources` holds, and never ends. Dropping it removes the sockets.

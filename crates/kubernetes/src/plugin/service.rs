@@ -81,7 +81,9 @@ impl<A: Allocator> Service<A> {
                 _ = ended.wait_for(|&ended| ended) => return None,
                 changed = resource.changed() => changed.ok()?,
             }
-            let devices = resource.borrow_and_update().devices.iter().map(to_wire).collect();
+            let latest = resource.borrow_and_update().clone();
+            open.0.allocator.listed(Some(&latest));
+            let devices = latest.devices.iter().map(to_wire).collect();
             Some((Ok(wire::ListAndWatchResponse { devices }), (resource, open)))
         })
     }
@@ -118,11 +120,12 @@ impl<A: Allocator> Service<A> {
     }
 }
 
-struct OpenStream<A>(Arc<Service<A>>);
+struct OpenStream<A: Allocator>(Arc<Service<A>>);
 
-impl<A> Drop for OpenStream<A> {
+impl<A: Allocator> Drop for OpenStream<A> {
     fn drop(&mut self) {
         if self.0.streams.fetch_sub(1, Ordering::SeqCst) == 1 {
+            self.0.allocator.listed(None);
             self.0.last_stream_closed.notify_one();
         }
     }

@@ -1,10 +1,14 @@
 //! This node's pods.
 
+mod census;
 mod object;
 mod requests;
 
 use std::collections::BTreeMap;
 
+pub use census::Census;
+use jiff::Timestamp;
+pub(crate) use requests::evict;
 pub use requests::{annotate, list, none, watch};
 
 use crate::{PodName, PodUid, ResourceName};
@@ -22,6 +26,9 @@ pub struct Pod {
     pub annotations: BTreeMap<String, String>,
     pub phase: Phase,
     pub terminating: bool,
+    pub origin: Origin,
+    /// When the kubelet took it on, to the second. It has been given its devices by then.
+    pub admitted: Option<Timestamp>,
     /// In the order in which the kubelet gives them devices.
     pub containers: Vec<Container>,
 }
@@ -33,6 +40,15 @@ pub enum Phase {
     Running,
     /// Succeeded, failed, or refused by the kubelet.
     Ended,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Origin {
+    #[default]
+    Ordinary,
+    DaemonSet,
+    /// The kubelet runs it from a file. The API server has only a mirror, whose eviction ends nothing.
+    Static,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -66,6 +82,10 @@ impl Pods {
 
     pub fn get(&self, name: &PodName) -> Option<&Pod> {
         self.0.as_ref()?.get(name).map(AsRef::as_ref)
+    }
+
+    pub fn with_uid(&self, uid: &PodUid) -> Option<&Pod> {
+        self.iter().find(|pod| pod.uid == *uid)
     }
 }
 

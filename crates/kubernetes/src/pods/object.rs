@@ -2,10 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::{NamespaceResourceScope, apimachinery::pkg::apis::meta::v1::ObjectMeta};
+use k8s_openapi::{
+    NamespaceResourceScope,
+    apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time},
+};
 use serde::Deserialize;
 
-use super::{Container, ContainerKind, Phase, Pod};
+use super::{Container, ContainerKind, Origin, Phase, Pod};
 use crate::{PodUid, ResourceName};
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -38,8 +41,9 @@ struct Resources {
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct Status {
+    start_time: Option<Time>,
     phase: String,
     reason: String,
 }
@@ -76,7 +80,17 @@ impl From<PodObject> for Pod {
             container(it, kind)
         });
         let main = spec.containers.into_iter().map(|it| container(it, ContainerKind::Main));
+        let mut owners = metadata.owner_references.iter().flatten();
+        let origin = if annotations.contains_key("kubernetes.io/config.mirror") {
+            Origin::Static
+        } else if owners.any(|owner| owner.kind == "DaemonSet" && owner.controller == Some(true)) {
+            Origin::DaemonSet
+        } else {
+            Origin::Ordinary
+        };
         Pod {
+            origin,
+            admitted: status.start_time.map(|time| time.0),
             namespace: metadata.namespace.unwrap_or_default(),
             name: metadata.name.unwrap_or_default(),
             uid: PodUid(metadata.uid.unwrap_or_default()),

@@ -1,18 +1,18 @@
-//! What we ask of the API server about pods: list, watch and patch.
+//! What we ask of the API server about pods: list, watch, patch and evict.
 
 use std::{collections::BTreeMap, mem, sync::Arc, time::Duration};
 
 use futures_util::StreamExt;
 use kube::{
     Api, Client,
-    api::{ListParams, Patch, PatchParams},
+    api::{ListParams, Patch, PatchParams, PostParams},
     runtime::watcher::{self, Event},
 };
 use tokio::sync::watch::{Receiver, Sender, channel};
 
 use super::{Pod, Pods, object::PodObject};
 use crate::{
-    Backoff, Error,
+    Backoff, Error, PodName, PodUid,
     error::{Trouble, root_cause, within},
 };
 
@@ -52,6 +52,20 @@ pub async fn annotate(
     let patch = serde_json::json!({ "metadata": { "uid": pod.uid.0, "annotations": annotations } });
     let (params, patch) = (PatchParams::default(), Patch::Strategic(patch));
     within(DEADLINE, async { Ok(api.patch(&pod.name, &params, &patch).await.map(drop)?) }).await
+}
+
+/// With the uid in it, the eviction cannot hit a later pod of the same name.
+pub(crate) async fn evict(client: &Client, pod: &PodName, uid: &PodUid) -> Result<(), Error> {
+    let api = Api::<PodObject>::namespaced(client.clone(), &pod.namespace);
+    let eviction = serde_json::json!({
+        "apiVersion": "policy/v1",
+        "kind": "Eviction",
+        "metadata": { "namespace": pod.namespace, "name": pod.name },
+        "deleteOptions": { "preconditions": { "uid": uid.0 } },
+    });
+    let params = PostParams::default();
+    let call = api.create_subresource::<_, serde::de::IgnoredAny>("eviction", &pod.name, &params, &eviction);
+    within(DEADLINE, async { Ok(call.await.map(drop)?) }).await
 }
 
 fn on_node(node_name: &str) -> String {

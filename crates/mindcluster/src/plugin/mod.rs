@@ -6,6 +6,7 @@ mod board;
 pub(crate) mod cores;
 mod desk;
 mod offer;
+pub(crate) mod recorded;
 mod refusal;
 mod response;
 mod slow_node;

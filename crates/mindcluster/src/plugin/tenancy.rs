@@ -7,7 +7,7 @@ use chipmedic_core::{self as core, HolderId, Job, Rank};
 use chipmedic_kubernetes::{
     Pod, Pods,
     holders::Holder,
-    pods::{ContainerKind, Phase},
+    pods::{ContainerKind, Origin, Phase},
 };
 
 use super::{
@@ -84,7 +84,7 @@ pub fn holdings(view: &View, held: &Holdings, pods: &Pods, is_known: bool) -> co
     let holders = tenants.into_iter().map(|(id, Tenant { name, pod, chips })| core::Holder {
         id: HolderId::new(id),
         name,
-        is_evictable: pod.is_some(),
+        is_evictable: pod.is_some_and(|pod| pod.origin != Origin::Static),
         job: pod.and_then(|pod| job(view, pod, &chips)),
         devices: chips.iter().map(|chip| chip.device_id()).collect(),
     });

@@ -1,36 +1,196 @@
-//! Joins the engine to Kubernetes under `run`.
+//! Joins the engine to Kubernetes under `run`. Each output is a task of its own.
 
-use std::{path::PathBuf, sync::Arc};
+mod conditions;
+mod drain;
+mod events;
+mod holdings;
+mod plugin;
+mod residents;
+mod roster;
+mod wording;
 
-use chipmedic_nvidia::hardware::Hardware;
-use serde::{Deserialize, Serialize};
-use tokio::sync::watch;
+use std::{collections::BTreeSet, path::PathBuf, sync::Arc};
 
+use chipmedic_core::{News, RecoveryId, Snapshot};
+use chipmedic_kubernetes::{
+    PodName, Pods, evictions,
+    holders::Holders,
+    node::{
+        self, OwnNode,
+        marks::{self, Confirmed, Taints, Wish},
+    },
+    pods::{self, Census},
+    update,
+};
+use chipmedic_nvidia::{hardware::Hardware, kubelet};
+use jiff::Timestamp;
+use kube::Client;
+use tokio::{sync::watch, task::spawn_local};
+
+pub use self::{events::Memory, plugin::Injection};
+use self::{plugin::Desk, roster::Roster};
 use super::engine::EngineHandle;
-use crate::host::Host;
 
 pub struct ClusterSpec {
     pub device_plugin_dir: PathBuf,
     pub pod_resources_socket: PathBuf,
+    /// The agent's own, if it runs in one.
+    pub pod_name: Option<String>,
+    /// On first use, the history from before this is not told.
+    pub began: Timestamp,
+    pub reports: bool,
+    pub gpu_fence: Option<GpuFence>,
+    pub repairs: bool,
+    pub pauses_operator: bool,
 }
 
-/// What its outputs have delivered.
-#[derive(Default, Serialize, Deserialize)]
-pub struct Memory {}
+/// What keeps new pods off a GPU that is withdrawn.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum GpuFence {
+    Plugin(Injection),
+    Taint,
+}
 
 pub struct Wiring {
-    pub client: Option<kube::Client>,
+    pub client: Option<Client>,
     pub node_name: String,
-    pub host: Host,
     pub engine: EngineHandle,
     pub gpus: watch::Receiver<Option<Arc<Hardware>>>,
     pub memory: Memory,
 }
 
+/// What the tasks share.
+struct Context {
+    spec: ClusterSpec,
+    client: Option<Client>,
+    node_name: String,
+    engine: EngineHandle,
+    pods: watch::Receiver<Arc<Pods>>,
+    holders: Holders,
+    roster: watch::Receiver<Roster>,
+    marks: Confirmed,
+}
+
 impl ClusterSpec {
     pub fn can_pause_clients(&self) -> bool {
-        false
+        self.pauses_operator
     }
 
-    pub fn start(self, _: Wiring) {}
+    pub fn start(self, wiring: Wiring) {
+        let Wiring { client, node_name, engine, gpus, memory } = wiring;
+        let reports = self.reports && client.is_some();
+        let tells_holdings = self.repairs && self.gpu_fence.is_some();
+        let pods = client.clone().filter(|_| reports || self.repairs).map_or_else(pods::none, |client| {
+            let (pods, watch) = pods::watch(client, &node_name);
+            spawn_local(watch);
+            pods
+        });
+        let cx = Arc::new(Context {
+            holders: Holders::new(self.pod_resources_socket.clone(), pods.clone()),
+            roster: roster::follow(&engine, gpus),
+            marks: Confirmed::default(),
+            spec: self,
+            client,
+            node_name,
+            engine,
+            pods,
+        });
+        if reports || tells_holdings {
+            cx.spawn(async |cx| cx.holders.follow().await);
+        }
+        let fences = match cx.spec.gpu_fence {
+            Some(GpuFence::Plugin(injection)) => Desk::start(&cx, injection),
+            _ => cx.marks.fences.subscribe(),
+        };
+        if tells_holdings {
+            cx.spawn(async |cx| holdings::tell(cx, fences).await);
+        }
+        let Some(client) = cx.client.clone() else { return };
+        cx.start_on_node(client.clone());
+        if cx.spec.repairs {
+            let own_pod = cx
+                .spec
+                .pod_name
+                .clone()
+                .map(|name| PodName { namespace: client.default_namespace().into(), name });
+            cx.spawn(async |cx| drain::tell(cx, own_pod).await);
+            let client = client.clone();
+            cx.spawn(async |cx| cx.evict(client).await);
+        }
+        if reports {
+            cx.spawn(async |cx| events::publish(cx, client, memory).await);
+        }
+    }
+}
+
+impl Context {
+    fn spawn(self: &Arc<Self>, task: impl AsyncFnOnce(&Context) + 'static) {
+        let cx = self.clone();
+        spawn_local(async move { task(&cx).await });
+    }
+
+    /// A part of the snapshot, whose receiver wakes only when that part changes.
+    fn derive<T: PartialEq + 'static>(
+        &self,
+        mut part: impl FnMut(&Snapshot) -> T + 'static,
+    ) -> watch::Receiver<T> {
+        let mut publications = self.engine.publications.clone();
+        let first = publications.borrow_and_update().clone();
+        let (sender, receiver) = watch::channel(part(&first.snapshot));
+        spawn_local(async move {
+            while publications.changed().await.is_ok() {
+                let latest = publications.borrow_and_update().clone();
+                update(&sender, part(&latest.snapshot));
+            }
+        });
+        receiver
+    }
+
+    fn census(&self) -> Census {
+        Census::new(self.client.clone(), self.node_name.clone(), self.pods.clone())
+    }
+
+    /// In every mode, since an earlier run may have left marks.
+    fn start_on_node(self: &Arc<Self>, client: Client) {
+        let node = Arc::new(OwnNode::new(client, self.node_name.clone()));
+        let (cx, mut judge) = (self.clone(), conditions::Judge::default());
+        let wishes = self.derive(move |snapshot| cx.spec.marks(snapshot));
+        let conditions = if self.spec.reports {
+            self.derive(move |it| judge.conditions(it))
+        } else {
+            self.derive(|_| conditions::none())
+        };
+        let (marked, described) = (node.clone(), node.clone());
+        self.spawn(async move |cx| marks::keep(&marked, wishes, &cx.marks).await);
+        spawn_local(async move { node::conditions::keep(&described, conditions).await });
+        spawn_local(async move { node.follow().await });
+    }
+
+    async fn evict(&self, client: Client) {
+        let wanted = self.derive(|snapshot| snapshot.recovery.evictions.clone());
+        let (sender, mut refusals) = watch::channel(evictions::Refusals::new());
+        let tell = async {
+            while refusals.changed().await.is_ok() {
+                let latest = refusals.borrow_and_update().clone();
+                self.engine.hear(News::Refusals(latest)).await;
+            }
+        };
+        tokio::join!(evictions::keep(&client, wanted, self.pods.clone(), &sender), tell);
+    }
+}
+
+impl ClusterSpec {
+    fn marks(&self, snapshot: &Snapshot) -> Wish {
+        let recovery = &snapshot.recovery;
+        let is_any_out =
+            !recovery.fences.is_empty() || snapshot.devices.iter().any(|it| !it.is_schedulable());
+        let (taint, fences) = match self.gpu_fence {
+            Some(GpuFence::Taint) if is_any_out => (Taints::Yes, recovery.fences.clone()),
+            Some(GpuFence::Taint) if !snapshot.has_first_verdict() => (Taints::AsItIs, BTreeSet::new()),
+            _ => (Taints::No, BTreeSet::<RecoveryId>::new()),
+        };
+        let pauses =
+            if self.pauses_operator && recovery.pauses_clients { kubelet::OPERATOR_CLIENTS } else { &[] };
+        Wish { taint, fences, cordon: recovery.reboot.map(|reboot| reboot.id), pauses }
+    }
 }

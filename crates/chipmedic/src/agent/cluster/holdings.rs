@@ -1,0 +1,59 @@
+//! Tells recovery who holds which GPU, and behind which fences that was read.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use chipmedic_core::{Holdings, News, RecoveryId};
+use chipmedic_kubernetes::{Backoff, tenancy};
+use tokio::{sync::watch, time::sleep};
+
+use super::{Context, GpuFence};
+
+/// The kubelet has no watch, and lists a pod for a moment longer than the API server does.
+const IN_DOUBT: Backoff = Backoff::new(Duration::from_millis(20), Duration::from_secs(5));
+
+/// Any change of `barrier` may mean that a fence was down for a while, so what was read before it is void.
+pub async fn tell(cx: &Context, mut barrier: watch::Receiver<BTreeSet<RecoveryId>>) {
+    let (mut census, mut tables, mut rosters) = (cx.census(), cx.holders.subscribe(), cx.roster.clone());
+    let (mut told, mut backoff) = (Holdings::default(), IN_DOUBT);
+    let (mut raised, mut is_read) = (BTreeSet::new(), false);
+    barrier.mark_changed();
+    loop {
+        if barrier.has_changed().unwrap_or(false) {
+            (raised, is_read) = (barrier.borrow_and_update().clone(), false);
+            if !told.fences.is_subset(&raised) {
+                told.fences = &told.fences & &raised;
+                cx.engine.hear(News::Holdings(told.clone())).await;
+            }
+        }
+        // Our Allocate records whom it lets in. Behind a taint only the API server knows who was in time.
+        let must_count = !is_read && !raised.is_empty() && cx.spec.gpu_fence == Some(GpuFence::Taint);
+        let counted = if must_count { census.recount().await } else { Ok(()) };
+        let pods = census.pods();
+        let is_listed = cx.holders.ask(&pods).await.is_ok();
+        if barrier.has_changed().unwrap_or(false) {
+            continue;
+        }
+        is_read |= counted.is_ok() && is_listed;
+
+        let mut holdings =
+            tenancy::holdings(&tables.borrow_and_update(), &pods, &*rosters.borrow_and_update());
+        holdings.is_complete &= is_listed && (pods.is_listed() || cx.client.is_none());
+        holdings.fences = raised.iter().copied().filter(|_| is_read).collect();
+        let is_in_doubt =
+            !is_listed || (!raised.is_empty() && holdings.holders.iter().any(|it| !it.is_evictable));
+        if holdings != told {
+            told = holdings.clone();
+            backoff.reset();
+            cx.engine.hear(News::Holdings(holdings)).await;
+        }
+        let pause =
+            counted.err().unwrap_or_else(|| if is_in_doubt { backoff.pause() } else { Duration::MAX });
+        tokio::select! {
+            () = sleep(pause) => {}
+            () = census.changed() => {}
+            Ok(()) = barrier.changed() => barrier.mark_changed(),
+            Ok(()) = tables.changed() => {}
+            Ok(()) = rosters.changed() => {}
+        }
+    }
+}

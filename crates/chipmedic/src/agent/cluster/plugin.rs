@@ -1,0 +1,143 @@
+//! Offers whole GPUs to the kubelet, in place of NVIDIA's plugin.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use chipmedic_core::{DeviceKind, DeviceView, RecoveryId, Snapshot};
+use chipmedic_kubernetes::{
+    GroupId, KubeletId, NumaNode, ResourceName,
+    plugin::{self, Allocator, Device, Health, Placement, Resource},
+    update,
+    wire::plugin::{CdiDevice, ContainerAllocateResponse},
+};
+use chipmedic_nvidia::{hardware::Gpu, kubelet};
+use tokio::{sync::watch, task::spawn_local};
+use tracing::info;
+
+use super::{Context, roster::Roster};
+
+/// How the container runtime is told which GPUs to add.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Injection {
+    Variable,
+    Cdi,
+}
+
+pub struct Desk {
+    cx: Arc<Context>,
+    injection: Injection,
+    /// None while no kubelet listens. Then another plugin may be handing the GPUs out.
+    sent: watch::Sender<Option<Resource>>,
+}
+
+impl Desk {
+    /// Gives the fences whose GPUs Allocate refuses, and the kubelet has been told of.
+    pub(super) fn start(cx: &Arc<Context>, injection: Injection) -> watch::Receiver<BTreeSet<RecoveryId>> {
+        let desk = Arc::new(Self { cx: cx.clone(), injection, sent: watch::Sender::default() });
+        let ((offer, resources), (raised, fences)) =
+            (watch::channel(Vec::new()), watch::channel(BTreeSet::new()));
+        spawn_local(plugin::serve(
+            cx.spec.device_plugin_dir.clone(),
+            resources,
+            desk.clone(),
+            Arc::default(),
+        ));
+        spawn_local(async move { desk.publish(&offer, &raised).await });
+        fences
+    }
+
+    async fn publish(
+        &self,
+        offer: &watch::Sender<Vec<Resource>>,
+        raised: &watch::Sender<BTreeSet<RecoveryId>>,
+    ) {
+        let (mut publications, mut rosters) = (self.cx.engine.publications.clone(), self.cx.roster.clone());
+        let mut sent = self.sent.subscribe();
+        loop {
+            let latest = publications.borrow_and_update().clone();
+            let (snapshot, roster) = (&latest.snapshot, rosters.borrow_and_update().clone());
+            let resource = resource(snapshot, &roster);
+            let is_known = snapshot.has_first_verdict() && !roster.gpus.is_empty();
+            let is_sent = sent.borrow_and_update().as_ref().is_some_and(|sent| {
+                let mut healthy = sent.devices.iter().filter(|it| it.health == Health::Healthy);
+                healthy.all(|it| check(snapshot, &roster, &it.id).is_ok())
+            });
+            update(raised, snapshot.recovery.fences.iter().copied().filter(|_| is_sent).collect());
+            if is_known || !offer.borrow().is_empty() {
+                update(offer, vec![resource]);
+            }
+            tokio::select! {
+                change = publications.changed() => if change.is_err() { return },
+                Ok(()) = rosters.changed() => {}
+                Ok(()) = sent.changed() => {}
+            }
+        }
+    }
+}
+
+impl Allocator for Desk {
+    type Refusal = String;
+
+    /// It does not wait between judging the GPUs and recording the grant. So whoever sees a fence in the
+    /// snapshot and then reads the holders either sees this grant, or has prevented it.
+    async fn allocate(
+        &self,
+        resource: &ResourceName,
+        ids: &[KubeletId],
+    ) -> Result<ContainerAllocateResponse, String> {
+        let (latest, roster) = (self.cx.engine.latest(), self.cx.roster.borrow().clone());
+        let gpus =
+            ids.iter().map(|id| check(&latest.snapshot, &roster, id)).collect::<Result<Vec<_>, _>>()?;
+        self.cx.holders.grant(resource, ids);
+        let uuids = gpus.iter().map(|gpu| gpu.id.as_str()).collect::<Vec<_>>().join(",");
+        info!("allocated {uuids}");
+        let (visible, cdi_devices) = match self.injection {
+            Injection::Variable => (uuids, Vec::new()),
+            Injection::Cdi => {
+                let names = gpus.iter().map(|gpu| CdiDevice { name: kubelet::cdi_name(&gpu.id) });
+                (kubelet::NO_DEVICES.to_owned(), names.collect())
+            }
+        };
+        let envs = [(kubelet::VISIBLE_DEVICES.to_owned(), visible)].into();
+        Ok(ContainerAllocateResponse { envs, cdi_devices, ..ContainerAllocateResponse::default() })
+    }
+
+    fn listed(&self, resource: Option<&Resource>) {
+        update(&self.sent, resource.cloned());
+    }
+}
+
+fn resource(snapshot: &Snapshot, roster: &Roster) -> Resource {
+    let devices = roster.gpus.iter().filter(|gpu| gpu.instances.is_none()).map(|gpu| {
+        let id = KubeletId(gpu.id.to_string());
+        // GPUs that are reset together share a bridge, and are better given to one pod.
+        let first_mate = snapshot.devices.iter().position(|view| view.group.contains(&gpu.id));
+        Device {
+            health: if check(snapshot, roster, &id).is_ok() { Health::Healthy } else { Health::Unhealthy },
+            group: GroupId(first_mate.and_then(|it| it.try_into().ok()).unwrap_or(u32::MAX)),
+            numa_node: gpu.numa_node.map(NumaNode),
+            id,
+        }
+    });
+    let (name, socket) = (kubelet::RESOURCE.into(), kubelet::SOCKET.to_owned());
+    Resource { name, socket, placement: Placement::Grouped, devices: devices.collect() }
+}
+
+/// Says why the GPU may not be given out, if so.
+fn check<'a>(snapshot: &Snapshot, roster: &'a Roster, id: &KubeletId) -> Result<&'a Gpu, String> {
+    let gpu = roster.gpus.iter().find(|gpu| gpu.id.as_str() == id.0);
+    let view = snapshot.devices.iter().find(|view| view.device.info.id.as_str() == id.0);
+    let (gpu, view) = gpu.zip(view).ok_or_else(|| format!("this node has no GPU {id}"))?;
+    // Every GPU's links go through every switch.
+    let is_broken_switch =
+        |it: &&DeviceView| it.device.info.kind == DeviceKind::Switch && it.effects.withdrawn;
+    let culprit =
+        Some(view).filter(|it| !it.is_schedulable()).or(snapshot.devices.iter().find(is_broken_switch));
+    match culprit {
+        Some(it) => Err(format!("{} is {}; see `chipmedic explain {0}`", it.device.name, it.state)),
+        None if gpu.instances.is_some() => Err(format!("{} is in MIG mode", view.device.name)),
+        None if !view.listed_this_boot => {
+            Err(format!("the driver has not listed {} since the boot", view.device.name))
+        }
+        None => Ok(gpu),
+    }
+}

@@ -1,0 +1,96 @@
+//! The pods that are on this node or have just left it, and what they held. Pure.
+
+use std::collections::BTreeSet;
+
+use chipmedic_core::{DeviceId, DeviceKind, Fault};
+use chipmedic_kubernetes::{
+    PodName, PodUid, Pods,
+    holders::{Holder, Table},
+    tenancy,
+};
+use chipmedic_nvidia::kubelet::Place;
+use jiff::{SignedDuration, Timestamp};
+
+use super::roster::Roster;
+
+/// A job may die of a fault before any source has read of it.
+const NOTICED_WITHIN: SignedDuration = SignedDuration::from_secs(10);
+const KEPT_FOR: SignedDuration = SignedDuration::from_mins(2);
+
+pub type Address = (PodName, PodUid);
+
+struct Resident {
+    address: Address,
+    admitted: Option<Timestamp>,
+    left: Option<Timestamp>,
+    /// Each with its MIG instance, if it has one that we know.
+    devices: BTreeSet<(DeviceId, Option<u32>)>,
+}
+
+/// The first to come is the first.
+#[derive(Default)]
+pub struct Residents(Vec<Resident>);
+
+impl Residents {
+    pub fn update(&mut self, pods: &Pods, table: &Table, roster: &Roster, now: Timestamp) {
+        for pod in pods.iter().filter(|pod| pod.is_live()) {
+            if self.0.iter().all(|it| it.address.1 != pod.uid) {
+                let address = (pod.full_name(), pod.uid.clone());
+                self.0.push(Resident { address, admitted: None, left: None, devices: BTreeSet::new() });
+            }
+        }
+        for resident in &mut self.0 {
+            let Some(pod) =
+                pods.get(&resident.address.0).filter(|it| it.uid == resident.address.1 && it.is_live())
+            else {
+                resident.left.get_or_insert(now);
+                continue;
+            };
+            resident.admitted = pod.admitted;
+            let is_its = |holder: &Holder| matches!(holder, Holder::Pod(owner) if owner.is(pod));
+            let held: Vec<_> =
+                table.holders.iter().filter(|(_, it)| is_its(it)).map(|(key, _)| key).collect();
+            let gpus = held.iter().filter_map(|key| match roster.place(key) {
+                Place::On(gpu, instance) => Some((gpu.clone(), instance)),
+                Place::PerhapsOn(gpu) => Some((gpu.clone(), None)),
+                Place::Elsewhere | Place::Unknown => None,
+            });
+            let npus =
+                chipmedic_mindcluster::chips_of(pod, &held).into_iter().map(|chip| (chip.device_id(), None));
+            let devices: BTreeSet<_> = gpus.chain(npus).collect();
+            // The kubelet drops a dying pod from its list before the API server hears of its end.
+            if !devices.is_empty() {
+                resident.devices = devices;
+            }
+        }
+        self.0.retain(|it| it.left.is_none_or(|left| now.duration_since(left) < KEPT_FOR));
+    }
+
+    /// Those that held its device at that time. A switch or the node fails every pod that has a device.
+    pub fn struck_by(
+        &self,
+        fault: &Fault,
+        instance: Option<u32>,
+        time: Timestamp,
+    ) -> impl Iterator<Item = &Address> {
+        let device = fault.device.as_ref().map(|it| &it.info).filter(|it| it.kind == DeviceKind::Accelerator);
+        let is_struck = move |(id, its): &(DeviceId, Option<u32>)| {
+            device.is_none_or(|it| it.id == *id) && instance.zip(*its).is_none_or(|(named, its)| named == its)
+        };
+        let was_here = move |it: &&Resident| {
+            it.admitted.is_some_and(|admitted| admitted <= time)
+                && it.left.is_none_or(|left| time.duration_since(left) < NOTICED_WITHIN)
+        };
+        self.0
+            .iter()
+            .filter(was_here)
+            .filter(move |it| it.devices.iter().any(is_struck))
+            .map(|it| &it.address)
+    }
+
+    /// The pod that the history called so at that time.
+    pub fn called(&self, holder: &str, time: Timestamp) -> Option<&Address> {
+        let stayed = self.0.iter().filter(|it| it.left.is_none_or(|left| left >= time));
+        stayed.map(|it| &it.address).find(|(name, _)| tenancy::holder_name(name) == holder)
+    }
+}

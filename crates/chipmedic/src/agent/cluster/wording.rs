@@ -1,0 +1,31 @@
+//! Faults in words, for conditions and Events alike.
+
+use chipmedic_core::{Fault, Level};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Weight {
+    Note,
+    Degrades,
+    Withdraws,
+}
+
+pub fn weight(fault: &Fault) -> Weight {
+    if fault.reports.iter().any(|it| it.aspect.can_withdraw() && it.level.effects().withdrawn) {
+        Weight::Withdraws
+    } else if fault.level > Level::Note {
+        Weight::Degrades
+    } else {
+        Weight::Note
+    }
+}
+
+/// `gpu3 xid:119 (reset)`
+pub fn heading(fault: &Fault) -> String {
+    let subject = fault.device.as_ref().map_or("node", |device| &device.name);
+    format!("{subject} {} ({})", fault.code, fault.level)
+}
+
+/// It stays the same while the fault does, which the source's own message may not.
+pub fn summary(fault: &Fault) -> String {
+    format!("{}: {}", heading(fault), fault.meaning)
+}

@@ -1,0 +1,121 @@
+//! Asking pods to leave through the Eviction API, which respects disruption budgets. No pod is ever deleted.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use chipmedic_core::HolderId;
+use futures_util::{StreamExt, stream::FuturesUnordered};
+use kube::Client;
+use tokio::{
+    sync::{oneshot, watch},
+    time::sleep,
+};
+
+use crate::{
+    Backoff, PodName, PodUid, Pods,
+    error::Trouble,
+    pods::{self, Origin},
+};
+
+const RETRY: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(5));
+
+pub type Refusals = BTreeMap<HolderId, String>;
+
+/// `wanted` has pods' uids. One that is not of this node's `pods` is never asked. Ends when `wanted` does.
+pub async fn keep(
+    client: &Client,
+    mut wanted: watch::Receiver<BTreeSet<HolderId>>,
+    mut pods: watch::Receiver<Arc<Pods>>,
+    refusals: &watch::Sender<Refusals>,
+) {
+    // A request is dropped with its sender.
+    let mut asked = BTreeMap::<HolderId, oneshot::Sender<()>>::new();
+    let mut requests = FuturesUnordered::new();
+    loop {
+        let mut before = std::mem::take(&mut asked);
+        let (ids, here) = (wanted.borrow_and_update().clone(), pods.borrow_and_update().clone());
+        for id in ids {
+            let pod = here.with_uid(&id.as_str().into());
+            let Some(pod) = pod.filter(|pod| !pod.terminating && pod.origin != Origin::Static) else {
+                continue;
+            };
+            let sender = before.remove(&id).unwrap_or_else(|| {
+                let (sender, dropped) = oneshot::channel();
+                let request = insist(client, pod.full_name(), pod.uid.clone(), refusals);
+                requests.push(async {
+                    tokio::select! {
+                        biased;
+                        _ = dropped => {}
+                        () = request => {}
+                    }
+                });
+                sender
+            });
+            asked.insert(id, sender);
+        }
+        drop(before);
+        refusals.send_if_modified(|all| all.extract_if(.., |id, _| !asked.contains_key(id)).count() > 0);
+        tokio::select! {
+            biased;
+            change = wanted.changed() => if change.is_err() { return },
+            Ok(()) = pods.changed() => {}
+            Some(()) = requests.next() => {}
+        }
+    }
+}
+
+async fn insist(client: &Client, name: PodName, uid: PodUid, refusals: &watch::Sender<Refusals>) {
+    let (id, mut backoff, mut trouble) = (HolderId::new(&uid.0), RETRY, Trouble::default());
+    // With 404 it has gone. A 409 may mean that too, which the watch then shows.
+    while let Some(error) = pods::evict(client, &name, &uid).await.err().filter(|it| it.status() != Some(404))
+    {
+        let cause = error.to_string();
+        trouble.report(format!("cannot evict pod {name}: {cause}"));
+        refusals.send_if_modified(|all| all.insert(id.clone(), cause.clone()) != Some(cause));
+        sleep(backoff.pause()).await;
+    }
+    refusals.send_if_modified(|all| all.remove(&id).is_some());
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::{Pod, fake::FakeApi};
+
+    #[tokio::test]
+    async fn only_a_listed_pod_of_this_node_is_asked_and_its_refusal_stands_while_it_is_listed() {
+        let refusal =
+            json!({"code": 429, "message": "Not now.", "details": {"causes": [{"message": "Budget b"}]}});
+        let api = FakeApi::new(move |_| Some((429, refusal.to_string())));
+        let pod = |name: &str, origin| Pod {
+            namespace: "n".into(),
+            name: name.into(),
+            uid: name.into(),
+            origin,
+            ..Pod::default()
+        };
+        let here =
+            [pod("job", Origin::Ordinary), pod("other", Origin::Ordinary), pod("fixed", Origin::Static)];
+        let (_pods, pods) = watch::channel(Arc::new(Pods::listed(here)));
+        let (wish, wanted) = watch::channel(["job", "fixed", "stranger"].map(HolderId::new).into());
+        let (refusals, mut refused) = watch::channel(Refusals::new());
+        let story = async {
+            let first = refused.wait_for(|it| !it.is_empty()).await.unwrap().clone();
+            assert_eq!(first, [(HolderId::new("job"), "Not now. Budget b".to_owned())].into());
+            wish.send_replace(BTreeSet::new());
+            refused.wait_for(Refusals::is_empty).await.unwrap();
+            drop(wish);
+        };
+        let both = async { tokio::join!(keep(&api.client, wanted, pods, &refusals), story) };
+        tokio::time::timeout(Duration::from_secs(60), both).await.unwrap();
+        for request in api.requests.borrow().iter() {
+            assert!(request.path.starts_with("/api/v1/namespaces/n/pods/job/eviction"), "{request:?}");
+            assert_eq!(request.body["deleteOptions"]["preconditions"]["uid"], "job");
+        }
+    }
+}

@@ -1,0 +1,257 @@
+//! Our taint, our cordon and the labels that we pause. Each is known as ours by the node's object alone,
+//! so it is undone even if the agent's state is lost.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use chipmedic_core::RecoveryId;
+use k8s_openapi::api::core::v1::{Node, Taint};
+use serde_json::{Map, Value, json};
+use tokio::{sync::watch, time::sleep};
+use tracing::info;
+
+use super::OwnNode;
+use crate::{AUTHOR, Error, retry::Retry, update};
+
+const TAINT: &str = "chipmedic/unhealthy";
+const EFFECT: &str = "NoSchedule";
+const CORDONED: &str = "chipmedic/cordoned";
+const PAUSED_LABELS: &str = "chipmedic/paused";
+const PAUSED: &str = "paused-by-chipmedic";
+/// A watch can die in silence, and a repair must not lean on a mark that has gone.
+const VERIFY_EVERY: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Wish {
+    pub taint: Taints,
+    /// The recoveries that lean on the taint.
+    pub fences: BTreeSet<RecoveryId>,
+    pub cordon: Option<RecoveryId>,
+    /// The labels to pause, if they are "true".
+    pub pauses: &'static [&'static str],
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Taints {
+    Yes,
+    #[default]
+    No,
+    /// It is too early to tell.
+    AsItIs,
+}
+
+/// What the API server has confirmed. A mark that goes missing is taken out before it is put back, so
+/// what was read before any change of these may be out of date.
+#[derive(Default)]
+pub struct Confirmed {
+    pub fences: watch::Sender<BTreeSet<RecoveryId>>,
+    pub cordon: watch::Sender<Option<RecoveryId>>,
+}
+
+impl Confirmed {
+    fn set(&self, wish: &Wish, node: Option<&Node>) {
+        let is_tainted = node.is_some_and(|node| taints(node).any(is_our_taint));
+        update(&self.fences, if is_tainted { wish.fences.clone() } else { BTreeSet::new() });
+        update(&self.cordon, wish.cordon.filter(|_| node.is_some_and(is_cordoned)));
+    }
+}
+
+/// Ends when the wishes do.
+pub async fn keep(own: &OwnNode, mut wishes: watch::Receiver<Wish>, confirmed: &Confirmed) {
+    let mut nodes = own.latest.subscribe();
+    let mut retry = Retry::new("keep this node's taint, cordon and labels");
+    let mut must_read = true;
+    loop {
+        let wish = wishes.borrow_and_update().clone();
+        let outcome = match reconcile(own, &wish, must_read, confirmed).await {
+            Err(error) if error.status() == Some(409) => reconcile(own, &wish, true, confirmed).await,
+            other => other,
+        };
+        let is_leaned_on = |wish: &Wish| !wish.fences.is_empty() || wish.cordon.is_some();
+        let pause = match &outcome {
+            Ok(()) => {
+                retry.succeeded();
+                if is_leaned_on(&wish) { VERIFY_EVERY } else { Duration::MAX }
+            }
+            Err(error) => {
+                confirmed.set(&wish, None);
+                retry.failed(error)
+            }
+        };
+        must_read = tokio::select! {
+            () = sleep(pause) => true,
+            Ok(()) = nodes.changed(), if outcome.is_ok() => false,
+            change = wishes.changed() => match change {
+                Ok(()) => outcome.is_err() || is_leaned_on(&wishes.borrow()),
+                Err(_) => return,
+            },
+        };
+    }
+}
+
+async fn reconcile(own: &OwnNode, wish: &Wish, must_read: bool, confirmed: &Confirmed) -> Result<(), Error> {
+    let node = if must_read { own.read().await? } else { own.known_or_read().await? };
+    confirmed.set(wish, Some(&node));
+    if let Some(change) = Change::towards(wish, &node) {
+        let node = own.patch(change.patch(&node)).await?;
+        info!("{}", change.told.join("; "));
+        confirmed.set(wish, Some(&node));
+    }
+    Ok(())
+}
+
+#[derive(Default)]
+struct Change {
+    spec: Map<String, Value>,
+    labels: Map<String, Value>,
+    annotations: Map<String, Value>,
+    told: Vec<String>,
+}
+
+impl Change {
+    fn towards(wish: &Wish, node: &Node) -> Option<Self> {
+        let mut change = Self::default();
+        change.taint(wish.taint, node);
+        change.cordon(wish.cordon.is_some(), node);
+        change.pause(wish.pauses, node);
+        (!change.told.is_empty()).then_some(change)
+    }
+
+    /// The version makes it fail if anyone has written since the node was read.
+    fn patch(&self, node: &Node) -> Value {
+        let Self { spec, labels, annotations, .. } = self;
+        let version = &node.metadata.resource_version;
+        json!({"metadata": {"resourceVersion": version, "labels": labels, "annotations": annotations}, "spec": spec})
+    }
+
+    fn taint(&mut self, wish: Taints, node: &Node) {
+        let ours = Taint { key: TAINT.to_owned(), effect: EFFECT.to_owned(), ..Taint::default() };
+        let (ours, told) = match (wish, taints(node).any(is_our_taint)) {
+            (Taints::Yes, false) => (Some(&ours), "tainted the node"),
+            (Taints::No, true) => (None, "took our taint off the node"),
+            _ => return,
+        };
+        let all: Vec<&Taint> = taints(node).filter(|it| !is_our_taint(it)).chain(ours).collect();
+        self.spec.insert("taints".into(), json!(all));
+        self.told.push(told.to_owned());
+    }
+
+    fn cordon(&mut self, is_wanted: bool, node: &Node) {
+        let is_noted = annotation(node, CORDONED).is_some();
+        let is_ours = is_noted && is_cordoned(node) && !has_another_cordoned(node);
+        let (note, told) = if is_wanted && !is_cordoned(node) {
+            self.spec.insert("unschedulable".into(), true.into());
+            ("for a reboot".into(), "cordoned the node")
+        } else if is_ours && !is_wanted {
+            self.spec.insert("unschedulable".into(), Value::Null);
+            (Value::Null, "uncordoned the node")
+        } else if is_noted && !is_ours {
+            (Value::Null, "someone else has lifted our cordon")
+        } else {
+            return;
+        };
+        self.annotations.insert(CORDONED.into(), note);
+        self.told.push(told.to_owned());
+    }
+
+    /// A label is paused once, so one that a person sets back stays so.
+    fn pause(&mut self, keys: &[&str], node: &Node) {
+        let noted = annotation(node, PAUSED_LABELS);
+        let is_noted = |key: &str| noted.is_some_and(|noted| noted.split(',').any(|it| it == key));
+        let (from, to, verb) =
+            if keys.is_empty() { (PAUSED, "true", "restored") } else { ("true", PAUSED, "paused") };
+        let is_due = |key: &str| keys.is_empty() || (keys.contains(&key) && !is_noted(key));
+        let labels = node.metadata.labels.iter().flatten();
+        let due: Vec<&str> = labels
+            .filter(|(key, value)| *value == from && is_due(key))
+            .map(|(key, _)| key.as_str())
+            .collect();
+        if due.is_empty() && (noted.is_none() || !keys.is_empty()) {
+            return;
+        }
+        self.labels.extend(due.iter().map(|&key| (key.to_owned(), to.into())));
+        let all: Vec<&str> = noted.into_iter().chain(due.iter().copied()).collect();
+        let note = if keys.is_empty() { Value::Null } else { all.join(",").into() };
+        self.annotations.insert(PAUSED_LABELS.into(), note);
+        self.told.push(format!("{verb} the node's labels {due:?}"));
+    }
+}
+
+fn taints(node: &Node) -> impl Iterator<Item = &Taint> {
+    node.spec.iter().flat_map(|spec| spec.taints.iter().flatten())
+}
+
+fn is_our_taint(taint: &Taint) -> bool {
+    taint.key == TAINT && taint.effect == EFFECT
+}
+
+fn is_cordoned(node: &Node) -> bool {
+    node.spec.as_ref().is_some_and(|spec| spec.unschedulable == Some(true))
+}
+
+/// Someone who lifted our cordon and set their own, while we did not look, has become the field's manager.
+fn has_another_cordoned(node: &Node) -> bool {
+    let entries = node.metadata.managed_fields.iter().flatten();
+    let mut others = entries.filter(|entry| entry.manager.as_deref() != Some(AUTHOR));
+    others.any(|it| it.fields_v1.as_ref().is_some_and(|it| it.0.pointer("/f:spec/f:unschedulable").is_some()))
+}
+
+fn annotation<'a>(node: &'a Node, key: &str) -> Option<&'a str> {
+    node.metadata.annotations.as_ref()?.get(key).map(String::as_str)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// What is written to the spec, the labels and the annotations.
+    fn change(wish: &Wish, metadata: Value, spec: Value) -> Value {
+        let node: Node = serde_json::from_value(json!({"metadata": metadata, "spec": spec})).unwrap();
+        Change::towards(wish, &node).map_or(Value::Null, |it| json!([it.spec, it.labels, it.annotations]))
+    }
+
+    #[test]
+    fn only_our_taint_comes_and_goes() {
+        let (ours, theirs) =
+            (json!({"key": TAINT, "effect": EFFECT}), json!({"key": TAINT, "effect": "NoExecute"}));
+        let with =
+            |taint, taints| change(&Wish { taint, ..Wish::default() }, json!({}), json!({"taints": taints}));
+        assert_eq!(with(Taints::Yes, json!([theirs]))[0], json!({"taints": [theirs, ours]}));
+        assert_eq!(with(Taints::No, json!([ours, theirs]))[0], json!({"taints": [theirs]}));
+        for (wish, taints) in [(Taints::Yes, &ours), (Taints::AsItIs, &ours), (Taints::AsItIs, &theirs)] {
+            assert_eq!(with(wish, json!([taints])), Value::Null);
+        }
+    }
+
+    #[test]
+    fn only_our_cordon_is_lifted() {
+        let (wanted, cordoned) =
+            (Wish { cordon: Some(RecoveryId(1)), ..Wish::default() }, || json!({"unschedulable": true}));
+        let by = |manager: &str| {
+            let entry = json!({"manager": manager, "fieldsV1": {"f:spec": {"f:unschedulable": {}}}});
+            json!({"annotations": {CORDONED: ""}, "managedFields": [entry]})
+        };
+        assert_eq!(
+            change(&wanted, json!({}), json!({})),
+            json!([cordoned(), {}, {CORDONED: "for a reboot"}])
+        );
+        assert_eq!(change(&wanted, json!({}), cordoned()), Value::Null);
+        assert_eq!(change(&Wish::default(), json!({}), cordoned()), Value::Null);
+        let lifted = json!([{"unschedulable": null}, {}, {CORDONED: null}]);
+        assert_eq!(change(&Wish::default(), by(AUTHOR), cordoned()), lifted);
+        assert_eq!(change(&Wish::default(), by("kubectl"), cordoned()), json!([{}, {}, {CORDONED: null}]));
+    }
+
+    #[test]
+    fn a_label_that_a_person_has_changed_is_neither_paused_again_nor_restored() {
+        let pause = Wish { pauses: &["a", "b", "c", "d"], ..Wish::default() };
+        let before = json!({"labels": {"a": "true", "b": "true", "c": "false", "other": "true"}});
+        assert_eq!(
+            change(&pause, before, json!({})),
+            json!([{}, {"a": PAUSED, "b": PAUSED}, {PAUSED_LABELS: "a,b"}])
+        );
+        let edited = |b| json!({"labels": {"a": PAUSED, "b": b}, "annotations": {PAUSED_LABELS: "a,b"}});
+        assert_eq!(change(&pause, edited("true"), json!({})), Value::Null);
+        let restored = json!([{}, {"a": "true"}, {PAUSED_LABELS: null}]);
+        assert_eq!(change(&Wish::default(), edited("false"), json!({})), restored);
+    }
+}

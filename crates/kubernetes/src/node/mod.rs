@@ -1,0 +1,95 @@
+//! This node's own object, and the outputs that write to it.
+
+pub mod conditions;
+pub mod marks;
+
+use std::sync::Arc;
+
+use futures_util::StreamExt;
+use k8s_openapi::api::core::v1::Node;
+use kube::{
+    Api, Client,
+    api::{Patch, PatchParams},
+    runtime::watcher::{self, Event},
+};
+use serde_json::Value;
+use tokio::sync::watch;
+
+use crate::{
+    AUTHOR, Error,
+    error::{root_cause, within},
+    retry::{DEADLINE, Retry},
+};
+
+/// The newest that the watch, or the answer to any of our requests, has shown.
+pub struct OwnNode {
+    api: Api<Node>,
+    name: String,
+    latest: watch::Sender<Option<Arc<Node>>>,
+}
+
+impl OwnNode {
+    pub fn new(client: Client, name: String) -> Self {
+        Self { api: Api::all(client), name, latest: watch::Sender::default() }
+    }
+
+    /// Keeps it current, and never ends.
+    pub async fn follow(&self) {
+        let config = watcher::Config::default().fields(&format!("metadata.name={}", self.name));
+        let mut events = watcher::watcher(self.api.clone(), config).boxed();
+        let mut retry = Retry::new("watch this node");
+        while let Some(event) = events.next().await {
+            match event {
+                Ok(Event::Init) => {}
+                Ok(Event::InitDone) => retry.succeeded(),
+                // Whatever its version, since versions go back when etcd is restored.
+                Ok(Event::InitApply(node)) => _ = self.latest.send_replace(Some(Arc::new(node))),
+                Ok(Event::Apply(node)) => {
+                    retry.succeeded();
+                    self.take(node);
+                }
+                Ok(Event::Delete(_)) => _ = self.latest.send_replace(None),
+                Err(error) => tokio::time::sleep(retry.failed(&Error::Api(root_cause(&error)))).await,
+            }
+        }
+    }
+
+    fn take(&self, node: Node) -> Arc<Node> {
+        let version = |node: &Node| node.metadata.resource_version.as_ref()?.parse::<u128>().ok();
+        let is_as_new =
+            |known: &Arc<Node>| version(known).zip(version(&node)).is_some_and(|(known, it)| known >= it);
+        let known = self.latest.borrow().clone();
+        known.filter(is_as_new).unwrap_or_else(|| {
+            let node = Arc::new(node);
+            self.latest.send_replace(Some(node.clone()));
+            node
+        })
+    }
+
+    async fn read(&self) -> Result<Arc<Node>, Error> {
+        within(DEADLINE, async { Ok(self.take(self.api.get(&self.name).await?)) }).await
+    }
+
+    async fn known_or_read(&self) -> Result<Arc<Node>, Error> {
+        let known = self.latest.borrow().clone();
+        match known {
+            Some(node) => Ok(node),
+            None => self.read().await,
+        }
+    }
+
+    async fn patch(&self, patch: Value) -> Result<Arc<Node>, Error> {
+        let (params, patch) = (params(), Patch::Merge(patch));
+        within(DEADLINE, async { Ok(self.take(self.api.patch(&self.name, &params, &patch).await?)) }).await
+    }
+
+    async fn patch_status(&self, patch: Value) -> Result<Arc<Node>, Error> {
+        let (params, patch) = (params(), Patch::Strategic(patch));
+        let call = self.api.patch_status(&self.name, &params, &patch);
+        within(DEADLINE, async { Ok(self.take(call.await?)) }).await
+    }
+}
+
+fn params() -> PatchParams {
+    PatchParams { field_manager: Some(AUTHOR.to_owned()), ..PatchParams::default() }
+}

@@ -1,0 +1,179 @@
+//! The kubelet's table and the pods, as the core's holders. Pure.
+
+use std::collections::BTreeMap;
+
+use chipmedic_core::{Devices, Holder, HolderId, Holdings};
+
+use crate::{
+    DeviceKey, Pod, PodName, Pods, ResourceName,
+    holders::{self, Table},
+    pods::{Origin, Phase},
+};
+
+/// What a vendor's resources and ids stand for.
+pub trait Naming {
+    fn is_ours(&self, resource: &ResourceName) -> bool;
+    fn all(&self) -> Devices;
+    fn meaning(&self, key: &DeviceKey) -> Meaning;
+}
+
+pub enum Meaning {
+    Surely(Devices),
+    Perhaps(Devices),
+}
+
+/// `pods` must have been read before the kubelet was asked for `table`. It names no fence.
+pub fn holdings(table: &Table, pods: &Pods, naming: &impl Naming) -> Holdings {
+    let mut holders = BTreeMap::<HolderId, Holder>::new();
+    let mut add = |holder: Holder, meaning: Meaning| {
+        let holder = holders.entry(holder.id.clone()).or_insert(holder);
+        holder.is_evictable &= matches!(meaning, Meaning::Surely(_));
+        let (Meaning::Surely(devices) | Meaning::Perhaps(devices)) = meaning;
+        holder.devices.extend(devices);
+    };
+    let ours = || table.holders.iter().filter(|(key, _)| naming.is_ours(&key.resource));
+    for (key, holder) in ours() {
+        let holder = match holder {
+            holders::Holder::Granted => stranger("granted", "a pod that the kubelet is admitting".to_owned()),
+            holders::Holder::Pod(owner) => match pods.get(&owner.name).filter(|pod| owner.is(pod)) {
+                // The kubelet gives only names, so until it has taken a pod on it may mean an earlier one.
+                Some(pod) if pod.admitted.is_none() => Holder { is_evictable: false, ..of_pod(pod) },
+                Some(pod) => of_pod(pod),
+                None => stranger(&owner.name.to_string(), holder_name(&owner.name)),
+            },
+        };
+        add(holder, naming.meaning(key));
+    }
+    let mut is_complete = table.complete;
+    for pod in pods.iter().filter(|pod| pod.is_live()) {
+        let is_its =
+            |holder: &holders::Holder| matches!(holder, holders::Holder::Pod(owner) if owner.is(pod));
+        let listed =
+            |resource: &ResourceName| ours().filter(|(key, holder)| key.resource == *resource && is_its(holder)).count();
+        // The kubelet lists an init container's devices only as far as a later container takes them over.
+        let held = |resource| match pod.phase {
+            Phase::Pending => pod.peak_request(resource),
+            _ => pod.lasting_request(resource),
+        };
+        let mut resources =
+            pod.containers.iter().flat_map(|it| it.limits.keys()).filter(|it| naming.is_ours(it));
+        let has_unlisted = resources.clone().any(|resource| listed(resource) < held(resource));
+        if pod.admitted.is_none() {
+            // That passes in a moment, so no recovery should be called off for it.
+            is_complete &= !resources.any(|resource| held(resource) > 0);
+        } else if has_unlisted {
+            add(of_pod(pod), Meaning::Perhaps(naming.all()));
+        }
+    }
+    let holders = holders.into_values().filter(|holder| !holder.devices.is_empty()).collect();
+    Holdings { holders, is_complete, ..Holdings::default() }
+}
+
+/// Those that must leave before the node reboots.
+pub fn lodgers(pods: &Pods, own_pod: Option<&PodName>) -> Vec<Holder> {
+    let must_leave =
+        |pod: &&Pod| pod.is_live() && pod.origin == Origin::Ordinary && Some(&pod.full_name()) != own_pod;
+    pods.iter().filter(must_leave).map(of_pod).collect()
+}
+
+/// What the history calls a pod.
+pub fn holder_name(pod: &PodName) -> String {
+    format!("pod {pod}")
+}
+
+fn of_pod(pod: &Pod) -> Holder {
+    Holder {
+        is_evictable: pod.origin != Origin::Static,
+        ..stranger(&pod.uid.0, holder_name(&pod.full_name()))
+    }
+}
+
+fn stranger(id: &str, name: String) -> Holder {
+    Holder { id: HolderId::new(id), name, devices: Devices::new(), job: None, is_evictable: false }
+}
+
+#[cfg(test)]
+mod tests {
+    use chipmedic_core::DeviceId;
+
+    use super::*;
+    use crate::{
+        holders::Owner,
+        pods::{Container, ContainerKind},
+    };
+
+    const CHIP: &str = "example.com/chip";
+
+    struct TwoChips;
+
+    impl Naming for TwoChips {
+        fn is_ours(&self, resource: &ResourceName) -> bool {
+            resource.0 == CHIP
+        }
+
+        fn all(&self) -> Devices {
+            ["a", "b"].map(DeviceId::new).into()
+        }
+
+        fn meaning(&self, key: &DeviceKey) -> Meaning {
+            let chip = self.all().take(&DeviceId::new(&key.id.0));
+            chip.map_or(Meaning::Perhaps(self.all()), |chip| Meaning::Surely([chip].into()))
+        }
+    }
+
+    fn pod(phase: Phase, requests: &[(ContainerKind, usize)]) -> Pod {
+        let container =
+            |&(kind, count): &_| Container { name: "c".into(), kind, limits: [(CHIP.into(), count)].into() };
+        let (containers, admitted) =
+            (requests.iter().map(container).collect(), Some(jiff::Timestamp::UNIX_EPOCH));
+        Pod { name: "job".into(), uid: "uid".into(), phase, containers, admitted, ..Pod::default() }
+    }
+
+    /// With the kubelet listing these ids for the pod `job` that had the uid `uid`.
+    fn verdict(pod: Pod, ids: &[&str]) -> String {
+        let owner = holders::Holder::Pod(Owner { name: pod.full_name(), uid: Some("uid".into()) });
+        let held = ids.iter().map(|&id| (DeviceKey { resource: CHIP.into(), id: id.into() }, owner.clone()));
+        let all =
+            holdings(&Table { complete: true, holders: held.collect() }, &Pods::listed([pod]), &TwoChips);
+        let words = all.holders.iter().map(|it| {
+            let devices: String = it.devices.iter().map(DeviceId::as_str).collect();
+            format!("{} {} {devices}", it.id, if it.is_evictable { "holds" } else { "blocks" })
+        });
+        words.chain((!all.is_complete).then(|| "incomplete".to_owned())).collect::<Vec<_>>().join(", ")
+    }
+
+    #[test]
+    fn only_a_known_pod_that_surely_holds_its_devices_is_evictable() {
+        let job = || pod(Phase::Running, &[(ContainerKind::Main, 1)]);
+        assert_eq!(verdict(job(), &["a"]), "uid holds a");
+        assert_eq!(verdict(job(), &["?"]), "uid blocks ab");
+        assert_eq!(verdict(job(), &[]), "uid blocks ab");
+        assert_eq!(verdict(Pod { origin: Origin::Static, ..job() }, &["a"]), "uid blocks a");
+        assert_eq!(verdict(Pod { admitted: None, ..job() }, &["a"]), "uid blocks a, incomplete");
+        assert_eq!(verdict(Pod { uid: "next".into(), containers: vec![], ..job() }, &["a"]), "/job blocks a");
+        assert_eq!(verdict(Pod { phase: Phase::Ended, admitted: None, ..job() }, &[]), "");
+    }
+
+    #[test]
+    fn an_init_container_may_hold_any_device_until_it_has_ended() {
+        let with = |phase, init| pod(phase, &[(ContainerKind::Init, init), (ContainerKind::Main, 1)]);
+        assert_eq!(verdict(with(Phase::Pending, 2), &["a"]), "uid blocks ab");
+        assert_eq!(verdict(with(Phase::Pending, 1), &["a"]), "uid holds a");
+        assert_eq!(verdict(with(Phase::Running, 2), &["a"]), "uid holds a");
+    }
+
+    #[test]
+    fn a_drain_spares_daemons_static_pods_ended_pods_and_ourselves() {
+        let named = |name: &str, origin, phase| Pod { name: name.into(), origin, phase, ..Pod::default() };
+        let own = named("own", Origin::Ordinary, Phase::Running);
+        let pods = Pods::listed([
+            own.clone(),
+            named("daemon", Origin::DaemonSet, Phase::Running),
+            named("static", Origin::Static, Phase::Running),
+            named("done", Origin::Ordinary, Phase::Ended),
+            named("web", Origin::Ordinary, Phase::Pending),
+        ]);
+        let names: Vec<_> = lodgers(&pods, Some(&own.full_name())).into_iter().map(|it| it.name).collect();
+        assert_eq!(names, ["pod /web"]);
+    }
+}
