@@ -48,8 +48,9 @@ pub fn holdings(table: &Table, pods: &Pods, naming: &impl Naming) -> Holdings {
     for pod in pods.iter().filter(|pod| pod.is_live()) {
         let is_its =
             |holder: &holders::Holder| matches!(holder, holders::Holder::Pod(owner) if owner.is(pod));
-        let listed =
-            |resource: &ResourceName| ours().filter(|(key, holder)| key.resource == *resource && is_its(holder)).count();
+        let listed = |resource: &ResourceName| {
+            ours().filter(|(key, holder)| key.resource == *resource && is_its(holder)).count()
+        };
         // The kubelet lists an init container's devices only as far as a later container takes them over.
         let held = |resource| match pod.phase {
             Phase::Pending => pod.peak_request(resource),

@@ -1,9 +1,14 @@
-//! Ascend nodes under a real kubelet and API server.
+//! Nodes under a real kubelet and API server.
 
+mod beside_nvidia;
+mod gpu_plugin;
 mod jobs;
 mod launcher;
+mod reboots;
+mod reporting;
 mod resets;
 mod sharing;
+mod stand_in;
 mod super_pods;
 mod testbed;
 mod vnpus;

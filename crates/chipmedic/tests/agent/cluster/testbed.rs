@@ -1,3 +1,7 @@
+// The benchmarks include this file by its path.
+#[path = "testbed/run.rs"]
+mod run;
+
 use std::{
     io::Write,
     path::{Path, PathBuf},
@@ -7,6 +11,7 @@ use std::{
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+pub use self::run::{GPU, uuid};
 use crate::support::{Agent, Node, becomes, chipmedic, eventually};
 
 pub const NPU: &str = "huawei.com/Ascend910";

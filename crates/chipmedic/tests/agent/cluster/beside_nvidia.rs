@@ -1,0 +1,1 @@
+//! GPUs that another plugin offers, so that only a taint keeps pods off them.

@@ -1,0 +1,112 @@
+//! GPUs that we offer to the kubelet ourselves.
+
+use std::fs;
+
+use chipmedic_kubernetes::client::PluginClient;
+use serde_json::json;
+
+use super::testbed::{Cluster, GPU, uuid};
+use crate::support::{Agent, Node, becomes};
+
+const PODS: [&str; 8] = ["a", "b", "c", "d", "e", "f", "g", "h"];
+
+/// The refusal, if there is one.
+fn allocate(cluster: &Cluster, id: &str) -> Option<String> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let plugin =
+        runtime.block_on(PluginClient::connect(&cluster.plugin_dir().join("nvidia-gpu.sock"))).unwrap();
+    runtime.block_on(plugin.allocate(&[id])).err().map(|refusal| refusal.to_string())
+}
+
+fn reset_gpus(node: &Node) -> Vec<String> {
+    let log = node.sim("log");
+    let entries = log.lines().map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap());
+    entries
+        .filter(|it| it["event"] == "reset")
+        .map(|it| it["devices"].to_string().replace(['[', ']', '"'], ""))
+        .collect()
+}
+
+#[test]
+#[ignore = "needs the test bed"]
+fn cluster_xid_119_evicts_one_pod_of_eight_and_resets_one_gpu_unless_a_budget_forbids_it() {
+    let (cluster, node) = (Cluster::up(), Node::new("--node h100"));
+    let agent = cluster.run(&node, "recover", "[kubernetes]\ngpu_plugin = 'env'");
+    cluster.wait_for_allocatable(GPU, 8);
+    let given = cluster.gpu_pods(GPU, &PODS);
+    let pod_on = |gpu| PODS[given.iter().position(|it| *it == uuid(&node, gpu)).unwrap()];
+    let all_but = |gone: &[&str]| PODS.into_iter().filter(|it| !gone.contains(it)).collect::<Vec<_>>();
+
+    for xid in [13, 31, 43] {
+        node.sim(&format!("fault gpu1 xid:{xid}"));
+    }
+    becomes(|| cluster.reasons(pod_on(1)), ["Error"; 3]);
+    cluster.wait_for_description(&format!("pod {}", pod_on(1)), &["Warning", "xid:31", "does not own"]);
+    agent.wait_for_steps(&[]);
+
+    node.sim("fault gpu3 xid:119");
+    agent.wait_for_steps(&["recovering", "evicting", "reset", "recovered"]);
+    assert_eq!(reset_gpus(&node), ["gpu3"]);
+    assert_eq!(cluster.undisturbed_pods(), all_but(&[pod_on(3)]));
+    becomes(|| cluster.reasons(pod_on(3)), ["Fault", "Eviction"]);
+    cluster.wait_for_description("node testbed", &["Normal", "AcceleratorRepaired", "gpu3"]);
+    cluster.wait_for_allocatable(GPU, 8);
+
+    // A second job that makes the same mistake is told too.
+    node.sim("fault gpu3 xid:31");
+    becomes(|| cluster.reasons("testbed").iter().filter(|it| *it == "Error").count(), 4);
+    assert_eq!(cluster.gpu_pods(GPU, &["z"]), [uuid(&node, 3)]);
+    node.sim("fault gpu3 xid:31");
+    becomes(|| cluster.reasons("z"), ["Error"]);
+    cluster.kubectl("delete pod z");
+
+    cluster.protect(pod_on(5));
+    node.sim("fault gpu5 xid:119");
+    let budget = format!("The disruption budget {} needs 1 healthy pods", pod_on(5));
+    agent.wait_until_waiting("gpu5", &budget);
+    cluster.wait_for_description("node testbed", &["AcceleratorRepairing", "True", "gpu5", &budget]);
+    cluster.wait_for_allocatable(GPU, 7);
+    assert!(allocate(&cluster, &uuid(&node, 5)).unwrap().contains("gpu5 is recovering"));
+    assert_eq!((cluster.undisturbed_pods().len(), reset_gpus(&node).len()), (7, 1));
+    assert_eq!(cluster.taints(), [""; 0]);
+
+    cluster.kubectl(&format!("delete pdb {}", pod_on(5)));
+    becomes(|| reset_gpus(&node), ["gpu3", "gpu5"]);
+    cluster.wait_for_allocatable(GPU, 8);
+    assert_eq!(cluster.undisturbed_pods(), all_but(&[pod_on(3), pod_on(5)]));
+    assert_eq!(cluster.reasons(pod_on(0)), [""; 0]);
+    assert!(!agent.log().contains("forbidden"));
+}
+
+#[test]
+#[ignore = "needs the test bed"]
+fn cluster_with_only_a_kubelet_gpus_are_given_by_cdi_and_reset_once_their_pod_has_ended() {
+    let (cluster, node) = (Cluster::up(), Node::new("--node h100 --speed 5"));
+    let device =
+        |gpu| json!({"name": uuid(&node, gpu), "containerEdits": {"env": [format!("FROM_CDI=gpu{gpu}")]}});
+    let spec = json!({"cdiVersion": "0.5.0", "kind": GPU, "devices": (0..8).map(device).collect::<Vec<_>>()});
+    fs::write(cluster.cdi_dir().join("nvidia.json"), spec.to_string()).unwrap();
+    //MIG
+    let start = || {
+        Agent::spawn(&mut cluster.run_command(&node, "recover", "[kubernetes]\ngpu_plugin = 'cdi'"), &node)
+    };
+    let agent = start();
+    cluster.wait_for_allocatable(GPU, 8);
+    let given = cluster.gpu_pods(GPU, &["job"]).remove(0);
+    let gpu = given.strip_prefix("void ").unwrap();
+
+    node.sim(&format!("fault {gpu} xid:119"));
+    agent.wait_until_waiting(gpu, "pod default/job to end");
+    drop(agent);
+    let agent = start();
+    agent.wait_until_waiting(gpu, "pod default/job to end");
+    cluster.wait_for_allocatable(GPU, 7);
+    assert_eq!((cluster.undisturbed_pods(), reset_gpus(&node).len()), (vec!["job".to_owned()], 0));
+    cluster.kubectl("delete pod job");
+    becomes(|| reset_gpus(&node), [gpu]);
+    cluster.wait_for_allocatable(GPU, 8);
+
+    node.sim("fault nvswitch1 sxid:20034");
+    cluster.wait_for_allocatable(GPU, 0);
+    assert!(allocate(&cluster, &uuid(&node, 0)).unwrap().contains("nvswitch1 is faulty"));
+}
