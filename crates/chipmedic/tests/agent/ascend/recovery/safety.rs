@@ -184,8 +184,10 @@ fn a_chip_that_was_removed_and_released_holds_up_no_reset_of_its_ring() {
     let node = node("910a");
     let agent = unfenced(&node, "[recovery.waits]\nidle = '0s'\nboot = '24h'");
     agent.wait_until_seeing();
+    // Only a chip that has been seen on the bus, since the driver gave its address, can leave it.
+    node.pass(30);
     node.sim("unplug npu3");
-    becomes(|| agent.device("npu3")["state"].clone(), "faulty");
+    becomes(|| agent.device("npu3")["faults"][0]["code"].clone(), "device:OFF_BUS");
     agent.ask(&["release", "npu3"]);
     fault(&node, "npu0", "reset");
     agent.wait_for_steps(&["recovering", "reset", "recovered"]);
