@@ -5,7 +5,10 @@ use std::fs;
 use chipmedic_kubernetes::client::PluginClient;
 use serde_json::json;
 
-use super::testbed::{Cluster, GPU, uuid};
+use super::testbed::{
+    Cluster,
+    run::{GPU, reset_gpus, uuid},
+};
 use crate::support::{Agent, Node, becomes};
 
 const PODS: [&str; 8] = ["a", "b", "c", "d", "e", "f", "g", "h"];
@@ -16,15 +19,6 @@ fn allocate(cluster: &Cluster, id: &str) -> Option<String> {
     let plugin =
         runtime.block_on(PluginClient::connect(&cluster.plugin_dir().join("nvidia-gpu.sock"))).unwrap();
     runtime.block_on(plugin.allocate(&[id])).err().map(|refusal| refusal.to_string())
-}
-
-fn reset_gpus(node: &Node) -> Vec<String> {
-    let log = node.sim("log");
-    let entries = log.lines().map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap());
-    entries
-        .filter(|it| it["event"] == "reset")
-        .map(|it| it["devices"].to_string().replace(['[', ']', '"'], ""))
-        .collect()
 }
 
 #[test]
@@ -86,12 +80,12 @@ fn cluster_with_only_a_kubelet_gpus_are_given_by_cdi_and_reset_once_their_pod_ha
         |gpu| json!({"name": uuid(&node, gpu), "containerEdits": {"env": [format!("FROM_CDI=gpu{gpu}")]}});
     let spec = json!({"cdiVersion": "0.5.0", "kind": GPU, "devices": (0..8).map(device).collect::<Vec<_>>()});
     fs::write(cluster.cdi_dir().join("nvidia.json"), spec.to_string()).unwrap();
-    //MIG
+    node.sim("mig gpu7 2");
     let start = || {
         Agent::spawn(&mut cluster.run_command(&node, "recover", "[kubernetes]\ngpu_plugin = 'cdi'"), &node)
     };
     let agent = start();
-    cluster.wait_for_allocatable(GPU, 8);
+    cluster.wait_for_allocatable(GPU, 7);
     let given = cluster.gpu_pods(GPU, &["job"]).remove(0);
     let gpu = given.strip_prefix("void ").unwrap();
 
@@ -100,11 +94,11 @@ fn cluster_with_only_a_kubelet_gpus_are_given_by_cdi_and_reset_once_their_pod_ha
     drop(agent);
     let agent = start();
     agent.wait_until_waiting(gpu, "pod default/job to end");
-    cluster.wait_for_allocatable(GPU, 7);
+    cluster.wait_for_allocatable(GPU, 6);
     assert_eq!((cluster.undisturbed_pods(), reset_gpus(&node).len()), (vec!["job".to_owned()], 0));
     cluster.kubectl("delete pod job");
     becomes(|| reset_gpus(&node), [gpu]);
-    cluster.wait_for_allocatable(GPU, 8);
+    cluster.wait_for_allocatable(GPU, 7);
 
     node.sim("fault nvswitch1 sxid:20034");
     cluster.wait_for_allocatable(GPU, 0);

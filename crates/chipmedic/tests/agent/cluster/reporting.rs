@@ -4,7 +4,10 @@ use serde_json::{Value, json};
 
 use super::{
     stand_in::StandIn,
-    testbed::{Cluster, GPU, NPU, uuid},
+    testbed::{
+        Cluster, NPU,
+        run::{GPU, uuid},
+    },
 };
 use crate::support::{Node, becomes};
 

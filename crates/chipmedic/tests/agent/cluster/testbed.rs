@@ -1,6 +1,6 @@
 // The benchmarks include this file by its path.
 #[path = "testbed/run.rs"]
-mod run;
+pub mod run;
 
 use std::{
     io::Write,
@@ -11,7 +11,6 @@ use std::{
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-pub use self::run::{GPU, uuid};
 use crate::support::{Agent, Node, becomes, chipmedic, eventually};
 
 pub const NPU: &str = "huawei.com/Ascend910";

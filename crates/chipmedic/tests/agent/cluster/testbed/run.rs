@@ -21,6 +21,16 @@ pub fn uuid(node: &Node, gpu: usize) -> String {
     node.metadata()["gpus"][gpu]["uuid"].as_str().unwrap().to_owned()
 }
 
+/// The devices of each reset so far.
+pub fn reset_gpus(node: &Node) -> Vec<String> {
+    let log = node.sim("log");
+    let entries = log.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+    entries
+        .filter(|it| it["event"] == "reset")
+        .map(|it| it["devices"].to_string().replace(['[', ']', '"'], ""))
+        .collect()
+}
+
 impl Cluster {
     fn kubeconfig_for(&self, mode: &str) -> PathBuf {
         let path = self.folder.path().join(format!("{mode}.kubeconfig"));
