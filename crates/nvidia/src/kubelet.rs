@@ -71,9 +71,11 @@ pub fn place<'a>(gpus: &'a [Gpu], resource: &str, id: &str) -> Place<'a> {
     }
 }
 
-/// The GPU instance that an Xid's message names.
+/// The GPU instance that an Xid's message names, in the kernel's words or in those of our NVML source.
 pub fn instance_in(message: &str) -> Option<u32> {
-    message.split_once("GPU-I:")?.1.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
+    let (_, rest) =
+        message.split_once(if message.starts_with("NVML") { " for instance " } else { "GPU-I:" })?;
+    rest.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
 }
 
 #[cfg(test)]
@@ -114,5 +116,6 @@ mod tests {
     fn an_xid_may_name_its_instance() {
         assert_eq!(instance_in("NVRM: Xid (PCI:0000:3b:00 GPU-I:05 GPU-CI:00): 31, name=GPU-I:9"), Some(5));
         assert_eq!(instance_in("NVRM: Xid (PCI:0000:3b:00): 31, GPU-I:"), None);
+        assert_eq!(instance_in("NVML reported Xid 31 for instance 2 of GPU 3"), Some(2));
     }
 }

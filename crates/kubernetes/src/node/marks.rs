@@ -6,7 +6,10 @@ use std::{collections::BTreeSet, time::Duration};
 use chipmedic_core::RecoveryId;
 use k8s_openapi::api::core::v1::{Node, Taint};
 use serde_json::{Map, Value, json};
-use tokio::{sync::watch, time::sleep};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, sleep_until},
+};
 use tracing::info;
 
 use super::OwnNode;
@@ -19,6 +22,8 @@ const PAUSED_LABELS: &str = "chipmedic/paused";
 const PAUSED: &str = "paused-by-chipmedic";
 /// A watch can die in silence, and a repair must not lean on a mark that has gone.
 const VERIFY_EVERY: Duration = Duration::from_secs(10);
+/// Bounds a quarrel with a controller that undoes each of our writes.
+const REWRITE_AFTER: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Wish {
@@ -59,11 +64,11 @@ impl Confirmed {
 pub async fn keep(own: &OwnNode, mut wishes: watch::Receiver<Wish>, confirmed: &Confirmed) {
     let mut nodes = own.latest.subscribe();
     let mut retry = Retry::new("keep this node's taint, cordon and labels");
-    let mut must_read = true;
+    let (mut keeper, mut must_read) = (Keeper { own, confirmed, last_write: None }, true);
     loop {
         let wish = wishes.borrow_and_update().clone();
-        let outcome = match reconcile(own, &wish, must_read, confirmed).await {
-            Err(error) if error.status() == Some(409) => reconcile(own, &wish, true, confirmed).await,
+        let outcome = match keeper.reconcile(&wish, must_read).await {
+            Err(error) if error.status() == Some(409) => keeper.reconcile(&wish, true).await,
             other => other,
         };
         let is_leaned_on = |wish: &Wish| !wish.fences.is_empty() || wish.cordon.is_some();
@@ -88,15 +93,26 @@ pub async fn keep(own: &OwnNode, mut wishes: watch::Receiver<Wish>, confirmed: &
     }
 }
 
-async fn reconcile(own: &OwnNode, wish: &Wish, must_read: bool, confirmed: &Confirmed) -> Result<(), Error> {
-    let node = if must_read { own.read().await? } else { own.known_or_read().await? };
-    confirmed.set(wish, Some(&node));
-    if let Some(change) = Change::towards(wish, &node) {
-        let node = own.patch(change.patch(&node)).await?;
+struct Keeper<'a> {
+    own: &'a OwnNode,
+    confirmed: &'a Confirmed,
+    last_write: Option<(Wish, Instant)>,
+}
+
+impl Keeper<'_> {
+    async fn reconcile(&mut self, wish: &Wish, must_read: bool) -> Result<(), Error> {
+        let node = if must_read { self.own.read().await? } else { self.own.known_or_read().await? };
+        self.confirmed.set(wish, Some(&node));
+        let Some(change) = Change::towards(wish, &node) else { return Ok(()) };
+        if let Some((_, at)) = self.last_write.as_ref().filter(|(written, _)| written == wish) {
+            sleep_until(*at + REWRITE_AFTER).await;
+        }
+        let node = self.own.patch(change.patch(&node)).await?;
         info!("{}", change.told.join("; "));
-        confirmed.set(wish, Some(&node));
+        self.confirmed.set(wish, Some(&node));
+        self.last_write = Some((wish.clone(), Instant::now()));
+        Ok(())
     }
-    Ok(())
 }
 
 #[derive(Default)]

@@ -1,19 +1,9 @@
-//! Follows the history, and turns it into Events for the node and for the pods that it concerns.
+//! Follows the history, and keeps the Events that it leads to until they are delivered.
 
-use std::{
-    cell::RefCell,
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
+use std::{cell::RefCell, sync::Arc, time::Duration};
 
-use chipmedic_core::{
-    DeviceKind, Event, EventId, Fault, FaultId, Happening, Milestone, Persistence, Snapshot,
-};
-use chipmedic_kubernetes::{
-    PodUid,
-    events::{self, Draft, Kind, Lane, Outbox, STALE_AFTER},
-};
-use chipmedic_nvidia::kubelet;
+use chipmedic_core::{EventId, Publication};
+use chipmedic_kubernetes::events::{self, Outbox, STALE_AFTER};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tokio::{
@@ -21,15 +11,8 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{
-    Context,
-    residents::{Address, Residents},
-    wording::{self, Weight},
-};
-use crate::{
-    store::Document,
-    view::{EventKind, EventView},
-};
+use super::{Context, residents::Residents, teller::Teller};
+use crate::store::Document;
 
 const PAGE: u16 = 250;
 /// After a start, the pods are waited for this long before the node alone is told.
@@ -74,9 +57,11 @@ async fn follow_history(
     outbox: &watch::Sender<Outbox>,
     mut saved: Memory,
 ) {
-    let recent = EventId(cx.engine.latest().history_end.0.saturating_sub(PAGE.into()));
-    let not_before = saved.cursor.map_or(cx.spec.began, |_| Timestamp::MIN);
-    let mut cursor = saved.cursor.unwrap_or(recent);
+    let mut cursor = match saved.cursor {
+        Some(cursor) => cursor,
+        None => first_cursor(cx).await,
+    };
+    save(cx, &mut saved, cursor, outbox).await;
     let mut teller = Teller::new(&cx.engine.latest().snapshot);
     let (mut publications, mut pods, mut tables) =
         (cx.engine.publications.clone(), cx.pods.clone(), cx.holders.subscribe());
@@ -94,7 +79,7 @@ async fn follow_history(
         while cursor < latest.history_end {
             let until = latest.history_end.min(EventId(cursor.0.saturating_add(PAGE.into())));
             for (id, event) in cx.engine.events_for_output(cursor, until, PAGE.into()).await {
-                if event.time >= not_before && Timestamp::now().duration_since(event.time) < STALE_AFTER {
+                if Timestamp::now().duration_since(event.time) < STALE_AFTER {
                     drafts.extend(teller.of_event(id, &event, &latest.snapshot, &residents.borrow()));
                 }
             }
@@ -105,14 +90,9 @@ async fn follow_history(
             outbox
                 .send_modify(|outbox| drafts.into_iter().for_each(|(lane, draft)| outbox.push(lane, draft)));
         }
-        let memory = Memory { cursor: Some(cursor), outbox: deliveries.borrow_and_update().clone() };
-        if memory != saved {
-            cx.engine.save(Document::Kubernetes, &memory).await;
-            saved = memory;
-        }
-        let has_news = |it: &std::sync::Arc<chipmedic_core::Publication>| {
-            it.history_end > cursor || teller.has_repeats(&it.snapshot)
-        };
+        deliveries.mark_unchanged();
+        save(cx, &mut saved, cursor, outbox).await;
+        let has_news = |it: &Arc<Publication>| it.history_end > cursor || teller.has_repeats(&it.snapshot);
         tokio::select! {
             news = publications.wait_for(has_news) => if news.is_err() { return },
             _ = deliveries.changed() => {}
@@ -120,137 +100,18 @@ async fn follow_history(
     }
 }
 
-/// The history has only the first of an error that keeps coming, which may have struck another pod.
-struct Teller(BTreeMap<FaultId, Told>);
-
-#[derive(Default)]
-struct Told {
-    count: u64,
-    pods: BTreeSet<PodUid>,
+/// The sources were started before this output, and may have spoken already.
+async fn first_cursor(cx: &Context) -> EventId {
+    let end = cx.engine.latest().history_end;
+    let recent = cx.engine.events_for_output(EventId(0), end, PAGE.into()).await;
+    let first = recent.iter().find(|(_, event)| event.time >= cx.spec.began);
+    first.map_or(end, |(id, _)| EventId(id.0.saturating_sub(1)))
 }
 
-impl Teller {
-    fn new(snapshot: &Snapshot) -> Self {
-        Self(
-            errors(snapshot)
-                .map(|fault| (fault.id, Told { count: fault.count(), ..Told::default() }))
-                .collect(),
-        )
+async fn save(cx: &Context, saved: &mut Memory, cursor: EventId, outbox: &watch::Sender<Outbox>) {
+    let memory = Memory { cursor: Some(cursor), outbox: outbox.borrow().clone() };
+    if memory != *saved {
+        cx.engine.save(Document::Kubernetes, &memory).await;
+        *saved = memory;
     }
-
-    fn of_event(
-        &mut self,
-        id: EventId,
-        event: &Event,
-        snapshot: &Snapshot,
-        residents: &Residents,
-    ) -> Vec<(Lane, Draft)> {
-        let view = EventView::of(id, event);
-        let mut pods: Vec<&Address> = Vec::new();
-        let (kind, reason, message) = match &event.what {
-            Happening::Raised(fault) | Happening::Regraded(fault) => {
-                let time = if view.event == EventKind::Raised { fault.since } else { event.time };
-                if is_jobs_error(fault) {
-                    let by_now = snapshot.faults().find(|it| it.id == fault.id).unwrap_or(fault);
-                    pods.extend(residents.struck_by(fault, instance(by_now), time));
-                    let told =
-                        Told { count: by_now.count(), pods: pods.iter().map(|it| it.1.clone()).collect() };
-                    self.0.insert(fault.id, told);
-                } else if wording::weight(fault) == Weight::Withdraws
-                    || (wording::weight(fault) == Weight::Degrades && is_of_accelerator(fault))
-                {
-                    pods.extend(residents.struck_by(fault, None, time));
-                }
-                (Kind::Warning, reason_of(fault), format!("{}. {}", wording::summary(fault), view.message))
-            }
-            Happening::Ended { fault, .. } if wording::weight(fault) != Weight::Note => (
-                Kind::Normal,
-                "AcceleratorFaultEnded",
-                format!("{}: {}", wording::heading(fault), view.message),
-            ),
-            Happening::Recovery { milestone, .. } => {
-                if let Milestone::Evicting { holder }
-                | Milestone::JobAsked { holder, .. }
-                | Milestone::JobRecovered { holder, .. }
-                | Milestone::JobFailed { holder, .. } = milestone
-                {
-                    pods.extend(residents.called(holder, event.time));
-                }
-                match view.event {
-                    EventKind::Evicting => (Kind::Warning, "AcceleratorEviction", view.message),
-                    EventKind::Recovered => (Kind::Normal, "AcceleratorRepaired", view.message),
-                    EventKind::Failed => (
-                        Kind::Warning,
-                        "AcceleratorRepairFailed",
-                        format!("{}: {}", view.subject(), view.message),
-                    ),
-                    _ => (Kind::Normal, "AcceleratorRepairStep", view.message),
-                }
-            }
-            _ => return Vec::new(),
-        };
-        let draft =
-            Draft { pod: None, serial: id.0, time: event.time, kind, reason: reason.to_owned(), message };
-        let lane = |mild| if event.is_serious() { Lane::Serious } else { mild };
-        let for_pods = pods
-            .into_iter()
-            .map(|pod| (lane(Lane::MildForPod), Draft { pod: Some(pod.clone()), ..draft.clone() }));
-        for_pods.chain([(lane(Lane::MildForNode), draft.clone())]).collect()
-    }
-
-    fn has_repeats(&self, snapshot: &Snapshot) -> bool {
-        errors(snapshot).any(|fault| self.0.get(&fault.id).is_none_or(|told| told.count < fault.count()))
-    }
-
-    /// Each pod hears of each error once. Only its first message is kept, so under MIG nobody can be told.
-    fn of_repeats(
-        &mut self,
-        snapshot: &Snapshot,
-        residents: &Residents,
-        now: Timestamp,
-    ) -> Vec<(Lane, Draft)> {
-        let (mut before, mut drafts) = (std::mem::take(&mut self.0), Vec::new());
-        for fault in errors(snapshot) {
-            let mut told =
-                before.remove(&fault.id).unwrap_or(Told { count: fault.count(), ..Told::default() });
-            if std::mem::replace(&mut told.count, fault.count()) < fault.count() && instance(fault).is_none()
-            {
-                let pods =
-                    residents.struck_by(fault, None, now).filter(|pod| told.pods.insert(pod.1.clone()));
-                drafts.extend(pods.map(|pod| {
-                    let (pod, reason) = (Some(pod.clone()), reason_of(fault).to_owned());
-                    let (serial, message) = (fault.id.0.cast_signed(), wording::summary(fault));
-                    (Lane::MildForPod, Draft { pod, serial, time: now, kind: Kind::Warning, reason, message })
-                }));
-            }
-            self.0.insert(fault.id, told);
-        }
-        drafts
-    }
-}
-
-fn reason_of(fault: &Fault) -> &'static str {
-    match wording::weight(fault) {
-        Weight::Withdraws => "AcceleratorFault",
-        Weight::Degrades => "AcceleratorDegraded",
-        Weight::Note => "AcceleratorError",
-    }
-}
-
-fn errors(snapshot: &Snapshot) -> impl Iterator<Item = &Fault> {
-    snapshot.faults().filter(|fault| is_jobs_error(fault))
-}
-
-fn is_of_accelerator(fault: &Fault) -> bool {
-    fault.device.as_ref().is_some_and(|device| device.info.kind == DeviceKind::Accelerator)
-}
-
-/// It leaves the device working, but may have ended a job: an application's Xid.
-fn is_jobs_error(fault: &Fault) -> bool {
-    let has_happened = fault.reports.iter().any(|report| report.persistence != Persistence::Condition);
-    wording::weight(fault) == Weight::Note && is_of_accelerator(fault) && has_happened
-}
-
-fn instance(fault: &Fault) -> Option<u32> {
-    fault.reports.iter().find_map(|report| kubelet::instance_in(&report.claim.message))
 }

@@ -7,6 +7,7 @@ mod holdings;
 mod plugin;
 mod residents;
 mod roster;
+mod teller;
 mod wording;
 
 use std::{collections::BTreeSet, path::PathBuf, sync::Arc};

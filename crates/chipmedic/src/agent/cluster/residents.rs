@@ -94,3 +94,38 @@ impl Residents {
         stayed.map(|it| &it.address).find(|(name, _)| tenancy::holder_name(name) == holder)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use chipmedic_kubernetes::{DeviceKey, Pod, holders::Owner};
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_fault_strikes_the_pod_that_has_just_left_but_not_one_that_came_after_it() {
+        let at = |second| Timestamp::from_second(second).unwrap();
+        let mut residents = Residents::default();
+        for (name, second) in [("first", 0), ("second", 100)] {
+            let pod =
+                Pod { name: name.into(), uid: name.into(), admitted: Some(at(second)), ..Pod::default() };
+            let key = DeviceKey { resource: "huawei.com/Ascend910".into(), id: "Ascend910-3".into() };
+            let holder = Holder::Pod(Owner { name: pod.full_name(), uid: Some(pod.uid.clone()) });
+            let table = Table { complete: true, holders: [(key, holder)].into() };
+            residents.update(&Pods::listed([pod]), &table, &Roster::default(), at(second));
+        }
+        let struck = |chip: &str, second| {
+            let info = json!({"id": chip, "vendor": "ascend", "kind": "accelerator", "prefix": "npu"});
+            let fault = json!({
+                "id": 1, "device": {"name": "npu", "info": info}, "code": "ascend:80E18402", "level": "reset",
+                "ends": "reset", "since": at(second), "message": "", "meaning": "", "reports": [],
+            });
+            let fault = serde_json::from_value(fault).unwrap();
+            residents.struck_by(&fault, None, at(second)).map(|it| it.0.name.clone()).collect::<Vec<_>>()
+        };
+        assert_eq!(struck("3", 99), ["first"]);
+        assert_eq!(struck("3", 109), ["first", "second"]);
+        assert_eq!(struck("3", 110), ["second"]);
+        assert_eq!(struck("4", 109), [""; 0]);
+    }
+}

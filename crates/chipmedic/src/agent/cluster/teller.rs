@@ -1,0 +1,154 @@
+//! Which Events a happening makes, for the node and for the pods that it concerns. Pure.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use chipmedic_core::{
+    DeviceKind, Event, EventId, Fault, FaultId, Happening, Milestone, Persistence, Snapshot,
+};
+use chipmedic_kubernetes::{
+    PodUid,
+    events::{Draft, Kind, Lane},
+};
+use chipmedic_nvidia::kubelet;
+use jiff::Timestamp;
+
+use super::{
+    residents::{Address, Residents},
+    wording::{self, Weight},
+};
+use crate::view::{EventKind, EventView};
+
+/// The history has only the first of an error that keeps coming, which may have struck another pod.
+pub struct Teller(BTreeMap<FaultId, Told>);
+
+#[derive(Default)]
+struct Told {
+    count: u64,
+    pods: BTreeSet<PodUid>,
+}
+
+impl Teller {
+    pub fn new(snapshot: &Snapshot) -> Self {
+        Self(
+            errors(snapshot)
+                .map(|fault| (fault.id, Told { count: fault.count(), ..Told::default() }))
+                .collect(),
+        )
+    }
+
+    pub fn of_event(
+        &mut self,
+        id: EventId,
+        event: &Event,
+        snapshot: &Snapshot,
+        residents: &Residents,
+    ) -> Vec<(Lane, Draft)> {
+        let view = EventView::of(id, event);
+        let mut pods: Vec<&Address> = Vec::new();
+        let (kind, reason, message) = match &event.what {
+            Happening::Raised(fault) | Happening::Regraded(fault) => {
+                let time = if view.event == EventKind::Raised { fault.since } else { event.time };
+                if is_jobs_error(fault) {
+                    let by_now = snapshot.faults().find(|it| it.id == fault.id).unwrap_or(fault);
+                    pods.extend(residents.struck_by(fault, instance(by_now), time));
+                    let told =
+                        Told { count: by_now.count(), pods: pods.iter().map(|it| it.1.clone()).collect() };
+                    self.0.insert(fault.id, told);
+                } else if wording::weight(fault) == Weight::Withdraws
+                    || (wording::weight(fault) == Weight::Degrades && is_of_accelerator(fault))
+                {
+                    pods.extend(residents.struck_by(fault, None, time));
+                }
+                (Kind::Warning, reason_of(fault), format!("{}. {}", wording::summary(fault), view.message))
+            }
+            Happening::Ended { fault, .. } if wording::weight(fault) != Weight::Note => (
+                Kind::Normal,
+                "AcceleratorFaultEnded",
+                format!("{}: {}", wording::heading(fault), view.message),
+            ),
+            Happening::Recovery { milestone, .. } => {
+                if let Milestone::Evicting { holder }
+                | Milestone::JobAsked { holder, .. }
+                | Milestone::JobRecovered { holder, .. }
+                | Milestone::JobFailed { holder, .. } = milestone
+                {
+                    pods.extend(residents.called(holder, event.time));
+                }
+                match view.event {
+                    EventKind::Evicting => (Kind::Warning, "AcceleratorEviction", view.message),
+                    EventKind::Recovered => (Kind::Normal, "AcceleratorRepaired", view.message),
+                    EventKind::Failed => (
+                        Kind::Warning,
+                        "AcceleratorRepairFailed",
+                        format!("{}: {}", view.subject(), view.message),
+                    ),
+                    _ => (Kind::Normal, "AcceleratorRepairStep", view.message),
+                }
+            }
+            _ => return Vec::new(),
+        };
+        let draft =
+            Draft { pod: None, serial: id.0, time: event.time, kind, reason: reason.to_owned(), message };
+        let lane = |mild| if event.is_serious() { Lane::Serious } else { mild };
+        let for_pods = pods
+            .into_iter()
+            .map(|pod| (lane(Lane::MildForPod), Draft { pod: Some(pod.clone()), ..draft.clone() }));
+        for_pods.chain([(lane(Lane::MildForNode), draft.clone())]).collect()
+    }
+
+    pub fn has_repeats(&self, snapshot: &Snapshot) -> bool {
+        errors(snapshot).any(|fault| self.0.get(&fault.id).is_none_or(|told| told.count < fault.count()))
+    }
+
+    /// Each pod hears of each error once. Only its first message is kept, so under MIG nobody can be told.
+    pub fn of_repeats(
+        &mut self,
+        snapshot: &Snapshot,
+        residents: &Residents,
+        now: Timestamp,
+    ) -> Vec<(Lane, Draft)> {
+        let (mut before, mut drafts) = (std::mem::take(&mut self.0), Vec::new());
+        for fault in errors(snapshot) {
+            let mut told =
+                before.remove(&fault.id).unwrap_or(Told { count: fault.count(), ..Told::default() });
+            if std::mem::replace(&mut told.count, fault.count()) < fault.count() && instance(fault).is_none()
+            {
+                let pods =
+                    residents.struck_by(fault, None, now).filter(|pod| told.pods.insert(pod.1.clone()));
+                drafts.extend(pods.map(|pod| {
+                    let (pod, reason) = (Some(pod.clone()), reason_of(fault).to_owned());
+                    let (serial, message) = (fault.id.0.cast_signed(), wording::summary(fault));
+                    (Lane::MildForPod, Draft { pod, serial, time: now, kind: Kind::Warning, reason, message })
+                }));
+            }
+            self.0.insert(fault.id, told);
+        }
+        drafts
+    }
+}
+
+fn reason_of(fault: &Fault) -> &'static str {
+    match wording::weight(fault) {
+        Weight::Withdraws => "AcceleratorFault",
+        Weight::Degrades => "AcceleratorDegraded",
+        Weight::Note => "AcceleratorError",
+    }
+}
+
+fn errors(snapshot: &Snapshot) -> impl Iterator<Item = &Fault> {
+    snapshot.faults().filter(|fault| is_jobs_error(fault))
+}
+
+fn is_of_accelerator(fault: &Fault) -> bool {
+    fault.device.as_ref().is_some_and(|device| device.info.kind == DeviceKind::Accelerator)
+}
+
+/// It leaves the device working, but may have ended a job: an application's Xid.
+fn is_jobs_error(fault: &Fault) -> bool {
+    let has_happened = fault.reports.iter().any(|report| report.persistence != Persistence::Condition);
+    wording::weight(fault) == Weight::Note && is_of_accelerator(fault) && has_happened
+}
+
+fn instance(fault: &Fault) -> Option<u32> {
+    fault.reports.iter().find_map(|report| kubelet::instance_in(&report.claim.message))
+}
