@@ -1,40 +1,68 @@
 //! The child process that runs one errand of a recovery in a vendor's library.
 //!
-//! As with the probe, its standard input is a socket: one [`Order`] comes in, one `Outcome` goes out.
+//! As with the probe, its standard input is a socket: one [`Order`] comes in, one answer goes out.
+
+mod gpus;
 
 use std::{
     fs::{self, File, TryLockError},
+    io::{self, BufRead, BufReader},
+    os::{
+        fd::OwnedFd,
+        unix::{net::UnixStream, process::CommandExt},
+    },
     path::{Path, PathBuf},
+    process::{Command, Stdio},
+    time::Duration,
 };
 
 use anyhow::{Context, anyhow, bail};
 use chipmedic_ascend::dcmi;
 use chipmedic_core::{DeviceId, Errand, Mechanic, Outcome, PciAddress};
-use serde::{Deserialize, Serialize};
+use chipmedic_nvidia::{hardware::Gpu, nvml};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::{
     host::Host,
     probe::{self, Library},
 };
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Order {
     pub library: Library,
     pub sim: Option<PathBuf>,
     pub description: Option<String>,
     pub state_dir: PathBuf,
-    pub errand: Errand,
+    pub job: Job,
+}
+
+/// Each is answered with an `Outcome`, but for `AskNvml`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Job {
+    Errand(Errand),
+    /// Done if one of NVIDIA's libraries is installed.
+    FindLibrary,
+    RestorePersistence,
+    AskNvml(Gpu, nvml::Request),
 }
 
 pub fn main() -> anyhow::Result<()> {
     let (order, mut agent) = probe::take_order::<Order>()?;
-    let outcome = order.run().unwrap_or_else(|cause| Outcome::Failed(format!("{cause:#}")));
+    let outcome = match &order.job {
+        Job::Errand(errand) => order.run(errand),
+        Job::FindLibrary => gpus::find_library(&order).map(|()| Outcome::Done),
+        Job::RestorePersistence => gpus::restore_persistence(&order).map(|()| Outcome::Done),
+        Job::AskNvml(gpu, request) => {
+            return Ok(probe::write_line(&mut agent, &gpus::desk(&order)?.serve(gpu, *request))?);
+        }
+    };
+    let outcome = outcome.unwrap_or_else(|cause| Outcome::Failed(format!("{cause:#}")));
     Ok(probe::write_line(&mut agent, &outcome)?)
 }
 
 impl Order {
-    fn run(&self) -> anyhow::Result<Outcome> {
-        let _locks = match &self.errand {
+    fn run(&self, errand: &Errand) -> anyhow::Result<Outcome> {
+        let locks = match errand {
             Errand::Survey(devices) | Errand::Inspect { group: devices, .. } => {
                 lock_devices(&self.state_dir, devices)?
             }
@@ -44,17 +72,42 @@ impl Order {
             },
             Errand::Rescan(_) | Errand::CheckBoot(_) => Vec::new(),
         };
-        let bus = Host::new(self.sim.as_deref())?.pci_devices;
-        let is_on_bus = |address: PciAddress| bus.join(address.to_string()).try_exists().unwrap_or(true);
-        Ok(self.errand.run(&*self.mechanic()?, &is_on_bus))
+        let host = Host::new(self.sim.as_deref())?;
+        let is_on_bus = |at: PciAddress| host.pci_devices.join(at.to_string()).try_exists().unwrap_or(true);
+        let run = |mechanic: &dyn Mechanic| errand.run(mechanic, &is_on_bus);
+        match &self.library {
+            Library::Dcmi(settings) => {
+                let hardware = self.hardware()?;
+                let repairer =
+                    dcmi::Repairer::open(settings, probe::simulated_dcmi(self.sim.as_deref())?, hardware);
+                Ok(run(&repairer.map_err(|cause| anyhow!(cause))?))
+            }
+            Library::Nvml(_) => gpus::with_mechanic(self, &host, &locks, run),
+            Library::Dcgm(_) | Library::Lingqu(_) => bail!("this library resets nothing"),
+        }
     }
 
-    fn mechanic(&self) -> anyhow::Result<Box<dyn Mechanic>> {
-        let Library::Dcmi(settings) = &self.library else { bail!("this library resets nothing") };
-        let description = self.description.as_deref().context("the hardware is not known yet")?;
-        let linked = probe::simulated_dcmi(self.sim.as_deref())?;
-        let repairer = dcmi::Repairer::open(settings, linked, serde_json::from_str(description)?);
-        Ok(Box::new(repairer.map_err(|cause| anyhow!(cause))?))
+    fn hardware<T: DeserializeOwned>(&self) -> anyhow::Result<T> {
+        Ok(serde_json::from_str(self.description.as_deref().context("the hardware is not known yet")?)?)
+    }
+
+    /// Has another process carry it out, and blocks until that is gone.
+    pub fn delegate<T: DeserializeOwned>(&self, limit: Duration) -> io::Result<T> {
+        let (mut ours, theirs) = UnixStream::pair()?;
+        let mut child = Command::new("/proc/self/exe")
+            .arg0("chipmedic")
+            .arg("errand")
+            .stdin(OwnedFd::from(theirs))
+            .stdout(Stdio::null())
+            .spawn()?;
+        let mut line = String::new();
+        let heard = (ours.set_read_timeout(Some(limit)))
+            .and_then(|()| probe::write_line(&mut ours, self))
+            .and_then(|()| BufReader::new(&ours).read_line(&mut line));
+        let _ = child.kill();
+        let status = child.wait()?;
+        heard?;
+        serde_json::from_str(&line).map_err(|_| io::Error::other(format!("its process ended ({status})")))
     }
 }
 
@@ -65,12 +118,20 @@ pub fn lock_devices<'a>(
 ) -> anyhow::Result<Vec<File>> {
     let folder = state_dir.join("resets");
     fs::create_dir_all(&folder).with_context(|| format!("cannot make {}", folder.display()))?;
-    devices.into_iter().map(|device| lock(&folder, device)).collect()
+    devices.into_iter().map(|device| lock(&lock_path(state_dir, device))).collect()
 }
 
-fn lock(folder: &Path, device: &DeviceId) -> anyhow::Result<File> {
-    let path = folder.join(device.as_str().replace(|c: char| !c.is_ascii_alphanumeric(), "-"));
-    let file = File::create(&path).with_context(|| format!("cannot open {}", path.display()))?;
+pub fn is_locked(state_dir: &Path, device: &DeviceId) -> bool {
+    File::open(lock_path(state_dir, device))
+        .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+}
+
+fn lock_path(state_dir: &Path, device: &DeviceId) -> PathBuf {
+    state_dir.join("resets").join(device.as_str().replace(|c: char| !c.is_ascii_alphanumeric(), "-"))
+}
+
+fn lock(path: &Path) -> anyhow::Result<File> {
+    let file = File::create(path).with_context(|| format!("cannot open {}", path.display()))?;
     match file.try_lock() {
         Ok(()) => Ok(file),
         Err(TryLockError::WouldBlock) => {

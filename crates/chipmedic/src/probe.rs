@@ -13,7 +13,7 @@ use std::{
 use anyhow::Context;
 use chipmedic_ascend::dcmi;
 use chipmedic_core::{Handover, Probe, ProbeMessage, SourceName};
-use chipmedic_nvidia::dcgm;
+use chipmedic_nvidia::{dcgm, nvml};
 use rustix::process::{Signal, set_parent_process_death_signal};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
@@ -23,6 +23,7 @@ use crate::host::Host;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Library {
     Dcgm(dcgm::Settings),
+    Nvml(nvml::Settings),
     Dcmi(dcmi::Settings),
     /// For an A3's switch chips.
     Lingqu(dcmi::Settings),
@@ -30,14 +31,16 @@ pub enum Library {
 
 impl Library {
     /// How long its probe may be blind before another takes over. libdcmi cannot be closed once it has a
-    /// subscriber, so only a new process opens it afresh. DCGM's probe reconnects by itself.
+    /// subscriber, so only a new process opens it afresh, and an NVML that was loaded before a driver's
+    /// upgrade fits it no longer. DCGM's probe reconnects by itself.
     pub fn reload_after(&self) -> Option<Duration> {
-        matches!(self, Library::Dcmi(_) | Library::Lingqu(_)).then_some(Duration::from_secs(60))
+        (!matches!(self, Library::Dcgm(_))).then_some(Duration::from_secs(60))
     }
 
     pub fn source(&self) -> SourceName {
         match self {
             Library::Dcgm(_) => dcgm::vocabulary::source(),
+            Library::Nvml(_) => nvml::source(),
             Library::Dcmi(_) => chipmedic_ascend::source(),
             Library::Lingqu(_) => chipmedic_ascend::switches::source(),
         }
@@ -64,6 +67,11 @@ impl Order {
                 });
                 Ok(Box::new(dcgm::Watcher::new(settings, linked, self.handover)))
             }
+            Library::Nvml(settings) => {
+                let linked = simulated_nvml(self.sim.as_deref())?;
+                let known = self.description.and_then(|json| serde_json::from_str(&json).ok());
+                Ok(Box::new(nvml::Watcher::new(settings, linked, self.handover, known.unwrap_or_default())))
+            }
             Library::Dcmi(settings) => {
                 let linked = simulated_dcmi(self.sim.as_deref())?;
                 let known = self.description.and_then(|json| serde_json::from_str(&json).ok());
@@ -76,6 +84,12 @@ impl Order {
             }
         }
     }
+}
+
+pub fn simulated_nvml(sim: Option<&Path>) -> anyhow::Result<Option<chipmedic_nvidia::SymbolTable>> {
+    let Some(dir) = sim else { return Ok(None) };
+    chipmedic_sim::nvml::attach(chipmedic_sim::Node::open(dir)?);
+    Ok(Some(chipmedic_sim::nvml::symbol))
 }
 
 pub fn simulated_dcmi(sim: Option<&Path>) -> anyhow::Result<Option<dcmi::SymbolTable>> {

@@ -32,6 +32,7 @@ pub enum Document {
     Mindcluster,
     Kubernetes,
     Hooks,
+    GpuResets,
     /// What a source's probe last said of the hardware.
     Description(SourceName),
 }
@@ -44,6 +45,7 @@ impl Document {
             Document::Mindcluster => "mindcluster".to_owned(),
             Document::Kubernetes => "kubernetes".to_owned(),
             Document::Hooks => "hooks".to_owned(),
+            Document::GpuResets => "gpu-resets".to_owned(),
             Document::Description(source) => format!("description/{source}"),
         }
     }

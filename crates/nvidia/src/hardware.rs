@@ -1,6 +1,8 @@
 //! What the NVML probe says of the node's GPUs, beyond their health.
 
-use chipmedic_core::{DeviceId, DeviceIndex, PciAddress};
+use std::collections::BTreeSet;
+
+use chipmedic_core::{DeviceId, DeviceIndex, Devices, PciAddress};
 use serde::{Deserialize, Serialize};
 
 /// Its serde form is stored, so it may only be added to.
@@ -21,6 +23,20 @@ pub struct Gpu {
     pub numa_node: Option<u32>,
     /// None unless it is in MIG mode.
     pub instances: Option<Vec<Instance>>,
+    #[serde(default)]
+    pub wiring: Wiring,
+}
+
+/// What a GPU has shown of its connections since it was put into its slot.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Wiring {
+    /// From Ampere on, NVLink ties no other GPU to its reset.
+    pub resets_alone: bool,
+    /// Otherwise, the far ends of its NVLinks. None where the driver hides the address.
+    pub peers: BTreeSet<Option<PciAddress>>,
+    /// The most PCIe lanes that it has been seen with.
+    pub lanes: Option<i64>,
 }
 
 /// A MIG device.
@@ -32,4 +48,63 @@ pub struct Instance {
     pub index: u32,
     /// What an Xid calls `GPU-I`.
     pub gpu_instance: u32,
+}
+
+impl Hardware {
+    pub fn gpu(&self, id: &DeviceId) -> Option<&Gpu> {
+        self.gpus.iter().find(|gpu| gpu.id == *id)
+    }
+
+    /// The sets of GPUs that the driver resets only as a whole.
+    pub fn reset_groups(&self) -> Vec<Devices> {
+        let mut groups: Vec<Vec<&Gpu>> = Vec::new();
+        for gpu in &self.gpus {
+            let joined = groups.extract_if(.., |group| group.iter().any(|other| self.are_tied(gpu, other)));
+            let group = joined.flatten().chain([gpu]).collect();
+            groups.push(group);
+        }
+        groups.into_iter().map(|group| group.into_iter().map(|gpu| gpu.id.clone()).collect()).collect()
+    }
+
+    /// A far end that is no GPU is taken for a switch, and all switches for one fabric.
+    fn are_tied(&self, one: &Gpu, other: &Gpu) -> bool {
+        let is_gpu = |end: &Option<PciAddress>| end.is_some() && self.gpus.iter().any(|gpu| gpu.pci == *end);
+        let has_switch = |gpu: &Gpu| !gpu.wiring.peers.iter().all(is_gpu);
+        !(one.wiring.resets_alone && other.wiring.resets_alone)
+            && (one.links_to(other) || other.links_to(one) || (has_switch(one) && has_switch(other)))
+    }
+}
+
+impl Gpu {
+    pub(crate) fn links_to(&self, other: &Gpu) -> bool {
+        other.pci.is_some() && self.wiring.peers.contains(&other.pci)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each GPU is on the bus of its number, and has links to these buses. Bus 99 is a switch's.
+    fn groups(resets_alone: bool, links: &[&[u8]]) -> Vec<String> {
+        let at = |bus: u8| Some(PciAddress { domain: 0, bus, device: 0, function: 0 });
+        let gpu = |(number, ends): (u8, &&[u8])| Gpu {
+            id: DeviceId::new(number.to_string()),
+            index: DeviceIndex(number.into()),
+            pci: at(number),
+            minor: None,
+            numa_node: None,
+            instances: None,
+            wiring: Wiring { resets_alone, peers: ends.iter().copied().map(at).collect(), lanes: None },
+        };
+        let groups = Hardware { gpus: (0..).zip(links).map(gpu).collect() }.reset_groups();
+        groups.iter().map(|group| group.iter().map(DeviceId::as_str).collect()).collect()
+    }
+
+    #[test]
+    fn before_ampere_all_that_nvlink_joins_is_one_group() {
+        assert_eq!(groups(false, &[&[3], &[], &[3], &[], &[]]), ["1", "023", "4"]);
+        assert_eq!(groups(false, &[&[99], &[], &[98]]), ["1", "02"]);
+        assert_eq!(groups(true, &[&[1, 99], &[0, 99]]), ["0", "1"]);
+    }
 }

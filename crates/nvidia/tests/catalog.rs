@@ -76,8 +76,13 @@ fn only_conditions_end_by_clearing() {
 fn few_codes_are_held_back() {
     let is_held = |grade: &Grade| grade.boot_grace || !(grade.raise_after + grade.clear_after).is_zero();
     let held: BTreeSet<_> = entries().into_iter().filter(|(_, g)| is_held(g)).map(|(key, _)| key).collect();
-    let expected =
-        ["dcgm:FABRIC_PROBE_STATE", "dcgm:NVLINK_DOWN", "dcgm:POWER_UNREADABLE", "gpu:POWER_BRAKE"];
+    let expected = [
+        "dcgm:FABRIC_PROBE_STATE",
+        "dcgm:NVLINK_DOWN",
+        "dcgm:PCIE_WIDTH",
+        "dcgm:POWER_UNREADABLE",
+        "gpu:POWER_BRAKE",
+    ];
     assert_eq!(held, BTreeSet::from(expected));
 }
 

@@ -21,6 +21,8 @@ use crate::fault::Until;
 use crate::hardware_log;
 use crate::kernel_log::Facility;
 use crate::node::Node;
+use crate::nvidia::driver::{Library, Omissions, Switch};
+use crate::nvidia::smi;
 use crate::operations::{change, create};
 use crate::state::DriverMode;
 
@@ -33,7 +35,7 @@ pub enum Command {
     New {
         /// The folder to keep it in
         dir: PathBuf,
-        /// h100, a100-pcie, 910a, 910b, 910b-infer, 910b-infer-hccs, a3, a5, 310p, 310p-duo, or a JSON file
+        /// h100, a100-pcie, gv100, 910a, 910b, 910b-infer, 910b-infer-hccs, a3, a5, 310p, 310p-duo, or a JSON file
         /// in the schema of NVSentinel's gpu_metadata.json
         #[arg(long, value_name = "MODEL")]
         node: String,
@@ -48,6 +50,8 @@ pub enum Command {
         #[arg(long, default_value = "1", value_name = "N", value_parser = parse_speed)]
         speed: f64,
         #[command(flatten)]
+        omissions: Omissions,
+        #[command(flatten)]
         fitting: Fitting,
     },
     /// Raise a fault through every source that would see it
@@ -56,8 +60,8 @@ pub enum Command {
     Fault {
         #[command(flatten)]
         on: Target,
-        /// xid:N, sxid:N, dcgm:NAME, dcgm:NUMBER, gpu:THERMAL_MARGIN, gpu:POWER_BRAKE, ascend:HEX or
-        /// device:LOST
+        /// xid:N, sxid:N, dcgm:NAME, dcgm:NUMBER, gpu:THERMAL_MARGIN, gpu:POWER_BRAKE, gpu:HANG,
+        /// ascend:HEX or device:LOST
         code: String,
         /// What ends it: cleared, idle, reset, reboot, never, or a time such as 10s
         #[arg(long, default_value = "cleared", value_name = "END")]
@@ -77,7 +81,7 @@ pub enum Command {
         #[arg(long)]
         no_event: bool,
     },
-    /// Say how many processes run on a device
+    /// Say how many processes run on a device, or on a MIG instance such as gpu3/0
     #[command(after_help = "Example:\n  chipmedic sim busy /tmp/node gpu3 2")]
     Busy {
         #[command(flatten)]
@@ -93,6 +97,53 @@ pub enum Command {
         of: Folder,
         /// How it answers
         mode: DriverMode,
+        /// Leave NVIDIA's other library as it is
+        #[arg(long, value_name = "LIBRARY")]
+        only: Option<Library>,
+    },
+    /// Have a program keep a GPU open, and run nothing on it
+    #[command(after_help = "Example:\n  chipmedic sim hold /tmp/node gpu3 dcgm-exporter")]
+    Hold {
+        #[command(flatten)]
+        on: Target,
+        /// The program's name
+        program: String,
+    },
+    /// Have the programs that hold a GPU close it
+    #[command(after_help = "Example:\n  chipmedic sim let-go /tmp/node gpu3 dcgm-exporter")]
+    LetGo {
+        #[command(flatten)]
+        on: Target,
+        /// Only those of this name
+        program: Option<String>,
+    },
+    /// Set a GPU's persistence mode, now and for later boots
+    #[command(after_help = "Example:\n  chipmedic sim persistence /tmp/node gpu3 on")]
+    Persistence {
+        #[command(flatten)]
+        on: Target,
+        /// Its new mode
+        mode: Switch,
+    },
+    /// Split a GPU into MIG instances
+    #[command(after_help = "Example:\n  chipmedic sim mig /tmp/node gpu3 2")]
+    Mig {
+        #[command(flatten)]
+        on: Target,
+        /// How many, up to 7; 0 ends MIG mode
+        instances: u32,
+    },
+    /// Reset GPUs, or refuse to, as nvidia-smi would
+    #[command(after_help = "Example:\n  chipmedic sim nvidia-smi /tmp/node --gpu-reset -i 3")]
+    NvidiaSmi {
+        #[command(flatten)]
+        of: Folder,
+        /// The one thing that it does
+        #[arg(short = 'r', long, required = true)]
+        gpu_reset: bool,
+        /// UUIDs or numbers, with commas between them [default: every GPU]
+        #[arg(short, long, value_delimiter = ',')]
+        id: Vec<String>,
     },
     /// Have the kernel log a line
     #[command(after_help = "Example:\n  chipmedic sim kmsg /tmp/node 'eth0: link up' --repeat 100")]
@@ -139,7 +190,7 @@ pub enum Command {
         #[arg(value_parser = parse_rate)]
         per_second: f64,
     },
-    /// Give Xids to DCGM only, with no kernel line
+    /// Give Xids to DCGM or NVML only, with no kernel line
     #[command(after_help = "Example:\n  chipmedic sim xid /tmp/node gpu3 94 48")]
     Xid {
         #[command(flatten)]
@@ -147,7 +198,7 @@ pub enum Command {
         /// The Xid numbers, in order
         #[arg(required = true, value_name = "N")]
         xids: Vec<u32>,
-        /// How DCGM learns of them
+        /// Who learns of them, and how
         #[arg(long, default_value = "cache", value_name = "ROUTE")]
         via: XidRoute,
     },
@@ -215,7 +266,7 @@ pub enum Command {
     /// Reset a device, as someone other than the agent would
     #[command(after_help = "Example:\n  chipmedic sim reset /tmp/node gpu3")]
     Reset(Target),
-    /// Choose how resets through DCMI go from now on; with no option, they all work
+    /// Choose how resets through DCMI or nvidia-smi go from now on; with no option, they all work
     #[command(after_help = "Example:\n  chipmedic sim resets /tmp/node --in-band fail --times 2")]
     Resets {
         #[command(flatten)]
@@ -286,14 +337,14 @@ impl FromStr for Load {
 }
 
 impl Command {
-    /// Carries the command out. Only `log` prints anything.
+    /// Carries the command out. Only `log` and `nvidia-smi` print anything.
     pub fn run(self, out: &mut dyn Write) -> Result<(), Error> {
         if let Some(outcome) = ascend::run(&self) {
             return outcome;
         }
         match self {
-            Self::New { dir, node, reset_time, dcgm, speed, .. } => {
-                create(&dir, &node, dcgm, speed, reset_time)
+            Self::New { dir, node, reset_time, dcgm, omissions, speed, .. } => {
+                create(&dir, &node, dcgm, omissions, speed, reset_time)
             }
             Self::Fault { on, code, until, .. } => {
                 change(&on.dir, |node| node.fault(&on.device, &code, until))
@@ -305,7 +356,14 @@ impl Command {
             Self::Busy { processes: Load::Unknown, .. } => {
                 Err(Error::BadValue("`unknown` is for NPUs".to_owned()))
             }
-            Self::Driver { of, mode } => change(&of.dir, |node| node.driver(mode)),
+            Self::Driver { of, mode, only } => change(&of.dir, |node| node.driver(mode, only)),
+            Self::Hold { on, program } => change(&on.dir, |node| node.hold(&on.device, program)),
+            Self::LetGo { on, program } => {
+                change(&on.dir, |node| node.let_go(&on.device, program.as_deref()))
+            }
+            Self::Persistence { on, mode } => change(&on.dir, |node| node.persistence(&on.device, mode)),
+            Self::Mig { on, instances } => change(&on.dir, |node| node.mig(&on.device, instances)),
+            Self::NvidiaSmi { of, id, .. } => smi::reset(&Node::open(&of.dir)?, &id, out),
             Self::Kmsg { of, text, user, lost, repeat } => {
                 let facility = if user { Facility::User } else { Facility::Kernel };
                 change(&of.dir, |node| node.kmsg(&text, facility, lost, repeat))
@@ -332,7 +390,7 @@ impl Command {
             }
             Self::Plug { on, uuid } => change(&on.dir, |node| node.plug(&on.device, uuid)),
             Self::Reset(on) => change(&on.dir, |node| node.reset(&on.device)),
-            Self::Resets { of, mishaps } => npus::change(&Node::open(&of.dir)?, |node| node.resets(mishaps)),
+            Self::Resets { of, mishaps } => change(&of.dir, |node| node.resets(mishaps)),
             Self::Vnpus { of, mishaps } => {
                 npus::change(&Node::open(&of.dir)?, |node| node.vnpu_mishaps(mishaps))
             }

@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::clock::{Micros, SECOND, whole};
 use crate::fault::{Effect, Fault, Until};
+use crate::nvidia::driver::Attachment;
+use crate::nvidia::fields;
 use crate::pci::PciAddress;
 
 /// A quantity that the driver reports, numbered as the vendor's library numbers it.
@@ -20,6 +22,7 @@ pub(crate) enum Kind {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Architecture {
+    Volta,
     Ampere,
     Hopper,
 }
@@ -98,6 +101,8 @@ struct Setting {
 pub(crate) struct Device {
     pub identity: Identity,
     pub processes: u32,
+    #[serde(default)]
+    pub attachment: Attachment,
     pub links: Vec<LinkState>,
     links_at_boot: Vec<LinkState>,
     /// Oldest first, like `presence`. The first entry of each field is its healthy reading.
@@ -115,6 +120,7 @@ impl Device {
         let mut device = Self {
             identity,
             processes: 0,
+            attachment: Attachment::default(),
             links_at_boot: links.clone(),
             links,
             settings: BTreeMap::new(),
@@ -134,6 +140,31 @@ impl Device {
 
     pub fn is_gpu(&self) -> bool {
         matches!(self.identity.kind, Kind::Gpu(_))
+    }
+
+    /// The N of `/dev/nvidiaN`. As on many boards, it is not the GPU's index.
+    pub fn minor(&self) -> u32 {
+        self.identity.number ^ 1
+    }
+
+    pub fn has_mig(&self) -> bool {
+        matches!(self.identity.kind, Kind::Gpu(Architecture::Ampere | Architecture::Hopper))
+    }
+
+    /// Its processes, with those of its MIG instances.
+    pub fn load(&self) -> u32 {
+        self.attachment
+            .instances
+            .iter()
+            .flatten()
+            .fold(self.processes, |sum, count| sum.saturating_add(*count))
+    }
+
+    /// MIG mode outlasts it, and the instances do not.
+    pub fn reset(&mut self, now: Micros) {
+        self.end_faults(|fault| matches!(fault.until, Until::Reset | Until::Cleared), now);
+        self.restore_fields(fields::is_zeroed_by_reset, now);
+        self.attachment.instances.iter_mut().for_each(Vec::clear);
     }
 
     pub fn has_field(&self, field: FieldId) -> bool {
@@ -178,6 +209,7 @@ impl Device {
         for fault in self.faults.iter().filter(|fault| fault.since <= time) {
             reading = match fault.effect {
                 Effect::Reads(id, forced) if id == field && fault.is_active(time) => forced,
+                Effect::Down if fault.is_active(time) => return Reading::Blank,
                 Effect::SetsBits(id, bits) if id == field && fault.is_active(time) => {
                     map_number(reading, |number| number | bits)
                 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(
-        "unknown node model `{0}`: use h100, a100-pcie, 910a, 910b, 910b-infer, 910b-infer-hccs, a3, a5, 310p, 310p-duo or the path of a JSON file"
+        "unknown node model `{0}`: use h100, a100-pcie, gv100, 910a, 910b, 910b-infer, 910b-infer-hccs, a3, a5, 310p, 310p-duo or the path of a JSON file"
     )]
     UnknownModel(String),
     #[error("{} does not describe a node: {reason}", path.display())]
@@ -18,6 +18,8 @@ pub enum Error {
     UnknownCode { code: String, device: String, reason: &'static str },
     #[error("{0}")]
     BadValue(String),
+    #[error("no GPU was reset: {0}")]
+    Refused(String),
     #[error("{} is not a simulated node: make one with `chipmedic sim new`", .0.display())]
     NotANode(PathBuf),
     #[error("{} already holds a simulated node: remove it or choose another folder", .0.display())]

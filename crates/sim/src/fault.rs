@@ -45,6 +45,12 @@ pub(crate) enum Effect {
     Counts(FieldId, f64),
     LinkDown(usize),
     Lost,
+    /// NVML refuses what it would have to ask the GPU.
+    NeedsReset,
+    /// Those calls block.
+    Hangs,
+    /// A reset has taken it down, and it gives no readings.
+    Down,
     /// DCGM reports this error number, with no reading behind it.
     Incident(u32),
 }

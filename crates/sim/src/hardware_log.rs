@@ -27,6 +27,16 @@ pub(crate) enum Event {
         channel: Option<Channel>,
         status: i32,
     },
+    #[serde(rename = "reset_refused")]
+    GpuResetRefused {
+        devices: Vec<String>,
+        processes: u32,
+        reason: String,
+    },
+    PersistenceSet {
+        device: String,
+        on: bool,
+    },
     Rescan {
         device: String,
         devices: Vec<String>,

@@ -1,6 +1,6 @@
 //! Simulated accelerator nodes, behind the vendors' C interfaces.
 //!
-//! A node is a folder. [`Command`]s change it, and the vendor libraries ([`dcgm`], [`dcmi`]) read it
+//! A node is a folder. [`Command`]s change it, and the vendor libraries ([`dcgm`], [`nvml`], [`dcmi`]) read it
 //! from inside whichever process calls them. No daemon runs: the folder records when each thing changed,
 //! so whatever a sampler would have seen at any moment is worked out on demand.
 
@@ -16,6 +16,7 @@ mod hardware_log;
 mod kernel_log;
 mod node;
 mod nvidia;
+pub mod nvml;
 mod operations;
 mod pci;
 mod state;

@@ -53,7 +53,7 @@ impl Node {
         self.dir.join("gpu_metadata.json")
     }
 
-    /// Stands in for `/`. Only an Ascend node has files there.
+    /// Stands in for `/`.
     pub fn root_dir(&self) -> PathBuf {
         self.dir.join("root")
     }
@@ -61,6 +61,16 @@ impl Node {
     /// Whether its chips are Ascend NPUs, behind [`crate::dcmi`].
     pub fn is_ascend(&self) -> bool {
         self.state().is_ok_and(|state| state.ascend.is_some())
+    }
+
+    /// Whether `libdcgm` is installed.
+    pub fn has_dcgm(&self) -> bool {
+        self.state().is_ok_and(|state| !state.nvidia.omissions.no_dcgm)
+    }
+
+    /// Whether `libnvidia-ml` is.
+    pub fn has_nvml(&self) -> bool {
+        self.state().is_ok_and(|state| !state.nvidia.omissions.no_nvml)
     }
 
     /// Whether its driver comes with `liblingqu-dcmi.so`, whose functions [`crate::dcmi`] then has too.

@@ -4,6 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
+use crate::ascend::reset::Mishaps;
 use crate::clock::{Clock, Micros};
 use crate::dcgm::engines::Engines;
 use crate::dcgm::{self, Version, XidRoute};
@@ -13,20 +14,30 @@ use crate::fault::{Effect, Until};
 use crate::hardware_log::{self, Event};
 use crate::kernel_log::{self, Facility};
 use crate::node::Node;
+use crate::nvidia::driver::{Driver, INSTANCES_MAX, Library, Omissions, Switch};
 use crate::nvidia::model::Model;
-use crate::nvidia::{faults, fields};
+use crate::nvidia::{faults, fields, procfs};
 use crate::state::{DriverMode, State};
-use crate::{ascend, dcmi, pci};
+use crate::{ascend, dcmi, nvml, pci};
 
-pub fn create(dir: &Path, model: &str, dcgm: Version, speed: f64, reset_time: Duration) -> Result<(), Error> {
+pub fn create(
+    dir: &Path,
+    model: &str,
+    dcgm: Version,
+    omissions: Omissions,
+    speed: f64,
+    reset_time: Duration,
+) -> Result<(), Error> {
     let Model { metadata, driver_version, devices, switch_module } = Model::load(model)?;
     let clock = Clock::start(speed);
     let engines = Engines::new(dcgm, switch_module, &devices, clock.now());
-    let state = State { devices, ..State::new(clock, reset_time, driver_version, engines) };
+    let nvidia = Driver { omissions, ..Driver::default() };
+    let state = State { devices, nvidia, ..State::new(clock, reset_time, driver_version, engines) };
     Node::create(dir, &state, |node| {
         fs::write(node.metadata_path(), metadata).at(&node.metadata_path())?;
         fs::write(node.hardware_log_path(), "").at(&node.hardware_log_path())?;
         kernel_log::start_boot(node)?;
+        procfs::create(node, &state.devices)?;
         pci::add_host_bridge(node)?;
         state.devices.iter().try_for_each(|device| pci::plug(node, &device.identity))
     })
@@ -41,7 +52,10 @@ pub struct Change<'a> {
 
 pub fn change(dir: &Path, apply: impl FnOnce(Change) -> Result<(), Error>) -> Result<(), Error> {
     let node = Node::open(dir)?;
-    node.update(|state, now| apply(Change { node: &node, state, now }))
+    node.update(|state, now| {
+        apply(Change { node: &node, state, now })?;
+        if state.ascend.is_some() { Ok(()) } else { procfs::refresh(&node, &state.devices) }
+    })
 }
 
 impl Change<'_> {
@@ -54,6 +68,7 @@ impl Change<'_> {
         }
         if let Some(xid) = symptoms.xid {
             state.dcgm.deliver_xid(slot, xid, XidRoute::Cache, now);
+            state.nvidia.send_xid(slot, xid);
         }
         if let Some(effect) = symptoms.lasting {
             state.devices[slot].raise(effect, until, now);
@@ -66,17 +81,71 @@ impl Change<'_> {
         Ok(())
     }
 
-    pub fn busy(self, device: &str, processes: u32) -> Result<(), Error> {
-        let device = self.state.device_mut(device)?;
-        device.processes = processes;
-        if processes == 0 {
+    /// `gpu3/1` is a MIG instance.
+    pub fn busy(self, name: &str, processes: u32) -> Result<(), Error> {
+        let (parent, instance) = name.split_once('/').map_or((name, None), |(gpu, it)| (gpu, Some(it)));
+        let device = self.state.device_mut(parent)?;
+        let count = match instance {
+            Some(it) => {
+                it.parse().ok().and_then(|it: usize| device.attachment.instances.as_mut()?.get_mut(it))
+            }
+            None => Some(&mut device.processes),
+        };
+        *count.ok_or_else(|| Error::BadValue(format!("there is no MIG instance {name}: see `sim mig`")))? =
+            processes;
+        if device.load() == 0 {
             device.end_faults(|fault| fault.until == Until::Idle, self.now);
         }
         Ok(())
     }
 
-    pub fn driver(self, mode: DriverMode) -> Result<(), Error> {
+    pub fn mig(self, name: &str, instances: u32) -> Result<(), Error> {
+        let gpu = self.state.gpu_mut(name)?;
+        if !gpu.has_mig() || instances > INSTANCES_MAX {
+            return Err(Error::BadValue(format!("{name} cannot have {instances} MIG instances")));
+        }
+        gpu.attachment.instances = (instances > 0).then(|| vec![0; instances as usize]);
+        Ok(())
+    }
+
+    pub fn hold(self, name: &str, program: String) -> Result<(), Error> {
+        if program.is_empty() || program.contains(['/', '\0']) {
+            return Err(Error::BadValue(format!("`{program}` is not the name of a program")));
+        }
+        self.state.gpu_mut(name)?.attachment.clients.push(Some(program));
+        Ok(())
+    }
+
+    pub fn let_go(self, name: &str, program: Option<&str>) -> Result<(), Error> {
+        for client in &mut self.state.gpu_mut(name)?.attachment.clients {
+            client.take_if(|client| program.is_none_or(|program| program == client));
+        }
+        Ok(())
+    }
+
+    pub fn persistence(self, name: &str, mode: Switch) -> Result<(), Error> {
+        let attachment = &mut self.state.gpu_mut(name)?.attachment;
+        (attachment.is_persistent, attachment.is_persistent_at_boot) =
+            (mode == Switch::On, mode == Switch::On);
+        Ok(())
+    }
+
+    pub fn resets(self, mishaps: Mishaps) -> Result<(), Error> {
+        self.state.nvidia.mishaps = mishaps;
+        Ok(())
+    }
+
+    pub fn driver(self, mode: DriverMode, only: Option<Library>) -> Result<(), Error> {
         let Self { state, now, .. } = self;
+        if only.is_some() && state.ascend.is_some() {
+            return Err(Error::BadValue("--only is for nodes with GPUs".to_owned()));
+        }
+        if only != Some(Library::Dcgm) {
+            state.nvidia.nvml = mode;
+        }
+        if only == Some(Library::Nvml) {
+            return Ok(());
+        }
         if mode == DriverMode::Down {
             state.dcgm.stop_all();
         } else if state.driver == DriverMode::Down {
@@ -98,7 +167,7 @@ impl Change<'_> {
     pub fn stall(self, function: &str) -> Result<(), Error> {
         let (can_stall, example) = match self.state.ascend {
             Some(_) => (dcmi::can_stall(function), "dcmi_get_device_health"),
-            None => (dcgm::can_stall(function), "dcgmHealthCheck"),
+            None => (dcgm::can_stall(function) || nvml::can_stall(function), "dcgmHealthCheck"),
         };
         self.state.stalled_function = match function {
             "none" => None,
@@ -133,7 +202,10 @@ impl Change<'_> {
             return Err(Error::BadValue(format!("{device} is not a GPU, so it has no Xids")));
         }
         for xid in xids {
-            self.state.dcgm.deliver_xid(slot, *xid, route, self.now);
+            match route {
+                XidRoute::Nvml => self.state.nvidia.send_xid(slot, *xid),
+                _ => self.state.dcgm.deliver_xid(slot, *xid, route, self.now),
+            }
         }
         Ok(())
     }
@@ -178,9 +250,8 @@ impl Change<'_> {
 
     pub fn reset(self, name: &str) -> Result<(), Error> {
         let device = self.state.device_mut(name)?;
-        device.end_faults(|fault| matches!(fault.until, Until::Reset | Until::Cleared), self.now);
-        device.restore_fields(fields::is_zeroed_by_reset, self.now);
-        let event = Event::Reset { devices: vec![device.name()], processes: device.processes };
+        let event = Event::Reset { devices: vec![device.name()], processes: device.load() };
+        device.reset(self.now);
         hardware_log::record(self.node, event)
     }
 
@@ -188,6 +259,9 @@ impl Change<'_> {
         let Self { node, state, now } = self;
         for device in &mut state.devices {
             device.processes = 0;
+            device.attachment.clients.clear();
+            device.attachment.is_persistent = device.attachment.is_persistent_at_boot;
+            device.attachment.instances.iter_mut().for_each(Vec::clear);
             device.end_faults(|fault| fault.until != Until::Never, now);
             device.restore_fields(|field| !fields::survives_reboot(field), now);
             device.restore_links();
@@ -200,7 +274,7 @@ impl Change<'_> {
         }
         state.clock.reboot();
         state.next_kernel_record = 0;
-        state.driver = DriverMode::Ok;
+        (state.driver, state.nvidia.nvml) = (DriverMode::Ok, DriverMode::Ok);
         state.stalled_function = None;
         state.dcgm.stop_all();
         state.dcgm.restart_host(&state.devices, now);

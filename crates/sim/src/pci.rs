@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::device::{Architecture, Identity, Kind};
 use crate::error::{AtPath, Error};
-use crate::node::Node;
+use crate::node::{Node, replace_file};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct PciAddress {
@@ -68,6 +68,7 @@ pub(crate) struct Function {
 impl Function {
     pub fn of(kind: Kind) -> Self {
         let (device, class, driver) = match kind {
+            Kind::Gpu(Architecture::Volta) => (0x1dba, 0x03_0000, "nvidia"),
             Kind::Gpu(Architecture::Ampere) => (0x20b5, 0x03_0200, "nvidia"),
             Kind::Gpu(Architecture::Hopper) => (0x2330, 0x03_0200, "nvidia"),
             Kind::NvSwitch => (0x22a3, 0x06_8000, "nvidia-nvswitch"),
@@ -82,7 +83,9 @@ pub(crate) fn add_host_bridge(node: &Node) -> Result<(), Error> {
 }
 
 pub(crate) fn plug(node: &Node, identity: &Identity) -> Result<(), Error> {
-    add(node, identity.pci, &Function::of(identity.kind))
+    add(node, identity.pci, &Function::of(identity.kind))?;
+    let numa_node = node.pci_devices_dir().join(identity.pci.to_string()).join("numa_node");
+    replace_file(&numa_node, format!("{}\n", identity.number / 4).as_bytes())
 }
 
 pub(crate) fn unplug(node: &Node, address: PciAddress) -> Result<(), Error> {

@@ -9,6 +9,7 @@ use crate::clock::Clock;
 use crate::dcgm::engines::Engines;
 use crate::device::Device;
 use crate::error::Error;
+use crate::nvidia::driver::Driver;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct State {
@@ -22,16 +23,19 @@ pub(crate) struct State {
     /// Never reordered, so an index names a slot for the life of the node.
     pub devices: Vec<Device>,
     pub dcgm: Engines,
+    #[serde(default)]
+    pub nvidia: Driver,
     /// An Ascend node has this, and no `devices`.
     pub ascend: Option<Server>,
 }
 
 /// How the vendor library answers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 pub enum DriverMode {
     /// Normally
+    #[default]
     Ok,
-    /// The engine is not running; on Ascend, every call fails
+    /// DCGM's engine is not running, and every call of NVML or DCMI fails
     Down,
     /// Calls block, as if the engine had been sent SIGSTOP
     Hang,
@@ -53,6 +57,7 @@ impl State {
             driver_version,
             devices: Vec::new(),
             dcgm,
+            nvidia: Driver::default(),
             ascend: None,
         }
     }
@@ -63,6 +68,11 @@ impl State {
             name: name.to_owned(),
             known: names().collect::<Vec<_>>().join(", "),
         })
+    }
+
+    pub fn gpu_mut(&mut self, name: &str) -> Result<&mut Device, Error> {
+        let device = Some(self.device_mut(name)?).filter(|device| device.is_gpu());
+        device.ok_or_else(|| Error::BadValue(format!("{name} is not a GPU")))
     }
 
     pub fn device_mut(&mut self, name: &str) -> Result<&mut Device, Error> {

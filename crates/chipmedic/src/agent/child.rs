@@ -15,6 +15,15 @@ use tokio::{
 
 /// Runs the hidden `command` and gives it its order. It answers on the stream.
 pub async fn spawn(command: &str, order: &impl Serialize) -> io::Result<(Child, UnixStream)> {
+    start(command, order, true).await
+}
+
+/// For one that decides itself whether it may die with the agent.
+pub async fn spawn_lasting(command: &str, order: &impl Serialize) -> io::Result<(Child, UnixStream)> {
+    start(command, order, false).await
+}
+
+async fn start(command: &str, order: &impl Serialize, kill_on_drop: bool) -> io::Result<(Child, UnixStream)> {
     let (ours, theirs) = net::UnixStream::pair()?;
     // This very program, even after an upgrade has replaced its file.
     let child = Command::new("/proc/self/exe")
@@ -24,7 +33,7 @@ pub async fn spawn(command: &str, order: &impl Serialize) -> io::Result<(Child, 
         .stdout(Stdio::null())
         // Ctrl-C is for the agent, which would otherwise report a crash as it stops.
         .process_group(0)
-        .kill_on_drop(true)
+        .kill_on_drop(kill_on_drop)
         .spawn()?;
     ours.set_nonblocking(true)?;
     let mut stream = UnixStream::from_std(ours)?;

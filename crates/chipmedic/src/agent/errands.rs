@@ -11,11 +11,19 @@ use tokio::{
 };
 use tracing::error;
 
-use super::{child, engine::EngineHandle};
-use crate::{errand::Order, host::Host, probe::Library};
+use super::{
+    child,
+    engine::EngineHandle,
+    supervisor::{self, Recaller},
+};
+use crate::{
+    errand::{Job, Order},
+    host::Host,
+    probe::Library,
+};
 
 /// Nobody knows how long a reset call may rightly block, and killing it half-way does no good.
-const RESET_WITHIN: Duration = Duration::from_secs(300);
+pub const RESET_WITHIN: Duration = Duration::from_secs(300);
 const EXIT_WITHIN: Duration = Duration::from_secs(5);
 
 /// Where a source's errands go, and where its rereads.
@@ -38,6 +46,14 @@ pub async fn dispatch(
     }
 }
 
+/// Only a new probe has no old readings, so it answers between the end of these and their next start.
+pub async fn reread(mut tasks: mpsc::UnboundedReceiver<TaskId>, probes: Vec<Recaller>, engine: EngineHandle) {
+    while let Some(id) = tasks.recv().await {
+        let _pause = supervisor::recall(&probes).await;
+        engine.hear(News::Answer(id, Outcome::Done)).await;
+    }
+}
+
 pub struct Runner {
     pub library: Library,
     pub host: Host,
@@ -45,34 +61,40 @@ pub struct Runner {
     pub deadline: Duration,
     pub engine: EngineHandle,
     pub description: watch::Receiver<Option<String>>,
+    /// One that is stuck in a driver cannot be killed, and a second would only get stuck beside it.
+    pub stuck: Option<Child>,
 }
 
 impl Runner {
-    pub async fn run(self, mut errands: mpsc::UnboundedReceiver<(TaskId, Errand)>) {
-        // One that is stuck in a driver cannot be killed, and a second would only get stuck beside it.
-        let mut stuck: Option<Child> = None;
+    pub async fn run(mut self, mut errands: mpsc::UnboundedReceiver<(TaskId, Errand)>) {
         while let Some((id, errand)) = errands.recv().await {
-            stuck.take_if(|child| !matches!(child.try_wait(), Ok(None)));
-            let outcome = match stuck.as_ref().and_then(Child::id) {
-                Some(pid) => not_begun(&errand, format!("process {pid} is stuck in the driver")),
-                None => self.attempt(errand, &mut stuck).await,
-            };
+            let outcome = self.attempt(Job::Errand(errand)).await;
             self.engine.hear(News::Answer(id, outcome)).await;
         }
     }
 
-    async fn attempt(&self, errand: Errand, stuck: &mut Option<Child>) -> Outcome {
-        let limit = if matches!(errand, Errand::Reset { .. }) { RESET_WITHIN } else { self.deadline };
+    pub async fn attempt(&mut self, job: Job) -> Outcome {
+        let is_reset = matches!(job, Job::Errand(Errand::Reset { .. }));
+        let not_begun = if is_reset { Outcome::NotTried } else { Outcome::Failed };
+        self.stuck.take_if(|child| !matches!(child.try_wait(), Ok(None)));
+        if let Some(pid) = self.stuck.as_ref().and_then(Child::id) {
+            return not_begun(format!("process {pid} is stuck in the driver"));
+        }
+        let limit = if is_reset { RESET_WITHIN } else { self.deadline };
         let order = Order {
             library: self.library.clone(),
             sim: self.host.sim.clone(),
             description: self.description.borrow().clone(),
             state_dir: self.state_dir.clone(),
-            errand,
+            job,
         };
-        let (mut child, stream) = match child::spawn("errand", &order).await {
+        let started = match self.library {
+            Library::Nvml(_) if is_reset => child::spawn_lasting("errand", &order).await,
+            _ => child::spawn("errand", &order).await,
+        };
+        let (mut child, stream) = match started {
             Ok(started) => started,
-            Err(cause) => return not_begun(&order.errand, format!("cannot start a process: {cause}")),
+            Err(cause) => return not_begun(format!("cannot start a process: {cause}")),
         };
         // A simulated node's time may run faster, but its calls do not.
         let patience = self.host.clock.real(limit).max(limit.min(EXIT_WITHIN));
@@ -93,12 +115,8 @@ impl Runner {
         if status.is_err() {
             let (source, pid) = (self.library.source(), child.id().unwrap_or_default());
             error!("process {pid} is stuck in {source}; nothing is reset until it exits");
-            *stuck = Some(child);
+            self.stuck = Some(child);
         }
         outcome
     }
-}
-
-fn not_begun(errand: &Errand, cause: String) -> Outcome {
-    if matches!(errand, Errand::Reset { .. }) { Outcome::NotTried(cause) } else { Outcome::Failed(cause) }
 }

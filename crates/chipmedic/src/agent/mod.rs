@@ -11,6 +11,7 @@ pub mod cluster;
 mod die_policy;
 mod engine;
 mod errands;
+mod gpus;
 mod hooks;
 mod http;
 mod liveness;
@@ -47,6 +48,7 @@ use self::{
     supervisor::{Observer, Supervisor},
 };
 pub use self::{
+    gpus::{GpuRecovery, GpuSpec},
     hooks::HookSpec,
     http::Listen,
     npus::NpuRecovery,
@@ -85,6 +87,8 @@ pub struct Spec {
     pub nvsentinel: Option<NvsentinelSpec>,
     pub mindcluster: Option<chipmedic_mindcluster::Options>,
     pub npu_recovery: Option<NpuRecovery>,
+    /// Only `run` has it.
+    pub gpus: Option<GpuSpec>,
     pub surroundings: Surroundings,
     /// None leaves the driver's setting alone.
     pub die_policy: Option<chipmedic_ascend::dcmi::DiePolicy>,
@@ -157,6 +161,14 @@ async fn serve(mut spec: Spec) -> anyhow::Result<Exit> {
         switch_faults,
         state_dir: spec.state_dir.clone(),
     });
+    let resets = store.load(Document::GpuResets)?;
+    let mut of_gpus = spec.gpus.map(|gpus| gpus::Gpus {
+        spec: gpus,
+        mode: spec.mode,
+        state_dir: spec.state_dir.clone(),
+        resets,
+        probes: Vec::new(),
+    });
     let counters = Counters::default();
     let (task_sender, tasks) = mpsc::unbounded_channel();
     let engine = Engine::spawn(node, events, store, host.clock, counters.clone(), task_sender)?;
@@ -170,32 +182,46 @@ async fn serve(mut spec: Spec) -> anyhow::Result<Exit> {
     let mut workers = BTreeMap::new();
     let mut misfit = None;
     for (ProbeSpec { library, deadline }, cursor, description) in probes {
-        let description = watch::Sender::new(description);
-        let ((errand_sender, errands), (reread_sender, rereads)) =
-            (mpsc::unbounded_channel(), mpsc::unbounded_channel());
-        workers.insert(library.source(), (errand_sender, reread_sender));
+        let observer = compat
+            .take_if(|_| matches!(library, Library::Dcgm(_)))
+            .map(|observer| Box::new(observer) as Box<dyn Observer>);
+        let supervisor = Supervisor {
+            library,
+            host: host.clone(),
+            deadline,
+            engine: engine.clone(),
+            counters: counters.clone(),
+            observer,
+            description: watch::Sender::new(description),
+        };
+        if let (Some(gpus), Library::Dcgm(_) | Library::Nvml(_)) = (&mut of_gpus, &supervisor.library) {
+            gpus.probes.push((supervisor, cursor));
+            continue;
+        }
+        let ((errand_sender, errands), (reread_sender, rereads), (recaller, recalls)) =
+            (mpsc::unbounded_channel(), mpsc::unbounded_channel(), mpsc::unbounded_channel());
+        workers.insert(supervisor.library.source(), (errand_sender, reread_sender));
         let runner = errands::Runner {
-            library: library.clone(),
+            library: supervisor.library.clone(),
             host: host.clone(),
             state_dir: spec.state_dir.clone(),
             deadline: deadline.unwrap_or(PROBE_DEADLINE),
             engine: engine.clone(),
-            description: description.subscribe(),
+            description: supervisor.description.subscribe(),
+            stuck: None,
         };
         spawn_local(runner.run(errands));
-        let observer = compat
-            .take_if(|_| matches!(library, Library::Dcgm(_)))
-            .map(|observer| Box::new(observer) as Box<dyn Observer>);
-        let (host, engine, counters) = (host.clone(), engine.clone(), counters.clone());
-        let supervisor = Supervisor { library, host, deadline, engine, counters, observer, description };
+        spawn_local(errands::reread(rereads, vec![recaller], engine.clone()));
         if let Library::Dcmi(settings) = &supervisor.library
             && let Some(followers) = of_npus.take()
         {
             misfit = followers.start(&supervisor, settings)?;
         }
-        spawn_local(supervisor.run(cursor, rereads));
+        spawn_local(supervisor.run(cursor, recalls));
     }
-    surroundings.start(&agent.node, host, &engine, watch::channel(None).1);
+    let gpus =
+        of_gpus.map_or_else(|| watch::channel(None).1, |it| it.start(host, &boot, &engine, &mut workers));
+    surroundings.start(&agent.node, host, &engine, gpus);
     spawn_local(errands::dispatch(tasks, workers, engine.clone()));
     spawn_local(socket::serve(socket::bind(&spec.state_dir)?, agent.clone(), engine.clone()));
     liveness.map(|endpoint| spawn_local(endpoint.serve(engine.clone(), spec.stale_after)));

@@ -5,12 +5,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use chipmedic_core::{BlindCause, Cursor, Handover, Input, News, Outcome, ProbeMessage, Statistic, TaskId};
+use chipmedic_core::{BlindCause, Cursor, Handover, Input, ProbeMessage, Statistic};
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
     net::UnixStream,
     process::Child,
-    sync::{mpsc, watch},
+    sync::{mpsc, oneshot, watch},
     time::timeout,
 };
 use tracing::{error, warn};
@@ -35,16 +35,52 @@ enum End {
     Hung(BlindCause),
     /// It has been blind for so long that a fresh library may do better.
     Worn,
-    /// A recovery wants fresh readings, and only a new probe has no old ones.
-    Relieved(TaskId),
+    Recalled(Recall),
+}
+
+/// Asks that a probe be stopped until further notice. Its source is not blind for that.
+pub struct Recall {
+    /// Hears whether the process is gone. Either way it is no longer listened to.
+    stopped: oneshot::Sender<bool>,
+    resume: oneshot::Receiver<Library>,
+}
+
+pub type Recaller = mpsc::UnboundedSender<Recall>;
+type Recalls = mpsc::UnboundedReceiver<Recall>;
+
+/// New probes start when it is dropped.
+pub struct Pause {
+    pub has_stuck_probe: bool,
+    resumers: Vec<oneshot::Sender<Library>>,
+}
+
+impl Pause {
+    pub fn resume_with(self, library: &Library) {
+        self.resumers.into_iter().for_each(|resumer| _ = resumer.send(library.clone()));
+    }
+}
+
+/// All are asked before any is awaited, so two callers never wait for each other.
+pub async fn recall(probes: impl IntoIterator<Item = &Recaller>) -> Pause {
+    let ask = |probe: &Recaller| {
+        let ((stopped, answer), (resumer, resume)) = (oneshot::channel(), oneshot::channel());
+        let _ = probe.send(Recall { stopped, resume });
+        (answer, resumer)
+    };
+    let (answers, resumers): (Vec<_>, _) = probes.into_iter().map(ask).unzip();
+    let mut pause = Pause { has_stuck_probe: false, resumers };
+    for answer in answers {
+        pause.has_stuck_probe |= answer.await == Ok(false);
+    }
+    pause
 }
 
 /// Sees what a probe says before the engine does.
 pub trait Observer {
     fn admit(&self, input: Input) -> Option<Input>;
-    fn statistic(&self, statistic: &Statistic);
-    fn look_took(&self, time: Duration);
-    fn hang(&self, operation: &str);
+    fn statistic(&self, _: &Statistic) {}
+    fn look_took(&self, _: Duration) {}
+    fn hang(&self, _operation: &str) {}
 }
 
 pub struct Supervisor {
@@ -72,13 +108,13 @@ struct Progress {
 }
 
 impl Supervisor {
-    pub async fn run(self, cursor: Option<Cursor>, mut rereads: mpsc::UnboundedReceiver<TaskId>) {
+    pub async fn run(mut self, cursor: Option<Cursor>, mut recalls: Recalls) {
         let mut handover = Handover { cursor, after_hang: false };
         let mut pause = RESTART_MIN;
-        let mut reread = None;
+        let mut recall = None;
         loop {
-            while let Some(task) = reread.take().or_else(|| rereads.try_recv().ok()) {
-                self.engine.hear(News::Answer(task, Outcome::Done)).await;
+            while let Some(recall) = recall.take().or_else(|| recalls.try_recv().ok()) {
+                self.obey(recall, true).await;
             }
             let since = Instant::now();
             let mut progress = Progress {
@@ -91,10 +127,9 @@ impl Supervisor {
             };
             match self.spawn(handover).await {
                 Ok((child, stream)) => {
-                    let end = self.follow(stream, &mut progress, &mut handover, &mut rereads).await;
-                    reread = if let End::Relieved(task) = end { Some(task) } else { None };
+                    let end = self.follow(stream, &mut progress, &mut handover, &mut recalls).await;
                     handover.after_hang = matches!(end, End::Hung(_));
-                    self.retire(child, end).await;
+                    recall = self.retire(child, end, &mut recalls).await;
                 }
                 Err(cause) => {
                     self.tell(Input::Blind(BlindCause::Crashed(format!("it could not be started: {cause}"))))
@@ -106,9 +141,16 @@ impl Supervisor {
             } else {
                 (2 * pause).min(RESTART_MAX)
             };
-            if reread.is_none() {
-                reread = timeout(self.host.clock.real(pause), next(&mut rereads)).await.ok();
+            if recall.is_none() {
+                recall = timeout(self.host.clock.real(pause), next(&mut recalls)).await.ok();
             }
+        }
+    }
+
+    async fn obey(&mut self, Recall { stopped, resume }: Recall, is_gone: bool) {
+        let _ = stopped.send(is_gone);
+        if let Ok(library) = resume.await {
+            self.library = library;
         }
     }
 
@@ -132,7 +174,7 @@ impl Supervisor {
         stream: UnixStream,
         progress: &mut Progress,
         handover: &mut Handover,
-        rereads: &mut mpsc::UnboundedReceiver<TaskId>,
+        recalls: &mut Recalls,
     ) -> End {
         let mut lines = BufReader::new(stream).lines();
         let deadline = self.deadline.map_or(Duration::MAX, |deadline| {
@@ -147,7 +189,7 @@ impl Supervisor {
             let line = tokio::select! {
                 biased;
                 line = timeout(wait, lines.next_line()) => line,
-                task = next(rereads) => return End::Relieved(task),
+                recall = next(recalls) => return End::Recalled(recall),
             };
             match line {
                 Ok(Ok(Some(line))) => {
@@ -225,13 +267,13 @@ impl Supervisor {
 
     /// Returns only when the process is gone. One that is stuck in a driver cannot be killed, and a
     /// second would only get stuck beside it.
-    async fn retire(&self, mut child: Child, end: End) {
+    async fn retire(&mut self, mut child: Child, end: End, recalls: &mut Recalls) -> Option<Recall> {
         let source = self.library.source();
         match end {
             End::Exited => self.counters.probe_ended(&source, "crash"),
             End::Hung(_) => self.counters.probe_ended(&source, "hang"),
             End::Worn => self.counters.probe_ended(&source, "blind"),
-            End::Relieved(_) => {}
+            End::Recalled(_) => {}
         }
         let pid = child.id().unwrap_or_default();
         if let End::Hung(hang) = &end {
@@ -244,19 +286,29 @@ impl Supervisor {
             self.tell(Input::Blind(BlindCause::Crashed(how.unwrap_or_else(|| "it cannot exit".to_owned()))))
                 .await;
         }
-        if status.is_err() {
-            error!(
-                "the {source} probe, process {pid}, is stuck in the kernel; another is started when it exits"
-            );
-            let _ = child.wait().await;
-            warn!("the {source} probe, process {pid}, has exited");
+        let recall = if let End::Recalled(recall) = end { Some(recall) } else { None };
+        if status.is_ok() {
+            return recall;
         }
+        error!("the {source} probe, process {pid}, is stuck in the kernel; another is started when it exits");
+        if let Some(recall) = recall {
+            self.tell(Input::Blind(BlindCause::Stalled { operation: "its probe".to_owned() })).await;
+            self.obey(recall, false).await;
+        }
+        loop {
+            tokio::select! {
+                _ = child.wait() => break,
+                recall = next(recalls) => self.obey(recall, false).await,
+            }
+        }
+        warn!("the {source} probe, process {pid}, has exited");
+        None
     }
 }
 
-async fn next(rereads: &mut mpsc::UnboundedReceiver<TaskId>) -> TaskId {
-    match rereads.recv().await {
-        Some(task) => task,
+async fn next(recalls: &mut Recalls) -> Recall {
+    match recalls.recv().await {
+        Some(recall) => recall,
         None => std::future::pending().await,
     }
 }

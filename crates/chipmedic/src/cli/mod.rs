@@ -5,6 +5,7 @@ mod compat;
 mod demo;
 mod events;
 mod explain;
+mod gpu;
 mod npu;
 mod orders;
 mod recovery;

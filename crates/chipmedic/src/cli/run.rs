@@ -13,16 +13,15 @@ use chipmedic_nvsentinel::{report::Reporting, wire::Strategy};
 use tracing::warn;
 
 use super::{
-    Place, STATE_DIR, npu, recovery,
+    Place, STATE_DIR, gpu, npu, recovery,
     surroundings::{self, Situation},
     usage,
 };
 use crate::{
-    agent::{Listen, NvsentinelSpec, PROBE_DEADLINE, ProbeSpec, STALE_AFTER, Spec, bus::Bus},
+    agent::{Listen, NvsentinelSpec, STALE_AFTER, Spec, bus::Bus},
     config::{self, Config, Mode},
     host::Host,
     logging,
-    probe::Library,
     store::{self, Document, Store},
 };
 
@@ -73,6 +72,8 @@ pub fn main(args: &Args, place: &Place) -> anyhow::Result<()> {
     let mut recovery = recovery::policy(&config.recovery, hot_reset);
     let situation = Situation::new(mode, has_gpus, has_npus);
     let surroundings = surroundings::plan(&mut config, &situation, args.unfenced, &mut recovery)?;
+    let (probes, gpus) =
+        has_gpus.then(|| gpu::plan(&config, &situation, &host, &state_dir)).transpose()?.unzip();
     let node_name =
         config.node_name.filter(|name| !name.trim().is_empty()).or_else(|| npu::variable("NODE_NAME"));
     let node_name =
@@ -89,11 +90,7 @@ pub fn main(args: &Args, place: &Place) -> anyhow::Result<()> {
     }
     let hooks_fence = surroundings.hooks.as_ref().is_some_and(|hooks| hooks.is_fence);
     mindcluster.take_if(|_| !has_npus || hooks_fence || recovery.fence == Fence::Waived);
-    let mut probes = Vec::new();
-    if has_gpus {
-        let deadline = Some(dcgm.deadline.unwrap_or(PROBE_DEADLINE));
-        probes.push(ProbeSpec { library: Library::Dcgm(dcgm.settings().map_err(usage)?), deadline });
-    }
+    let mut probes = probes.unwrap_or_default();
     if has_npus {
         probes.push(npu::probe(&host, ascend.library, ascend.reconcile_interval, ascend.deadline));
     }
@@ -114,8 +111,8 @@ pub fn main(args: &Args, place: &Place) -> anyhow::Result<()> {
         catalog,
         policy: Policy {
             boot_grace: config.boot_grace.unwrap_or(Policy::default().boot_grace),
-            // An embedded engine restarts with us, which is no sign of a reset.
-            source_restart_is_reset: nvsentinel.is_some() && !dcgm.embedded,
+            // An embedded engine restarts with us, and our reset of one GPU may restart any engine.
+            source_restart_is_reset: nvsentinel.is_some() && !dcgm.embedded && mode != Mode::Recover,
             recovery,
         },
         probes,
@@ -126,6 +123,7 @@ pub fn main(args: &Args, place: &Place) -> anyhow::Result<()> {
         stale_after: STALE_AFTER,
         nvsentinel,
         npu_recovery: has_npus.then(|| recovery::of_npus(&config.recovery, mindcluster.as_ref())),
+        gpus,
         die_policy: None,
         surroundings,
         mindcluster,
@@ -180,7 +178,8 @@ fn vendors(config: &Config, host: &Host, state_dir: &Path) -> anyhow::Result<BTr
     // Some Ascend chips are part of the processor, and on no PCI bus.
     let npu_manager = host.root.join("dev/davinci_manager");
     vendors.extend((config.ascend.is_some() || npu_manager.exists()).then(chipmedic_ascend::device::vendor));
-    vendors.extend(config.dcgm.is_some().then(chipmedic_nvidia::device::vendor));
+    let asks_for_nvml = config.nvml.as_ref().is_some_and(|nvml| nvml.enabled != Some(false));
+    vendors.extend((config.dcgm.is_some() || asks_for_nvml).then(chipmedic_nvidia::device::vendor));
     if !vendors.is_empty() {
         return Ok(vendors);
     }
@@ -189,7 +188,7 @@ fn vendors(config: &Config, host: &Host, state_dir: &Path) -> anyhow::Result<BTr
          NVIDIA GPUs and Ascend NPUs in {}: {}\n  \
          {}: absent\n  \
          devices remembered in {}: none\n  \
-         a [dcgm] or [ascend] section in the configuration: none\n\
+         a [dcgm], [nvml] or [ascend] section in the configuration: none\n\
          To see chipmedic work without hardware, run: chipmedic demo",
         host.pci_devices.display(),
         bus.map_or_else(|cause| cause.to_string(), |_| "none".to_owned()),

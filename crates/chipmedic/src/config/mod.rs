@@ -17,7 +17,10 @@ use std::{
 use chipmedic_core::{
     Catalog, Code, Ending, GradeOverride, SAVED_TEXT_READ_MAX, human_duration, printable, saved_text,
 };
-use chipmedic_nvidia::dcgm::{self, Address, Endpoint};
+use chipmedic_nvidia::{
+    dcgm::{self, Address, Endpoint},
+    nvml::ResetCommand,
+};
 use chipmedic_nvsentinel::wire::Strategy;
 use serde::{Deserialize, Serialize};
 use toml::Spanned;
@@ -27,6 +30,7 @@ pub use self::{
     recovery::{Recovery, RecoveryKind, Waits},
     surroundings::{Brake, Hooks, Reboot},
 };
+use crate::command_line::CommandLine;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
@@ -59,6 +63,7 @@ pub struct Config {
     #[serde(deserialize_with = "human_duration::optional")]
     pub boot_grace: Option<Duration>,
     pub dcgm: Option<Spanned<Dcgm>>,
+    pub nvml: Option<Nvml>,
     pub ascend: Option<Ascend>,
     pub kernel_log: KernelLog,
     pub mindcluster: Option<Mindcluster>,
@@ -83,6 +88,18 @@ pub struct Dcgm {
     #[serde(deserialize_with = "at_least_a_second")]
     pub deadline: Option<Duration>,
     thermal_margin_min: Option<i64>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Nvml {
+    pub enabled: Option<bool>,
+    pub library: Option<PathBuf>,
+    #[serde(deserialize_with = "at_least_a_second")]
+    pub deadline: Option<Duration>,
+    pub thermal_margin_min: Option<i64>,
+    #[serde(deserialize_with = "reset_command")]
+    pub reset_command: Option<ResetCommand>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -216,6 +233,13 @@ impl Dcgm {
 
 fn addresses<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<Vec<Address>>, D::Error> {
     Address::list(&String::deserialize(deserializer)?).map(Some).map_err(serde::de::Error::custom)
+}
+
+fn reset_command<'de, D: serde::Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<ResetCommand>, D::Error> {
+    let CommandLine { program, arguments } = CommandLine::deserialize(deserializer)?;
+    ResetCommand::new(program, arguments).map(Some).map_err(serde::de::Error::custom)
 }
 
 fn at_least_a_second<'de, D: serde::Deserializer<'de>>(

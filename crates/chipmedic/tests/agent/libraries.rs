@@ -52,6 +52,14 @@ fn libdcgm_of_either_family_is_loaded_at_run_time() {
 }
 
 #[test]
+fn nvml_is_loaded_at_run_time() {
+    let nvml = |library| json!({"Nvml": chipmedic_nvidia::nvml::Settings { library: Some(library), ..Default::default() }});
+    let node = Node::new("--node h100");
+    assert_eq!(first_word(&node, &nvml(shared_object())), Ok(8));
+    assert!(first_word(&node, &nvml(node.path("absent.so"))).unwrap_err().contains("absent.so"));
+}
+
+#[test]
 fn libdcmi_of_either_generation_is_loaded_at_run_time() {
     for (model, chips) in [("a3", 16), ("a5", 8)] {
         let node = Node::new(&format!("--node {model}"));

@@ -9,6 +9,7 @@ mod compat;
 mod defects;
 mod false_verdicts;
 mod field_failures;
+mod gpus;
 mod libraries;
 mod recordings;
 mod stored_state;

@@ -5,6 +5,8 @@ use std::mem::offset_of;
 
 use bytemuck::Zeroable;
 
+pub use crate::linking::text;
+
 pub const GROUP_NONE: i32 = 0;
 pub const GROUP_GPU: i32 = 1;
 pub const GROUP_SWITCH: i32 = 3;
@@ -156,10 +158,4 @@ assert_layout! {
     LinkStatus<18, 64> = 5564 { gpu_count: 4, gpus: 8, switch_count: 2440, switches: 2444 }
     LinkStatus<18, 256> = 14_780 { gpu_count: 4, gpus: 8, switch_count: 2440, switches: 2444 }
     LinkStatus<36, 256> = 17_084 { gpu_count: 4, gpus: 8, switch_count: 4744, switches: 4748 }
-}
-
-/// A C string that may lack its terminator and may not be UTF-8.
-pub fn text(bytes: &[u8]) -> String {
-    let end = memchr::memchr(0, bytes).unwrap_or(bytes.len());
-    chipmedic_core::printable(&String::from_utf8_lossy(&bytes[..end]))
 }

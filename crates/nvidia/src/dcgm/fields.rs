@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::abi::{self, Entity};
+pub use crate::rules::Value;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[repr(u16)]
@@ -61,15 +62,6 @@ impl Field {
         [Field::SwitchDomain, Field::SwitchBus, Field::SwitchDevice, Field::SwitchFunction];
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Value {
-    Number(i64),
-    /// This GPU, driver or DCGM will never have it.
-    Unsupported,
-    /// It should be there, and is not.
-    Missing,
-}
-
 impl Value {
     /// Blanks come with status 0, and would pass for huge margins and set bits.
     pub fn decode(status: i32, kind: u16, bits: i64) -> Value {
@@ -89,17 +81,6 @@ impl Value {
             _ if !is_data && !is_blank => Value::Unsupported,
             _ => Value::Missing,
         }
-    }
-
-    pub fn number(self) -> Option<i64> {
-        match self {
-            Value::Number(number) => Some(number),
-            Value::Unsupported | Value::Missing => None,
-        }
-    }
-
-    pub fn is_set(self) -> bool {
-        self.number().is_some_and(|number| number > 0)
     }
 }
 

@@ -1,10 +1,8 @@
 //! Turns fields and incidents into a reading: what is bad, what is good, and what is unknown.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use chipmedic_core::{
-    Check, Claim, Code, Finding, Persistence, Reading, Sighting, Subject, Verdict, Visibility,
-};
+use chipmedic_core::{Code, Finding, Reading, Sighting, Subject, Verdict, Visibility};
 
 use super::{
     Settings, Unbridged,
@@ -12,22 +10,10 @@ use super::{
     fields::{Field, Value, Values},
     incidents::Incident,
     session::{Checked, Member, Roster, Standing},
-    trends::{self, Trends},
+    trends::Trends,
     vocabulary::{self as words, dcgm},
 };
-
-const POWER_CAP_BIT: i64 = 0x4;
-const POWER_BRAKE_BIT: i64 = 0x80;
-/// Corrected errors a minute. Sound memory has a few a day; this many slow the driver down.
-const CORRECTED_ERRORS_MAX: i64 = 2000;
-
-/// By the value of the driver's recovery action, from 1.
-const RECOVERY_ACTIONS: [(&str, &str); 4] = [
-    ("GPU_RECOVERY_RESET", "a GPU reset"),
-    ("GPU_RECOVERY_REBOOT", "a reboot of the node"),
-    ("GPU_RECOVERY_DRAIN_P2P", "an end to peer-to-peer traffic"),
-    ("GPU_RECOVERY_DRAIN_RESET", "a drain and a GPU reset"),
-];
+use crate::rules::{self, Patient, Vitals};
 
 /// Codes that are gone only when their flag has this value. DCGM also omits them when it is blank.
 const FLAGS: [(&str, Field, i64); 10] = [
@@ -91,36 +77,13 @@ impl Judge<'_> {
     }
 
     fn judge_fields(&self, gpu: Entity, member: &Member, findings: &mut Vec<Finding>) -> Verdict {
-        let number = |field: Field| self.values.get(gpu, field).number();
-        let mut find = |check: Check, code: Code, message: String| {
-            findings.push(condition(member, check, code, message))
+        let vitals = Vitals {
+            thermal_margin: self.values.get(gpu, Field::ThermalMargin),
+            clock_reasons: self.values.get(gpu, Field::ClockReasons),
+            corrected_errors: self.values.get(gpu, Field::CorrectedErrors),
+            corrected_rise: self.trends.corrected_errors(gpu),
         };
-        let mut checks = BTreeSet::new();
-        let mut measures = BTreeMap::new();
-        let id = gpu.id;
-        if let Some(margin) = number(Field::ThermalMargin) {
-            checks.insert(words::thermal_margin_check());
-            measures.insert(words::thermal_margin(), margin);
-            if margin < self.settings.thermal_margin_min {
-                let message = format!("GPU {id} has a thermal margin of {margin}°C");
-                find(words::thermal_margin_check(), words::thermal_margin_code(), message);
-            }
-        }
-        if let Some(reasons) = number(Field::ClockReasons) {
-            checks.insert(words::power_brake_check());
-            measures.insert(words::clock_reasons(), reasons);
-            measures.insert(words::power_capped(), i64::from(reasons & POWER_CAP_BIT != 0));
-            if reasons & POWER_BRAKE_BIT != 0 {
-                let message = format!("GPU {id} has its power brake on (clock event reasons {reasons:#x})");
-                find(words::power_brake_check(), words::power_brake_code(), message);
-            }
-        }
-        measures.extend(number(Field::CorrectedErrors).map(|count| (words::corrected_errors(), count)));
-        if let Some((count @ CORRECTED_ERRORS_MAX.., span)) = self.trends.corrected_errors(gpu) {
-            let message = format!("GPU {id} corrected {count} memory errors in {} s", span.as_secs());
-            find(words::memory_check(), dcgm("VOLATILE_SBE_DETECTED"), message);
-        }
-        Verdict { checks, measures, ..Verdict::default() }
+        patient(gpu, member).vitals(&vitals, self.settings.thermal_margin_min, findings)
     }
 
     /// The fields and a health check together. `before` holds the fields as they were before the check.
@@ -184,21 +147,8 @@ impl Judge<'_> {
 
     /// DCGM has no rule for a pending remap, and only some releases follow the recovery action.
     fn flags_without_rule(&self, gpu: Entity, member: &Member) -> impl Iterator<Item = Finding> {
-        let id = gpu.id;
-        let remap = self.values.get(gpu, Field::RemapPending).is_set().then(|| {
-            let message = format!("GPU {id} has a memory row that waits for a reset to be remapped");
-            condition(member, words::memory_check(), dcgm("PENDING_ROW_REMAP"), message)
-        });
-        let action = self.values.get(gpu, Field::RecoveryAction).number();
-        let recovery =
-            (1..).zip(RECOVERY_ACTIONS).find(|(value, _)| Some(*value) == action).map(|(_, (name, what))| {
-                condition(
-                    member,
-                    words::driver_check(),
-                    dcgm(name),
-                    format!("The driver asks for {what} because of GPU {id}"),
-                )
-            });
+        let remap = patient(gpu, member).pending_remap(self.values.get(gpu, Field::RemapPending));
+        let recovery = patient(gpu, member).recovery_action(self.values.get(gpu, Field::RecoveryAction));
         remap.into_iter().chain(recovery)
     }
 
@@ -213,20 +163,15 @@ impl Judge<'_> {
         if self.is_unbridged(gpu, member) {
             names.push("NVLINK_DOWN");
         }
-        let rate_known =
-            self.trends.corrected_errors(gpu).is_some_and(|(_, span)| span >= trends::WINDOW / 2);
+        let rate_known = rules::is_rate_known(self.trends.corrected_errors(gpu));
         if !rate_known && self.values.get(gpu, Field::CorrectedErrors) != Value::Unsupported {
             names.push("VOLATILE_SBE_DETECTED");
         }
         names.into_iter().map(dcgm).collect()
     }
 
-    /// Boards for a baseboard are named SXM or HBM, or carry no form at all. The rest take a bridge.
     fn is_unbridged(&self, entity: Entity, member: &Member) -> bool {
-        let model = member.info.model.as_deref().unwrap_or_default().to_ascii_uppercase();
-        let words: Vec<&str> = model.split([' ', '-']).collect();
-        let is_card =
-            ["PCIE", "NVL", "RTX", "A30", "A40", "L40", "L40S"].iter().any(|word| words.contains(word));
+        let is_card = rules::takes_bridge(member.info.model.as_deref());
         self.settings.unbridged == Unbridged::Excuse && is_card && !self.trends.had_link(entity)
     }
 }
@@ -238,7 +183,10 @@ fn is_clean(steady: impl Fn(Field) -> Value) -> bool {
         && !flags.into_iter().any(|field| steady(field).is_set())
 }
 
-fn condition(member: &Member, check: Check, code: Code, message: String) -> Finding {
-    let subject = Subject::Device(member.info.id.clone());
-    Finding { subject, check, claim: Claim::new(code, message), persistence: Persistence::Condition }
+pub fn is_of_a_counter(code: &Code) -> bool {
+    COUNTERS.iter().any(|(name, _)| dcgm(name) == *code)
+}
+
+fn patient(gpu: Entity, member: &Member) -> Patient<'_> {
+    Patient { id: &member.info.id, number: gpu.id }
 }

@@ -1,4 +1,4 @@
-//! libdcgm's functions behind safe calls. Every `unsafe` of this crate is here.
+//! libdcgm's functions behind safe calls.
 
 #![allow(unsafe_code)]
 
@@ -20,10 +20,6 @@ use super::{
     fields::{Field, Sample, Value},
     incidents::Incident,
 };
-
-/// Finds a function of a libdcgm that is linked into this program, as the simulator's is. Like a
-/// shared object, it is trusted to have DCGM's signatures under DCGM's names.
-pub type SymbolTable = fn(&str) -> Option<*const c_void>;
 
 const CONNECT_TIMEOUT_MS: u32 = 1000;
 /// More Xids than the engine can collect in the time for which it keeps them.
@@ -156,14 +152,7 @@ pub struct Library {
 
 impl Library {
     pub fn open(path: &Path) -> Result<Self, String> {
-        // SAFETY: this runs the library's initialisers, which is what the probe process is for.
-        let library = unsafe { libloading::Library::new(path) }.map_err(|error| error.to_string())?;
-        // Never unloaded: it starts threads of its own.
-        let library: &'static libloading::Library = Box::leak(Box::new(library));
-        let find = |name: &str| {
-            // SAFETY: only the address is taken here.
-            unsafe { library.get::<*const c_void>(name.as_bytes()) }.ok().map(|symbol| *symbol)
-        };
+        let find = crate::linking::open(path)?;
         Self::from_symbols(&find).map_err(|cause| format!("{}: {cause}", path.display()))
     }
 

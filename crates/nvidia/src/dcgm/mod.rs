@@ -7,6 +7,7 @@ mod fields;
 mod incidents;
 mod judge;
 mod library;
+mod resets;
 mod session;
 mod settings;
 mod trends;
@@ -14,6 +15,8 @@ pub mod vocabulary;
 mod watcher;
 mod xids;
 
-pub use library::SymbolTable;
+pub use resets::Resets;
 pub use settings::{Address, AddressError, Endpoint, Settings, Unbridged};
-pub use watcher::Watcher;
+pub use watcher::{Watcher, find_library};
+
+pub use crate::SymbolTable;

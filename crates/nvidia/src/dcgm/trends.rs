@@ -1,24 +1,22 @@
 //! What only shows over several looks: rates, stale samples, links that were once up.
 
-use std::{
-    collections::{BTreeMap, VecDeque},
-    time::Duration,
-};
+use std::{collections::BTreeMap, time::Duration};
 
 use super::{
     abi::Entity,
     fields::{Field, Value, Values},
 };
+use crate::rules::{CorrectedErrors, WINDOW};
 
-/// The span over which DCGM's rules, and ours, judge a counter.
-pub const WINDOW: Duration = Duration::from_secs(60);
+/// DCGM's window, and two seconds more for it to have passed a change too.
+pub const REMEMBERED: Duration = WINDOW.saturating_add(Duration::from_secs(2));
 /// Samples are due every second. This long without one, the engine's sampling is stuck.
 const STALE_AFTER: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 struct Gpu {
     sampled: Option<(i64, Duration)>,
-    corrected: VecDeque<(Duration, i64)>,
+    corrected: CorrectedErrors,
     /// Each counter's value, and when it last moved.
     counters: BTreeMap<Field, (Value, Option<Duration>)>,
     fell_at: BTreeMap<Field, Duration>,
@@ -45,10 +43,7 @@ impl Trends {
             if gpu.sampled.map(|(time_us, _)| time_us) != sampled_at {
                 gpu.sampled = sampled_at.map(|time_us| (time_us, now));
             }
-            if let Some(count) = values.get(entity, Field::CorrectedErrors).number() {
-                gpu.corrected.push_back((now, count));
-            }
-            gpu.corrected.retain(|(time, _)| now.saturating_sub(*time) <= WINDOW);
+            gpu.corrected.see(now, values.get(entity, Field::CorrectedErrors));
             for field in COUNTERS {
                 let value = values.get(entity, field);
                 let held = gpu.counters.entry(field).or_insert((value, None));
@@ -81,9 +76,8 @@ impl Trends {
         self.in_window(self.gpus.get(&gpu).and_then(|gpu| gpu.fell_at.get(&counter).copied()))
     }
 
-    /// With two seconds more, for DCGM's window to have passed it too.
     fn in_window(&self, time: Option<Duration>) -> bool {
-        time.is_some_and(|time| self.now.saturating_sub(time) < WINDOW + Duration::from_secs(2))
+        time.is_some_and(|time| self.now.saturating_sub(time) < REMEMBERED)
     }
 
     pub fn had_link(&self, gpu: Entity) -> bool {
@@ -92,9 +86,7 @@ impl Trends {
 
     /// Corrected errors within the window, and how much of the window we have seen.
     pub fn corrected_errors(&self, gpu: Entity) -> Option<(i64, Duration)> {
-        let counts = &self.gpus.get(&gpu)?.corrected;
-        let ((since, first), (until, last)) = (counts.front()?, counts.back()?);
-        Some((last.saturating_sub(*first), until.saturating_sub(*since)))
+        self.gpus.get(&gpu)?.corrected.rise()
     }
 
     pub fn fingerprint(&self, values: &Values) -> Fingerprint {

@@ -1,4 +1,4 @@
-//! The names under which this source reports, for outputs that treat some of them apart.
+//! The names under which this source and NVML report, for outputs that treat some of them apart.
 
 use chipmedic_core::{Check, Code, Measure, SourceName};
 
@@ -45,6 +45,7 @@ names! {
     driver_check: Check("driver");
     memory_check: Check("mem");
     nvlink_check: Check("nvlink");
+    pcie_check: Check("pcie");
     thermal_margin_check: Check("thermal_margin");
     power_brake_check: Check("power_brake");
 
@@ -54,6 +55,8 @@ names! {
     thermal_margin: Measure("thermal_margin_celsius");
     clock_reasons: Measure("clock_event_reasons");
     power_capped: Measure("power_capped");
+    pcie_lanes: Measure("pcie_lanes");
+    processes: Measure("compute_processes");
     corrected_errors: Measure("corrected_memory_errors");
 }
 

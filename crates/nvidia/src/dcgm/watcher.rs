@@ -65,6 +65,11 @@ struct Live {
 
 type Tell<'a> = &'a mut dyn FnMut(ProbeMessage);
 
+/// Loads the library and calls nothing in it.
+pub fn find_library() -> Result<(), String> {
+    crate::linking::open(SONAMES[0].as_ref()).or_else(|_| crate::linking::open(SONAMES[1].as_ref())).map(drop)
+}
+
 impl Watcher {
     /// `linked` stands in for the shared library.
     pub fn new(settings: Settings, linked: Option<SymbolTable>, handover: Handover) -> Self {
@@ -269,6 +274,8 @@ impl Live {
         let latest: Vec<Sample> = values.of(Field::Xid).collect();
         let Some(since_us) = self.xids.history_needed(&latest) else { return Ok(false) };
         let fresh = self.xids.take(&latest, &self.session.xids_since(since_us)?);
+        // An engine that has stopped sampling still dates its blanks.
+        let now_us = latest.iter().map(|sample| sample.time_us).fold(self.newest_sample_us, i64::max);
         for xid in &fresh {
             let Some(member) = self.session.roster().get(&xid.gpu) else { continue };
             let cursor = Cursor(xid.time_us.cast_unsigned());
@@ -279,9 +286,7 @@ impl Live {
                     Code::new("xid", xid.number),
                     format!("DCGM recorded XID {} for GPU {}", xid.number, xid.gpu.id),
                 ),
-                age: Duration::from_micros(
-                    self.newest_sample_us.saturating_sub(xid.time_us).try_into().unwrap_or(0),
-                ),
+                age: Duration::from_micros(now_us.saturating_sub(xid.time_us).try_into().unwrap_or(0)),
                 cursor,
             })));
         }

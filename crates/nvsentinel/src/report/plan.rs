@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use chipmedic_core::{DeviceKind, DeviceView, Event, Happening, Sight, Snapshot, presence_check};
-use chipmedic_nvidia::dcgm::vocabulary as words;
+use chipmedic_nvidia::{dcgm::vocabulary as words, nvml};
 use jiff::Timestamp;
 
 use super::{
@@ -52,7 +52,8 @@ impl Planner<'_> {
     pub fn sight(&self) -> &Sight {
         // On a node without GPUs there is nothing to wait for but the first verdict.
         let otherwise = if self.snapshot.has_first_verdict() { &Sight::Seeing } else { &Sight::Starting };
-        self.snapshot.sources.get(&words::source()).unwrap_or(otherwise)
+        let sources = &self.snapshot.sources;
+        sources.get(&words::source()).or_else(|| sources.get(&nvml::source())).unwrap_or(otherwise)
     }
 
     pub fn alerts(&self) -> Vec<Alert> {
@@ -197,7 +198,8 @@ impl Planner<'_> {
             alert::NPU_CHECKS.map(|(_, name)| alert::npu_envelope(self.reporting, name, &view.device.info))
         };
         let mut envelopes: Vec<Envelope> = npus.flat_map(of_npu).collect();
-        for check in self.reporting.checks() {
+        // NVML covers only part of what DCGM has under each check.
+        for check in self.reporting.checks().filter(|_| *self.sight() == Sight::Seeing) {
             let is_field_check = self.reporting.field_checks.contains(&check);
             let has_verdict = |view: &&DeviceView| {
                 view.checks_run.contains(&check)
@@ -206,8 +208,7 @@ impl Planner<'_> {
             };
             let devices =
                 self.snapshot.devices.iter().filter(has_verdict).map(|view| Some(&view.device.info));
-            let node =
-                self.reporting.imex && check == words::nvlink_check() && *self.sight() == Sight::Seeing;
+            let node = self.reporting.imex && check == words::nvlink_check();
             envelopes.extend(
                 devices
                     .chain(node.then_some(None))

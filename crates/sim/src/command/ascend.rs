@@ -8,12 +8,16 @@ use crate::ascend::operations::{Change, Manner, change, create};
 use crate::device::Presence;
 use crate::error::Error;
 use crate::node::Node;
+use crate::nvidia::driver::Omissions;
 
 /// Carries a command out in Ascend's way. `None` leaves it to the caller.
 pub fn run(command: &Command) -> Option<Result<(), Error>> {
     let refuse = |what: &str| Err(Error::BadValue(what.to_owned()));
     match command {
-        Command::New { dir, node, reset_time, dcgm, speed, fitting } => match Model::named(node) {
+        Command::New { dir, node, reset_time, dcgm, speed, omissions, fitting } => match Model::named(node) {
+            Some(_) if *omissions != Omissions::default() => {
+                Some(refuse("--no-dcgm and --no-nvml are for GPUs"))
+            }
             Some(model) => {
                 Some(fitting.build(model).and_then(|server| create(dir, server, *dcgm, *speed, *reset_time)))
             }
@@ -49,13 +53,18 @@ pub fn run(command: &Command) -> Option<Result<(), Error>> {
             if_ascend(&on.dir, |_| refuse("an Ascend node has no DCGM fields or Xids: use `sim fault`"))
         }
         Command::RestartDcgm(of) => if_ascend(&of.dir, |_| refuse("an Ascend node has no DCGM")),
+        Command::Resets { of, mishaps } => if_ascend(&of.dir, |node| node.resets(*mishaps)),
+        Command::Hold { on, .. }
+        | Command::LetGo { on, .. }
+        | Command::Persistence { on, .. }
+        | Command::Mig { on, .. } => if_ascend(&on.dir, |_| refuse("this is for GPUs")),
         Command::Dpu { .. }
         | Command::Address { .. }
         | Command::Switch { .. }
         | Command::Driver { .. }
         | Command::Kmsg { .. }
         | Command::Reboot(_)
-        | Command::Resets { .. }
+        | Command::NvidiaSmi { .. }
         | Command::Vnpus { .. }
         | Command::Container { .. }
         | Command::Log(_)

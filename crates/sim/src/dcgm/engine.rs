@@ -202,7 +202,7 @@ impl Engine {
             (Ok(schedule), _) => (schedule.keep(), schedule.serves_health()),
             (Err(_), XidRoute::KernelLog) => (Micros::MAX, false),
             // The driver sends no event that nobody is watching for.
-            (Err(_), XidRoute::Cache) => return,
+            (Err(_), XidRoute::Cache | XidRoute::Nvml) => return,
         };
         let kept_from = time.saturating_sub(keep);
         if via == XidRoute::Cache && serves_health {

@@ -137,6 +137,7 @@ impl Examination<'_> {
     fn pcie(&mut self, architecture: Architecture) {
         // 0.06 × GT/s × 16 lanes, rounded up, for PCIe 4 and PCIe 5.
         let limit = match architecture {
+            Architecture::Volta => 8,
             Architecture::Ampere => 16,
             Architecture::Hopper => 31,
         };
@@ -180,6 +181,11 @@ impl Examination<'_> {
     }
 
     fn links(&mut self, system: u32) {
+        // With MIG mode on anywhere, DCGM calls a GPU's dead link disabled.
+        let has_mig = self.view.state.devices.iter().any(|device| device.attachment.instances.is_some());
+        if has_mig && self.entity.group == Entity::GPU {
+            return;
+        }
         for (link, state) in self.view.links(self.entity).into_iter().enumerate() {
             if state == LinkState::Down {
                 // DCGM says "GPU" of a switch too.

@@ -14,6 +14,7 @@ use super::view::View;
 use crate::clock::{Micros, SECOND};
 use crate::hardware_log::{self, Event};
 use crate::node::Node;
+use crate::nvidia::procfs::{self, Grip};
 use crate::state::{DriverMode, State};
 
 pub type Handle = usize;
@@ -31,7 +32,7 @@ struct Library {
     node: Option<Node>,
     is_initialised: bool,
     remote: Vec<Lifeline>,
-    embedded: Option<Lifeline>,
+    embedded: Option<(Lifeline, Grip)>,
 }
 
 impl Library {
@@ -56,7 +57,7 @@ fn node() -> Outcome<Node> {
         let dir = std::env::var_os("CHIPMEDIC_SIM");
         library.node = dir.and_then(|dir| Node::open(Path::new(&dir)).ok());
     }
-    library.node.clone().filter(|node| !node.is_ascend()).ok_or(Failure::InitError)
+    library.node.clone().filter(|node| !node.is_ascend() && node.has_dcgm()).ok_or(Failure::InitError)
 }
 
 fn initialised_node() -> Outcome<Node> {
@@ -134,7 +135,7 @@ pub fn start_embedded() -> Outcome<Handle> {
     if !connection_of(EMBEDDED_HANDLE).is_ok_and(|id| state.dcgm.serving(id).is_ok()) {
         let lifeline =
             node.update(|state, now| state.dcgm.embed(&node, Engine::start(&state.devices, now)))?;
-        library().embedded = Some(lifeline);
+        library().embedded = Some((lifeline, procfs::grip(&node, &state.devices)?));
     }
     Ok(EMBEDDED_HANDLE)
 }
@@ -206,7 +207,7 @@ impl Request {
 fn connection_of(handle: Handle) -> Outcome<ConnectionId> {
     let library = library();
     let lifeline = match handle {
-        EMBEDDED_HANDLE => library.embedded.as_ref(),
+        EMBEDDED_HANDLE => library.embedded.as_ref().map(|(lifeline, _)| lifeline),
         _ => library.remote.iter().find(|lifeline| lifeline.connection == handle),
     };
     lifeline.map(|lifeline| lifeline.connection).ok_or(Failure::ConnectionNotValid)

@@ -6,13 +6,15 @@ use super::incident::Health::{Fail, Warn};
 use super::incident::{Incident, plain_finding, system};
 use super::version::Version;
 
-/// How an engine learns of an Xid.
+/// Who learns of an Xid, and how.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum XidRoute {
     /// As an event from the driver
     Cache,
     /// From DCGM's own reader of the kernel log, which health checks never hear of
     KernelLog,
+    /// As an event from the driver to the clients of NVML, and not to DCGM
+    Nvml,
 }
 
 /// After reading one of these in the kernel log, the engine no longer calls the driver.

@@ -11,7 +11,7 @@ const POWER_BRAKE_BIT: i64 = 0x80;
 const MARGIN_PAST_SLOWDOWN_C: i64 = -10;
 
 const KNOWN_FORMS: &str = "use xid:N, sxid:N, dcgm:NAME, dcgm:NUMBER, gpu:THERMAL_MARGIN, \
-                           gpu:POWER_BRAKE or device:LOST";
+                           gpu:POWER_BRAKE, gpu:HANG or device:LOST";
 
 #[derive(Default)]
 pub struct Symptoms {
@@ -42,6 +42,7 @@ pub fn symptoms(code: &str, device: &Device, dcgm: Version) -> Result<Symptoms, 
         }
         ("GPU", "THERMAL_MARGIN") => lasting(reads(THERMAL_MARGIN, MARGIN_PAST_SLOWDOWN_C)),
         ("GPU", "POWER_BRAKE") => lasting(Effect::SetsBits(CLOCK_EVENT_REASONS, POWER_BRAKE_BIT)),
+        ("GPU", "HANG") => lasting(Effect::Hangs),
         ("DEVICE", "LOST") => lasting(Effect::Lost),
         _ => Err(refuse(KNOWN_FORMS)),
     }
@@ -51,6 +52,7 @@ fn xid_symptoms(gpu: &Device, xid: u32) -> Symptoms {
     let lasting = match xid {
         48 => Some(reads(VOLATILE_DBE, 1)),
         79 => Some(Effect::Lost),
+        119 | 120 => Some(Effect::NeedsReset),
         _ => None,
     };
     Symptoms { kernel_line: Some(kernel_lines::xid(&gpu.identity, xid)), xid: Some(xid), lasting }
@@ -97,7 +99,7 @@ fn would_be_seen(cause: Effect, device: &Device, dcgm: Version) -> bool {
             device.has_field(field) && dcgm.knows_field(field)
         }
         Effect::LinkDown(link) => link < device.links.len(),
-        Effect::Lost | Effect::Incident(_) => true,
+        Effect::Lost | Effect::NeedsReset | Effect::Hangs | Effect::Down | Effect::Incident(_) => true,
     }
 }
 

@@ -10,6 +10,8 @@ pub const THERMAL_MARGIN: FieldId = 153;
 pub const POWER_USAGE: FieldId = 155;
 pub const PCIE_REPLAYS: FieldId = 202;
 pub const XID: FieldId = 230;
+pub const PCIE_LANES_MAX: FieldId = 236;
+pub const PCIE_LANES: FieldId = 238;
 pub const POWER_VIOLATION: FieldId = 240;
 pub const THERMAL_VIOLATION: FieldId = 241;
 pub const VOLATILE_SBE: FieldId = 310;
@@ -48,7 +50,9 @@ const VOLATILE_ON_A_GPU: [FieldId; 13] = [
     RECOVERY_ACTION,
 ];
 
-const OTHERS_ON_A_GPU: [(FieldId, i64); 7] = [
+const OTHERS_ON_A_GPU: [(FieldId, i64); 9] = [
+    (PCIE_LANES_MAX, 16),
+    (PCIE_LANES, 16),
     (INFOROM_VALID, 1),
     (CLOCK_EVENT_REASONS, 0),
     (MEMORY_TEMPERATURE, 45),

@@ -82,6 +82,7 @@ impl Model {
         let metadata = match name {
             "h100" => format!("{:#}\n", h100()),
             "a100-pcie" => format!("{:#}\n", a100_pcie()),
+            "gv100" => format!("{:#}\n", gv100()),
             _ => match fs::read_to_string(path) {
                 Err(error) if error.kind() == ErrorKind::NotFound => {
                     return Err(Error::UnknownModel(name.to_owned()));
@@ -127,16 +128,20 @@ impl Gpu {
             _ => wired.iter().any(|link| link.link_id == id),
         };
         let links = (0..count).map(|id| if is_up(id) { LinkState::Up } else { LinkState::Down });
-        let is_a100 = self.device_name.contains("A100");
+        let named = [("A100", Architecture::Ampere), ("V100", Architecture::Volta)];
+        let architecture = named.into_iter().find(|(name, _)| self.device_name.contains(name));
         let identity = Identity {
-            kind: Kind::Gpu(if is_a100 { Architecture::Ampere } else { Architecture::Hopper }),
+            kind: Kind::Gpu(architecture.map_or(Architecture::Hopper, |(_, architecture)| architecture)),
             number: self.gpu_id,
             pci: self.pci_address.parse()?,
             uuid: self.uuid.clone(),
             serial: self.serial_number.clone().unwrap_or_else(|| serial(self.gpu_id.into())),
             product: self.device_name.clone(),
         };
-        Ok(healthy_device(identity, links.collect()))
+        let mut device = healthy_device(identity, links.collect());
+        let end = |id| wired.iter().find(|link| link.link_id == id)?.remote_pci_address.parse().ok();
+        device.attachment.link_ends = (0..count).map(end).collect();
+        Ok(device)
     }
 }
 
@@ -203,6 +208,18 @@ fn h100() -> Value {
 /// The cards have NVLink connectors but no bridges, so no link ever comes up.
 fn a100_pcie() -> Value {
     eight_gpus("NVIDIA A100 80GB PCIe", 12)
+}
+
+/// The cards are bridged in pairs, which are reset only together.
+fn gv100() -> Value {
+    let mut node = eight_gpus("Quadro GV100", 4);
+    for id in 0..GPUS.len() {
+        let link =
+            |link| json!({"link_id": link, "remote_pci_address": GPUS[id ^ 1].1, "remote_link_id": link});
+        node["gpus"][id]["nvlinks"] = (0..4).map(link).collect();
+        node["gpus"][id]["nvlink_active_link_count"] = json!(4);
+    }
+    node
 }
 
 fn eight_gpus(product: &str, link_count: usize) -> Value {

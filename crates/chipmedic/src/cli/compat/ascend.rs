@@ -87,6 +87,7 @@ fn serve(flags: Flags, host: Host, place: &Place) -> anyhow::Result<()> {
             only_training_cards,
             ..recovery::of_npus(&section, Some(&options))
         }),
+        gpus: None,
         surroundings: Default::default(),
         die_policy: Some(if flags.single_die { DiePolicy::Single } else { DiePolicy::Together }),
         probes: vec![npu::probe(&host, None, Some(flags.period), None)],

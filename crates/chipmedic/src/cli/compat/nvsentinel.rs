@@ -75,6 +75,7 @@ fn nvsentinel(flags: &Flags, place: &Place) -> anyhow::Result<Spec> {
         mindcluster: None,
         npu_recovery: None,
         die_policy: None,
+        gpus: None,
         surroundings: Default::default(),
         kernel_log: None,
         listen: Listen::Required((flags.metrics_addr, flags.port).into()),

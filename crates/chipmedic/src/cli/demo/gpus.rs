@@ -1,14 +1,18 @@
-//! The story on a node with GPUs, where the agent reports and an operator repairs.
+//! The story on a node with GPUs.
 
 use chipmedic_core::DeviceState::{Faulty, Healthy, Isolated};
 
 use super::Stage;
 use crate::control::Verb;
 
+const FLAGS: [&str; 3] = ["--mode", "recover", "--unfenced"];
+
 pub fn tell(stage: &mut Stage, model: &str) -> anyhow::Result<()> {
-    stage.sim(&format!("new --node {model}"))?;
-    stage.step(&format!("The agent starts on a simulated {model} node. No real hardware is touched."))?;
-    stage.start(&[], "")?;
+    stage.sim(&format!("new --node {model} --speed 2"))?;
+    stage.step(&format!(
+        "The agent starts on a simulated {model} node, whose time runs twice as fast. No real hardware is touched."
+    ))?;
+    stage.start(&FLAGS, "")?;
     let took = stage.wait_until_all_are_healthy()?;
     stage.show_status()?;
     stage.result(&format!("First verdict after {} ms.", took.as_millis()))?;
@@ -18,27 +22,32 @@ pub fn tell(stage: &mut Stage, model: &str) -> anyhow::Result<()> {
     stage.wait_until("gpu5", |gpu| gpu.state == Healthy && !gpu.faults.is_empty())?;
     stage.result("Noted. gpu5 stays in service.")?;
 
-    stage.step("gpu3 has a double-bit memory error (Xid 48).")?;
+    stage.step("gpu3 has a double-bit memory error (Xid 48), and a job still runs on it.")?;
+    stage.sim("busy gpu3 2")?;
     stage.sim("fault gpu3 xid:48 --until reset")?;
     let took = stage.wait_until("gpu3", |gpu| gpu.state == Faulty)?.as_millis();
-    stage.wait_until("gpu3", |gpu| gpu.faults.iter().any(|fault| fault.sources.len() > 1))?;
+    stage.wait_until("gpu3", |gpu| gpu.faults.iter().any(|fault| fault.sources.len() > 2))?;
+    stage.wait_until("gpu3", |gpu| gpu.waiting_kind.as_deref() == Some("process"))?;
     stage.show_status()?;
     stage.result(&format!(
-        "Reported after {took} ms. The kernel and DCGM both saw it, and it is one fault."
+        "Reported after {took} ms. The kernel, NVML and DCGM all saw it, and it is one fault."
     ))?;
+    stage.show_explanation("gpu3")?;
+    stage.result("No reset under a running process.")?;
 
     stage.step("The agent is killed, and starts again.")?;
-    stage.start(&[], "")?;
+    stage.start(&FLAGS, "")?;
     stage.expect_remembered("gpu3")?;
     stage.result("Its first answer still has gpu3 as faulty.")?;
 
-    stage.step("An operator resets gpu3.")?;
-    stage.sim("reset gpu3")?;
-    stage.wait_until("gpu3", |gpu| gpu.state == Healthy)?;
+    stage.step("The job ends.")?;
+    stage.sim("busy gpu3 0")?;
+    stage.wait_until_all_are_healthy()?;
     stage.show_events()?;
-    stage.result("The fault has ended, and gpu3 is healthy.")?;
+    let seen = stage.last_reset()?;
+    stage.result(&format!("gpu3 is back, and the other seven never left. {seen}"))?;
 
-    stage.step("The operator distrusts gpu6, isolates it, and later releases it.")?;
+    stage.step("An operator distrusts gpu6, isolates it, and later releases it.")?;
     stage.order(Verb::Isolate, "gpu6", "wrong results in a test")?;
     stage.wait_until("gpu6", |gpu| gpu.state == Isolated)?;
     stage.order(Verb::Release, "gpu6", "the test was wrong")?;

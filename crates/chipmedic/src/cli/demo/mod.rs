@@ -23,7 +23,7 @@ pub fn main(args: &Args) -> anyhow::Result<()> {
     let mut stage = Stage::new()?;
     let other = if GPU_NODES.contains(&args.node.as_str()) {
         gpus::tell(&mut stage, &args.node)?;
-        "See the agent reset chips by itself: chipmedic demo --node 910b\n"
+        "See it on Ascend NPUs: chipmedic demo --node 910b\n"
     } else {
         npus::tell(&mut stage, &args.node)?;
         ""

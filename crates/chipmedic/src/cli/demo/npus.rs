@@ -1,10 +1,8 @@
 //! The story on a node with NPUs, where the agent repairs.
 
-use anyhow::Context;
 use chipmedic_core::DeviceState::{Faulty, Healthy, Isolated};
 
 use super::Stage;
-use crate::view::list;
 
 const FLAGS: [&str; 3] = ["--mode", "recover", "--unfenced"];
 const CONFIG: &str = "[recovery.waits]\nidle = '10s'";
@@ -43,7 +41,7 @@ pub fn tell(stage: &mut Stage, model: &str) -> anyhow::Result<()> {
     stage.sim("busy npu3 0")?;
     stage.wait_until_all_are_healthy()?;
     stage.show_events()?;
-    let seen = last_reset(stage)?;
+    let seen = stage.last_reset()?;
     stage.result(&format!("All are back in service. {seen}"))?;
 
     stage.step("npu6 has a fault that no reset cures.")?;
@@ -57,17 +55,4 @@ pub fn tell(stage: &mut Stage, model: &str) -> anyhow::Result<()> {
     stage.wait_until_all_are_healthy()?;
     stage.show_events()?;
     Ok(stage.result("It reads clean, so it has returned by itself.")?)
-}
-
-/// By the simulated hardware's own log.
-fn last_reset(stage: &Stage) -> anyhow::Result<String> {
-    #[derive(serde::Deserialize)]
-    struct Seen {
-        devices: Vec<String>,
-        processes: u32,
-    }
-    let log = stage.sim("log")?;
-    let line = log.lines().rfind(|line| line.contains(r#""event":"reset""#)).context("nothing was reset")?;
-    let Seen { devices, processes } = serde_json::from_str(line)?;
-    Ok(format!("The hardware saw a reset of {}, with {processes} processes running.", list(&devices)))
 }

@@ -11,7 +11,7 @@ use std::{
 };
 
 use anstream::AutoStream;
-use anyhow::bail;
+use anyhow::{Context, bail};
 use chipmedic_core::DeviceState;
 use tempfile::TempDir;
 
@@ -19,7 +19,7 @@ use crate::{
     cli::{events, explain, status},
     control::{Client, Request, Verb},
     paint::{BOLD, GOOD},
-    view::{Device, Status},
+    view::{Device, Status, list},
 };
 
 const STEP_WITHIN: Duration = Duration::from_secs(15);
@@ -116,6 +116,20 @@ impl Stage {
         })?;
         anyhow::ensure!(is_faulty.get(), "the agent forgot {name}'s fault");
         Ok(())
+    }
+
+    /// By the simulated hardware's own log.
+    pub fn last_reset(&self) -> anyhow::Result<String> {
+        #[derive(serde::Deserialize)]
+        struct Seen {
+            devices: Vec<String>,
+            processes: u32,
+        }
+        let log = self.sim("log")?;
+        let line =
+            log.lines().rfind(|line| line.contains(r#""event":"reset""#)).context("nothing was reset")?;
+        let Seen { devices, processes } = serde_json::from_str(line)?;
+        Ok(format!("The hardware saw a reset of {}, with {processes} processes running.", list(&devices)))
     }
 
     pub fn show_status(&mut self) -> anyhow::Result<()> {

@@ -1,0 +1,83 @@
+//! The errands of a node with GPUs.
+
+use std::{fs::File, time::Duration};
+
+use anyhow::{anyhow, bail, ensure};
+use chipmedic_core::{Errand, Mechanic, Outcome};
+use chipmedic_nvidia::{
+    dcgm,
+    hardware::Gpu,
+    nvml::{self, Desk, Repairer, Reply, Request, Suspensions},
+};
+use rustix::{
+    io::{FdFlags, fcntl_setfd},
+    process::set_parent_process_death_signal,
+};
+
+use super::{Job, Order};
+use crate::{
+    host::Host,
+    probe::{self, Library},
+};
+
+/// Longer than a desk takes to give up by itself.
+const ANSWER_WITHIN: Duration = Duration::from_secs(35);
+
+fn settings(order: &Order) -> anyhow::Result<&nvml::Settings> {
+    let Library::Nvml(settings) = &order.library else { bail!("this is a job for NVML") };
+    Ok(settings)
+}
+
+pub fn desk(order: &Order) -> anyhow::Result<Desk> {
+    Ok(Desk::new(settings(order)?, probe::simulated_nvml(order.sim.as_deref())?))
+}
+
+pub fn find_library(order: &Order) -> anyhow::Result<()> {
+    let is_dcgm = matches!(order.library, Library::Dcgm(_));
+    let Some(node) = order.sim.as_deref().map(chipmedic_sim::Node::open).transpose()? else {
+        return if is_dcgm { dcgm::find_library() } else { nvml::find_library() }.map_err(|it| anyhow!(it));
+    };
+    ensure!(if is_dcgm { node.has_dcgm() } else { node.has_nvml() }, "the simulated node does not have it");
+    Ok(())
+}
+
+pub fn restore_persistence(order: &Order) -> anyhow::Result<()> {
+    let (desk, boot) = (desk(order)?, Host::new(order.sim.as_deref())?.boot_id()?);
+    let ask = |gpu: &Gpu, request| desk.serve(gpu, request);
+    Suspensions::new(&order.state_dir, boot).restore(&ask).map_err(|cause| anyhow!(cause))
+}
+
+pub fn with_mechanic(
+    order: &Order,
+    host: &Host,
+    locks: &[File],
+    run: impl FnOnce(&dyn Mechanic) -> Outcome,
+) -> anyhow::Result<Outcome> {
+    let is_reset = matches!(order.job, Job::Errand(Errand::Reset { .. }));
+    if is_reset {
+        // The reset command inherits the locks, so no second reset starts while it lives.
+        locks.iter().try_for_each(|lock| fcntl_setfd(lock, FdFlags::empty()))?;
+    }
+    let desk = desk(order)?;
+    let ask = |gpu: &Gpu, request| {
+        if !is_reset {
+            return desk.serve(gpu, request);
+        }
+        // From here on there is something to undo, so the agent's death must not be ours.
+        if matches!(request, Request::SetPersistence(_)) {
+            let _ = set_parent_process_death_signal(None);
+        }
+        // Only a process that has ended is sure to have let go of the GPUs, with a call that hangs too.
+        let order = Order { job: Job::AskNvml(gpu.clone(), request), description: None, ..order.clone() };
+        order
+            .delegate(ANSWER_WITHIN)
+            .unwrap_or_else(|cause| Reply::Failed(format!("cannot ask NVML: {cause}")))
+    };
+    Ok(run(&Repairer {
+        hardware: order.hardware()?,
+        root: &host.root,
+        command: &settings(order)?.reset_command,
+        suspensions: Suspensions::new(&order.state_dir, host.boot_id()?),
+        ask: &ask,
+    }))
+}

@@ -1,0 +1,26 @@
+//! What the bindings of both libraries need.
+
+#![allow(unsafe_code)]
+
+use std::{ffi::c_void, path::Path};
+
+/// Finds a function of a library that is linked into this program, as the simulator's are. Like a
+/// shared object, it is trusted to have NVIDIA's signatures under NVIDIA's names.
+pub type SymbolTable = fn(&str) -> Option<*const c_void>;
+
+pub fn open(path: &Path) -> Result<impl Fn(&str) -> Option<*const c_void> + use<>, String> {
+    // SAFETY: this runs the library's initialisers, which is what our child processes are for.
+    let library = unsafe { libloading::Library::new(path) }.map_err(|error| error.to_string())?;
+    // Never unloaded: it starts threads of its own.
+    let library: &'static libloading::Library = Box::leak(Box::new(library));
+    Ok(|name: &str| {
+        // SAFETY: only the address is taken here.
+        unsafe { library.get::<*const c_void>(name.as_bytes()) }.ok().map(|symbol| *symbol)
+    })
+}
+
+/// A C string that may lack its terminator and may not be UTF-8.
+pub fn text(bytes: &[u8]) -> String {
+    let end = memchr::memchr(0, bytes).unwrap_or(bytes.len());
+    chipmedic_core::printable(&String::from_utf8_lossy(&bytes[..end]))
+}

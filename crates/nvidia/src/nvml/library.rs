@@ -1,0 +1,326 @@
+//! NVML's functions behind safe calls. Any of them may be absent, as in an old driver.
+
+#![allow(unsafe_code)]
+
+use std::{
+    ffi::{CStr, CString, c_char, c_void},
+    fmt,
+    path::Path,
+};
+
+use bytemuck::Zeroable;
+use chipmedic_core::PciAddress;
+
+use super::abi::{self, Device, EventSet};
+use crate::{SymbolTable, linking};
+
+const SONAME: &str = "libnvidia-ml.so.1";
+/// Far more than a GPU has contexts for.
+const PROCESSES_MAX: u32 = 4096;
+
+struct Function<F> {
+    name: &'static str,
+    address: Option<F>,
+}
+
+/// Of several names, the first that the library has.
+macro_rules! functions {
+    ($($field:ident = $symbol:literal $(| $older:literal)* ($($parameter:ty),*) -> $result:ty;)*) => {
+        pub struct Library {
+            $($field: Function<unsafe extern "C" fn($($parameter),*) -> $result>,)*
+        }
+
+        impl Library {
+            fn resolve(find: &dyn Fn(&str) -> Option<*const c_void>) -> Self {
+                Self {$(
+                    $field: {
+                        let address = [$symbol $(, $older)*].into_iter().filter_map(find).find(|it| !it.is_null());
+                        // SAFETY: the address is not null, and nvml.h gives these names this signature.
+                        let cast = |address| unsafe { std::mem::transmute::<*const c_void, unsafe extern "C" fn($($parameter),*) -> $result>(address) };
+                        Function { name: $symbol, address: address.map(cast) }
+                    },
+                )*}
+            }
+        }
+    };
+}
+
+functions! {
+    init = "nvmlInit_v2"() -> i32;
+    shutdown = "nvmlShutdown"() -> i32;
+    error_string = "nvmlErrorString"(i32) -> *const c_char;
+    count = "nvmlDeviceGetCount_v2"(*mut u32) -> i32;
+    by_index = "nvmlDeviceGetHandleByIndex_v2"(u32, *mut Device) -> i32;
+    by_address = "nvmlDeviceGetHandleByPciBusId_v2"(*const c_char, *mut Device) -> i32;
+    uuid = "nvmlDeviceGetUUID"(Device, *mut u8, u32) -> i32;
+    name = "nvmlDeviceGetName"(Device, *mut u8, u32) -> i32;
+    pci = "nvmlDeviceGetPciInfo_v3"(Device, *mut abi::PciInfo) -> i32;
+    minor = "nvmlDeviceGetMinorNumber"(Device, *mut u32) -> i32;
+    architecture = "nvmlDeviceGetArchitecture"(Device, *mut u32) -> i32;
+    fields = "nvmlDeviceGetFieldValues"(Device, i32, *mut abi::FieldValue) -> i32;
+    clock_reasons = "nvmlDeviceGetCurrentClocksEventReasons" | "nvmlDeviceGetCurrentClocksThrottleReasons"(Device, *mut u64) -> i32;
+    margin = "nvmlDeviceGetMarginTemperature"(Device, *mut abi::Margin) -> i32;
+    lanes = "nvmlDeviceGetCurrPcieLinkWidth"(Device, *mut u32) -> i32;
+    lanes_max = "nvmlDeviceGetMaxPcieLinkWidth"(Device, *mut u32) -> i32;
+    link_state = "nvmlDeviceGetNvLinkState"(Device, u32, *mut u32) -> i32;
+    link_end = "nvmlDeviceGetNvLinkRemotePciInfo_v2"(Device, u32, *mut abi::PciInfo) -> i32;
+    mig_mode = "nvmlDeviceGetMigMode"(Device, *mut u32, *mut u32) -> i32;
+    mig_places = "nvmlDeviceGetMaxMigDeviceCount"(Device, *mut u32) -> i32;
+    mig_device = "nvmlDeviceGetMigDeviceHandleByIndex"(Device, u32, *mut Device) -> i32;
+    gpu_instance = "nvmlDeviceGetGpuInstanceId"(Device, *mut u32) -> i32;
+    compute = "nvmlDeviceGetComputeRunningProcesses_v3" | "nvmlDeviceGetComputeRunningProcesses_v2"(Device, *mut u32, *mut abi::Process) -> i32;
+    graphics = "nvmlDeviceGetGraphicsRunningProcesses_v3" | "nvmlDeviceGetGraphicsRunningProcesses_v2"(Device, *mut u32, *mut abi::Process) -> i32;
+    mps = "nvmlDeviceGetMPSComputeRunningProcesses_v3" | "nvmlDeviceGetMPSComputeRunningProcesses_v2"(Device, *mut u32, *mut abi::Process) -> i32;
+    persistence = "nvmlDeviceGetPersistenceMode"(Device, *mut u32) -> i32;
+    set_persistence = "nvmlDeviceSetPersistenceMode"(Device, u32) -> i32;
+    event_kinds = "nvmlDeviceGetSupportedEventTypes"(Device, *mut u64) -> i32;
+    create_set = "nvmlEventSetCreate"(*mut EventSet) -> i32;
+    register = "nvmlDeviceRegisterEvents"(Device, u64, EventSet) -> i32;
+    wait = "nvmlEventSetWait_v2" | "nvmlEventSetWait"(EventSet, *mut abi::Event, u32) -> i32;
+    free_set = "nvmlEventSetFree"(EventSet) -> i32;
+}
+
+#[derive(Clone, Debug)]
+pub struct Error {
+    call: &'static str,
+    pub status: i32,
+    text: String,
+}
+
+impl Error {
+    pub fn is_unsupported(&self) -> bool {
+        matches!(self.status, abi::NOT_SUPPORTED | abi::FUNCTION_NOT_FOUND)
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} failed with status {} ({})", self.call, self.status, self.text)
+    }
+}
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Context {
+    Compute,
+    Graphics,
+    Mps,
+}
+
+/// Loads the library and calls nothing in it.
+pub fn find_library() -> Result<(), String> {
+    Library::load(None, None).map(drop)
+}
+
+/// Calls a function with these arguments, and returns what it wrote through one more.
+macro_rules! get {
+    ($library:ident.$function:ident($($argument:expr),*)) => {{
+        let mut answer = Zeroable::zeroed();
+        // SAFETY: handles come from the library, strings end in NUL, and `answer` is of the type that the
+        // signature names, for which any bytes are valid.
+        $library.call(&$library.$function, |f| unsafe { f($($argument,)* &raw mut answer) }).map(|()| answer)
+    }};
+}
+
+impl Library {
+    pub fn load(path: Option<&Path>, linked: Option<SymbolTable>) -> Result<Self, String> {
+        let open = || linking::open(path.unwrap_or(SONAME.as_ref())).map(|find| Self::resolve(&find));
+        let library = linked.map_or_else(open, |table| Ok(Self::resolve(&table)));
+        library.map_err(|cause| format!("cannot load NVML: {cause}"))
+    }
+
+    fn call<F: Copy>(&self, function: &Function<F>, call: impl FnOnce(F) -> i32) -> Result<()> {
+        self.outcome(function.name, function.address.map_or(abi::FUNCTION_NOT_FOUND, call))
+    }
+
+    fn outcome(&self, call: &'static str, status: i32) -> Result<()> {
+        if status == abi::SUCCESS {
+            return Ok(());
+        }
+        // SAFETY: any number may be passed; the result is null or a static C string.
+        let text = unsafe {
+            let text = self.error_string.address.map(|f| f(status)).filter(|text| !text.is_null());
+            text.map_or_else(|| "unknown".to_owned(), |text| linking::text(CStr::from_ptr(text).to_bytes()))
+        };
+        Err(Error { call, status, text })
+    }
+
+    pub fn init(&self) -> Result<()> {
+        // SAFETY: takes no arguments.
+        self.call(&self.init, |f| unsafe { f() })
+    }
+
+    /// No call may be under way, and no handle be used afterwards.
+    pub fn shutdown(&self) {
+        // SAFETY: takes no arguments.
+        let _ = self.call(&self.shutdown, |f| unsafe { f() });
+    }
+
+    pub fn count(&self) -> Result<u32> {
+        get!(self.count())
+    }
+
+    pub fn by_index(&self, index: u32) -> Result<Device> {
+        get!(self.by_index(index))
+    }
+
+    pub fn by_address(&self, address: PciAddress) -> Result<Device> {
+        let PciAddress { domain, bus, device, function } = address;
+        let text =
+            CString::new(format!("{domain:08X}:{bus:02X}:{device:02X}.{function:X}")).unwrap_or_default();
+        get!(self.by_address(text.as_ptr()))
+    }
+
+    fn text(
+        &self,
+        function: &Function<unsafe extern "C" fn(Device, *mut u8, u32) -> i32>,
+        gpu: Device,
+    ) -> Result<String> {
+        let mut buffer = [0; abi::TEXT_SIZE];
+        let size = buffer.len().try_into().unwrap_or(0);
+        // SAFETY: the buffer has the size that is passed.
+        self.call(function, |f| unsafe { f(gpu, buffer.as_mut_ptr(), size) })?;
+        Ok(linking::text(&buffer))
+    }
+
+    pub fn uuid(&self, gpu: Device) -> Result<String> {
+        self.text(&self.uuid, gpu)
+    }
+
+    pub fn name(&self, gpu: Device) -> Result<String> {
+        self.text(&self.name, gpu)
+    }
+
+    pub fn address(&self, gpu: Device) -> Option<PciAddress> {
+        address(get!(self.pci(gpu)))
+    }
+
+    pub fn minor(&self, gpu: Device) -> Result<u32> {
+        get!(self.minor(gpu))
+    }
+
+    pub fn architecture(&self, gpu: Device) -> Result<u32> {
+        get!(self.architecture(gpu))
+    }
+
+    /// None for a value that is no whole number.
+    pub fn fields<const N: usize>(&self, gpu: Device, fields: [u32; N]) -> [Result<Option<i64>>; N] {
+        let mut values = fields.map(abi::FieldValue::asking);
+        let count = N.try_into().unwrap_or(0);
+        // SAFETY: the array has that many items.
+        let whole = self.call(&self.fields, |f| unsafe { f(gpu, count, values.as_mut_ptr()) });
+        values.map(|value| {
+            whole.clone().and_then(|()| self.outcome(self.fields.name, value.status)).map(|()| value.number())
+        })
+    }
+
+    pub fn clock_reasons(&self, gpu: Device) -> Result<u64> {
+        get!(self.clock_reasons(gpu))
+    }
+
+    pub fn thermal_margin(&self, gpu: Device) -> Result<i32> {
+        let mut margin = abi::Margin { version: abi::MARGIN_V1, celsius: 0 };
+        // SAFETY: `margin` is of the size that its version word states.
+        self.call(&self.margin, |f| unsafe { f(gpu, &raw mut margin) })?;
+        Ok(margin.celsius)
+    }
+
+    pub fn lanes(&self, gpu: Device) -> Result<u32> {
+        get!(self.lanes(gpu))
+    }
+
+    /// The most that both the GPU and its slot can do.
+    pub fn lanes_max(&self, gpu: Device) -> Result<u32> {
+        get!(self.lanes_max(gpu))
+    }
+
+    pub fn is_link_up(&self, gpu: Device, link: u32) -> Result<bool> {
+        get!(self.link_state(gpu, link)).map(|state| state != 0)
+    }
+
+    pub fn link_end(&self, gpu: Device, link: u32) -> Option<PciAddress> {
+        address(get!(self.link_end(gpu, link)))
+    }
+
+    /// Each with its place. None unless the GPU is in MIG mode.
+    pub fn mig_devices(&self, gpu: Device) -> Result<Option<Vec<(u32, Device)>>> {
+        const PLACES_MAX: u32 = 64;
+        let mut mode = 0;
+        match get!(self.mig_mode(gpu, &raw mut mode)) {
+            Err(error) if !error.is_unsupported() => return Err(error),
+            Ok(_pending) if mode != 0 => {}
+            _ => return Ok(None),
+        }
+        let mut devices = Vec::new();
+        for place in 0..PLACES_MAX.min(get!(self.mig_places(gpu))?) {
+            match get!(self.mig_device(gpu, place)) {
+                Err(error) if error.status == abi::NOT_FOUND => {}
+                device => devices.push((place, device?)),
+            }
+        }
+        Ok(Some(devices))
+    }
+
+    pub fn gpu_instance(&self, mig_device: Device) -> Result<u32> {
+        get!(self.gpu_instance(mig_device))
+    }
+
+    pub fn processes(&self, device: Device, context: Context) -> Result<Vec<u32>> {
+        let function = match context {
+            Context::Compute => &self.compute,
+            Context::Graphics => &self.graphics,
+            Context::Mps => &self.mps,
+        };
+        let list = |room: u32| {
+            // Twice the room, in case a driver's entries are larger than the header's.
+            let (mut list, mut count) = (vec![abi::Process::zeroed(); 2 * room as usize], room);
+            // SAFETY: the list has room for at least `count` entries.
+            self.call(function, |f| unsafe { f(device, &raw mut count, list.as_mut_ptr()) })?;
+            Ok(list.iter().take(count as usize).map(|process| process.pid).collect())
+        };
+        list(64).or_else(|error: Error| {
+            if error.status == abi::INSUFFICIENT_SIZE { list(PROCESSES_MAX) } else { Err(error) }
+        })
+    }
+
+    pub fn is_persistent(&self, gpu: Device) -> Result<bool> {
+        get!(self.persistence(gpu)).map(|mode| mode != 0)
+    }
+
+    pub fn set_persistent(&self, gpu: Device, is_on: bool) -> Result<()> {
+        // SAFETY: takes no pointer but the library's own handle.
+        self.call(&self.set_persistence, |f| unsafe { f(gpu, is_on.into()) })
+    }
+
+    pub fn create_event_set(&self) -> Result<EventSet> {
+        get!(self.create_set())
+    }
+
+    /// For those of the kinds that the GPU has, since one that it lacks would fail them all.
+    pub fn register(&self, gpu: Device, kinds: u64, set: EventSet) -> Result<()> {
+        let kinds = kinds & get!(self.event_kinds(gpu))?;
+        // SAFETY: takes no pointer but the library's own handles.
+        self.call(&self.register, |f| unsafe { f(gpu, kinds, set) })
+    }
+
+    pub fn wait(&self, set: EventSet, timeout_ms: u32) -> Result<Option<abi::Event>> {
+        let mut event = abi::Event::zeroed();
+        // The older function does not write it.
+        event.gpu_instance = abi::NO_INSTANCE;
+        // SAFETY: `event` is as large as either version of the struct.
+        match self.call(&self.wait, |f| unsafe { f(set, &raw mut event, timeout_ms) }) {
+            Err(error) if error.status == abi::TIMEOUT => Ok(None),
+            outcome => outcome.map(|()| Some(event)),
+        }
+    }
+
+    pub fn free_event_set(&self, set: EventSet) {
+        // SAFETY: takes no pointer but the library's own handle.
+        let _ = self.call(&self.free_set, |f| unsafe { f(set) });
+    }
+}
+
+fn address(info: Result<abi::PciInfo>) -> Option<PciAddress> {
+    linking::text(&info.ok()?.bus_id).parse().ok()
+}

@@ -1,0 +1,126 @@
+//! Who has a GPU's device file open. The kernel knows, whatever state the GPU is in.
+
+use std::{
+    fs::{self, DirEntry},
+    io::{self, ErrorKind},
+    os::unix::{
+        ffi::OsStrExt,
+        fs::{FileTypeExt, MetadataExt},
+        process::parent_id,
+    },
+    path::Path,
+};
+
+use chipmedic_core::{Client, printable};
+
+/// The kernel gives its first PID namespace this fixed number.
+const HOST_PID_NAMESPACE: &str = "pid:[4026531836]";
+const DRIVER_MAJOR: u32 = 195;
+/// The GPU Operator stops these by a label on the node.
+const PAUSABLE: [&str; 4] =
+    ["nvidia-device-plugin", "nv-hostengine", "dcgm-exporter", "gpu-feature-discovery"];
+/// The first lets go when persistence mode is switched off, and the second takes part in the reset.
+const TOLERATED: [&str; 2] = ["nvidia-persistenced", "nv-fabricmanager"];
+
+#[derive(Default)]
+pub struct Openers {
+    pub clients: Vec<Client>,
+    /// Why there may be more.
+    pub gap: Option<String>,
+}
+
+/// Elsewhere neither NVML nor `/proc` shows every process.
+pub fn check_pid_namespace(root: &Path) -> Result<(), String> {
+    match fs::read_link(root.join("proc/self/ns/pid")) {
+        Ok(name) if name.as_os_str() == HOST_PID_NAMESPACE => Ok(()),
+        Ok(_) => {
+            Err("the agent is not in the host's PID namespace, so it cannot see every process".to_owned())
+        }
+        Err(cause) => Err(format!("cannot tell the agent's PID namespace: {cause}")),
+    }
+}
+
+/// All but our own processes and those that a reset tolerates.
+pub fn scan(root: &Path, minor: u32) -> Openers {
+    let (proc, mut openers) = (root.join("proc"), Openers::default());
+    let unreadable = |path: &Path, cause| Some(format!("cannot read {}: {cause}", path.display()));
+    let entries = match fs::read_dir(&proc).and_then(Iterator::collect::<io::Result<Vec<_>>>) {
+        Ok(entries) => entries,
+        Err(cause) => return Openers { gap: unreadable(&proc, cause), ..openers },
+    };
+    for entry in entries {
+        let Some(pid) = entry.file_name().to_str().and_then(|name| name.parse().ok()) else { continue };
+        let dir = entry.path();
+        match has_open(&dir, minor) {
+            Ok(true) => openers.clients.extend(client(&dir, pid)),
+            Err(cause) if !has_gone(&cause) => openers.gap = unreadable(&dir, cause),
+            _ => {}
+        }
+    }
+    openers.clients.sort_by_key(|client| client.pid);
+    openers
+}
+
+fn has_gone(error: &io::Error) -> bool {
+    error.kind() == ErrorKind::NotFound
+        || error.raw_os_error() == Some(rustix::io::Errno::SRCH.raw_os_error())
+}
+
+fn has_open(process: &Path, minor: u32) -> io::Result<bool> {
+    for descriptor in fs::read_dir(process.join("fd"))? {
+        match is_gpu(&descriptor?, minor) {
+            Ok(false) => {}
+            Err(cause) if has_gone(&cause) => {}
+            outcome => return outcome,
+        }
+    }
+    Ok(false)
+}
+
+fn is_gpu(descriptor: &DirEntry, minor: u32) -> io::Result<bool> {
+    let target = fs::read_link(descriptor.path())?;
+    // Any other file may be on a mount that hangs.
+    if !target.iter().any(|part| part == "dev" || part.as_bytes().starts_with(b"nvidia")) {
+        return Ok(false);
+    }
+    // A container may have the device under another name.
+    Ok(match fs::metadata(descriptor.path()) {
+        Ok(file) if file.file_type().is_char_device() => {
+            file.rdev() == rustix::fs::makedev(DRIVER_MAJOR, minor)
+        }
+        _ => base_name(&target) == format!("nvidia{minor}"),
+    })
+}
+
+fn base_name(path: &Path) -> String {
+    printable(path.file_name().unwrap_or_default().to_string_lossy().trim_end_matches(" (deleted)"))
+}
+
+/// By its program's file, since its own name is cut short and its command line can block.
+fn client(process: &Path, pid: i32) -> Option<Client> {
+    let program = fs::read_link(process.join("exe")).ok();
+    if program.as_deref().is_some_and(|program| is_ours(process, program)) {
+        return None;
+    }
+    let name = match program {
+        Some(program) => base_name(&program),
+        // Unless it has ended since.
+        None => process
+            .join("fd")
+            .read_dir()
+            .map_or_else(|e| !has_gone(&e), |mut it| it.next().is_some())
+            .then(|| "unknown".to_owned())?,
+    };
+    let is_pausable = PAUSABLE.contains(&name.as_str());
+    (!TOLERATED.contains(&name.as_str())).then_some(Client { pid, name, is_pausable })
+}
+
+/// This process, the agent's probes beside it, and its own children.
+fn is_ours(process: &Path, program: &Path) -> bool {
+    let parent = || -> Option<u32> {
+        let stat = fs::read(process.join("stat")).ok()?;
+        String::from_utf8_lossy(&stat).rsplit_once(") ")?.1.split(' ').nth(1)?.parse().ok()
+    };
+    fs::read_link("/proc/self/exe").is_ok_and(|ours| ours == program)
+        && parent().is_some_and(|parent| [parent_id(), std::process::id()].contains(&parent))
+}

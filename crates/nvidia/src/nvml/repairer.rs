@@ -1,0 +1,117 @@
+//! Resets GPUs, for one errand of a recovery.
+
+use std::path::Path;
+
+use chipmedic_core::{Boot, Channel, DeviceId, Devices, Mechanic, Occupancy};
+
+use super::{
+    ResetCommand, Suspensions,
+    desk::{Reply, Request},
+    openers::{self, Openers},
+};
+use crate::hardware::{Gpu, Hardware};
+
+pub struct Repairer<'a> {
+    /// The last description.
+    pub hardware: Hardware,
+    /// What stands for `/`.
+    pub root: &'a Path,
+    pub command: &'a ResetCommand,
+    pub suspensions: Suspensions,
+    /// For a reset, it must leave no GPU open when it returns.
+    pub ask: &'a dyn Fn(&Gpu, Request) -> Reply,
+}
+
+impl Repairer<'_> {
+    fn gpu(&self, device: &DeviceId) -> Result<&Gpu, String> {
+        self.hardware.gpu(device).ok_or_else(|| format!("NVML has never listed {device}"))
+    }
+
+    fn group_of(&self, device: &DeviceId) -> Devices {
+        self.hardware.reset_groups().into_iter().find(|group| group.contains(device)).unwrap_or_default()
+    }
+
+    fn openers(&self, gpu: &Gpu) -> Openers {
+        match gpu.minor {
+            Some(minor) => openers::scan(self.root, minor),
+            None => Openers { gap: Some("its device file is not known".to_owned()), ..Openers::default() },
+        }
+    }
+
+    /// Returns the UUIDs to reset. Where the mode cannot be read or set, the command has the last word.
+    fn suspend_persistence<'b>(
+        &self,
+        group: &'b Devices,
+        culprit: &DeviceId,
+    ) -> Result<Vec<&'b str>, String> {
+        let mut uuids = Vec::new();
+        for id in group {
+            let gpu = self.gpu(id)?;
+            match (self.ask)(gpu, Request::Persistence) {
+                Reply::Unlisted if id != culprit => continue,
+                Reply::Yes => {
+                    self.suspensions.note(gpu)?;
+                    (self.ask)(gpu, Request::SetPersistence(false));
+                }
+                _ => {}
+            }
+            uuids.push(id.as_str());
+        }
+        Ok(uuids)
+    }
+}
+
+impl Mechanic for Repairer<'_> {
+    fn occupancy(&self, device: &DeviceId) -> Occupancy {
+        let gpu = match self.gpu(device) {
+            Ok(gpu) => gpu,
+            Err(cause) => return Occupancy::Unknown(cause),
+        };
+        let reply = (self.ask)(gpu, Request::Processes);
+        match (&reply, openers::check_pid_namespace(self.root)) {
+            (Reply::Lost, _) => return Occupancy::Dropped,
+            (_, Err(cause)) => return Occupancy::Unknown(cause),
+            (Reply::Processes(pids), _) if !pids.is_empty() => {
+                return Occupancy::Busy(pids.iter().map(|pid| pid.cast_signed()).collect());
+            }
+            _ => {}
+        }
+        // Where NVML does not say that nothing runs, as after Xid 119, any stranger may be a job.
+        let Openers { clients, gap } = self.openers(gpu);
+        let strangers: Vec<i32> = clients.iter().filter(|it| !it.is_pausable).map(|it| it.pid).collect();
+        match (reply, gap) {
+            (Reply::Failed(_) | Reply::Unlisted, _) if !strangers.is_empty() => Occupancy::Busy(strangers),
+            (Reply::Failed(cause), Some(gap)) => Occupancy::Unknown(format!("{cause}, and {gap}")),
+            (Reply::Unlisted, _) => Occupancy::Dropped,
+            _ if clients.is_empty() => Occupancy::Idle,
+            _ => Occupancy::Held(clients),
+        }
+    }
+
+    fn objection(&self, culprit: &DeviceId, group: &Devices) -> Option<String> {
+        let differs = || "the GPUs that NVLink ties to its reset are no longer those of its group".to_owned();
+        (self.gpu(culprit).err())
+            .or_else(|| (self.group_of(culprit) != *group).then(differs))
+            .or_else(|| self.command.check().err())
+    }
+
+    fn reset(&self, culprit: &DeviceId, channel: Channel) -> Result<(), String> {
+        if channel == Channel::OutOfBand {
+            return Err("a GPU has no out-of-band reset".to_owned());
+        }
+        let group = self.group_of(culprit);
+        let outcome = self.suspend_persistence(&group, culprit).and_then(|uuids| self.command.run(&uuids));
+        // What fails here stays noted, and the agent reports it and tries again.
+        let _ = self.suspensions.restore(self.ask);
+        outcome
+    }
+
+    fn rescan(&self, _: &DeviceId) -> Result<(), String> {
+        Err("a GPU is reset only through its driver, so there is nothing to rescan".to_owned())
+    }
+
+    fn boot(&self, device: &DeviceId) -> Boot {
+        let is_up = self.gpu(device).is_ok_and(|gpu| (self.ask)(gpu, Request::Liveness) == Reply::Yes);
+        if is_up { Boot::Ready } else { Boot::Pending }
+    }
+}

@@ -1,0 +1,264 @@
+//! Asks each GPU on a thread of its own, so that one that hangs keeps no other from being read.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::{
+        Arc,
+        mpsc::{self, Receiver, RecvTimeoutError, Sender},
+    },
+    thread,
+    time::{Duration, Instant},
+};
+
+use chipmedic_core::{DeviceId, PciAddress};
+
+use super::{
+    abi::{self, Device},
+    library::{Context, Library, Result},
+};
+use crate::{hardware::Instance, rules::Value};
+
+/// Well before the supervisor would call the whole source stalled.
+const ANSWER_WITHIN: Duration = Duration::from_secs(2);
+const LINKS_MAX: i64 = 64;
+
+#[derive(Clone, Debug)]
+pub struct Identity {
+    pub handle: Device,
+    pub id: DeviceId,
+    pub pci: Option<PciAddress>,
+    pub model: Option<String>,
+    pub minor: Option<u32>,
+    pub architecture: Option<u32>,
+}
+
+impl Identity {
+    pub fn resets_alone(&self) -> bool {
+        self.architecture.is_some_and(|architecture| architecture >= abi::ARCHITECTURE_AMPERE)
+    }
+}
+
+/// What is read at every look.
+#[derive(Clone, Debug)]
+pub struct Sample {
+    pub corrected_errors: Value,
+    pub double_bit_errors: Value,
+    pub retirement_pending: Value,
+    pub remap_pending: Value,
+    pub remap_failed: Value,
+    pub recovery_action: Value,
+    pub clock_reasons: Value,
+    pub thermal_margin: Value,
+}
+
+/// What takes more calls, and changes less.
+#[derive(Clone, Debug)]
+pub struct Survey {
+    pub lanes: Value,
+    pub lanes_max: Value,
+    /// 1 for each link that is up.
+    pub links: Vec<Value>,
+    pub link_ends: BTreeSet<Option<PciAddress>>,
+    pub instances: Result<Option<Vec<Instance>>>,
+    pub processes: Option<usize>,
+}
+
+/// As much as one GPU has said in time.
+#[derive(Default)]
+pub struct Answers {
+    pub identity: Option<Identity>,
+    pub sample: Option<Sample>,
+    pub survey: Option<Survey>,
+    /// Of the calls that failed.
+    pub statuses: BTreeSet<i32>,
+}
+
+enum Answer {
+    Identity(Identity),
+    Sample(Sample),
+    Survey(Survey),
+    Failure(i32),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Depth {
+    Sample,
+    Survey,
+}
+
+/// Lasts as long as the library stays initialised.
+#[derive(Default)]
+pub struct Sampler {
+    /// By index, those that have not finished. They are not asked again until they have.
+    late: BTreeMap<u32, Receiver<Answer>>,
+    identities: BTreeMap<u32, Identity>,
+}
+
+impl Sample {
+    pub fn read(library: &Library, gpu: Device, failed: &dyn Fn(i32)) -> Self {
+        let [
+            corrected_errors,
+            double_bit_errors,
+            retirement_pending,
+            remap_pending,
+            remap_failed,
+            recovery_action,
+        ] = library
+            .fields(
+                gpu,
+                [
+                    abi::FIELD_CORRECTED_ERRORS,
+                    abi::FIELD_DOUBLE_BIT_ERRORS,
+                    abi::FIELD_RETIREMENT_PENDING,
+                    abi::FIELD_REMAP_PENDING,
+                    abi::FIELD_REMAP_FAILED,
+                    abi::FIELD_RECOVERY_ACTION,
+                ],
+            )
+            .map(|answer| value(answer, failed));
+        Self {
+            corrected_errors,
+            double_bit_errors,
+            retirement_pending,
+            remap_pending,
+            remap_failed,
+            recovery_action,
+            clock_reasons: value(library.clock_reasons(gpu).map(|bits| bits.try_into().ok()), failed),
+            thermal_margin: value(library.thermal_margin(gpu).map(whole), failed),
+        }
+    }
+
+    /// A virtual GPU may support none of the basic values, and that is an answer too.
+    pub fn has_data(&self) -> bool {
+        let basic = [self.double_bit_errors, self.clock_reasons, self.thermal_margin];
+        basic.iter().any(|value| value.number().is_some()) || basic == [Value::Unsupported; 3]
+    }
+}
+
+impl Survey {
+    fn read(library: &Library, identity: &Identity, failed: &dyn Fn(i32)) -> Self {
+        let gpu = identity.handle;
+        let [count] = library.fields(gpu, [abi::FIELD_LINK_COUNT]);
+        let count = value(count, failed).number().unwrap_or(0).min(LINKS_MAX).try_into().unwrap_or(0);
+        let links: Vec<Value> =
+            (0..count).map(|link| value(library.is_link_up(gpu, link).map(whole), failed)).collect();
+        let tying = (0..).zip(&links).filter(|(_, state)| state.is_set() && !identity.resets_alone());
+        let instance = |(index, device)| {
+            Ok(Instance { uuid: library.uuid(device)?, index, gpu_instance: library.gpu_instance(device)? })
+        };
+        let instances = library.mig_devices(gpu);
+        Self {
+            lanes: value(library.lanes(gpu).map(whole), failed),
+            lanes_max: value(library.lanes_max(gpu).map(whole), failed),
+            link_ends: tying.map(|(link, _)| library.link_end(gpu, link)).collect(),
+            links,
+            instances: instances
+                .and_then(|mig| mig.map(|it| it.into_iter().map(instance).collect()).transpose()),
+            processes: library.processes(gpu, Context::Compute).ok().map(|pids| pids.len()),
+        }
+    }
+}
+
+fn whole(number: impl Into<i64>) -> Option<i64> {
+    Some(number.into())
+}
+
+fn value(answer: Result<Option<i64>>, failed: &dyn Fn(i32)) -> Value {
+    match answer {
+        Ok(number) => number.map_or(Value::Missing, Value::Number),
+        Err(error) if error.is_unsupported() => Value::Unsupported,
+        Err(error) => {
+            failed(error.status);
+            Value::Missing
+        }
+    }
+}
+
+impl Sampler {
+    pub fn has_calls_under_way(&self) -> bool {
+        !self.late.is_empty()
+    }
+
+    /// In the order of the driver's indices.
+    pub fn ask(&mut self, library: &Arc<Library>, count: u32, depth: Depth) -> Vec<Answers> {
+        // What a late one has said meanwhile is too old to judge.
+        self.late.retain(|_, answers| !Answers::default().take_all(answers, Instant::now()));
+        let start = |index: u32| {
+            let (library, (sender, answers)) = (Arc::clone(library), mpsc::channel());
+            let known = self.identities.get(&index).filter(|_| depth == Depth::Sample).cloned();
+            let work = move || {
+                let asked = ask_one(&library, index, known, depth, &sender);
+                asked.unwrap_or_else(|error| _ = sender.send(Answer::Failure(error.status)));
+            };
+            thread::Builder::new().spawn(work).ok().map(|_| answers)
+        };
+        let asked: Vec<_> = (0..count)
+            .map(|index| (!self.late.contains_key(&index)).then(|| start(index)).flatten())
+            .collect();
+        let until = Instant::now() + ANSWER_WITHIN;
+        let gather = |(index, channel): (u32, Option<Receiver<Answer>>)| {
+            let mut answers = Answers::default();
+            self.late.extend(channel.filter(|it| !answers.take_all(it, until)).map(|it| (index, it)));
+            self.identities.extend(answers.identity.clone().map(|identity| (index, identity)));
+            answers
+        };
+        (0..).zip(asked).map(gather).collect()
+    }
+}
+
+impl Answers {
+    /// Returns whether the thread has finished.
+    fn take_all(&mut self, channel: &Receiver<Answer>, until: Instant) -> bool {
+        loop {
+            match channel.recv_timeout(until.saturating_duration_since(Instant::now())) {
+                Ok(Answer::Identity(identity)) => self.identity = Some(identity),
+                Ok(Answer::Sample(sample)) => self.sample = Some(sample),
+                Ok(Answer::Survey(survey)) => self.survey = Some(survey),
+                Ok(Answer::Failure(status)) => _ = self.statuses.insert(status),
+                Err(end) => return end == RecvTimeoutError::Disconnected,
+            }
+        }
+    }
+
+    pub fn has_data(&self) -> bool {
+        !self.is_lost() && self.sample.as_ref().is_some_and(Sample::has_data)
+    }
+
+    pub fn is_lost(&self) -> bool {
+        self.statuses.contains(&abi::GPU_IS_LOST)
+    }
+}
+
+fn ask_one(
+    library: &Library,
+    index: u32,
+    known: Option<Identity>,
+    depth: Depth,
+    sender: &Sender<Answer>,
+) -> Result<()> {
+    let say = |answer| _ = sender.send(answer);
+    let failed = |status| say(Answer::Failure(status));
+    let handle = library.by_index(index)?;
+    let id = DeviceId::new(library.uuid(handle)?);
+    if id.as_str().is_empty() {
+        return Ok(());
+    }
+    let known = known.filter(|known| known.id == id && known.handle == handle);
+    let is_new = known.is_none();
+    let identity = known.unwrap_or_else(|| Identity {
+        handle,
+        id,
+        pci: library.address(handle),
+        model: library.name(handle).ok(),
+        minor: library.minor(handle).ok(),
+        architecture: library.architecture(handle).ok(),
+    });
+    say(Answer::Identity(identity.clone()));
+    let sample = Sample::read(library, handle, &failed);
+    let has_data = sample.has_data();
+    say(Answer::Sample(sample));
+    if has_data && (is_new || depth == Depth::Survey) {
+        say(Answer::Survey(Survey::read(library, &identity, &failed)));
+    }
+    Ok(())
+}

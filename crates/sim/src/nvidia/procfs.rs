@@ -1,0 +1,91 @@
+//! The GPUs' device files, and a `/proc` that shows who has them open.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+
+use super::driver::{FIRST_PID, client_pid, job_pids};
+use crate::device::Device;
+use crate::error::{AtPath, Error};
+use crate::node::Node;
+
+/// A real process's hold on every GPU. The kernel lets go of it however the process ends.
+pub struct Grip {
+    _files: Vec<File>,
+}
+
+fn device_file(node: &Node, gpu: &Device) -> PathBuf {
+    node.root_dir().join(format!("dev/nvidia{}", gpu.minor()))
+}
+
+pub fn create(node: &Node, devices: &[Device]) -> Result<(), Error> {
+    let root = node.root_dir();
+    let build = || -> io::Result<()> {
+        fs::create_dir_all(root.join("dev"))?;
+        fs::create_dir_all(root.join("proc/self/ns"))?;
+        symlink("pid:[4026531836]", root.join("proc/self/ns/pid"))?;
+        devices.iter().filter(|it| it.is_gpu()).try_for_each(|gpu| fs::write(device_file(node, gpu), ""))
+    };
+    build().at(&root)
+}
+
+/// Opens the device files, and shows this process in the node's `/proc`.
+pub fn grip(node: &Node, devices: &[Device]) -> Result<Grip, Error> {
+    let proc = node.root_dir().join("proc");
+    let open = || -> io::Result<Grip> {
+        for entry in fs::read_dir(&proc)?.flatten().filter(|entry| !entry.path().exists()) {
+            fs::remove_file(entry.path()).ok();
+        }
+        let pid = std::process::id().to_string();
+        symlink(Path::new("/proc").join(&pid), proc.join(&pid)).ok();
+        let open = |gpu: &Device| {
+            let file = File::open(device_file(node, gpu))?;
+            file.lock_shared().map(|()| file)
+        };
+        Ok(Grip { _files: devices.iter().filter(|it| it.is_gpu()).map(open).collect::<io::Result<_>>()? })
+    };
+    open().at(&proc)
+}
+
+pub fn is_gripped(node: &Node, gpu: &Device) -> bool {
+    File::open(device_file(node, gpu))
+        .is_ok_and(|file| matches!(file.try_lock(), Err(TryLockError::WouldBlock)))
+}
+
+/// Makes the entries of the simulated processes match the state. The caller holds the node's lock.
+pub fn refresh(node: &Node, devices: &[Device]) -> Result<(), Error> {
+    let mut wanted = BTreeMap::new();
+    for (slot, gpu) in devices.iter().enumerate().filter(|(_, it)| it.is_gpu()) {
+        let attachment = &gpu.attachment;
+        let instances = attachment.instances.iter().flatten().enumerate();
+        let on_instances = instances.flat_map(|(instance, count)| job_pids(slot, Some(instance), *count));
+        let jobs = job_pids(slot, None, gpu.processes).chain(on_instances).map(|pid| (pid, "python3"));
+        let clients = attachment.clients.iter().enumerate();
+        let clients =
+            clients.filter_map(|(place, name)| Some((client_pid(slot, Some(place)), name.as_deref()?)));
+        let daemon = attachment.is_persistent.then(|| (client_pid(slot, None), "nvidia-persistenced"));
+        wanted.extend(jobs.chain(clients).chain(daemon).map(|(pid, name)| (pid, (name, gpu))));
+    }
+    let (proc, staged) = (node.root_dir().join("proc"), node.root_dir().join("staged-process"));
+    let apply = || -> io::Result<()> {
+        fs::create_dir_all(&proc)?;
+        for entry in fs::read_dir(&proc)?.flatten() {
+            let pid = entry.file_name().to_str().and_then(|name| name.parse().ok());
+            if pid.is_some_and(|pid: u32| pid >= FIRST_PID && wanted.remove(&pid).is_none()) {
+                fs::rename(entry.path(), &staged)?;
+                fs::remove_dir_all(&staged)?;
+            }
+        }
+        for (pid, (name, gpu)) in wanted {
+            fs::remove_dir_all(&staged).ok();
+            fs::create_dir_all(staged.join("fd"))?;
+            symlink(Path::new("/usr/bin").join(name), staged.join("exe"))?;
+            symlink(device_file(node, gpu), staged.join("fd/3"))?;
+            fs::rename(&staged, proc.join(pid.to_string()))?;
+        }
+        Ok(())
+    };
+    apply().at(&proc)
+}

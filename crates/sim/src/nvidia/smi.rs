@@ -1,0 +1,104 @@
+//! What `nvidia-smi --gpu-reset` does, on the simulated node alone.
+
+use std::io::Write;
+use std::thread;
+
+use super::procfs;
+use crate::ascend::reset::{Channel, Prospect};
+use crate::clock::Micros;
+use crate::device::{Architecture, Device, Kind};
+use crate::error::Error;
+use crate::fault::{Effect, Until};
+use crate::hardware_log::{self, Event};
+use crate::node::Node;
+use crate::state::{DriverMode, State};
+
+/// With no `ids`, every GPU. If it is killed half-way, the GPUs stay down.
+pub fn reset(node: &Node, ids: &[String], out: &mut dyn Write) -> Result<(), Error> {
+    if node.is_ascend() {
+        return Err(Error::BadValue("an Ascend node has no nvidia-smi".to_owned()));
+    }
+    let (slots, prospect) = node.update(|state, now| begin(node, state, ids, now))??;
+    let state = node.state()?;
+    thread::sleep(state.reset_time.div_f64(state.clock.speed()));
+    node.update(|state, now| {
+        for slot in &slots {
+            let gpu = &mut state.devices[*slot];
+            gpu.reset(now);
+            if prospect == Prospect::Sticks {
+                gpu.raise(Effect::Down, Until::Reset, now);
+            }
+        }
+        procfs::refresh(node, &state.devices)
+    })?;
+    let tell =
+        |slot: &usize| writeln!(out, "GPU {} was reset.", state.devices[*slot].identity.pci.in_nvml_form());
+    slots.iter().try_for_each(tell).map_err(Error::Output)
+}
+
+/// A refusal is the inner error, so that the state still counts the call.
+fn begin(
+    node: &Node,
+    state: &mut State,
+    ids: &[String],
+    now: Micros,
+) -> Result<Result<(Vec<usize>, Prospect), Error>, Error> {
+    let is_named =
+        |gpu: &Device, id: &String| *id == gpu.identity.uuid || *id == gpu.identity.number.to_string();
+    let gpus = || state.devices.iter().enumerate().filter(|(_, device)| device.is_gpu());
+    let (slots, chosen): (Vec<usize>, Vec<&Device>) =
+        gpus().filter(|(_, gpu)| ids.is_empty() || ids.iter().any(|id| is_named(gpu, id))).unzip();
+    let (devices, processes) =
+        (chosen.iter().map(|gpu| gpu.name()).collect(), chosen.iter().map(|gpu| gpu.load()).sum());
+    let unknown = ids.iter().find(|id| !chosen.iter().any(|gpu| is_named(gpu, id)));
+    let refusal = (matches!(state.nvidia.nvml, DriverMode::Down | DriverMode::Empty))
+        .then(|| "the driver does not answer".to_owned())
+        .or_else(|| unknown.map(|id| format!("no GPU is known as {id}")))
+        .or_else(|| chosen.iter().find_map(|gpu| obstacle(node, gpu, now)))
+        .or_else(|| {
+            let is_left_out = |slot| !slots.contains(&slot);
+            let (_, peer) =
+                gpus().find(|(slot, it)| is_left_out(*slot) && chosen.iter().any(|gpu| are_tied(gpu, it)))?;
+            Some(format!(
+                "GPU {} is joined by NVLink, and must be reset too",
+                peer.identity.pci.in_nvml_form()
+            ))
+        });
+    let draw = || state.nvidia.mishaps.draw(Channel::InBand).ok_or_else(|| "the reset failed".to_owned());
+    match refusal.map_or_else(draw, Err) {
+        Ok(prospect) => {
+            slots.iter().for_each(|slot| state.devices[*slot].raise(Effect::Down, Until::Reset, now));
+            hardware_log::record(node, Event::RingReset { devices, processes, channel: Channel::InBand })?;
+            Ok(Ok((slots, prospect)))
+        }
+        Err(reason) => {
+            hardware_log::record(
+                node,
+                Event::GpuResetRefused { devices, processes, reason: reason.clone() },
+            )?;
+            Ok(Err(Error::Refused(reason)))
+        }
+    }
+}
+
+fn obstacle(node: &Node, gpu: &Device, now: Micros) -> Option<String> {
+    let has_client = gpu.attachment.clients.iter().flatten().any(|name| name != "nv-fabricmanager");
+    let what = if !gpu.answers(now) {
+        "is lost"
+    } else if gpu.load() > 0 || has_client || procfs::is_gripped(node, gpu) {
+        "is in use by another process"
+    } else if gpu.attachment.is_persistent {
+        "is in persistence mode"
+    } else {
+        return None;
+    };
+    Some(format!("GPU {} {what}", gpu.identity.pci.in_nvml_form()))
+}
+
+/// Directly, or through a switch.
+fn are_tied(gpu: &Device, other: &Device) -> bool {
+    let is_shared =
+        |end: &Option<_>| *end == Some(other.identity.pci) || other.attachment.link_ends.contains(end);
+    gpu.identity.kind == Kind::Gpu(Architecture::Volta)
+        && gpu.attachment.link_ends.iter().filter(|end| end.is_some()).any(is_shared)
+}

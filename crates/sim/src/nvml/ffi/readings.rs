@@ -1,0 +1,174 @@
+//! A GPU's readings, processes and events.
+
+use std::time::Duration;
+
+use super::{PciInfo, answer, getters, require, status_of};
+use crate::nvidia::fields;
+use crate::nvml::gpu::{Gpu, Handle, handle};
+use crate::nvml::library::{self, Failure, Outcome};
+
+const TYPE_UNSIGNED_INT: u32 = 1;
+const TYPE_UNSIGNED_LONG_LONG: u32 = 3;
+const MARGIN_V1: u32 = 0x0100_0008;
+const XID_EVENT: u64 = 0x8;
+/// Both kinds of ECC error, and Xids.
+const SUPPORTED_EVENTS: u64 = 0x1 | 0x2 | XID_EVENT;
+const NO_INSTANCES: [u32; 2] = [u32::MAX; 2];
+
+#[repr(C)]
+pub struct FieldValue {
+    id: u32,
+    scope: u32,
+    timestamp: i64,
+    latency: i64,
+    kind: u32,
+    status: i32,
+    value: u64,
+}
+
+#[repr(C)]
+pub struct ProcessInfo {
+    pid: u32,
+    memory: u64,
+    instances: [u32; 2],
+}
+
+#[repr(C)]
+pub struct EventData {
+    device: Handle,
+    kind: u64,
+    data: u64,
+    instances: [u32; 2],
+}
+
+getters! { name:
+    nvmlDeviceGetCurrentClocksThrottleReasons(gpu: Handle) -> u64 {
+        Gpu::asked(name, gpu)?.read(fields::CLOCK_EVENT_REASONS)
+    }
+    nvmlDeviceGetCurrPcieLinkWidth(gpu: Handle) -> u32 { Gpu::asked(name, gpu)?.read(fields::PCIE_LANES) }
+    nvmlDeviceGetMaxPcieLinkWidth(gpu: Handle) -> u32 { Gpu::asked(name, gpu)?.read(fields::PCIE_LANES_MAX) }
+    nvmlDeviceGetNvLinkState(gpu: Handle, link: u32) -> u32 { Gpu::asked(name, gpu)?.is_link_up(link).map(Into::into) }
+    nvmlDeviceGetNvLinkRemotePciInfo_v2(gpu: Handle, link: u32) -> PciInfo {
+        let end = Gpu::asked(name, gpu)?.device().attachment.link_ends.get(link as usize).copied();
+        end.flatten().map(Into::into).ok_or(Failure::NotSupported)
+    }
+    nvmlDeviceGetSupportedEventTypes(gpu: Handle) -> u64 { Gpu::known(name, gpu).map(|_| SUPPORTED_EVENTS) }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nvmlDeviceGetFieldValues(gpu: Handle, count: i32, values: *mut FieldValue) -> i32 {
+    status_of(|| {
+        require(values)?;
+        let count = count.try_into().map_err(|_| Failure::InvalidArgument)?;
+        let gpu = Gpu::asked("nvmlDeviceGetFieldValues", gpu)?;
+        // SAFETY: it is aligned and not null, and the caller passes that many.
+        for value in unsafe { std::slice::from_raw_parts_mut(values, count) } {
+            let number = gpu.field(value.id);
+            (value.timestamp, value.latency) = (gpu.state.clock.now(), 0);
+            value.status = number.map_or_else(|failure| failure as i32, |_| 0);
+            // The rest of the union is left as it happens to be.
+            (value.kind, value.value) = match (value.id, number.unwrap_or(u64::MAX)) {
+                (3 | 4, number) => (TYPE_UNSIGNED_LONG_LONG, number),
+                (_, number) => (TYPE_UNSIGNED_INT, number | 0xdead << 32),
+            };
+        }
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nvmlDeviceGetMarginTemperature(gpu: Handle, margin: *mut [u32; 2]) -> i32 {
+    let read = || {
+        // SAFETY: `answer` has checked the pointer, and the caller has set the version.
+        if unsafe { margin.cast::<u32>().read() } != MARGIN_V1 {
+            return Err(Failure::VersionMismatch);
+        }
+        let celsius: i32 = Gpu::asked("nvmlDeviceGetMarginTemperature", gpu)?.read(fields::THERMAL_MARGIN)?;
+        Ok([MARGIN_V1, celsius.cast_unsigned()])
+    };
+    // SAFETY: the caller passes the struct.
+    unsafe { answer(margin, read) }
+}
+
+/// # Safety
+/// `count` is null or says how many entries `list` has room for.
+unsafe fn put_processes(
+    count: *mut u32,
+    list: *mut ProcessInfo,
+    pids: impl FnOnce() -> Outcome<Vec<u32>>,
+) -> i32 {
+    status_of(|| {
+        require(count)?;
+        let pids = pids()?;
+        let needed = pids.len().try_into().map_err(|_| Failure::Unknown)?;
+        // SAFETY: it is aligned and not null.
+        if unsafe { count.replace(needed) } < needed {
+            return Err(Failure::InsufficientSize);
+        }
+        for (place, pid) in pids.into_iter().enumerate() {
+            require(list)?;
+            // SAFETY: it is aligned and not null, and has room for them all.
+            unsafe { list.add(place).write(ProcessInfo { pid, memory: 1 << 30, instances: NO_INSTANCES }) };
+        }
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nvmlDeviceGetComputeRunningProcesses_v3(
+    device: Handle,
+    count: *mut u32,
+    list: *mut ProcessInfo,
+) -> i32 {
+    let pids = || Ok(Gpu::asked("nvmlDeviceGetComputeRunningProcesses_v3", device)?.processes());
+    // SAFETY: the caller passes a list and its size.
+    unsafe { put_processes(count, list, pids) }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nvmlDeviceGetGraphicsRunningProcesses_v3(
+    device: Handle,
+    count: *mut u32,
+    list: *mut ProcessInfo,
+) -> i32 {
+    let pids = || match Gpu::asked("nvmlDeviceGetGraphicsRunningProcesses_v3", device)?.instance {
+        Some(_) => Err(Failure::NotSupported),
+        None => Ok(Vec::new()),
+    };
+    // SAFETY: the caller passes a list and its size.
+    unsafe { put_processes(count, list, pids) }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nvmlEventSetCreate(set: *mut usize) -> i32 {
+    // SAFETY: the caller passes room for a handle.
+    unsafe { answer(set, library::create_set) }
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn nvmlDeviceRegisterEvents(gpu: Handle, kinds: u64, set: usize) -> i32 {
+    status_of(|| {
+        let gpu = Gpu::known("nvmlDeviceRegisterEvents", gpu)?;
+        match kinds {
+            _ if kinds & !SUPPORTED_EVENTS != 0 => Err(Failure::NotSupported),
+            _ if kinds & XID_EVENT == 0 => Ok(()),
+            _ => library::register(set, gpu.slot, &gpu.state),
+        }
+    })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nvmlEventSetWait_v2(set: usize, data: *mut EventData, timeout_ms: u32) -> i32 {
+    let wait = || {
+        let event = library::wait(set, Duration::from_millis(timeout_ms.into()))?;
+        let device = handle(event.slot, None);
+        Ok(EventData { device, kind: XID_EVENT, data: event.xid.into(), instances: NO_INSTANCES })
+    };
+    // SAFETY: the caller passes room for an event.
+    unsafe { answer(data, wait) }
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn nvmlEventSetFree(set: usize) -> i32 {
+    status_of(|| library::free_set(set))
+}

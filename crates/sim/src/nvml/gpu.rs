@@ -1,0 +1,115 @@
+//! One GPU or MIG device, as a call finds it.
+
+use std::sync::Arc;
+
+use super::library::{self, Failure, Outcome};
+use crate::clock::Micros;
+use crate::device::{Architecture, Device, FieldId, Kind, LinkState, Reading};
+use crate::fault::Effect;
+use crate::nvidia::driver::job_pids;
+use crate::nvidia::fields;
+use crate::state::State;
+
+pub type Handle = usize;
+
+const PER_GPU: usize = 0x100;
+
+pub fn handle(slot: usize, instance: Option<usize>) -> Handle {
+    (slot + 1) * PER_GPU + instance.map_or(0, |instance| instance + 1)
+}
+
+pub struct Gpu {
+    pub state: Arc<State>,
+    pub slot: usize,
+    pub instance: Option<usize>,
+    now: Micros,
+}
+
+impl Gpu {
+    /// For what the driver knows without asking the GPU.
+    pub fn known(function: &str, handle: Handle) -> Outcome<Self> {
+        Self::reach(function, handle, |_| false)
+    }
+
+    /// For what only the GPU's firmware can answer.
+    pub fn asked(function: &str, handle: Handle) -> Outcome<Self> {
+        let gpu = Self::reach(function, handle, |effect| effect == Effect::Hangs)?;
+        let failure = gpu.device().effects(gpu.now).find_map(|effect| match effect {
+            Effect::NeedsReset => Some(Failure::ResetRequired),
+            Effect::Down => Some(Failure::Unknown),
+            _ => None,
+        });
+        failure.map_or(Ok(gpu), Err)
+    }
+
+    fn reach(function: &str, handle: Handle, blocks: impl Fn(Effect) -> bool) -> Outcome<Self> {
+        let slot = (handle / PER_GPU).checked_sub(1).ok_or(Failure::InvalidArgument)?;
+        let state = library::reach(function, |state| {
+            state.devices.get(slot).is_some_and(|gpu| gpu.effects(state.clock.now()).any(&blocks))
+        })?;
+        if !library::slots(&state)?.contains(&slot) {
+            return Err(Failure::InvalidArgument);
+        }
+        let gpu = Self { now: state.clock.now(), state, slot, instance: (handle % PER_GPU).checked_sub(1) };
+        if gpu.instance.is_some_and(|instance| instance >= gpu.instances().len()) {
+            return Err(Failure::InvalidArgument);
+        }
+        if gpu.device().answers(gpu.now) { Ok(gpu) } else { Err(Failure::GpuIsLost) }
+    }
+
+    pub fn device(&self) -> &Device {
+        &self.state.devices[self.slot]
+    }
+
+    pub fn instances(&self) -> &[u32] {
+        self.device().attachment.instances.as_deref().unwrap_or_default()
+    }
+
+    pub fn uuid(&self) -> String {
+        let uuid = &self.device().identity.uuid;
+        let Some(instance) = self.instance else { return uuid.clone() };
+        format!("MIG-{instance:02x}{}", uuid.trim_start_matches("GPU-").chars().skip(2).collect::<String>())
+    }
+
+    pub fn architecture(&self) -> u32 {
+        match self.device().identity.kind {
+            Kind::Gpu(Architecture::Volta) => 5,
+            Kind::Gpu(Architecture::Ampere) => 7,
+            Kind::Gpu(Architecture::Hopper) => 9,
+            Kind::NvSwitch => u32::MAX,
+        }
+    }
+
+    pub fn read<T: TryFrom<i64>>(&self, field: FieldId) -> Outcome<T> {
+        match self.device().reading(field, self.now) {
+            Reading::Number(number) => number.try_into().map_err(|_| Failure::Unknown),
+            Reading::Blank => Err(Failure::Unknown),
+            Reading::Unsupported => Err(Failure::NotSupported),
+        }
+    }
+
+    /// By NVML's number for it.
+    pub fn field(&self, id: u32) -> Outcome<u64> {
+        self.read(match id {
+            3 => fields::VOLATILE_SBE,
+            4 => fields::VOLATILE_DBE,
+            31 => fields::RETIREMENT_PENDING,
+            91 => return Ok(self.device().links.len() as u64),
+            144 => fields::REMAP_PENDING,
+            145 => fields::REMAP_FAILED,
+            230 => fields::RECOVERY_ACTION,
+            _ => return Err(Failure::NotSupported),
+        })
+    }
+
+    pub fn is_link_up(&self, link: u32) -> Outcome<bool> {
+        let state = self.device().link_states(self.now).nth(link as usize).ok_or(Failure::InvalidArgument)?;
+        Ok(state == LinkState::Up && self.device().attachment.instances.is_none())
+    }
+
+    /// As for a caller without privileges, a GPU's list leaves out its instances' processes.
+    pub fn processes(&self) -> Vec<u32> {
+        let count = self.instance.map_or(self.device().processes, |instance| self.instances()[instance]);
+        job_pids(self.slot, self.instance, count).collect()
+    }
+}

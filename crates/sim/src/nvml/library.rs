@@ -1,0 +1,175 @@
+//! What NVML keeps in its client: the list of GPUs, the event sets, and how its calls block or fail.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use rustix::process::{DumpableBehavior, set_dumpable_behavior};
+
+use crate::device::Presence;
+use crate::error::Error;
+use crate::node::Node;
+use crate::nvidia::driver::XidEvent;
+use crate::nvidia::procfs::{self, Grip};
+use crate::state::{DriverMode, State};
+
+/// Real time between looks at the folder while a call is blocked.
+const BLOCKED_POLL: Duration = Duration::from_millis(5);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Failure {
+    Uninitialized = 1,
+    InvalidArgument = 2,
+    NotSupported = 3,
+    NotFound = 6,
+    InsufficientSize = 7,
+    DriverNotLoaded = 9,
+    Timeout = 10,
+    GpuIsLost = 15,
+    ResetRequired = 16,
+    VersionMismatch = 25,
+    Unknown = 999,
+}
+
+impl From<Error> for Failure {
+    fn from(_: Error) -> Self {
+        Self::Unknown
+    }
+}
+
+pub type Outcome<T = ()> = Result<T, Failure>;
+
+struct Session {
+    inits: u32,
+    /// By index. A GPU that goes keeps its place.
+    slots: Vec<usize>,
+    /// For each set, its GPUs and the last Xid that it need not tell of each.
+    sets: BTreeMap<usize, BTreeMap<usize, u64>>,
+    _grip: Grip,
+}
+
+struct Library {
+    node: Option<Node>,
+    session: Option<Session>,
+}
+
+/// Never held while a call blocks.
+fn library() -> MutexGuard<'static, Library> {
+    static LIBRARY: Mutex<Library> = Mutex::new(Library { node: None, session: None });
+    LIBRARY.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn in_session<T>(work: impl FnOnce(&mut Session) -> Outcome<T>) -> Outcome<T> {
+    work(library().session.as_mut().ok_or(Failure::Uninitialized)?)
+}
+
+pub fn attach(node: Node) {
+    *library() = Library { node: Some(node), session: None };
+}
+
+pub fn node() -> Outcome<Node> {
+    let mut library = library();
+    if library.node.is_none() {
+        library.node = std::env::var_os("CHIPMEDIC_SIM").and_then(|dir| Node::open(Path::new(&dir)).ok());
+    }
+    library.node.clone().ok_or(Failure::DriverNotLoaded)
+}
+
+/// The state, once the call has got through to the driver and `blocks` no longer holds.
+pub fn reach(function: &str, blocks: impl Fn(&State) -> bool) -> Outcome<Arc<State>> {
+    let node = node()?;
+    loop {
+        let state = node.state()?;
+        match state.nvidia.nvml {
+            _ if state.ascend.is_some() => return Err(Failure::DriverNotLoaded),
+            DriverMode::Down => return Err(Failure::DriverNotLoaded),
+            DriverMode::Crash => {
+                // A pretend crash should leave no core file on the real machine.
+                set_dumpable_behavior(DumpableBehavior::NotDumpable).ok();
+                std::process::abort();
+            }
+            DriverMode::Hang => {}
+            _ if state.stalled_function.as_deref() == Some(function) || blocks(&state) => {}
+            DriverMode::Ok | DriverMode::Empty => return Ok(state),
+        }
+        std::thread::sleep(BLOCKED_POLL);
+    }
+}
+
+pub fn init() -> Outcome {
+    let state = reach("nvmlInit_v2", |_| false)?;
+    let grip = procfs::grip(&node()?, &state.devices)?;
+    let fresh = Session { inits: 0, slots: Vec::new(), sets: BTreeMap::new(), _grip: grip };
+    library().session.get_or_insert(fresh).inits += 1;
+    slots(&state).map(drop)
+}
+
+pub fn shutdown() -> Outcome {
+    in_session(|session| {
+        session.inits -= 1;
+        Ok(())
+    })?;
+    library().session.take_if(|session| session.inits == 0);
+    Ok(())
+}
+
+pub fn slots(state: &State) -> Outcome<Vec<usize>> {
+    let now = state.clock.now();
+    in_session(|session| {
+        for (slot, device) in state.devices.iter().enumerate() {
+            let is_listed = matches!(device.presence(now), Presence::Present | Presence::Lost);
+            if device.is_gpu() && is_listed && !session.slots.contains(&slot) {
+                session.slots.push(slot);
+            }
+        }
+        Ok(if state.nvidia.nvml == DriverMode::Empty { Vec::new() } else { session.slots.clone() })
+    })
+}
+
+pub fn create_set() -> Outcome<usize> {
+    reach("nvmlEventSetCreate", |_| false)?;
+    in_session(|session| {
+        let set = session.sets.keys().last().map_or(1, |last| last + 1);
+        session.sets.insert(set, BTreeMap::new());
+        Ok(set)
+    })
+}
+
+pub fn free_set(set: usize) -> Outcome {
+    in_session(|session| session.sets.remove(&set).map(drop).ok_or(Failure::InvalidArgument))
+}
+
+pub fn register(set: usize, slot: usize, state: &State) -> Outcome {
+    in_session(|session| {
+        let gpus = session.sets.get_mut(&set).ok_or(Failure::InvalidArgument)?;
+        gpus.entry(slot).or_insert(state.nvidia.last_serial());
+        Ok(())
+    })
+}
+
+/// The time-out is in real time. A set with a lost GPU in it fails, once its events are read.
+pub fn wait(set: usize, timeout: Duration) -> Outcome<XidEvent> {
+    let began = Instant::now();
+    loop {
+        // A hung driver sends no events, and the wait for them still ends.
+        let state = node()?.state()?;
+        let event = in_session(|session| {
+            let gpus = session.sets.get_mut(&set).ok_or(Failure::InvalidArgument)?;
+            let is_news = |event: &&XidEvent| gpus.get(&event.slot).is_some_and(|told| event.serial > *told);
+            let event =
+                state.nvidia.xids.iter().find(is_news).filter(|_| state.nvidia.nvml == DriverMode::Ok);
+            if let Some(event) = event {
+                gpus.insert(event.slot, event.serial);
+            } else if gpus.keys().any(|slot| !state.devices[*slot].answers(state.clock.now())) {
+                return Err(Failure::GpuIsLost);
+            }
+            Ok(event.copied())
+        })?;
+        match (event, timeout.checked_sub(began.elapsed())) {
+            (Some(event), _) => return Ok(event),
+            (None, Some(left)) => std::thread::sleep(left.min(BLOCKED_POLL)),
+            (None, None) => return Err(Failure::Timeout),
+        }
+    }
+}
