@@ -29,8 +29,9 @@ pub(crate) struct Facts<'a> {
     /// Its tasks go to this one.
     pub(super) source: Option<&'a SourceName>,
     pub(super) listers: Vec<&'a SourceName>,
+    /// Those of them that are not blind.
+    pub(super) seen_by: Vec<&'a SourceName>,
     pub(super) is_accelerator: bool,
-    pub(super) is_seen: bool,
     pub(super) is_readable: bool,
     /// Where it was, if it has left the bus.
     pub(super) left_from: Option<PciAddress>,
@@ -74,15 +75,14 @@ pub(crate) fn gather<'a>(
         let is_its = |subject: &Subject| matches!(subject, Subject::Device(other) if other == id);
         let entries = ledger.entries().iter().filter(|entry| is_its(&entry.subject));
         let reports = entries.flat_map(|entry| &entry.reports);
-        let is_seen = device.listers().any(&sees);
         let reads = |source: &SourceName| {
             sees(source) && matches!(device.listing_by(source), Listing::Readable { .. })
         };
         let mut facts = Facts {
             source: device.listers().find(|source| sees(source)).or(device.listed_by.as_ref()),
             listers: device.listers().collect(),
+            seen_by: device.listers().filter(|source| sees(source)).collect(),
             is_accelerator: device.info.kind == DeviceKind::Accelerator,
-            is_seen,
             is_readable: device.listers().any(reads),
             left_from: device.info.pci.filter(|_| device.has_left_bus() && !device.is_read()),
             codes: reports.clone().filter(|it| it.aspect.can_withdraw()).map(|it| &it.claim.code).collect(),
@@ -92,6 +92,7 @@ pub(crate) fn gather<'a>(
             reboot_need: Need::None,
             awaits_source: false,
         };
+        let is_seen = facts.is_seen();
         let is_set_aside = facts.reports.iter().any(|it| it.is_manual()) || facts.has(Mark::RepairFailed);
         facts.need = if facts.has(Mark::ResetAsked) {
             if is_seen { Need::Sure } else { Need::Unsure }
@@ -115,6 +116,10 @@ pub(crate) fn gather<'a>(
 }
 
 impl Facts<'_> {
+    pub(super) fn is_seen(&self) -> bool {
+        !self.seen_by.is_empty()
+    }
+
     pub(super) fn effects(&self) -> Effects {
         self.reports.iter().map(|report| report.level).collect()
     }

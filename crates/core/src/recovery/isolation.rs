@@ -7,7 +7,10 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::turn::{Inquiry, Order, Turn};
+use super::{
+    reread::Reread,
+    turn::{Inquiry, Order, Turn},
+};
 use crate::{Boot, Code, DeviceId, Devices, Errand, Outcome, Repair, SourceName, Tick, Work};
 
 const PROBATION_PAUSE: Duration = Duration::from_secs(10);
@@ -115,16 +118,8 @@ impl Budget {
 #[derive(Clone, Debug, Default)]
 pub(super) struct Probation {
     inquiry: Inquiry,
-    stage: ProbationStage,
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-enum ProbationStage {
-    #[default]
-    Booting,
-    Rereading,
-    /// With the number of its source's readings so far.
-    Reading(u64),
+    /// Once it has booted.
+    reread: Option<Reread>,
 }
 
 impl Probation {
@@ -134,27 +129,21 @@ impl Probation {
 
     pub fn step(&mut self, turn: &mut Turn, id: &DeviceId) {
         let is_readable = turn.facts.get(id).is_some_and(|facts| facts.is_readable);
-        match self.stage {
-            ProbationStage::Booting if is_readable => {
-                let ask = || Work::Errand(Errand::CheckBoot([id.clone()].into()));
-                if let Some(Outcome::Booted(boots)) = self.inquiry.poll(turn, id, PROBATION_PAUSE, ask)
-                    && boots.get(id).is_some_and(|boot| *boot != Boot::Pending)
-                {
-                    *self = Self { stage: ProbationStage::Rereading, ..Self::default() };
-                    self.step(turn, id);
-                }
-            }
-            ProbationStage::Booting => {}
-            ProbationStage::Rereading => {
-                if self.inquiry.poll(turn, id, PROBATION_PAUSE, || Work::Reread) == Some(Outcome::Done) {
-                    self.stage = ProbationStage::Reading(turn.readings_of(id));
-                }
-            }
-            ProbationStage::Reading(before) if turn.has_read_since(id, before) => {
-                self.stage = ProbationStage::Booting;
-                turn.out.orders.extend(is_readable.then(|| Order::Unmark(id.clone(), Mark::RepairFailed)));
-            }
-            ProbationStage::Reading(_) => {}
+        let ask = || Work::Errand(Errand::CheckBoot([id.clone()].into()));
+        if self.reread.is_none()
+            && is_readable
+            && let Some(Outcome::Booted(boots)) = self.inquiry.poll(turn, id, PROBATION_PAUSE, ask)
+            && boots.get(id).is_some_and(|boot| *boot != Boot::Pending)
+        {
+            self.reread = Some(Reread::default());
+        }
+        let Some(reread) = &mut self.reread else { return };
+        if !reread.is_done() {
+            reread.ask(turn, id);
+        } else if reread.has_come(turn, id) {
+            let is_clean = is_readable && !reread.was_refused();
+            turn.out.orders.extend(is_clean.then(|| Order::Unmark(id.clone(), Mark::RepairFailed)));
+            self.reread = None;
         }
     }
 }

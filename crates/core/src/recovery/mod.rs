@@ -12,6 +12,7 @@ mod job;
 mod milestone;
 mod notice;
 mod reboot;
+mod reread;
 mod reset;
 mod terms;
 mod turn;

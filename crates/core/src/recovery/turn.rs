@@ -124,14 +124,8 @@ impl<'a> Turn<'a> {
         self.facts.get(device).map_or_else(|| self.removed.get(device).copied(), |facts| facts.left_from)
     }
 
-    pub fn readings_of(&self, device: &DeviceId) -> u64 {
-        let listers = self.facts.get(device).into_iter().flat_map(|facts| &facts.listers);
-        listers.filter_map(|source| self.around.readings.get(*source)).sum()
-    }
-
-    /// `before` is from [`Self::readings_of`].
-    pub fn has_read_since(&self, device: &DeviceId, before: u64) -> bool {
-        self.readings_of(device) > before && self.facts.get(device).is_some_and(|facts| facts.is_seen)
+    pub fn readings_by(&self, source: &SourceName) -> u64 {
+        self.around.readings.get(source).copied().unwrap_or(0)
     }
 
     pub fn groups(&self) -> &'a [Group] {
@@ -267,12 +261,16 @@ impl Inquiry {
     /// False if there is nobody to ask.
     pub fn ask(&mut self, turn: &mut Turn, about: &DeviceId, work: Work) -> bool {
         let Some(source) = turn.facts.get(about).and_then(|facts| facts.source) else { return false };
+        self.ask_source(turn, source, work);
+        true
+    }
+
+    pub fn ask_source(&mut self, turn: &mut Turn, source: &SourceName, work: Work) {
         let tasks = &mut *turn.tasks;
         tasks.last = TaskId(tasks.last.0 + 1);
         tasks.unanswered.insert(tasks.last);
         tasks.to_start.push(Task { id: tasks.last, source: source.clone(), work });
         self.asked = Some(tasks.last);
-        true
     }
 
     pub fn answer(&mut self, turn: &mut Turn) -> Option<Outcome> {

@@ -88,11 +88,11 @@ impl Reset {
 
     /// Asks for fresh readings, and starts the stage's time anew once they are promised.
     fn ask_to_reread(&mut self, turn: &mut Turn) -> Flow {
-        if self.inquiry.poll(turn, &self.culprit, POLL_PAUSE, || Work::Reread).is_some() {
-            self.reread_after = Some(turn.readings_of(&self.culprit));
-            if let Stage::Checking { since, .. } | Stage::GivingUp { since } = &mut self.stage {
-                *since = turn.now;
-            }
+        self.reread.ask(turn, &self.culprit);
+        if self.reread.is_done()
+            && let Stage::Checking { since, .. } | Stage::GivingUp { since } = &mut self.stage
+        {
+            *since = turn.now;
         }
         ControlFlow::Continue(WaitingOn::Check)
     }
@@ -107,8 +107,10 @@ impl Reset {
 
     /// Whatever of the group cannot be read afresh is isolated with the suspects.
     pub(super) fn sort_out(&mut self, turn: &mut Turn, since: Tick) -> Flow {
-        let Some(before) = self.reread_after else { return self.ask_to_reread(turn) };
-        let is_read = turn.has_read_since(&self.culprit, before);
+        if !self.reread.is_done() {
+            return self.ask_to_reread(turn);
+        }
+        let is_read = self.reread.has_come(turn, &self.culprit);
         if !is_read && !turn.has_passed(CLEAN_WITHIN, since) {
             return ControlFlow::Continue(WaitingOn::Check);
         }
@@ -118,9 +120,11 @@ impl Reset {
     }
 
     pub(super) fn check(&mut self, turn: &mut Turn, call: Call, since: Tick) -> Flow {
-        let Some(before) = self.reread_after else { return self.ask_to_reread(turn) };
+        if !self.reread.is_done() {
+            return self.ask_to_reread(turn);
+        }
         let is_forgotten = !turn.facts.contains_key(&self.culprit);
-        if !is_forgotten && !turn.has_read_since(&self.culprit, before) {
+        if !is_forgotten && !self.reread.has_come(turn, &self.culprit) {
             let is_late = turn.has_passed(CLEAN_WITHIN, since);
             return ControlFlow::Continue(if is_late { WaitingOn::Data } else { WaitingOn::Check });
         }

@@ -13,6 +13,7 @@ use super::{
     Care, Ids, Wish,
     eviction::Evictions,
     isolation::{Budget, Mark},
+    reread::Reread,
     turn::{Inquiry, Order, Turn},
 };
 use crate::{DeviceId, Devices, Group, Holder, Method, Milestone, Outcome, RecoveryId, Tick, WaitingOn};
@@ -60,9 +61,8 @@ pub(super) struct Reset {
     inquiry: Inquiry,
     #[serde(skip)]
     obstacle: Option<WaitingOn>,
-    /// How many readings its source had given when it promised fresh ones.
     #[serde(skip)]
-    reread_after: Option<u64>,
+    reread: Reread,
     /// When the check last waited for a second source.
     #[serde(skip)]
     blind_until: Tick,
@@ -158,7 +158,7 @@ impl Reset {
             pause: Pause::default(),
             inquiry: Inquiry::default(),
             obstacle: None,
-            reread_after: None,
+            reread: Reread::default(),
             blind_until: Tick::default(),
         })
     }
@@ -191,7 +191,7 @@ impl Reset {
     pub fn is_in_flux(&self) -> bool {
         match self.stage {
             Stage::Gate { .. } => self.is_unbooted,
-            Stage::Checking { .. } | Stage::GivingUp { .. } => self.reread_after.is_none(),
+            Stage::Checking { .. } | Stage::GivingUp { .. } => !self.reread.is_done(),
             _ => true,
         }
     }
@@ -270,7 +270,7 @@ impl Reset {
             self.pause.end(turn);
         }
         self.was_down |= self.has_taken_effect();
-        (self.inquiry, self.obstacle, self.reread_after) = Default::default();
+        (self.inquiry, self.obstacle, self.reread) = Default::default();
         turn.out.has_moved = true;
         ControlFlow::Continue(WaitingOn::Turn)
     }

@@ -1,0 +1,56 @@
+//! Readings of a device that are known to be from after some moment, by every source that lists it.
+
+use std::collections::BTreeMap;
+
+use super::turn::{Inquiry, Turn};
+use crate::{DeviceId, Outcome, SourceName, Work};
+
+/// It is not stored. Each source has a cache of its own, so one's fresh reading vouches for no other's.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Reread {
+    inquiry: Inquiry,
+    asking: Option<SourceName>,
+    /// How many readings each source had given when it promised fresh ones.
+    promised: BTreeMap<SourceName, u64>,
+    was_refused: bool,
+    is_done: bool,
+}
+
+impl Reread {
+    pub fn is_done(&self) -> bool {
+        self.is_done
+    }
+
+    pub fn was_refused(&self) -> bool {
+        self.was_refused
+    }
+
+    /// Asks the sources in turn. One that is blind has nothing old to give when it is back.
+    pub fn ask(&mut self, turn: &mut Turn, device: &DeviceId) {
+        let facts = turn.facts.get(device);
+        if let Some(source) = self.asking.take() {
+            let Some(outcome) = self.inquiry.answer(turn) else { return self.asking = Some(source) };
+            self.was_refused |= outcome != Outcome::Done;
+            let so_far = turn.readings_by(&source);
+            self.promised.insert(source, so_far);
+        }
+        let mut owing = facts.iter().flat_map(|it| it.seen_by.iter().copied().chain(it.source));
+        if let Some(source) = owing.find(|source| !self.promised.contains_key(source)) {
+            self.inquiry.ask_source(turn, source, Work::Reread);
+            self.asking = Some(source.clone());
+            return;
+        }
+        for source in facts.iter().flat_map(|it| &it.listers) {
+            self.promised.entry((*source).clone()).or_insert_with(|| turn.readings_by(source));
+        }
+        self.is_done = true;
+    }
+
+    /// Whether a source sees the device, and each that does has read it since.
+    pub fn has_come(&self, turn: &Turn, device: &DeviceId) -> bool {
+        let is_fresh =
+            |source: &&SourceName| turn.readings_by(source) > self.promised.get(source).copied().unwrap_or(0);
+        self.is_done
+            && turn.facts.get(device).is_some_and(|it| it.is_seen() && it.seen_by.iter().all(is_fresh))
+    }
+}
