@@ -1,6 +1,7 @@
 //! Nodes under a real kubelet and API server.
 
 mod beside_nvidia;
+mod brake;
 mod gpu_plugin;
 mod jobs;
 mod launcher;

@@ -80,7 +80,7 @@ impl Cluster {
         succeed(script().arg(verb).arg(self.folder.path()).arg(component));
     }
 
-    fn command(&self) -> Command {
+    pub fn command(&self) -> Command {
         let mut command = Command::new(&self.kubectl);
         command
             .env("KUBECONFIG", self.folder.path().join("kubeconfig"))

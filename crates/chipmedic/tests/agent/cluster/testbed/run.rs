@@ -32,7 +32,7 @@ pub fn reset_gpus(node: &Node) -> Vec<String> {
 }
 
 impl Cluster {
-    fn kubeconfig_for(&self, mode: &str) -> PathBuf {
+    pub fn kubeconfig_for(&self, mode: &str) -> PathBuf {
         let path = self.folder.path().join(format!("{mode}.kubeconfig"));
         if path.exists() {
             return path;
