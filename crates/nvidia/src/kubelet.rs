@@ -86,7 +86,15 @@ mod tests {
 
     fn gpu(id: &str, index: u32, instances: Option<Vec<Instance>>) -> Gpu {
         let pci = format!("0000:0{index}:00.0").parse().ok();
-        Gpu { id: DeviceId::new(id), index: DeviceIndex(index), pci, minor: None, numa_node: None, instances }
+        Gpu {
+            id: DeviceId::new(id),
+            index: DeviceIndex(index),
+            pci,
+            minor: None,
+            numa_node: None,
+            instances,
+            wiring: Default::default(),
+        }
     }
 
     #[test]

@@ -10,7 +10,7 @@ use chipmedic_kubernetes::{
 };
 use chipmedic_nvidia::{
     device,
-    hardware::{Gpu, Hardware},
+    hardware::{Gpu, Hardware, Wiring},
     kubelet::{self, Place},
 };
 use tokio::{sync::watch, task::spawn_local};
@@ -62,6 +62,7 @@ impl Roster {
                 minor: None,
                 numa_node: None,
                 instances: None,
+                wiring: Wiring::default(),
             }))
         });
         Self { gpus: gpus.collect(), all: infos().map(|info| info.id.clone()).collect() }
