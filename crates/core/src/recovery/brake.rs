@@ -9,7 +9,7 @@ const ANSWER_HOLDS: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Plea {
-    /// A new one voids all earlier answers.
+    /// A new one voids all earlier grants of a slot.
     pub id: PleaId,
     pub wish: Wish,
 }
@@ -46,13 +46,19 @@ impl Brake {
     pub fn plead(&mut self, wish: Option<Wish>) {
         // What was given up may be gone by the time it is wished for again.
         if wish < self.wish {
-            (self.last, self.answer) = (PleaId(self.last.0 + 1), None);
+            self.last = PleaId(self.last.0 + 1);
+            self.answer.take_if(|_| wish.is_none());
+            // The leave that came with the slot holds, and other resets may be relying on it.
+            if let Some((clearance @ Clearance::Slot, _)) = &mut self.answer {
+                *clearance = Clearance::NoSlot("a slot is being asked for".to_owned());
+            }
         }
         self.wish = wish;
     }
 
     pub fn hear(&mut self, now: Tick, id: PleaId, clearance: Clearance) {
-        if self.plea().is_some_and(|plea| plea.id == id) {
+        let is_stop = matches!(clearance, Clearance::Stopped(_));
+        if self.plea().is_some_and(|plea| plea.id == id || is_stop) {
             self.answer = Some((clearance, now));
         }
     }

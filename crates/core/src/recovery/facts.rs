@@ -4,9 +4,9 @@ use std::{collections::BTreeMap, time::Duration};
 
 use super::isolation::Mark;
 use crate::{
-    Catalog, Code, DeviceId, DeviceKind, Effects, Level, PciAddress, Persistence, Repair, Report, SourceName,
-    Subject, Tick,
-    inventory::{Inventory, Listing},
+    Binding, Catalog, Code, DeviceId, DeviceKind, Effects, Level, PciAddress, Persistence, Repair, Report,
+    SourceName, Subject, Tick,
+    inventory::{Inventory, Listing, OnBus},
     ledger::Ledger,
 };
 
@@ -33,6 +33,8 @@ pub(crate) struct Facts<'a> {
     pub(super) seen_by: Vec<&'a SourceName>,
     pub(super) is_accelerator: bool,
     pub(super) is_readable: bool,
+    /// A working driver has lost it, and no other driver has it.
+    pub(super) is_lost: bool,
     /// Where it was, if it has left the bus.
     pub(super) left_from: Option<PciAddress>,
     /// The reports that withdraw it.
@@ -40,11 +42,15 @@ pub(crate) struct Facts<'a> {
     /// Of all its faults, the harmless ones too.
     pub(super) codes: Vec<&'a Code>,
     pub(super) need: Need,
-    /// A fault that is sure asks for its job to stop, and for a reset.
+    /// A fault asks for its job to stop, and a reset is what is to mend it.
+    pub(super) is_down: bool,
+    /// And that fault is sure.
     pub(super) stops_job: bool,
     pub(super) reboot_need: Need,
     /// A source that could clear one of its faults is blind.
     pub(super) awaits_source: bool,
+    /// It needs a reset by the word of a lister that has gone blind, while another still sees it.
+    pub(super) is_muted: bool,
 }
 
 pub(crate) type AllFacts<'a> = BTreeMap<&'a DeviceId, Facts<'a>>;
@@ -84,13 +90,18 @@ pub(crate) fn gather<'a>(
             seen_by: device.listers().filter(|source| sees(source)).collect(),
             is_accelerator: device.info.kind == DeviceKind::Accelerator,
             is_readable: device.listers().any(reads),
+            is_lost: matches!(device.listing(), Listing::Absent | Listing::Lost)
+                && device.listers().any(&sees)
+                && device.on_bus != OnBus::Yes(Binding::Foreign),
             left_from: device.info.pci.filter(|_| device.has_left_bus() && !device.is_read()),
             codes: reports.clone().filter(|it| it.aspect.can_withdraw()).map(|it| &it.claim.code).collect(),
             reports: reports.filter(|it| it.aspect.can_withdraw() && it.level.effects().withdrawn).collect(),
             need: Need::None,
+            is_down: false,
             stops_job: false,
             reboot_need: Need::None,
             awaits_source: false,
+            is_muted: false,
         };
         let is_seen = facts.is_seen();
         let is_set_aside = facts.reports.iter().any(|it| it.is_manual()) || facts.has(Mark::RepairFailed);
@@ -107,10 +118,15 @@ pub(crate) fn gather<'a>(
             let of_level = |level: Level| facts.reports.iter().filter(move |it| it.level == level);
             let needs = of_level(Level::Reboot).map(|it| if is_sure(it) { Need::Sure } else { Need::Unsure });
             facts.reboot_need = needs.max().unwrap_or_default();
-            facts.stops_job = facts.need == Need::Sure && of_level(Level::Reset).any(|it| is_sure(it));
+            let is_down = facts.effects().repair == Repair::Reset;
+            facts.stops_job = is_down && is_seen && of_level(Level::Reset).any(|it| is_sure(it));
+            facts.is_down = is_down;
         }
         let awaits_source = facts.curable().any(|it| it.is_still_found() && !sees(&it.source));
-        (id, Facts { awaits_source, ..facts })
+        let is_unheard =
+            |it: &Report| !it.unconfirmed && device.is_listed_by(&it.source) && !sees(&it.source);
+        let is_muted = is_seen && facts.need != Need::None && facts.curable().any(is_unheard);
+        (id, Facts { awaits_source, is_muted, ..facts })
     });
     facts.collect()
 }

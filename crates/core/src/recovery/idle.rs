@@ -37,7 +37,7 @@ impl IdleWatch {
     pub fn step(&mut self, turn: &mut Turn, group: &Group, budget: &Budget) -> Option<Occasion> {
         let holders = turn.holders_of(&group.devices).filter(|holders| !holders.is_empty());
         let evicts = group.evicts
-            && turn.stops_jobs(&group.devices)
+            && budget.may_evict(turn, &group.devices)
             && holders.is_some_and(|holders| eviction::can_evict(&holders));
         let on = match self.obstacle(turn, group).filter(|_| !evicts) {
             Some(on) => on,

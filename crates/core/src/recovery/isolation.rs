@@ -91,8 +91,17 @@ impl Budget {
         !spent.is_empty()
     }
 
-    pub fn charge(&mut self, turn: &Turn, group: &Devices) {
-        self.charge_each(Self::payers(turn, group), turn.now, turn.policy.window);
+    /// An operator's word makes a reset free, but evicts nobody for a device that has spent its own.
+    pub fn may_evict(&self, turn: &Turn, group: &Devices) -> bool {
+        let is_spent = |id| self.used(id, turn.now, turn.policy.window) >= turn.policy.attempts.into();
+        turn.facts_of(group).any(|(id, it)| it.stops_job && !(it.has(Mark::ResetAsked) && is_spent(id)))
+    }
+
+    /// Returns those that paid.
+    pub fn charge(&mut self, turn: &Turn, group: &Devices) -> Devices {
+        let payers = Self::payers(turn, group);
+        self.charge_each(payers.clone(), turn.now, turn.policy.window);
+        payers
     }
 
     pub fn charge_each(&mut self, payers: Devices, now: Tick, window: Duration) {

@@ -394,6 +394,7 @@ impl JobRecovery {
             Some(group) if !group.devices.is_disjoint(&self.was_reset) => {
                 return fail("a fault stands after the reset");
             }
+            Some(_) if turn.is_rebooting => return fail("the node is to reboot"),
             Some(group) if resets.iter().any(|other| !other.group.is_disjoint(&group.devices)) => {}
             Some(group) => resets.extend(Reset::begin(turn, group, Occasion::Job(self.id), ids)),
         }

@@ -14,6 +14,8 @@ mod notice;
 mod reboot;
 mod reread;
 mod reset;
+mod slot;
+mod stubborn;
 mod terms;
 mod turn;
 mod waiting;
@@ -45,6 +47,7 @@ use self::{
     notice::Outbox,
     reboot::Reboot,
     reset::{Company, Reset},
+    slot::Unmended,
     turn::{Surroundings, Tasks, Turn},
 };
 use crate::{
@@ -95,6 +98,8 @@ pub(crate) struct Recovery {
     reboot: Option<Reboot>,
     #[serde(default)]
     reboot_budget: Budget,
+    #[serde(default)]
+    unmended: Unmended,
     #[serde(skip)]
     passing: Passing,
 }
@@ -121,7 +126,7 @@ impl Recovery {
             self.jobs.iter_mut().for_each(|job| job.doom("the node has rebooted"));
         }
         self.jobs.iter_mut().for_each(|job| job.resume(now));
-        self.reboot.iter_mut().for_each(|reboot| reboot.resume(has_rebooted));
+        self.reboot.iter_mut().for_each(|reboot| reboot.resume(now, has_rebooted));
         self.outbox.doubt_deliveries();
         self.passing = Passing::default();
         self.await_first_verdict(now);
@@ -222,6 +227,7 @@ impl Recovery {
         self.jobs.is_empty()
             && self.resets.is_empty()
             && self.reboot.is_none()
+            && self.unmended.is_empty()
             && self.passing.around.brake.plea().is_none()
             && self.passing.evictions.is_empty()
             && self.outbox.is_empty()
@@ -239,12 +245,15 @@ impl Recovery {
     ) -> Results {
         let mut passing = std::mem::take(&mut self.passing);
         let (around, tasks) = (&passing.around, &mut passing.tasks);
-        let mut turn = Turn { now, policy, around, removed, facts, tasks, out: Results::default() };
+        let is_rebooting = self.reboot.is_some();
+        let mut turn =
+            Turn { now, policy, around, removed, facts, is_rebooting, tasks, out: Results::default() };
         turn.out.has_moved = self.outbox.expire(now, policy.waits.launcher);
         self.step_resets(&mut turn);
         if !turn.out.has_moved {
             self.step_reboot(&mut turn);
         }
+        self.unmended.keep_slot(&mut turn, &self.resets, self.reboot.is_some());
         // A job must not act on facts that a reset's end is about to change.
         if !turn.out.has_moved {
             self.step_jobs(&mut turn);
@@ -267,6 +276,7 @@ impl Recovery {
         }
         (passing.waiting, passing.care) =
             (std::mem::take(&mut results.waiting), std::mem::take(&mut results.care));
+        passing.around.stubborn.add(now, policy.waits.clients, std::mem::take(&mut results.stubborn));
         passing.evictions = std::mem::take(&mut results.evictions);
         self.passing = passing;
         results
@@ -280,7 +290,7 @@ impl Recovery {
                 yielded: job.filter(|job| job.has_yielded(&reset.group, &self.outbox)).map(|job| &job.holder),
                 needs_network: job.is_some_and(JobRecovery::needs_network),
                 another_is_calling: self.resets.iter().any(Reset::is_calling),
-                is_rebooting: self.reboot.is_some(),
+                are_clients_paused: self.resets.iter().any(Reset::pauses_clients),
             };
             if self.resets[place].step(turn, &company, &mut self.budget) {
                 self.resets.remove(place);

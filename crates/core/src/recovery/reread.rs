@@ -28,8 +28,11 @@ impl Reread {
     /// Asks the sources in turn. One that is blind has nothing old to give when it is back.
     pub fn ask(&mut self, turn: &mut Turn, device: &DeviceId) {
         let facts = turn.facts.get(device);
-        if let Some(source) = self.asking.take() {
-            let Some(outcome) = self.inquiry.answer(turn) else { return self.asking = Some(source) };
+        if self.inquiry.is_under_way(turn) {
+            return;
+        }
+        // An answer lasts one pass. If that went by, the source is asked again.
+        if let Some((source, outcome)) = self.asking.take().zip(self.inquiry.answer(turn)) {
             self.was_refused |= outcome != Outcome::Done;
             let so_far = turn.readings_by(&source);
             self.promised.insert(source, so_far);

@@ -10,6 +10,7 @@ use super::{
     brake::Brake,
     facts::{AllFacts, Facts, Need},
     isolation::Mark,
+    stubborn::Stubborn,
 };
 use crate::{
     Client, Code, DeviceId, Devices, Errand, Fence, Group, Holder, HolderId, Holdings, Level, Milestone,
@@ -25,6 +26,7 @@ pub(super) struct Surroundings {
     pub store_is_failing: bool,
     pub brake: Brake,
     pub refusals: BTreeMap<HolderId, String>,
+    pub stubborn: Stubborn,
     pub drain: Option<(RecoveryId, Vec<Holder>)>,
     /// How many readings each source has given.
     pub readings: BTreeMap<SourceName, u64>,
@@ -70,6 +72,7 @@ pub(crate) struct Results {
     pub(super) care: BTreeMap<DeviceId, Care>,
     pub(super) wish: Option<Wish>,
     pub(super) evictions: BTreeSet<HolderId>,
+    pub(super) stubborn: Vec<i32>,
 }
 
 pub(super) struct Turn<'a> {
@@ -79,6 +82,7 @@ pub(super) struct Turn<'a> {
     pub facts: &'a AllFacts<'a>,
     /// Those that are off the bus, and no longer in the inventory.
     pub removed: &'a Places,
+    pub is_rebooting: bool,
     pub tasks: &'a mut Tasks,
     pub out: Results,
 }
@@ -162,7 +166,8 @@ impl<'a> Turn<'a> {
     /// The clients that the obstacle consists of, if a pause should remove them all.
     pub fn pausable<'b>(&self, obstacle: &'b WaitingOn) -> Option<&'b [Client]> {
         let WaitingOn::Clients { clients, .. } = obstacle else { return None };
-        (self.policy.can_pause_clients && clients.iter().all(|it| it.is_pausable)).then_some(clients)
+        let would_leave = |it: &Client| it.is_pausable && !self.around.stubborn.has(self.now, it.pid);
+        (self.policy.can_pause_clients && clients.iter().all(would_leave)).then_some(clients)
     }
 
     /// The first reason given for a device stands.

@@ -130,7 +130,6 @@ impl Reset {
         }
 
         let awaited = &self.group - &self.absentees;
-        // It may be a client that was paused. If it stays away, the other source's reading has to do.
         let awaits_source =
             turn.facts_of(&awaited).any(|(_, facts)| facts.is_readable && facts.awaits_source);
         if awaits_source && !turn.has_passed(turn.waits().boot, since) {
@@ -140,7 +139,8 @@ impl Reset {
         let since = since.max(self.blind_until);
         let (mut unreadable, mut uncured) = (Devices::new(), Devices::new());
         for (id, facts) in turn.facts_of(&awaited) {
-            if !facts.is_readable {
+            // A source that we paused may stay away while the fence is up, so the other's reading has to do.
+            if !facts.is_readable || (facts.awaits_source && !self.pause.was_seen()) {
                 unreadable.insert(id.clone());
             } else if facts.curable().next().is_some() {
                 // What ends by a reset is ended only by one that is known to have happened.

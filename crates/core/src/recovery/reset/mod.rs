@@ -1,10 +1,12 @@
 //! One group's reset, from its fence to its return: the same for idle devices and under a job.
 
 mod aftermath;
+mod calls;
 mod gate;
+mod holders;
 mod pause;
 
-use std::{ops::ControlFlow, time::Duration};
+use std::ops::ControlFlow;
 
 use serde::{Deserialize, Serialize};
 
@@ -16,11 +18,7 @@ use super::{
     reread::Reread,
     turn::{Inquiry, Order, Turn},
 };
-use crate::{DeviceId, Devices, Group, Holder, Method, Milestone, Outcome, RecoveryId, Tick, WaitingOn};
-
-const CALLS_PER_METHOD_MAX: u32 = 4;
-/// Times the number of calls so far.
-const RETRY_PAUSE: Duration = Duration::from_secs(5);
+use crate::{DeviceId, Devices, Group, Holder, Method, Milestone, RecoveryId, Tick, WaitingOn};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Reset {
@@ -55,8 +53,14 @@ pub(super) struct Reset {
     /// Only if it began in order to evict. Then it keeps the brake's slot to its end.
     #[serde(default)]
     evictions: Option<Evictions>,
+    /// Those that were charged at the first eviction, which costs an attempt even if no call follows.
+    #[serde(default)]
+    prepaid: Devices,
     #[serde(default)]
     pause: Pause,
+    /// Since when no source has confirmed the fault.
+    #[serde(skip)]
+    doubted_since: Option<Tick>,
     #[serde(skip)]
     inquiry: Inquiry,
     #[serde(skip)]
@@ -120,7 +124,7 @@ pub(super) struct Company<'a> {
     pub needs_network: bool,
     /// Nobody knows whether a driver can take two resets at once.
     pub another_is_calling: bool,
-    pub is_rebooting: bool,
+    pub are_clients_paused: bool,
 }
 
 enum End {
@@ -155,7 +159,9 @@ impl Reset {
             lacks_network: false,
             failure: None,
             evictions: (occasion == Occasion::Eviction).then(Evictions::default),
+            prepaid: Devices::new(),
             pause: Pause::default(),
+            doubted_since: None,
             inquiry: Inquiry::default(),
             obstacle: None,
             reread: Reread::default(),
@@ -165,6 +171,10 @@ impl Reset {
 
     pub fn pauses_clients(&self) -> bool {
         self.pause.is_on()
+    }
+
+    pub fn has_evicted(&self) -> bool {
+        self.evictions.as_ref().is_some_and(Evictions::has_begun)
     }
 
     pub fn is_calling(&self) -> bool {
@@ -213,6 +223,9 @@ impl Reset {
         if self.evictions.is_some() {
             turn.plead(Wish::Slot);
         }
+        if company.are_clients_paused {
+            self.pause.witness(turn);
+        }
         let flow = match self.stage {
             Stage::Gate { opens } => self.pass_gate(turn, opens, company, budget),
             Stage::Calling => self.await_call(turn, budget),
@@ -260,6 +273,14 @@ impl Reset {
         turn.note(&self.culprit, &self.group, milestone);
     }
 
+    fn is_untouched(&self) -> bool {
+        self.charged_at.is_none()
+    }
+
+    fn unpaid(&self) -> Devices {
+        &self.group - &self.prepaid
+    }
+
     fn method(&self) -> Option<Method> {
         self.methods.first().copied()
     }
@@ -270,62 +291,8 @@ impl Reset {
             self.pause.end(turn);
         }
         self.was_down |= self.has_taken_effect();
-        (self.inquiry, self.obstacle, self.reread) = Default::default();
+        (self.inquiry, self.obstacle, self.reread, self.doubted_since) = Default::default();
         turn.out.has_moved = true;
         ControlFlow::Continue(WaitingOn::Turn)
-    }
-
-    fn await_call(&mut self, turn: &mut Turn, budget: &mut Budget) -> Flow {
-        let method = self.method().unwrap_or(Method::InBand);
-        let is_certain = match self.inquiry.answer(turn) {
-            None if self.inquiry.is_under_way(turn) => {
-                return ControlFlow::Continue(WaitingOn::Reset(method));
-            }
-            Some(Outcome::Done) => true,
-            Some(Outcome::NotTried(cause)) => {
-                turn.note(&self.culprit, &self.group, Milestone::ResetFailed { method, cause });
-                self.calls = self.calls.saturating_sub(1);
-                if self.calls + self.earlier_calls == 0 {
-                    self.charged_at.take().inspect(|at| budget.refund(&self.group, *at));
-                }
-                return self.enter(turn, Stage::Gate { opens: turn.now.plus(RETRY_PAUSE) });
-            }
-            Some(Outcome::Failed(cause)) if method == Method::InBand => return self.try_again(turn, cause),
-            Some(Outcome::Failed(cause)) => return self.try_next_method(turn, cause),
-            // Whatever became of the call, the devices will show it.
-            _ => false,
-        };
-        let call = Call::new(turn.now, is_certain);
-        self.enter(
-            turn,
-            if method == Method::InBand { Stage::Booting(call) } else { Stage::Rescanning(call) },
-        )
-    }
-
-    fn give_up(&mut self, turn: &mut Turn, cause: String) -> Flow {
-        if !self.was_down {
-            return ControlFlow::Break(End::GaveUp(cause));
-        }
-        self.failure = Some(cause);
-        self.enter(turn, Stage::GivingUp { since: turn.now })
-    }
-
-    fn try_again(&mut self, turn: &mut Turn, cause: String) -> Flow {
-        let Some(method) = self.method().filter(|_| self.calls < CALLS_PER_METHOD_MAX) else {
-            return self.try_next_method(turn, cause);
-        };
-        turn.note(&self.culprit, &self.group, Milestone::ResetFailed { method, cause });
-        self.enter(turn, Stage::Gate { opens: turn.now.plus(RETRY_PAUSE * self.calls) })
-    }
-
-    fn try_next_method(&mut self, turn: &mut Turn, cause: String) -> Flow {
-        let Some(method) = self.method() else { return self.give_up(turn, cause) };
-        turn.note(&self.culprit, &self.group, Milestone::ResetFailed { method, cause: cause.clone() });
-        if self.methods.len() == 1 {
-            return self.give_up(turn, format!("the {} reset failed: {cause}", method.as_str()));
-        }
-        self.methods.remove(0);
-        self.earlier_calls += std::mem::take(&mut self.calls);
-        self.enter(turn, Stage::Gate { opens: turn.now })
     }
 }

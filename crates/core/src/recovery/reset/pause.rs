@@ -1,19 +1,18 @@
 //! Pausing the driver's other clients, when nothing else stands in a reset's way.
 
-use std::collections::BTreeSet;
-
 use serde::{Deserialize, Serialize};
 
-use crate::{Client, Tick, WaitingOn, recovery::turn::Turn};
+use crate::{Tick, WaitingOn, recovery::turn::Turn};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Pause {
     since: Option<Tick>,
-    /// The processes that stayed through a pause. Another would be in vain while one of them is there.
+    /// The node's clients have been paused during this reset, by it or by another.
+    #[serde(default)]
+    was_seen: bool,
+    /// The processes that were in the way at the last look.
     #[serde(skip)]
-    stubborn: BTreeSet<i32>,
-    #[serde(skip)]
-    last_seen: BTreeSet<i32>,
+    awaited: Vec<i32>,
 }
 
 impl Pause {
@@ -21,22 +20,33 @@ impl Pause {
         self.since.is_some()
     }
 
+    pub fn was_seen(&self) -> bool {
+        self.was_seen
+    }
+
+    pub fn witness(&mut self, turn: &mut Turn) {
+        turn.out.has_moved |= !std::mem::replace(&mut self.was_seen, true);
+    }
+
     pub fn end(&mut self, turn: &mut Turn) {
         turn.out.has_moved |= self.since.take().is_some();
     }
 
-    pub fn expire(&mut self, turn: &mut Turn) {
-        if self.since.is_some_and(|since| turn.has_passed(turn.waits().clients, since)) {
-            self.stubborn = std::mem::take(&mut self.last_seen);
+    /// Returns whether it has. Only the next pass knows who has stayed.
+    pub fn expire(&mut self, turn: &mut Turn) -> bool {
+        let is_over = self.since.is_some_and(|since| turn.has_passed(turn.waits().clients, since));
+        if is_over {
+            turn.out.stubborn.append(&mut self.awaited);
             self.end(turn);
         }
+        is_over
     }
 
-    /// Returns whether a pause begins with this.
-    pub fn meet(&mut self, turn: &mut Turn, obstacle: &WaitingOn) -> bool {
-        let Some(clients) = turn.pausable(obstacle) else { return false };
-        self.last_seen = clients.iter().map(|client: &Client| client.pid).collect();
-        let begins = !self.is_on() && self.last_seen.is_disjoint(&self.stubborn);
+    /// Takes what a look has found in the way, and returns whether a pause begins with that.
+    pub fn meet(&mut self, turn: &Turn, obstacle: Option<&WaitingOn>) -> bool {
+        let clients = obstacle.and_then(|it| turn.pausable(it)).unwrap_or_default();
+        self.awaited = clients.iter().map(|client| client.pid).collect();
+        let begins = !self.is_on() && !clients.is_empty();
         self.since = self.since.or(begins.then_some(turn.now));
         begins
     }

@@ -1,20 +1,19 @@
 //! A reboot for the faults that need one: cordon, drain, hand over, and check after the boot.
 
-use std::{collections::BTreeMap, ops::ControlFlow};
+mod drain;
+
+use std::ops::ControlFlow;
 
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Care, Ids, POLL_PAUSE, Wish,
-    eviction::{self, Evictions},
+    Care, Ids, Wish,
+    eviction::Evictions,
     facts::{Facts, Need},
     isolation::{Budget, Mark},
-    turn::{self, Inquiry, Order, Turn},
+    turn::{Inquiry, Order, Turn},
 };
-use crate::{
-    DeviceId, Devices, Holder, Milestone, Occupancy, Outcome, RebootView, RecoveryId, Repair, Scope, Tick,
-    WaitingOn,
-};
+use crate::{DeviceId, Devices, Milestone, RebootView, RecoveryId, Repair, Scope, Tick, WaitingOn};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Reboot {
@@ -24,7 +23,7 @@ pub(super) struct Reboot {
     culprits: Devices,
     stage: Stage,
     began: Tick,
-    /// When it was last handed over. It is charged once.
+    /// When a request was last made or taken back.
     asked_at: Option<Tick>,
     evictions: Evictions,
     #[serde(skip)]
@@ -35,6 +34,12 @@ pub(super) struct Reboot {
     inquiry: Inquiry,
     #[serde(skip)]
     obstacle: Option<WaitingOn>,
+    /// Since when no source has confirmed the fault.
+    #[serde(skip)]
+    doubted_since: Option<Tick>,
+    /// Since when the driver has not said whether work runs.
+    #[serde(skip)]
+    unanswered_since: Option<Tick>,
     /// Since when a driver has read a device, after the boot.
     #[serde(skip)]
     seen_since: Option<Tick>,
@@ -57,10 +62,14 @@ enum End {
 type Flow = ControlFlow<End, WaitingOn>;
 
 /// The devices whose faults ask for a reboot at least so surely.
-fn in_need(turn: &Turn, least: Need) -> Devices {
+pub(super) fn in_need(turn: &Turn, least: Need) -> Devices {
     let is_allowed = turn.policy.reboots.is_some() && turn.policy.scope != Scope::Rehearsal;
     let needy = turn.facts.iter().filter(|(_, facts)| is_allowed && facts.reboot_need >= least);
     needy.map(|(id, _)| (*id).clone()).collect()
+}
+
+fn give_up(turn: &Turn, cause: String) -> Flow {
+    ControlFlow::Break(End::GaveUp(in_need(turn, Need::Unsure), cause))
 }
 
 impl Reboot {
@@ -76,7 +85,8 @@ impl Reboot {
             turn.out.orders.extend(culprits.into_iter().map(isolate));
             return None;
         }
-        if let Some(on) = turn.plead(Wish::Slot) {
+        if let Some(on) = turn.plead(Wish::Slot).or(turn.around.store_is_failing.then_some(WaitingOn::Store))
+        {
             turn.wait(&culprits, &on);
             return None;
         }
@@ -93,12 +103,16 @@ impl Reboot {
             is_asking: false,
             inquiry: Inquiry::default(),
             obstacle: None,
+            doubted_since: None,
+            unanswered_since: None,
             seen_since: None,
         })
     }
 
     /// Within one boot, it is asked for again only once the node is seen to be empty again.
-    pub fn resume(&mut self, has_rebooted: bool) {
+    pub fn resume(&mut self, now: Tick, has_rebooted: bool) {
+        // The request may have stood for as long as the agent was away.
+        self.asked_at = self.asked_at.map(|_| now);
         let is_after_boot = has_rebooted || self.stage == Stage::Checking;
         self.stage = if is_after_boot { Stage::Checking } else { Stage::Draining };
     }
@@ -109,23 +123,20 @@ impl Reboot {
 
     /// Returns whether it has ended.
     pub fn step(&mut self, turn: &mut Turn, is_resetting: bool, budget: &mut Budget) -> bool {
-        turn.plead(Wish::Slot);
+        let is_cleared = turn.plead(Wish::Slot).is_none();
         let is_wanted = !in_need(turn, Need::Unsure).is_empty();
-        // What was asked for may be on its way, and must not find new work.
-        let may_come = self.asked_at.is_some_and(|at| !turn.has_passed(turn.waits().third_party, at));
+        // Whoever has the request may act on it hours later, when the brake no longer allows that.
+        if self.stage == Stage::HandedOver && !(is_wanted && is_cleared) {
+            (self.stage, self.asked_at) = (Stage::Draining, Some(turn.now));
+            turn.out.has_moved = true;
+        }
         let flow = match (self.stage, self.failure.take()) {
             (Stage::Checking, _) => self.check(turn),
-            (_, Some(cause)) => ControlFlow::Break(End::GaveUp(
-                in_need(turn, Need::Unsure),
-                format!("the reboot failed: {cause}"),
-            )),
-            _ if !is_wanted && !may_come => ControlFlow::Break(End::CalledOff("it is no longer wanted")),
-            _ if !is_wanted => {
-                turn.out.has_moved |= std::mem::replace(&mut self.stage, Stage::Draining) != Stage::Draining;
-                self.hold(WaitingOn::Reboot)
-            }
-            (Stage::Draining, None) => self.drain(turn, is_resetting, budget),
+            (_, Some(cause)) => give_up(turn, format!("the reboot failed: {cause}")),
             (Stage::HandedOver, None) => ControlFlow::Continue(WaitingOn::Reboot),
+            _ if is_wanted => self.drain(turn, is_resetting, budget),
+            _ if self.may_come(turn) => self.hold(WaitingOn::Reboot),
+            _ => ControlFlow::Break(End::CalledOff("it is no longer wanted")),
         };
         self.is_asking = self.stage == Stage::HandedOver;
         match flow {
@@ -143,6 +154,11 @@ impl Reboot {
         }
     }
 
+    /// What was asked for may be on its way, and must not find new work.
+    fn may_come(&self, turn: &Turn) -> bool {
+        self.asked_at.is_some_and(|at| !turn.has_passed(turn.waits().third_party, at))
+    }
+
     fn finish(&self, turn: &mut Turn, end: End) {
         let milestone = match end {
             End::Returned => Milestone::Returned { took: turn.now.since(self.began) },
@@ -154,67 +170,6 @@ impl Reboot {
             }
         };
         turn.note(&self.first, &self.culprits, milestone);
-    }
-
-    /// A survey counts only if all else held from before it was asked for.
-    fn hold(&mut self, on: WaitingOn) -> Flow {
-        (self.inquiry, self.obstacle) = (Inquiry::default(), None);
-        ControlFlow::Continue(on)
-    }
-
-    fn drain(&mut self, turn: &mut Turn, is_resetting: bool, budget: &mut Budget) -> Flow {
-        if in_need(turn, Need::Sure).is_empty() {
-            return self.hold(WaitingOn::Data);
-        }
-        let devices: Devices = turn.facts.keys().map(|id| (*id).clone()).collect();
-        let around = turn.around;
-        let drain = around.drain.as_ref().filter(|(id, _)| *id == self.id && turn.is_fenced(self.id));
-        let Some((_, lodgers)) = drain else { return self.hold(WaitingOn::Fence) };
-        let Some(holders) = turn.holders_of(&devices) else { return self.hold(WaitingOn::Holdings) };
-        let by_id: BTreeMap<_, &Holder> = holders.into_iter().chain(lodgers).map(|it| (&it.id, it)).collect();
-        let holders: Vec<&Holder> = by_id.into_values().collect();
-        if !eviction::can_evict(&holders) {
-            return self
-                .hold(turn::names(&holders.into_iter().filter(|it| !it.is_evictable).collect::<Vec<_>>()));
-        }
-        if !holders.is_empty() {
-            let on = self.evictions.ask(turn, &self.first, &self.culprits, &holders);
-            return self.hold(on);
-        }
-        let obstacle = turn.plead(Wish::Slot).or(around.store_is_failing.then_some(WaitingOn::Store));
-        if let Some(on) = obstacle.or(is_resetting.then_some(WaitingOn::Turn)) {
-            return self.hold(on);
-        }
-        if let Some(on) = self.survey(turn) {
-            return ControlFlow::Continue(on);
-        }
-        self.culprits.extend(in_need(turn, Need::Unsure));
-        if self.asked_at.replace(turn.now).is_none() {
-            let window = turn.policy.reboots.map(|it| it.window).unwrap_or_default();
-            budget.charge_each(self.culprits.clone(), turn.now, window);
-        }
-        self.stage = Stage::HandedOver;
-        turn.note(&self.first, &self.culprits, Milestone::Rebooting);
-        self.hold(WaitingOn::Reboot)
-    }
-
-    /// None only in the pass that brings the answer that no work runs on any device.
-    fn survey(&mut self, turn: &mut Turn) -> Option<WaitingOn> {
-        let listed = turn.facts.iter().filter(|(_, facts)| facts.is_accelerator && facts.source.is_some());
-        let devices: Devices = listed.map(|(id, _)| (*id).clone()).collect();
-        if devices.is_empty() {
-            return Some(WaitingOn::Data);
-        }
-        let Some(mut survey) = self.inquiry.survey(turn, &devices, POLL_PAUSE) else {
-            return Some(self.obstacle.clone().unwrap_or(WaitingOn::Turn));
-        };
-        if let Outcome::Surveyed(answers) = &mut survey {
-            // A client that only has the device open loses nothing by a reboot.
-            let held = answers.values_mut().filter(|it| matches!(it, Occupancy::Held(_)));
-            held.for_each(|it| *it = Occupancy::Idle);
-        }
-        self.obstacle = turn.obstacle(&devices, &survey);
-        self.obstacle.clone()
     }
 
     fn check(&mut self, turn: &mut Turn) -> Flow {

@@ -1,0 +1,124 @@
+//! All that must hold before a reboot is asked for: a sure cause, a cordon, no pod, a slot and no process.
+
+use std::{collections::BTreeMap, ops::ControlFlow};
+
+use super::{End, Flow, Reboot, Stage, give_up, in_need};
+use crate::{
+    Devices, Holder, Milestone, Occupancy, Outcome, WaitingOn,
+    recovery::{
+        POLL_PAUSE, Wish, eviction,
+        facts::Need,
+        isolation::Budget,
+        turn::{self, Inquiry, Turn},
+    },
+};
+
+impl Reboot {
+    /// A survey counts only if all else held from before it was asked for.
+    pub(super) fn hold(&mut self, on: WaitingOn) -> Flow {
+        (self.inquiry, self.obstacle, self.unanswered_since) = (Inquiry::default(), None, None);
+        ControlFlow::Continue(on)
+    }
+
+    pub(super) fn drain(&mut self, turn: &mut Turn, is_resetting: bool, budget: &mut Budget) -> Flow {
+        let was_harmless = self.is_harmless();
+        let flow = if in_need(turn, Need::Sure).is_empty() {
+            self.doubt(turn)
+        } else {
+            self.doubted_since = None;
+            match self.empty(turn).or_else(|| last_obstacle(turn, is_resetting)) {
+                Some(on) => self.hold(on),
+                None => self.hand_over(turn),
+            }
+        };
+        // Or a fault that comes and goes would drain the node without end.
+        if was_harmless && !self.is_harmless() {
+            self.culprits.extend(in_need(turn, Need::Unsure));
+            let window = turn.policy.reboots.map(|it| it.window).unwrap_or_default();
+            budget.charge_each(self.culprits.clone(), turn.now, window);
+        }
+        flow
+    }
+
+    fn is_harmless(&self) -> bool {
+        self.asked_at.is_none() && !self.evictions.has_begun()
+    }
+
+    /// A whole node does not stay cordoned on a blind source's word. That may even wait for the cordon to go.
+    fn doubt(&mut self, turn: &Turn) -> Flow {
+        let since = *self.doubted_since.get_or_insert(turn.now);
+        if turn.has_passed(turn.waits().boot, since) && !self.may_come(turn) {
+            return ControlFlow::Break(End::CalledOff("no source confirms the fault"));
+        }
+        self.hold(WaitingOn::Data)
+    }
+
+    /// None once the node is cordoned, and all that must leave it have left.
+    fn empty(&mut self, turn: &mut Turn) -> Option<WaitingOn> {
+        let devices: Devices = turn.facts.keys().map(|id| (*id).clone()).collect();
+        let drain = turn.around.drain.as_ref().filter(|(id, _)| *id == self.id && turn.is_fenced(self.id));
+        let Some((_, lodgers)) = drain else { return Some(WaitingOn::Fence) };
+        let Some(holders) = turn.holders_of(&devices) else { return Some(WaitingOn::Holdings) };
+        let by_id: BTreeMap<_, &Holder> = holders.into_iter().chain(lodgers).map(|it| (&it.id, it)).collect();
+        let mut holders: Vec<&Holder> = by_id.into_values().collect();
+        if !eviction::can_evict(&holders) {
+            holders.retain(|it| !it.is_evictable);
+            return Some(turn::names(&holders));
+        }
+        (!holders.is_empty()).then(|| self.evictions.ask(turn, &self.first, &self.culprits, &holders))
+    }
+
+    fn hand_over(&mut self, turn: &mut Turn) -> Flow {
+        match self.survey(turn) {
+            None => {
+                self.culprits.extend(in_need(turn, Need::Unsure));
+                (self.stage, self.asked_at) = (Stage::HandedOver, Some(turn.now));
+                turn.note(&self.first, &self.culprits, Milestone::Rebooting);
+                self.hold(WaitingOn::Reboot)
+            }
+            Some(WaitingOn::UnknownUse { device, cause }) => {
+                let since = *self.unanswered_since.get_or_insert(turn.now);
+                if turn.has_passed(turn.waits().third_party, since) && !self.may_come(turn) {
+                    return give_up(turn, format!("it needs a reboot, which is not safe: {cause}"));
+                }
+                ControlFlow::Continue(WaitingOn::UnknownUse { device, cause })
+            }
+            Some(on) => {
+                self.unanswered_since = None;
+                ControlFlow::Continue(on)
+            }
+        }
+    }
+
+    /// None only in the pass that brings the answer that no work runs on any device.
+    fn survey(&mut self, turn: &mut Turn) -> Option<WaitingOn> {
+        let listed = turn.facts.iter().filter(|(_, facts)| facts.is_accelerator && facts.source.is_some());
+        let devices: Devices = listed.map(|(id, _)| (*id).clone()).collect();
+        if devices.is_empty() {
+            return Some(WaitingOn::Data);
+        }
+        let Some(mut survey) = self.inquiry.survey(turn, &devices, POLL_PAUSE) else {
+            return Some(self.obstacle.clone().unwrap_or(WaitingOn::Turn));
+        };
+        if let Outcome::Surveyed(answers) = &mut survey {
+            for (id, occupancy) in answers {
+                match occupancy {
+                    // A client that only has the device open loses nothing by a reboot.
+                    Occupancy::Held(_) => *occupancy = Occupancy::Idle,
+                    // It will never answer, and is often what the reboot is for.
+                    Occupancy::Unknown(_) if turn.facts.get(id).is_some_and(|facts| facts.is_lost) => {
+                        *occupancy = Occupancy::Dropped;
+                    }
+                    _ => {}
+                }
+            }
+        }
+        self.obstacle = turn.obstacle(&devices, &survey);
+        self.obstacle.clone()
+    }
+}
+
+fn last_obstacle(turn: &mut Turn, is_resetting: bool) -> Option<WaitingOn> {
+    let store = turn.around.store_is_failing.then_some(WaitingOn::Store);
+    turn.plead(Wish::Slot).or(store).or(is_resetting.then_some(WaitingOn::Turn))
+}

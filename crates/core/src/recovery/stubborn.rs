@@ -1,0 +1,33 @@
+//! The driver's clients that have stayed through a pause.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use crate::Tick;
+
+/// While one of them is there, another pause would stop the others in vain. But the last may only have been
+/// lost on its way, so it is tried again after a rest that doubles. It is not stored.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Stubborn {
+    pids: BTreeSet<i32>,
+    until: Tick,
+    rest: Duration,
+}
+
+impl Stubborn {
+    pub fn add(&mut self, now: Tick, pause: Duration, pids: Vec<i32>) {
+        if pids.is_empty() {
+            return;
+        }
+        self.pids.retain(|_| now < self.until);
+        if now.since(self.until) > self.rest.saturating_mul(2) {
+            self.rest = Duration::ZERO;
+        }
+        self.pids.extend(pids);
+        self.rest = self.rest.max(pause).saturating_mul(2);
+        self.until = now.plus(self.rest);
+    }
+
+    pub fn has(&self, now: Tick, pid: i32) -> bool {
+        now < self.until && self.pids.contains(&pid)
+    }
+}
