@@ -1,7 +1,8 @@
 //! A seeded simulation of one node, which drives the real core through its public face.
 //!
-//! Each seed picks a set-up and a rate for every hazard. The promises are checked after every step. Then
-//! the hazards stop, and everything must settle.
+//! Each seed picks a set-up, of rings under jobs or of GPUs that evict, and a rate for every hazard. The
+//! promises are checked after every step. Then the hazards stop, and nothing may flap while pods, clients
+//! or the brake still hold a repair up. Then those go too, and everything must settle.
 //!
 //! # Fault model
 //!
@@ -10,17 +11,24 @@
 //!   the bus.
 //! - **The driver** is read from a cache that a lost event leaves stale for 5 s. It goes blind, fails
 //!   process and boot queries, and shows a ring that is being reset as dropped, unreadable or gone.
+//! - **A monitor** may list the same chips. It finds some of the driver's faults and some of its own, lags
+//!   by up to 5 s, goes blind, and may be a client that leaves when paused and cannot return behind a fence.
+//! - **Clients** have chips open. They obey a pause late, ignore it, or are foreign to it.
 //! - **Resets** fail without effect, are slow, or hang with or without effect. Chips boot late, never, or
 //!   without their network. A third party acts or does not.
 //! - **Pods** start, grow, end and move, share rings, and race with the fence. Launchers are late or deaf.
-//!   Stray processes come and go.
-//! - **The API** fails, loses acknowledgements and loses records, which other nodes also write. The plugin
-//!   and the holdings lag.
+//!   Stray processes come and go. Evicted pods leave slowly, and their successors take any chip on offer.
+//!   Some pods have no chips, a disruption budget, or may not be evicted.
+//! - **The brake** is paused, trips, has no free slot, takes ours away, answers late or cannot be reached.
+//! - **A reboot** comes late or never, is refused, or comes just after its request was withdrawn. It may not
+//!   cure.
+//! - **The API** fails, loses acknowledgements and loses records, which other nodes also write. The plugin,
+//!   the holdings, the cordon and the list of pods to drain lag.
 //! - **The agent** crashes between any two steps and keeps only what it stored. Its store fails, its scope
 //!   changes across restarts, the node reboots, and operators isolate, release and reset.
 //!
 //! Assumed: the driver's answers are true, a write to the store is atomic, an errand dies with its agent,
-//! and nothing starts between an errand's last look and its reset call.
+//! nothing starts between an errand's last look and its reset call, and no pod starts on a cordoned node.
 //!
 //! # Running it
 //!

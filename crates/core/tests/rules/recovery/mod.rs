@@ -1,13 +1,18 @@
 //! Recovery, scripted in the simulation's world. Its promises are checked at every step here too.
 
 mod aftermath;
+mod brake;
+mod clients;
+mod evictions;
 mod ladder;
+mod reboots;
+mod two_sources;
 mod upstream_defects;
 #[allow(dead_code, reason = "only the simulation draws seeds")]
 #[path = "../../simulation/world/mod.rs"]
 mod world;
 
-use chipmedic_core::{DeviceView, Method, Progress};
+use chipmedic_core::{DeviceView, Method, Progress, RecoveryView, WaitingOn};
 
 use self::world::{
     World,
@@ -30,6 +35,10 @@ fn with_methods(methods: &[Method]) -> Setup {
     Setup { methods: methods.to_vec(), ..Setup::default() }
 }
 
+fn gpus_in_pairs() -> Setup {
+    Setup { rings: vec![FIRST_RING, SECOND_RING], ..Setup::of_gpus() }
+}
+
 impl World {
     fn running(setup: Setup) -> Self {
         let mut world = World::new(setup, 0, Trace::On);
@@ -42,6 +51,14 @@ impl World {
         let job =
             Membership { job: 0, launcher: Launcher::Obedient, is_one_unit: false, needs_network: false };
         world.cluster.start_pod(&mut world.cx, chips, Some(job));
+        world.run_for(3);
+        world
+    }
+
+    /// With one pod on each of the chips.
+    fn with_pods(setup: Setup, chips: Chips) -> Self {
+        let mut world = World::running(setup);
+        chips.iter().for_each(|chip| world.cluster.start_pod(&mut world.cx, Chips::one(chip), None));
         world.run_for(3);
         world
     }
@@ -87,6 +104,22 @@ impl World {
 
     fn view(&self, chip: Chip) -> &DeviceView {
         &self.agent.as_ref().unwrap().published.devices[chip]
+    }
+
+    fn wanted(&self) -> &RecoveryView {
+        &self.agent.as_ref().unwrap().published.recovery
+    }
+
+    fn waits_on(&self, chip: Chip) -> Option<&'static str> {
+        self.view(chip).waiting_on.as_ref().map(WaitingOn::kind)
+    }
+
+    fn times(&self, situation: &str) -> usize {
+        self.cx.reached.iter().filter(|it| **it == situation).count()
+    }
+
+    fn pods(&self) -> Vec<&str> {
+        self.cluster.pods.iter().map(|pod| pod.id.as_str()).collect()
     }
 
     fn resets(&self, chip: Chip) -> u32 {

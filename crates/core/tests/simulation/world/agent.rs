@@ -13,12 +13,14 @@ use super::{
     chips::{self, Chip, Chips},
     context::{Time, Trace},
     errands::{Look, Worker},
+    fleet::{Pleader, Ruling},
     hardware::Picture,
     hazards::Hazard,
     kinds::CATALOG,
     outputs::{Courier, Plugin},
     promises::{Issue, Observation},
     sources::{self, Source, Sources},
+    steward::Steward,
     story,
     told::Told,
 };
@@ -32,7 +34,8 @@ pub enum Command {
 
 #[derive(Debug)]
 pub enum Message {
-    Reading(Picture),
+    Reading(Source, Picture),
+    Ruling(Ruling),
     Bus { off_bus: Chips, passing: Chips },
     Input(Source, Box<Input>),
     Answer(TaskId, Outcome, Option<Look>),
@@ -51,6 +54,8 @@ pub struct Agent {
     pub worker: Worker,
     pub plugin: Plugin,
     pub courier: Courier,
+    pub steward: Steward,
+    pub pleader: Pleader,
     pub groups_at: Option<Time>,
     pub ticks_at: Time,
     unstored: Vec<Event>,
@@ -77,7 +82,7 @@ impl World {
             stored,
             CATALOG.clone(),
             self.setup.policy.clone(),
-            Source::ALL.map(|source| source.name().clone()),
+            Source::all_of(&self.setup).map(|source| source.name().clone()),
             BootId::new(self.booted_at.to_string()),
             self.clock(),
         );
@@ -90,6 +95,8 @@ impl World {
             worker: Worker::default(),
             plugin: Plugin::default(),
             courier: Courier::default(),
+            steward: Steward::default(),
+            pleader: Pleader::default(),
             groups_at: Some(self.cx.soon()),
             ticks_at: 0,
             unstored: Vec::new(),
@@ -102,6 +109,12 @@ impl World {
         }
         if !first.recovery.notices.is_empty() {
             self.cx.reach("start with a notice");
+        }
+        if first.recovery.reboot.is_some() {
+            self.cx.reach("start during a reboot");
+        }
+        if self.hardware.clients.are_paused {
+            self.cx.reach("start with clients paused");
         }
         self.observe(&agent, Observation::Started(&first, &events));
         self.collect(&mut agent, events);
@@ -133,6 +146,7 @@ impl World {
         if must_store {
             self.crash_at(Hazard::CrashBeforePublishing, "crash before publishing")?;
         }
+        self.rebooter.follow(&mut self.cx, snapshot.recovery.reboot, &mut agent.inbox);
         agent.published = snapshot;
         if !agent.tasks.is_empty() {
             self.crash_at(Hazard::CrashBeforeTasks, "crash before the tasks")?;
@@ -172,7 +186,7 @@ impl World {
     }
 
     fn start_tasks(&mut self, agent: &mut Agent) {
-        for Task { id, work, .. } in agent.tasks.drain(..) {
+        for Task { id, source, work } in agent.tasks.drain(..) {
             match work {
                 Work::Errand(Errand::Reset { .. }) if agent.told.store_is_failing => {
                     self.cx.reach("reset stopped by the store");
@@ -181,7 +195,7 @@ impl World {
                 }
                 Work::Errand(errand) => agent.worker.start(id, errand),
                 Work::Reread => {
-                    agent.sources.drop_cache();
+                    agent.sources.drop_cache(Source::named(&source).unwrap());
                     agent.inbox.push(Message::Answer(id, Outcome::Done, None));
                 }
             }
@@ -195,10 +209,11 @@ impl World {
         agent.told.note(self.cx.now, &message);
         let now = self.clock();
         let events = match message {
-            Message::Reading(picture) => {
-                self.observe(agent, Observation::Reading(&picture));
-                agent.node.handle(now, Source::Driver.name(), sources::reading(&picture))
+            Message::Reading(source, picture) => {
+                self.observe(agent, Observation::Reading(source, &picture));
+                agent.node.handle(now, source.name(), sources::reading(&picture))
             }
+            Message::Ruling(it) => agent.node.hear(now, News::Clearance(it.plea, it.clearance)),
             Message::Bus { off_bus, .. } => agent.node.handle(now, Source::Bus.name(), sources::bus(off_bus)),
             Message::Input(source, input) => agent.node.handle(now, source.name(), *input),
             Message::Answer(id, outcome, _) => agent.node.hear(now, News::Answer(id, outcome)),
@@ -249,6 +264,9 @@ impl World {
     fn issue(&mut self, agent: &mut Agent, issue: Issue) {
         if self.cluster.held().meets(issue.group) {
             self.cx.reach("reset under a job");
+        }
+        if self.hardware.clients.is_monitor_away() {
+            self.cx.reach("reset while the second source is away");
         }
         let snapshot = agent.node.snapshot();
         self.observe(agent, Observation::Issued(issue, &snapshot));

@@ -6,8 +6,9 @@ use super::{
     World,
     agent::{Agent, Command, Message},
     chips::{CHIPS, Chip, Chips},
+    clients::Temper,
     cluster::{Entry, JOBS, Launcher, Membership, Record},
-    context::Time,
+    context::{NEVER, Time},
     hardware::Cure,
     hazards::Hazard,
     kinds::Kind,
@@ -27,7 +28,11 @@ impl World {
     pub(super) fn afflict_somehow(&mut self, chip: Chip) {
         use Kind::*;
         let cx = &mut self.cx;
-        let kind = if cx.one_in(5) {
+        let kind = if self.setup.recovery().reboots.is_some() && cx.one_in(4) {
+            if self.setup.has_monitor { cx.pick(&[Reboot, Grave]) } else { Reboot }
+        } else if self.setup.evicts && cx.one_in(2) {
+            if self.setup.has_monitor { cx.pick(&[Reset, Subtle]) } else { Reset }
+        } else if cx.one_in(5) {
             cx.pick(&[Note, Degrade, Network, Network, Reboot, Retire, Isolate])
         } else {
             cx.pick(&[
@@ -74,11 +79,39 @@ impl World {
         if self.cx.strikes(Hazard::DriverBlind) {
             self.hardware.driver_blind_until = self.outage_end();
         }
+        if self.setup.has_monitor && self.cx.strikes(Hazard::MonitorBlind) {
+            self.hardware.monitor_blind_until = self.outage_end();
+        }
+        if self.setup.evicts && self.cx.strikes(Hazard::ClientStarts) {
+            self.start_any_client();
+        }
         if self.cx.strikes(Hazard::LogBlind) {
             self.hardware.log_blind_until = self.outage_end();
         }
         if self.cx.strikes(Hazard::StoreOutage) {
             self.store_fails_until = self.outage_end();
+        }
+    }
+
+    pub(super) fn start_any_client(&mut self) {
+        let temper = self.cx.pick(&[Temper::Pausable, Temper::Stubborn, Temper::Stubborn, Temper::Foreign]);
+        let chips = if self.cx.one_in(3) { Chips::ALL } else { Chips::one(self.any_chip()) };
+        // One that nobody can pause is there for good only if settling can end it.
+        let stays = temper != Temper::Pausable && self.cx.one_in(2);
+        let ends_at = if stays { NEVER } else { self.cx.after(2000..40_000) };
+        self.hardware.clients.start(&self.cx, temper, chips, ends_at);
+    }
+
+    pub(super) fn disturb_fleet(&mut self) {
+        if self.cx.strikes(Hazard::BrakePaused) {
+            self.fleet.paused_until = self.outage_end();
+        }
+        if self.cx.strikes(Hazard::SlotsTaken) {
+            self.fleet.full_until = self.outage_end();
+        }
+        // As to another node, once this one has been silent for too long.
+        if self.cx.strikes(Hazard::SlotLost) {
+            (self.fleet.holds_slot, self.fleet.full_until) = (false, self.outage_end());
         }
     }
 
@@ -109,7 +142,31 @@ impl World {
 
     /// What goes through the agent: Allocates and commands.
     pub(super) fn disturb_agent(&mut self, agent: &mut Agent) {
+        if !self.cluster.is_cordoned {
+            self.schedule(agent);
+        }
+        for (hazard, command) in [
+            (Hazard::Isolate, Command::Isolate),
+            (Hazard::Release, Command::Release),
+            (Hazard::AskReset, Command::Reset),
+        ] {
+            if self.cx.strikes(hazard) {
+                agent.inbox.push(Message::Command(command, self.any_chip()));
+            }
+        }
+    }
+
+    fn schedule(&mut self, agent: &Agent) {
         let offered = if self.setup.is_fenced() { agent.plugin.offered } else { Chips::ALL };
+        let free = (offered - self.cluster.held()).iter().next();
+        if let Some(chip) = free.filter(|_| self.cluster.successors > 0) {
+            self.cx.reach("successor lands");
+            self.cluster.successors -= 1;
+            self.cluster.start_pod(&mut self.cx, Chips::one(chip), None);
+        }
+        if self.setup.recovery().reboots.is_some() && self.cx.strikes(Hazard::LodgerStarts) {
+            self.cluster.start_pod(&mut self.cx, Chips::NONE, None);
+        }
         let closing = (offered - outputs::schedulable(&agent.published)) - self.cluster.held();
         if !closing.is_empty() && self.setup.is_fenced() && self.cx.strikes(Hazard::RacingAllocate) {
             if !agent.published.recovery.fences.is_empty() {
@@ -131,15 +188,6 @@ impl World {
             && let Some(more) = self.allocate(offered)
         {
             self.cluster.grow_pod(&self.cx, place, more);
-        }
-        for (hazard, command) in [
-            (Hazard::Isolate, Command::Isolate),
-            (Hazard::Release, Command::Release),
-            (Hazard::AskReset, Command::Reset),
-        ] {
-            if self.cx.strikes(hazard) {
-                agent.inbox.push(Message::Command(command, self.any_chip()));
-            }
         }
     }
 
@@ -172,7 +220,7 @@ impl World {
 
     fn any_membership(&mut self) -> Option<Membership> {
         let cx = &mut self.cx;
-        (!cx.one_in(6)).then(|| Membership {
+        (cx.one_in(6) == self.setup.evicts).then(|| Membership {
             job: cx.dice.usize(..JOBS),
             launcher: if cx.one_in(8) { Launcher::Deaf } else { Launcher::Obedient },
             is_one_unit: cx.one_in(3),

@@ -5,6 +5,7 @@ use chipmedic_core::{Holder, HolderId, Job, JobName, Progress, Rank, RecoveryId,
 use super::{
     chips::{self, Chips},
     context::{Context, NEVER, Time},
+    hazards::Hazard,
 };
 
 pub const JOBS: usize = 2;
@@ -55,6 +56,11 @@ pub struct Pod {
     pub is_working: bool,
     /// The last thing that this node wrote about it.
     pub was_told: Option<Entry>,
+    pub is_evictable: bool,
+    /// By a disruption budget.
+    pub protected_until: Time,
+    /// Once it is evicted.
+    pub leaves_at: Option<Time>,
     looks_at: Time,
 }
 
@@ -71,7 +77,7 @@ impl Pod {
             name: self.id.to_string(),
             devices: self.chips.ids(),
             job,
-            is_evictable: true,
+            is_evictable: self.is_evictable,
         }
     }
 }
@@ -83,6 +89,9 @@ pub struct Cluster {
     pods_ever: u32,
     /// It changes whenever a chip changes hands.
     pub revision: u32,
+    pub is_cordoned: bool,
+    /// Those that are to take the place of evicted pods.
+    pub successors: u32,
     pub api_down_until: Time,
     pub holders_unknown_until: Time,
     other_node_ends_at: [Time; JOBS],
@@ -103,7 +112,11 @@ impl Cluster {
         let id = HolderId::new(format!("pod{}", self.pods_ever));
         cx.say(format_args!("{id} starts on {chips:?}: {membership:?}"));
         let looks_at = cx.soon();
+        let protection = if cx.one_in(3) { NEVER } else { cx.after(2000..40_000) };
         self.pods.push(Pod {
+            is_evictable: chips.is_empty() || !cx.strikes(Hazard::PodIsUnknown),
+            protected_until: if cx.strikes(Hazard::PodIsProtected) { protection } else { 0 },
+            leaves_at: None,
             id,
             chips,
             first_chips: chips,
@@ -154,6 +167,10 @@ impl Cluster {
     }
 
     pub fn advance(&mut self, cx: &mut Context) {
+        while let Some(place) = self.pods.iter().position(|pod| pod.leaves_at.is_some_and(|at| cx.now >= at))
+        {
+            self.successors += u32::from(!self.end_pod(cx, place).chips.is_empty());
+        }
         for job in 0..JOBS {
             if let Record::Says(entry) = self.records[job]
                 && (entry.author, entry.progress) == (Author::OtherNode, Progress::Unrecovered)

@@ -22,7 +22,21 @@ pub struct Look {
     pub at: Time,
     pub asked: Chips,
     pub busy: Chips,
+    /// Those that a client has open, and those of them that a foreign one has.
+    pub held: Chips,
+    pub held_for_good: Chips,
     pub unanswered: Chips,
+}
+
+impl Look {
+    /// As if no query had been answered.
+    fn of(errand: &Errand, hardware: &Hardware, at: Time) -> Option<Self> {
+        let (Errand::Survey(devices) | Errand::Inspect { group: devices, .. }) = errand else { return None };
+        let asked = Chips::of(devices);
+        let held = hardware.clients.opened().filter(|chip| hardware.cards[chip].is_up(at));
+        let held_for_good = held.filter(|chip| hardware.clients.of(chip).iter().any(|it| !it.is_pausable));
+        Some(Self { at, asked, busy: hardware.busy(at), held, held_for_good, unanswered: asked })
+    }
 }
 
 /// The truth at the time of a reset call.
@@ -93,14 +107,8 @@ impl Worker {
             Errand::Reset { .. } => cx.strikes(Hazard::ResetHangs),
             _ => cx.strikes(Hazard::ErrandLost),
         };
+        let look = Look::of(errand, hardware, cx.now);
         if hangs {
-            let look = match errand {
-                Errand::Survey(devices) | Errand::Inspect { group: devices, .. } => {
-                    let asked = Chips::of(devices);
-                    Some(Look { at: cx.now, asked, busy: hardware.busy(cx.now), unanswered: asked })
-                }
-                _ => None,
-            };
             let answer = Message::Answer(id, Outcome::Lost("it hung".to_owned()), look);
             self.hanging = Some((answer, cx.after(0..6000)));
         }
@@ -114,7 +122,7 @@ impl Worker {
                 hardware.start_stray(cx, chips::with_id(culprit), until);
             }
         }
-        let (at, busy) = (cx.now, hardware.busy(cx.now));
+        let busy = hardware.busy(cx.now);
         let picture = hardware.picture(cx.now);
         let gone = Chips::ALL.filter(|chip| picture[chip].presence == Presence::OffBus);
         let driver =
@@ -122,25 +130,15 @@ impl Worker {
         let outcome =
             errand.run(&driver, &|address| gone.iter().all(|chip| chips::info(chip).pci != Some(address)));
         let Bench { unanswered, called, .. } = driver.0.into_inner();
-        let (mut look, mut call) = (None, None);
-        match errand {
-            Errand::Survey(devices) | Errand::Inspect { group: devices, .. } => {
-                look = Some(Look { at, asked: Chips::of(devices), busy, unanswered })
-            }
-            Errand::Reset { .. } => {
-                call = called.map(|ring| Call { ring, busy, excused: unanswered & gone });
-                match outcome {
-                    Outcome::NotTried(_) => cx.reach("reset stopped by the last look"),
-                    Outcome::Done if hangs => cx.reach("reset hangs with effect"),
-                    _ => {}
-                }
-            }
-            Errand::Rescan(_) | Errand::CheckBoot(_) => {}
+        match outcome {
+            Outcome::NotTried(_) => cx.reach("reset stopped by the last look"),
+            Outcome::Done if hangs && called.is_some() => cx.reach("reset hangs with effect"),
+            _ => {}
         }
         if !hangs {
-            inbox.push(Message::Answer(id, outcome, look));
+            inbox.push(Message::Answer(id, outcome, look.map(|it| Look { unanswered, ..it })));
         }
-        call
+        called.map(|ring| Call { ring, busy, excused: unanswered & gone })
     }
 }
 
@@ -165,6 +163,8 @@ impl Bench<'_> {
             Occupancy::Dropped
         } else if card.is_busy(now) {
             Occupancy::Busy(vec![4711])
+        } else if self.hardware.clients.opened().has(chip) {
+            Occupancy::Held(self.hardware.clients.of(chip))
         } else {
             Occupancy::Idle
         }

@@ -2,6 +2,7 @@
 
 use super::{
     chips::{CHIPS, Chip, Chips},
+    clients::Clients,
     context::{Context, NEVER, Time},
     hazards::Hazard,
     kinds::{Kind, Kinds},
@@ -115,7 +116,9 @@ pub struct Hardware {
     /// Of this boot.
     pub log: Vec<LogLine>,
     pub driver_blind_until: Time,
+    pub monitor_blind_until: Time,
     pub log_blind_until: Time,
+    pub clients: Clients,
 }
 
 impl Hardware {
@@ -211,7 +214,7 @@ impl Hardware {
 
     /// Ends what passes by itself, and brings forward what is yet to come back.
     pub fn calm(&mut self, now: Time) {
-        (self.driver_blind_until, self.log_blind_until) = (0, 0);
+        (self.driver_blind_until, self.monitor_blind_until, self.log_blind_until) = (0, 0, 0);
         for card in &mut self.cards {
             (card.stray_until, card.query_fails_until) = (0, 0);
             card.ailments.retain(|ailment| !matches!(ailment.cure, Cure::At(_) | Cure::FlapsUntil(_)));

@@ -33,6 +33,12 @@ hazards! {
     Lull = 6,
     Reboot = 4,
     CrashBetweenTurns = 8,
+    MonitorBlind = 12,
+    ClientStarts = 20,
+    LodgerStarts = 15,
+    BrakePaused = 20,
+    SlotsTaken = 20,
+    SlotLost = 5,
     // In a thousand occasions.
     CrashBeforeStore = 25,
     CrashBeforePublishing = 25,
@@ -56,6 +62,14 @@ hazards! {
     ThirdPartyIgnores = 300,
     ApiError = 100,
     AcknowledgementLost = 120,
+    PodIsProtected = 200,
+    PodIsUnknown = 60,
+    PodLingers = 200,
+    BrakeTrips = 100,
+    BrakeIsLate = 80,
+    HandOverFails = 120,
+    HandOverIgnored = 100,
+    HandOverIsLate = 250,
 }
 
 pub struct Rates([u32; USUAL.len()]);

@@ -27,6 +27,9 @@ kinds! {
     Reboot = r#"level = "reboot", ends = "clears""#,
     Retire = r#"level = "retire", ends = "clears""#,
     Isolate = r#"level = "isolate", ends = "clears""#,
+    // Only the second source finds these.
+    Subtle = r#"level = "reset", ends = "clears""#,
+    Grave = r#"level = "reboot", ends = "clears""#,
     // These happen once, and only the log tells of them.
     Blip = r#"level = "retry", ends = "3s""#,
     Stuck = r#"level = "reset", ends = "reset""#,

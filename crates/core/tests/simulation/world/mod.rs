@@ -3,17 +3,21 @@
 pub mod agent;
 mod chaos;
 pub mod chips;
+pub mod clients;
 pub mod cluster;
 pub mod context;
 mod errands;
+mod fleet;
 pub mod hardware;
 pub mod hazards;
 pub mod kinds;
 mod outputs;
 mod promises;
+mod rebooter;
 mod settling;
 pub mod setup;
 mod sources;
+mod steward;
 pub mod story;
 mod told;
 
@@ -23,11 +27,13 @@ use self::{
     agent::{Agent, Crash, Message},
     chips::Chips,
     cluster::Cluster,
-    context::{Context, Time, Trace},
+    context::{Context, NEVER, Time, Trace},
+    fleet::Fleet,
     hardware::Hardware,
     hazards::{Hazard, Rates},
     outputs::ThirdParty,
     promises::{Observation, Promises, Scene},
+    rebooter::Rebooter,
     setup::Setup,
 };
 
@@ -38,6 +44,8 @@ pub struct World {
     pub setup: Setup,
     pub hardware: Hardware,
     pub cluster: Cluster,
+    pub fleet: Fleet,
+    pub rebooter: Rebooter,
     pub agent: Option<Box<Agent>>,
     /// The stored events.
     pub history: Vec<Event>,
@@ -55,11 +63,19 @@ impl World {
     /// One in which nothing goes wrong by itself.
     pub fn new(setup: Setup, seed: u64, trace: Trace) -> Self {
         let dice = fastrand::Rng::with_seed(seed);
+        Self::around(setup, Context { now: 10_000, dice, rates: Rates::NONE, trace, reached: Vec::new() })
+    }
+
+    fn around(setup: Setup, cx: Context) -> Self {
+        let mut hardware = Hardware::default();
+        setup.clients.iter().for_each(|temper| hardware.clients.start(&cx, *temper, Chips::ALL, NEVER));
         Self {
-            cx: Context { now: 10_000, dice, rates: Rates::NONE, trace, reached: Vec::new() },
+            cx,
             setup,
-            hardware: Hardware::default(),
+            hardware,
             cluster: Cluster::default(),
+            fleet: Fleet::default(),
+            rebooter: Rebooter::default(),
             agent: None,
             history: Vec::new(),
             store_fails_until: 0,
@@ -73,15 +89,23 @@ impl World {
     }
 
     pub fn from_seed(seed: u64, trace: Trace) -> Self {
-        let mut world = Self::new(Setup::default(), seed, trace);
-        world.setup = Setup::draw(&mut world.cx);
+        let mut cx = Self::new(Setup::default(), seed, trace).cx;
+        let mut world = Self::around(Setup::draw(&mut cx), cx);
         world.cx.say(format_args!("{:?}", world.setup));
-        let pods = if world.setup.recovery().scope == Scope::Jobs { 1..3 } else { 0..2 };
+        let pods =
+            if world.setup.recovery().scope == Scope::Jobs || world.setup.evicts { 1..3 } else { 0..2 };
+        let rates = Rates::draw(&mut world.cx.dice);
+        for hazard in [Hazard::PodIsProtected, Hazard::PodIsUnknown] {
+            world.cx.rates.set(hazard, rates.of(hazard));
+        }
         for _ in 0..world.cx.dice.u8(pods) {
             world.start_any_pod(Chips::ALL);
         }
         world.step();
-        world.cx.rates = Rates::draw(&mut world.cx.dice);
+        world.cx.rates = rates;
+        if world.setup.evicts && world.cx.one_in(5) {
+            world.start_any_client();
+        }
         let held = world.cluster.held().iter().next().filter(|_| !world.cx.one_in(4));
         let chip = held.unwrap_or_else(|| world.any_chip());
         world.afflict_somehow(chip);
@@ -115,10 +139,20 @@ impl World {
         if self.cx.strikes(Hazard::Reboot) {
             return self.reboot();
         }
+        if self.rebooter.is_due(&mut self.cx) {
+            self.cx.reach("reboot on request");
+            Promises::check_landing(&self.setup, &self.cluster);
+            return self.reboot();
+        }
         self.disturb_hardware();
+        if self.setup.recovery().has_brake {
+            self.disturb_fleet();
+        }
         self.disturb_cluster();
         self.cluster.advance(&mut self.cx);
         self.hardware.advance(self.cx.now, self.cluster.working());
+        let has_fence = self.agent.as_ref().is_none_or(|it| !it.plugin.fences.is_empty());
+        self.hardware.clients.advance(&mut self.cx, has_fence);
         let mut agent = match self.agent.take() {
             Some(agent) => agent,
             None if self.cx.now >= self.agent_starts_at => Box::new(self.start_agent()),
@@ -135,6 +169,10 @@ impl World {
     /// All that happens between two of the agent's turns.
     fn run_around(&mut self, agent: &mut Agent) -> Result<(), Crash> {
         self.disturb_agent(agent);
+        // The real outputs start with the first publication.
+        if !agent.published.sources.is_empty() {
+            self.follow_recovery(agent);
+        }
         let cx = &mut self.cx;
         agent.plugin.take_up(cx, &agent.published);
         for notice in &agent.published.recovery.notices {
@@ -155,20 +193,33 @@ impl World {
         }
         let reports_first = cx.one_in(2);
         if reports_first {
-            agent.sources.report(cx, &self.hardware, &mut agent.inbox);
+            agent.sources.report(cx, &self.setup, &self.hardware, &mut agent.inbox);
         }
         if let Some(call) = agent.worker.work(cx, &self.setup, &mut self.hardware, &mut agent.inbox) {
             self.observe(agent, Observation::Called(call));
             self.crash_at(Hazard::CrashAfterReset, "crash after the reset call")?;
         }
         if !reports_first {
-            agent.sources.report(&mut self.cx, &self.hardware, &mut agent.inbox);
+            agent.sources.report(&mut self.cx, &self.setup, &self.hardware, &mut agent.inbox);
         }
         if self.cx.now >= agent.ticks_at {
             agent.ticks_at = self.cx.now + TICK_PERIOD;
             agent.inbox.push(Message::Tick);
         }
         self.crash_at(Hazard::CrashBetweenTurns, "crash between turns")
+    }
+
+    fn follow_recovery(&mut self, agent: &mut Agent) {
+        let (cx, wanted, inbox) = (&mut self.cx, &agent.published.recovery, &mut agent.inbox);
+        if self.setup.recovery().has_brake {
+            let is_reachable = cx.now >= self.cluster.api_down_until;
+            agent.pleader.follow(cx, &mut self.fleet, is_reachable, wanted.plea, inbox);
+        }
+        if self.setup.has_kubelet {
+            agent.steward.follow(cx, &mut self.cluster, &mut self.hardware.clients, wanted, inbox);
+        } else {
+            agent.steward.follow_alone(cx, &self.cluster, wanted, inbox);
+        }
     }
 
     pub fn crash(&mut self) {
@@ -185,7 +236,7 @@ impl World {
     pub fn reboot(&mut self) {
         self.cx.reach("reboot");
         self.crash();
-        self.booted_at = self.cx.now;
+        (self.booted_at, self.rebooter) = (self.cx.now, Rebooter::default());
         self.hardware.reboot(self.cx.now);
         if self.cx.one_in(2) {
             self.cluster.end_all_pods(&self.cx);
@@ -193,8 +244,8 @@ impl World {
     }
 
     fn observe(&mut self, agent: &Agent, observation: Observation) {
-        let Self { cx, setup, hardware, cluster, booted_at, .. } = self;
-        let scene = Scene { now: cx.now, booted_at: *booted_at, setup, hardware, cluster, agent };
+        let Self { cx, setup, hardware, cluster, fleet, booted_at, .. } = self;
+        let scene = Scene { now: cx.now, booted_at: *booted_at, setup, hardware, cluster, fleet, agent };
         self.promises.check(&scene, observation);
     }
 }

@@ -29,7 +29,7 @@ pub struct Plugin {
     pub offered: Chips,
     /// When each chip was last on offer.
     pub offered_at: [Time; CHIPS],
-    fences: BTreeSet<RecoveryId>,
+    pub fences: BTreeSet<RecoveryId>,
     takes_up_at: Option<Time>,
     /// The cluster's revision, and whether it was known, in the last holdings.
     last_read: Option<(u32, bool)>,
@@ -60,7 +60,8 @@ impl Plugin {
     pub fn report_holdings(&mut self, cx: &mut Context, cluster: &Cluster, inbox: &mut Vec<Message>) {
         let is_complete = cx.now >= cluster.holders_unknown_until;
         if self.last_read.replace((cluster.revision, is_complete)) != Some((cluster.revision, is_complete)) {
-            let known = cluster.pods.iter().filter(|_| is_complete || cx.one_in(2));
+            let known =
+                cluster.pods.iter().filter(|pod| !pod.chips.is_empty() && (is_complete || cx.one_in(2)));
             let holders = known.map(|pod| pod.holder()).collect();
             let holdings = Holdings { holders, is_complete, fences: self.fences.clone() };
             self.in_transit.push_back((cx.soon(), holdings));

@@ -1,6 +1,8 @@
 //! Once the hazards stop, everything must come to rest, and for true reasons.
 
-use chipmedic_core::{DeviceState, DeviceView, Mark, Progress, Report, Snapshot, WaitingOn};
+use chipmedic_core::{
+    DeviceState, DeviceView, Mark, Progress, RecoveryView, Repair, Report, Snapshot, WaitingOn,
+};
 
 use super::{
     World,
@@ -10,12 +12,17 @@ use super::{
     hardware::Presence,
     hazards::Rates,
     kinds::Kind,
+    sources::Source,
     story,
 };
 
 const STEPS_MAX: usize = 400;
 /// Longer than a launcher's time to read, and than any condition is held back.
 const REST: Time = 11_000;
+/// Longer than any round of waits that a repair could repeat.
+const QUIET: Time = 40_000;
+/// A longer jump would itself make faults and the brake's answers stale.
+const JUMP_IN_REPAIR_MAX: Time = 8000;
 
 impl World {
     pub fn settle(&mut self) {
@@ -25,7 +32,13 @@ impl World {
         (self.store_fails_until, self.cluster.api_down_until, self.cluster.holders_unknown_until) = (0, 0, 0);
         // A job's recovery must end while its pod is still there.
         self.run_until(|world| world.unfinished_job());
+        if self.setup.disrupts() {
+            self.await_standstill();
+        }
         self.cluster.end_all_pods(&self.cx);
+        self.hardware.clients.end_the_unruly();
+        self.rebooter.hurry();
+        (self.cluster.successors, self.fleet.paused_until, self.fleet.full_until) = (0, 0, 0);
         for _ in 0..2 {
             self.run_until(|world| world.unrest());
             self.step_to(self.cx.now + REST);
@@ -37,7 +50,22 @@ impl World {
         assert_eq!(self.stores, stores, "an idle node asked for a store");
     }
 
-    fn run_until(&mut self, obstacle: impl Fn(&World) -> Option<&'static str>) {
+    /// What holds a repair up is still there: pods, their budgets, clients, the brake. Nothing may flap.
+    fn await_standstill(&mut self) {
+        let mut last: (Option<RecoveryView>, Time) = (None, 0);
+        self.run_until(|world| {
+            let Some(wanted) = world.agent.as_ref().map(|agent| &agent.published.recovery) else {
+                return Some("the agent is down");
+            };
+            if last.0.as_ref() != Some(wanted) {
+                last = (Some(wanted.clone()), world.cx.now);
+            }
+            let is_still = !wanted.is_under_way && wanted.plea.is_none() || world.cx.now - last.1 >= QUIET;
+            (!is_still || wanted.pauses_clients).then_some("it flaps, or keeps clients paused")
+        });
+    }
+
+    fn run_until(&mut self, mut obstacle: impl FnMut(&World) -> Option<&'static str>) {
         let mut changed_at = self.cx.now;
         for _ in 0..STEPS_MAX {
             if obstacle(self).is_none() {
@@ -47,7 +75,8 @@ impl World {
             if self.is_in_motion() || calm_for < 2000 {
                 self.step();
             } else {
-                self.step_to(self.cx.now + calm_for.min(100_000));
+                let most = if self.setup.disrupts() { JUMP_IN_REPAIR_MAX } else { 100_000 };
+                self.step_to(self.cx.now + calm_for.min(most));
             }
             if self.stores != stores {
                 changed_at = self.cx.now;
@@ -79,7 +108,10 @@ impl World {
             && !told.store_is_failing
             && told.holdings.holders.is_empty()
             && told.holdings.is_complete == self.setup.has_kubelet
-            && told.reading.is_some_and(|(picture, _)| picture == self.hardware.picture(self.cx.now));
+            && Source::all_of(&self.setup).filter(|it| Source::LISTERS.contains(it)).all(|source| {
+                let truth = source.perceives(self.hardware.picture(self.cx.now));
+                told.reading(source).is_some_and(|(picture, _)| *picture == truth)
+            });
         let is_booting = |chip: Chip| (self.cx.now + 1..NEVER).contains(&self.hardware.cards[chip].boots_at);
         // With every chip gone the driver is blind for good, and promise 3 lets a reset wait for that.
         let mut recovering = published.devices.iter().filter(|view| view.state == DeviceState::Recovering);
@@ -87,12 +119,30 @@ impl World {
             self.is_blind() && recovering.all(|view| view.waiting_on == Some(WaitingOn::Data));
         if published.recovery.is_under_way && !waits_for_sight {
             Some("a recovery is under way")
+        } else if let Some(leftover) = self.leftover(published).filter(|_| !published.recovery.is_under_way) {
+            Some(leftover)
         } else if !is_told || !agent.plugin.is_at_rest(published) || Chips::ALL.iter().any(is_booting) {
             Some("news is on its way")
         } else if !agent.worker.is_idle() || !agent.inbox.is_empty() {
             Some("a task is left")
         } else {
             self.unfinished_job().or_else(|| self.untruth(published))
+        }
+    }
+
+    fn leftover(&self, published: &Snapshot) -> Option<&'static str> {
+        let clients = &self.hardware.clients;
+        let waits_for_sight = |view: &DeviceView| {
+            matches!(view.waiting_on, Some(WaitingOn::Data | WaitingOn::UnknownUse { .. }))
+        };
+        if clients.are_paused || clients.are_in_motion() || clients.is_monitor_away() {
+            Some("clients are left paused")
+        } else if self.cluster.is_cordoned {
+            Some("the node is left cordoned")
+        } else if published.devices.iter().any(waits_for_sight) {
+            None
+        } else {
+            (self.fleet.holds_slot || published.recovery.plea.is_some()).then_some("the brake is still asked")
         }
     }
 
@@ -150,7 +200,7 @@ impl World {
             (_, Some(Mark::RepairFailed)) => {
                 let mut reports = view.faults.iter().flat_map(|fault| &fault.reports);
                 it.presence != Presence::Listed
-                    || reports.any(|it| it.aspect.can_withdraw() && it.level.is_curable_by_reset())
+                    || reports.any(|it| it.aspect.can_withdraw() && it.level.effects().repair != Repair::None)
             }
             // Promises 3 and 7 have judged these when they were made.
             (_, Some(_)) => true,

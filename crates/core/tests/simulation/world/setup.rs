@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use chipmedic_core::{Fence, Group, Level, Method, Policy, RecoveryPolicy, Scope, Waits};
+use chipmedic_core::{Fence, Group, Level, Method, Policy, RebootBudget, RecoveryPolicy, Scope, Waits};
 
 use super::{
     chips::{Chip, Chips},
+    clients::Temper,
     context::Context,
 };
 
@@ -16,6 +17,11 @@ pub struct Setup {
     pub methods: Vec<Method>,
     pub at_once_from: Option<Level>,
     pub drains: bool,
+    pub evicts: bool,
+    /// Whether a second source lists the chips.
+    pub has_monitor: bool,
+    /// Those that have every chip open from the start.
+    pub clients: Vec<Temper>,
     /// Without one, the core is never told who holds a chip.
     pub has_kubelet: bool,
 }
@@ -25,7 +31,7 @@ impl Default for Setup {
     fn default() -> Self {
         let seconds = Duration::from_secs;
         let waits = Waits {
-            clients: Waits::default().clients,
+            clients: seconds(9),
             retry: seconds(3),
             drain: seconds(7),
             self_healing: seconds(2),
@@ -42,6 +48,9 @@ impl Default for Setup {
             methods: vec![Method::InBand],
             at_once_from: None,
             drains: false,
+            evicts: false,
+            has_monitor: false,
+            clients: Vec::new(),
             has_kubelet: true,
         }
     }
@@ -52,14 +61,55 @@ pub fn draw_scope(cx: &mut Context) -> Scope {
 }
 
 impl Setup {
+    /// Each chip is reset by itself and at once, and its holder is evicted for that.
+    pub fn of_gpus() -> Self {
+        let mut setup = Self::default();
+        let recovery = &mut setup.policy.recovery;
+        (recovery.scope, recovery.has_brake, recovery.can_pause_clients) = (Scope::Idle, true, true);
+        recovery.reboots = Some(RebootBudget { attempts: 2, window: Duration::from_secs(24 * 3600) });
+        setup.rings = Chips::ALL.iter().map(Chips::one).collect();
+        (setup.at_once_from, setup.evicts) = (Some(Level::ResetIdle), true);
+        setup
+    }
+
     pub fn draw(cx: &mut Context) -> Self {
+        let mut setup = if cx.one_in(2) { Self::draw_gpus(cx) } else { Self::draw_rings(cx) };
+        let (evicts, has_api, is_alone) = (setup.evicts, setup.is_fenced(), !setup.has_kubelet);
+        // Where a reset cannot be checked only the budget ends a lasting fault, so it must span several.
+        let shortest = if setup.clients.contains(&Temper::ShyMonitor) { 600 } else { 40 };
+        let recovery = &mut setup.policy.recovery;
+        recovery.attempts = cx.pick(&[1, 1, 2, 3]);
+        recovery.window = Duration::from_secs(cx.pick(&[shortest, 6 * 3600, 6 * 3600]));
+        recovery.has_brake = has_api && cx.one_in(4) != evicts;
+        recovery.reboots = ((has_api || is_alone) && cx.one_in(4) != evicts).then(|| RebootBudget {
+            attempts: cx.pick(&[1, 1, 2]),
+            window: Duration::from_secs(cx.pick(&[90, 24 * 3600, 24 * 3600])),
+        });
+        setup
+    }
+
+    fn draw_gpus(cx: &mut Context) -> Self {
+        let mut setup = Self::of_gpus();
+        let recovery = &mut setup.policy.recovery;
+        recovery.scope = if cx.one_in(6) { draw_scope(cx) } else { Scope::Idle };
+        recovery.can_pause_clients = !cx.one_in(8);
+        let rings: &[&[u8]] = &[&[1, 2, 4, 8], &[3, 12], &[3, 4, 8]];
+        setup.rings = cx.pick(rings).iter().copied().map(Chips).collect();
+        setup.has_monitor = cx.one_in(2);
+        if recovery.can_pause_clients {
+            let monitor = cx.pick(&[None, Some(Temper::Monitor), Some(Temper::ShyMonitor)]);
+            setup.clients.extend(monitor.filter(|_| setup.has_monitor));
+            setup.clients.extend(cx.one_in(3).then_some(Temper::Pausable));
+        }
+        setup
+    }
+
+    fn draw_rings(cx: &mut Context) -> Self {
         use Method::{InBand, OutOfBand, ThirdParty};
         let mut setup = Self::default();
         let recovery = &mut setup.policy.recovery;
         recovery.scope = draw_scope(cx);
         recovery.fence = if cx.one_in(8) { Fence::Waived } else { Fence::Required };
-        recovery.attempts = cx.pick(&[1, 1, 2, 3]);
-        recovery.window = Duration::from_secs(cx.pick(&[40, 6 * 3600, 6 * 3600]));
         let waits = &mut recovery.waits;
         for wait in [&mut waits.self_healing, &mut waits.idle, &mut waits.settle, &mut waits.launcher] {
             *wait = Duration::from_secs(cx.pick(&[0, 1, 3]));
@@ -85,6 +135,11 @@ impl Setup {
         &self.policy.recovery
     }
 
+    /// Whether a repair may wait for the brake, a client or a drain.
+    pub fn disrupts(&self) -> bool {
+        self.evicts || self.recovery().has_brake || self.recovery().reboots.is_some()
+    }
+
     pub fn is_fenced(&self) -> bool {
         self.recovery().fence == Fence::Required
     }
@@ -100,7 +155,7 @@ impl Setup {
             methods: self.methods.clone(),
             at_once_from: self.at_once_from,
             drains: self.drains,
-            evicts: false,
+            evicts: self.evicts,
         };
         self.rings.iter().map(group).collect()
     }

@@ -1,4 +1,4 @@
-//! The driver, the log and the bus, as the agent's sources report them.
+//! The driver, a monitor that lists the same chips, the log and the bus, as the agent's sources report them.
 
 use std::sync::LazyLock;
 
@@ -13,23 +13,47 @@ use super::{
     context::{Context, Time},
     hardware::{Hardware, Picture, Presence},
     hazards::Hazard,
+    kinds::Kind,
+    setup::Setup,
 };
 
 const READING_PERIOD: Time = 1000;
 const CACHE_LIFE: Time = 5000;
 
-static NAMES: LazyLock<[SourceName; 3]> = LazyLock::new(|| ["driver", "log", "bus"].map(SourceName::new));
+static NAMES: LazyLock<[SourceName; 4]> =
+    LazyLock::new(|| ["driver", "monitor", "log", "bus"].map(SourceName::new));
 static CHECK: LazyLock<Check> = LazyLock::new(|| Check::new("health"));
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Source {
     Driver,
+    Monitor,
     Log,
     Bus,
 }
 
 impl Source {
-    pub const ALL: [Source; 3] = [Source::Driver, Source::Log, Source::Bus];
+    const ALL: [Source; 4] = [Source::Driver, Source::Monitor, Source::Log, Source::Bus];
+    pub const LISTERS: [Source; 2] = [Source::Driver, Source::Monitor];
+
+    pub fn all_of(setup: &Setup) -> impl Iterator<Item = Source> {
+        Self::ALL.into_iter().filter(|source| *source != Source::Monitor || setup.has_monitor)
+    }
+
+    pub fn named(name: &SourceName) -> Option<Source> {
+        Self::ALL.into_iter().find(|source| source.name() == name)
+    }
+
+    /// What a lister makes of the truth.
+    pub fn perceives(self, mut picture: Picture) -> Picture {
+        use Kind::*;
+        let finds = |kind: &Kind| match self {
+            Source::Monitor => matches!(kind, Degrade | Restart | Reset | Dropped | Reboot | Subtle | Grave),
+            _ => !matches!(kind, Subtle | Grave),
+        };
+        picture.iter_mut().for_each(|it| it.kinds = it.kinds.iter().filter(finds).collect());
+        picture
+    }
 
     pub fn name(self) -> &'static SourceName {
         &NAMES[self as usize]
@@ -39,14 +63,19 @@ impl Source {
 #[derive(Default)]
 pub struct Sources {
     /// What each last said of its sight.
-    sees: [Option<bool>; 3],
-    cache: Picture,
-    cache_ends: Time,
-    /// What the driver's events, the lost ones too, have covered.
+    sees: [Option<bool>; 4],
+    listers: [Lister; 2],
+    /// What the driver's events, the lost ones too, have covered. The monitor has none.
     announced: Picture,
-    reads_at: Time,
+    looks_at: Time,
     off_bus: Option<Chips>,
     lines_read: usize,
+}
+
+#[derive(Default)]
+struct Lister {
+    cache: Picture,
+    cache_ends: Time,
 }
 
 impl Sources {
@@ -54,30 +83,35 @@ impl Sources {
         Self { lines_read: cursor.map_or(0, |cursor| cursor.0.try_into().unwrap()), ..Self::default() }
     }
 
-    pub fn drop_cache(&mut self) {
-        self.cache_ends = 0;
+    pub fn drop_cache(&mut self, source: Source) {
+        self.listers[source as usize].cache_ends = 0;
     }
 
-    pub fn report(&mut self, cx: &mut Context, hardware: &Hardware, inbox: &mut Vec<Message>) {
+    pub fn report(&mut self, cx: &mut Context, setup: &Setup, hardware: &Hardware, inbox: &mut Vec<Message>) {
         let truth = hardware.picture(cx.now);
-        let is_due = cx.now >= self.reads_at;
+        let is_due = cx.now >= self.looks_at;
         if is_due {
-            self.reads_at = cx.now + READING_PERIOD;
+            self.looks_at = cx.now + READING_PERIOD;
         }
         let has_event =
             std::mem::replace(&mut self.announced, truth) != truth && !cx.strikes(Hazard::EventLost);
-        if has_event || cx.now >= self.cache_ends {
-            (self.cache, self.cache_ends) = (truth, cx.now + CACHE_LIFE);
+        if has_event {
+            self.drop_cache(Source::Driver);
         }
-        if cx.now < hardware.driver_blind_until {
-            self.drop_cache();
-            self.lose_sight(cx, Source::Driver, inbox);
-        } else if is_due || has_event {
-            inbox.push(Message::Reading(self.cache));
-            if self.cache.iter().all(|it| matches!(it.presence, Presence::Unlisted | Presence::OffBus)) {
-                self.sees[Source::Driver as usize] = Some(false);
-            } else {
-                self.gain_sight(Source::Driver, inbox);
+        let mut listers = Source::LISTERS;
+        if setup.has_monitor && cx.one_in(2) {
+            listers.reverse();
+        }
+        for source in listers.into_iter().filter(|it| *it == Source::Driver || setup.has_monitor) {
+            let is_blind = match source {
+                Source::Driver => cx.now < hardware.driver_blind_until,
+                _ => cx.now < hardware.monitor_blind_until || hardware.clients.is_monitor_away(),
+            };
+            if is_blind {
+                self.drop_cache(source);
+                self.lose_sight(cx, source, inbox);
+            } else if is_due || (has_event && source == Source::Driver) {
+                self.list(cx, source, truth, inbox);
             }
         }
 
@@ -88,6 +122,19 @@ impl Sources {
             self.gain_sight(Source::Bus, inbox);
         }
         self.read_log(cx, hardware, inbox);
+    }
+
+    fn list(&mut self, cx: &Context, source: Source, truth: Picture, inbox: &mut Vec<Message>) {
+        let lister = &mut self.listers[source as usize];
+        if cx.now >= lister.cache_ends {
+            (lister.cache, lister.cache_ends) = (source.perceives(truth), cx.now + CACHE_LIFE);
+        }
+        inbox.push(Message::Reading(source, lister.cache));
+        if lister.cache.iter().all(|it| matches!(it.presence, Presence::Unlisted | Presence::OffBus)) {
+            self.sees[source as usize] = Some(false);
+        } else {
+            self.gain_sight(source, inbox);
+        }
     }
 
     fn read_log(&mut self, cx: &mut Context, hardware: &Hardware, inbox: &mut Vec<Message>) {

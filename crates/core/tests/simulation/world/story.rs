@@ -1,6 +1,6 @@
 //! Puts what happens into words, for the trace and the coverage.
 
-use chipmedic_core::{Happening, Mark, Method, Milestone, News, Snapshot, Step};
+use chipmedic_core::{Happening, Mark, Method, Milestone, News, RecoveryView, Snapshot, Step};
 
 use super::{agent::Message, chips::Chips, context::Context, told::Told};
 
@@ -8,6 +8,7 @@ pub fn situation(what: &Happening) -> Option<&'static str> {
     let milestone = match what {
         Happening::Recovery { milestone, .. } => milestone,
         Happening::Raised(fault) => match Mark::of(&fault.code)? {
+            Mark::BudgetSpent if fault.message.contains("reboot") => return Some("reboot budget spent"),
             Mark::BudgetSpent => return Some("budget spent"),
             Mark::RepairFailed => return Some("repair failed"),
             Mark::Isolated | Mark::ResetAsked => return None,
@@ -55,12 +56,14 @@ pub fn note(cx: &mut Context, what: &Happening) {
 pub fn trace_message(cx: &Context, told: &Told, message: &Message) {
     match message {
         Message::Tick => {}
-        Message::Reading(picture) if told.reading.is_some_and(|(last, _)| last == *picture) => {
-            cx.say(format_args!("> the same reading"));
+        Message::Reading(source, picture)
+            if told.reading(*source).is_some_and(|(last, _)| last == picture) =>
+        {
+            cx.say(format_args!("> the same reading by {source:?}"));
         }
-        Message::Reading(picture) => {
+        Message::Reading(source, picture) => {
             cx.say(format_args!(
-                "> reading {:?}",
+                "> {source:?} reads {:?}",
                 picture.map(|it| format!("{:?}{:?}", it.presence, it.kinds))
             ));
         }
@@ -85,7 +88,9 @@ pub fn lines(snapshot: &Snapshot) -> Vec<String> {
             it.id.0, it.recovery, it.progress, it.step, it.opens
         )
     });
-    devices.chain(notices).collect()
+    let RecoveryView { evictions, pauses_clients, reboot, plea, .. } = &snapshot.recovery;
+    let wishes = format!("evict {evictions:?}, pause: {pauses_clients}, {reboot:?}, {plea:?}");
+    devices.chain(notices).chain([wishes]).collect()
 }
 
 pub fn trace_changes(cx: &Context, before: &Snapshot, after: &Snapshot) {

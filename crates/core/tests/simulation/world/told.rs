@@ -1,21 +1,23 @@
 //! What this run of the agent has told its core, kept apart from what the core made of it.
 
-use chipmedic_core::{Holdings, Input, News};
+use std::collections::BTreeMap;
+
+use chipmedic_core::{Holder, HolderId, Holdings, Input, News, RecoveryId};
 
 use super::{
     agent::Message,
     chips::{CHIPS, Chips},
     context::Time,
     errands::Look,
+    fleet::Ruling,
     hardware::{Picture, Presence},
     sources::Source,
 };
 
 #[derive(Default)]
 pub struct Told {
-    sees: [bool; 3],
-    /// The last reading, and when it came.
-    pub reading: Option<(Picture, Time)>,
+    sees: [bool; 4],
+    readings: [Option<(Picture, Time)>; 2],
     pub off_bus: Chips,
     /// Those that are off the bus only for a reset.
     pub passing_off_bus: Chips,
@@ -24,7 +26,13 @@ pub struct Told {
     pub store_is_failing: bool,
     /// The last survey of each chip.
     pub looks: [Option<Look>; CHIPS],
+    pub last_look: Option<Look>,
     pub ever_busy: Chips,
+    pub ever_held: Chips,
+    /// The brake's last word, and when it came.
+    pub ruling: Option<(Ruling, Time)>,
+    pub refusals: BTreeMap<HolderId, String>,
+    pub drain: Option<(RecoveryId, Vec<Holder>)>,
 }
 
 impl Told {
@@ -32,12 +40,22 @@ impl Told {
         self.sees[source as usize]
     }
 
+    pub fn sees_chips(&self) -> bool {
+        Source::LISTERS.into_iter().any(|source| self.sees(source))
+    }
+
+    /// The source's last reading, and when it came.
+    pub fn reading(&self, source: Source) -> Option<&(Picture, Time)> {
+        self.readings.get(source as usize)?.as_ref()
+    }
+
     pub fn note(&mut self, now: Time, message: &Message) {
         match message {
-            Message::Reading(picture) => {
-                self.reading = Some((*picture, now));
+            Message::Ruling(ruling) => self.ruling = Some((ruling.clone(), now)),
+            Message::Reading(source, picture) => {
+                self.readings[*source as usize] = Some((*picture, now));
                 let is_listed = |presence| matches!(presence, Presence::Listed | Presence::Unreadable);
-                self.sees[Source::Driver as usize] &= picture.iter().any(|it| is_listed(it.presence));
+                self.sees[*source as usize] &= picture.iter().any(|it| is_listed(it.presence));
             }
             Message::Bus { off_bus, passing } => (self.off_bus, self.passing_off_bus) = (*off_bus, *passing),
             Message::Input(source, input) => match **input {
@@ -48,7 +66,11 @@ impl Told {
             Message::Answer(_, _, Some(look)) => {
                 look.asked.iter().for_each(|chip| self.looks[chip] = Some(*look));
                 self.ever_busy = self.ever_busy | (look.asked & look.busy);
+                self.ever_held = self.ever_held | (look.asked & look.held);
+                self.last_look = Some(*look);
             }
+            Message::News(News::Refusals(refusals)) => self.refusals = refusals.clone(),
+            Message::News(News::Drain(id, lodgers)) => self.drain = Some((*id, lodgers.clone())),
             Message::News(News::Groups(_)) => self.has_groups = true,
             Message::News(News::Holdings(holdings)) => self.holdings = holdings.clone(),
             Message::News(News::Durable(is_durable)) => self.store_is_failing = !is_durable,

@@ -1,6 +1,8 @@
 //! Promise 5: missing data changes no verdict and causes no reset, and neither does a reset's own noise.
 
-use chipmedic_core::{DeviceState, EndReason, Fault, Happening, Mark, Milestone, Persistence, Snapshot};
+use chipmedic_core::{
+    Care, DeviceState, EndReason, Fault, Happening, Mark, Milestone, Persistence, Snapshot,
+};
 
 use super::{
     super::{
@@ -16,10 +18,24 @@ use super::{
 pub struct Blindness {
     /// Those that a reset has left down, as far as the driver says. That is cause for the next call.
     unbooted: Chips,
+    /// Those that have been fenced ever since clients were paused. A lister that is away may be one of these.
+    saw_pause: Chips,
 }
 
 impl Blindness {
     pub fn check(&mut self, scene: &Scene, seen: Observation) -> Verdict {
+        if let Observation::Published(snapshot)
+        | Observation::Started(snapshot, _)
+        | Observation::Issued(_, snapshot) = seen
+        {
+            let fenced: Chips = views(snapshot)
+                .filter(|(_, it)| it.care >= Some(Care::Fenced))
+                .map(|(chip, _)| chip)
+                .collect();
+            if snapshot.recovery.pauses_clients {
+                self.saw_pause = self.saw_pause | fenced;
+            }
+        }
         match seen {
             Observation::Happened(what @ Happening::Recovery { .. }) => {
                 if let Some((Some(chip), Milestone::ResetFailed { cause, .. })) = milestone(what)
@@ -33,6 +49,7 @@ impl Blindness {
                 for (chip, milestone) in events.iter().filter_map(|event| milestone(&event.what)) {
                     if let (Some(chip), Milestone::Fenced) = (chip, milestone) {
                         self.unbooted = self.unbooted - scene.setup.ring_of(chip);
+                        self.saw_pause = self.saw_pause - scene.setup.ring_of(chip);
                     }
                 }
                 Ok(())
@@ -40,10 +57,14 @@ impl Blindness {
             Observation::Issued(issue, _) if self.unbooted.meets(issue.group) => Ok(()),
             Observation::Happened(Happening::Raised(fault)) => was_reported(scene, fault),
             Observation::Happened(Happening::Ended { fault, reason }) if *reason != EndReason::Released => {
-                was_seen_gone(scene, fault)
+                was_seen_gone(
+                    scene,
+                    fault,
+                    if *reason == EndReason::Reset { self.saw_pause } else { Chips::NONE },
+                )
             }
-            Observation::Issued(issue, snapshot) => has_visible_cause(scene, issue, snapshot),
-            Observation::Published(snapshot) if !scene.agent.told.sees(Source::Driver) => {
+            Observation::Issued(issue, snapshot) => has_visible_cause(scene, issue, snapshot, self.saw_pause),
+            Observation::Published(snapshot) if !scene.agent.told.sees_chips() => {
                 let healthy = views(snapshot).find(|(_, view)| view.state == DeviceState::Healthy);
                 ensure!(healthy.is_none(), "a chip is called healthy while the driver is blind");
                 Ok(())
@@ -55,14 +76,13 @@ impl Blindness {
 
 fn was_reported(scene: &Scene, fault: &Fault) -> Verdict {
     let (chip, told) = (chips::named(fault.device.as_ref().unwrap()), &scene.agent.told);
-    let read = told.reading.map(|(picture, _)| picture[chip]);
+    let source = Source::named(&fault.reports[0].source);
+    let read = source.and_then(|it| told.reading(it)).map(|(picture, _)| picture[chip]);
     let (is_reported, is_passing) = match Kind::of(&fault.code) {
         None if Mark::of(&fault.code).is_some() => return Ok(()),
         Some(kind) if !kind.is_condition() => return Ok(()),
         Some(kind) => (read.is_some_and(|it| it.kinds.has(kind)), read.is_some_and(|it| it.is_passing)),
-        None if fault.reports[0].source == *Source::Bus.name() => {
-            (told.off_bus.has(chip), told.passing_off_bus.has(chip))
-        }
+        None if source == Some(Source::Bus) => (told.off_bus.has(chip), told.passing_off_bus.has(chip)),
         None => {
             (read.is_some_and(|it| it.presence != Presence::Listed), read.is_some_and(|it| it.is_passing))
         }
@@ -72,23 +92,33 @@ fn was_reported(scene: &Scene, fault: &Fault) -> Verdict {
     Ok(())
 }
 
-fn was_seen_gone(scene: &Scene, fault: &Fault) -> Verdict {
-    let is_condition = fault.reports.iter().any(|report| report.persistence == Persistence::Condition);
-    let Some(kind) = Kind::of(&fault.code).filter(|_| is_condition) else { return Ok(()) };
-    let chip = chips::named(fault.device.as_ref().unwrap());
-    let read = scene.agent.told.reading.map(|(picture, _)| picture[chip]);
-    let is_gone = read.is_some_and(|it| it.presence == Presence::Listed && !it.kinds.has(kind));
-    ensure!(is_gone, "{} of npu{chip} has ended, but no reading showed it gone", fault.code);
+/// On the `excused`, the reset itself ends what a paused source had found.
+fn was_seen_gone(scene: &Scene, fault: &Fault, excused: Chips) -> Verdict {
+    let Some(kind) = Kind::of(&fault.code) else { return Ok(()) };
+    let (chip, told) = (chips::named(fault.device.as_ref().unwrap()), &scene.agent.told);
+    for report in fault.reports.iter().filter(|report| report.persistence == Persistence::Condition) {
+        let source = Source::named(&report.source).unwrap();
+        let read = told.reading(source).map(|(picture, _)| picture[chip]);
+        let is_gone = read.is_some_and(|it| it.presence == Presence::Listed && !it.kinds.has(kind));
+        let is_excused = excused.has(chip) && !told.sees(source) && scene.hardware.cards[chip].resets > 0;
+        ensure!(
+            is_gone || is_excused,
+            "{} of npu{chip} has ended, but {source:?} did not show it gone",
+            fault.code
+        );
+    }
     Ok(())
 }
 
-fn has_visible_cause(scene: &Scene, issue: Issue, snapshot: &Snapshot) -> Verdict {
+fn has_visible_cause(scene: &Scene, issue: Issue, snapshot: &Snapshot, saw_pause: Chips) -> Verdict {
     let told = &scene.agent.told;
-    ensure!(told.sees(Source::Driver), "a reset of {:?} while the driver is blind", issue.group);
+    ensure!(told.sees_chips(), "a reset of {:?} while the driver is blind", issue.group);
     let mut reports =
         views(snapshot).filter(|(chip, _)| issue.group.has(*chip)).flat_map(|(_, it)| grounds(it));
     let has_cause = reports.any(|report| {
-        report.level.is_curable_by_reset() && (report.source != *Source::Log.name() || told.sees(Source::Log))
+        let may_be_paused = |source| Source::LISTERS.contains(&source) && saw_pause.meets(issue.group);
+        report.level.is_curable_by_reset()
+            && Source::named(&report.source).is_none_or(|source| told.sees(source) || may_be_paused(source))
     });
     ensure!(has_cause, "a reset of {:?} for no fault that a seeing source reports", issue.group);
     Ok(())

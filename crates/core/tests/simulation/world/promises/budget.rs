@@ -18,7 +18,7 @@ const CALLS_PER_ATTEMPT_MAX: u32 = 8;
 pub struct Budget {
     /// By culprit, the attempts that reached the driver or a third party.
     attempts: [Vec<Time>; CHIPS],
-    /// Every reset that was issued for a chip with a fault, whatever became of it.
+    /// Every reset or eviction that was issued for a chip with a fault, whatever became of it.
     issued: [usize; CHIPS],
     /// By the first chip of the ring.
     rings: [Ring; CHIPS],
@@ -28,6 +28,9 @@ pub struct Budget {
 struct Ring {
     /// Who pays for this attempt, and when its first reset was issued.
     payer: Option<(Chip, Time)>,
+    /// The attempt is paid for from its first eviction, unless a release has wiped that out since.
+    evicted_at: Option<Time>,
+    released: Chips,
     /// These two count from when the fence was stored.
     issues: u32,
     calls: u32,
@@ -49,7 +52,18 @@ impl Budget {
         match seen {
             Observation::Commanded(Command::Release, chip) => {
                 self.attempts[chip].clear();
-                self.rings.iter_mut().for_each(|ring| _ = ring.payer.take_if(|(payer, _)| *payer == chip));
+                for ring in &mut self.rings {
+                    ring.payer.take_if(|(payer, _)| *payer == chip);
+                    ring.released = ring.released | Chips::one(chip).filter(|_| ring.evicted_at.is_some());
+                }
+            }
+            Observation::Happened(what @ Happening::Recovery { .. }) => {
+                if let Some((Some(chip), Milestone::Evicting { .. })) = milestone(what)
+                    && !scene.setup.ring_of(chip).is_empty()
+                {
+                    self.ring(scene, chip).evicted_at.get_or_insert(scene.now);
+                    scene.setup.ring_of(chip).iter().for_each(|chip| self.issued[chip] += 1);
+                }
             }
             Observation::Issued(issue, snapshot) => {
                 let mut is_asked_for = false;
@@ -60,8 +74,10 @@ impl Budget {
                 }
                 let ring = self.ring(scene, issue.culprit);
                 ring.issues += 1;
-                let earlier = if ring.issues == 1 { Some((issue.culprit, scene.now)) } else { ring.payer };
-                ring.payer = earlier.filter(|(payer, _)| *payer == issue.culprit && !is_asked_for);
+                let first = (issue.culprit, ring.evicted_at.unwrap_or(scene.now));
+                let earlier = if ring.issues == 1 { Some(first) } else { ring.payer };
+                let is_free = is_asked_for || ring.released.has(issue.culprit);
+                ring.payer = earlier.filter(|(payer, _)| *payer == issue.culprit && !is_free);
             }
             Observation::Stored(events) => {
                 for (chip, milestone) in events.iter().filter_map(|event| milestone(&event.what)) {
@@ -72,7 +88,7 @@ impl Budget {
             }
             Observation::Called(call) => self.count_call(scene, call.ring.iter().next().unwrap())?,
             Observation::Happened(Happening::Raised(fault))
-                if Mark::of(&fault.code) == Some(Mark::BudgetSpent) =>
+                if Mark::of(&fault.code) == Some(Mark::BudgetSpent) && !fault.message.contains("reboot") =>
             {
                 let chip = chips::named(fault.device.as_ref().unwrap());
                 let is_spent = self.issued[chip] >= scene.setup.recovery().attempts.into();

@@ -80,6 +80,8 @@ fn was_seen_idle(scene: &Scene, group: Chips) -> Verdict {
     // One that is back on the bus since the core last heard of it is for the errand's last look to find.
     let busy = (look.busy & group) - (look.unanswered & told.off_bus);
     ensure!(busy.is_empty(), "a reset although {busy:?} had a process at the last look");
+    let held = (look.held & group) - look.unanswered;
+    ensure!(held.is_empty(), "a reset although a client had {held:?} open at the last look");
     ensure!(look.asked.covers(group), "the last look before the reset left out {:?}", group - look.asked);
     let unknown = (look.unanswered & group) - told.off_bus;
     ensure!(unknown.is_empty(), "a reset although the process query failed on {unknown:?}");

@@ -8,7 +8,6 @@ use super::{
     super::{
         chips::Chips,
         context::{Time, millis},
-        sources::Source,
     },
     Observation, Scene, Verdict, grounds, milestone, views,
 };
@@ -83,7 +82,7 @@ impl Ladder {
         let waits = scene.setup.recovery().waits;
         let wait = if last == Step::Retry { waits.retry } else { waits.self_healing };
         ensure!(scene.now - since >= millis(wait), "{holder} left {last:?} before its time");
-        ensure!(scene.agent.told.sees(Source::Driver), "{holder} was sent up to {step:?} on blind data");
+        ensure!(scene.agent.told.sees_chips(), "{holder} was sent up to {step:?} on blind data");
         Ok(())
     }
 }

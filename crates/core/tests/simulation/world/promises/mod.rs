@@ -11,16 +11,21 @@ macro_rules! ensure {
 }
 
 mod blindness;
+mod brake;
 mod budget;
+mod causes;
 mod durability;
+mod evictions;
 mod idle_resets;
 mod ladder;
 mod one_actor;
 mod own_marks;
+mod pauses;
 mod reasons;
+mod reboots;
 mod withdrawal;
 
-use chipmedic_core::{DeviceView, Event, Happening, Milestone, Report, Snapshot};
+use chipmedic_core::{Clearance, DeviceView, Event, Happening, Milestone, Plea, Report, Snapshot, Wish};
 
 use super::{
     agent::{Agent, Command},
@@ -28,9 +33,14 @@ use super::{
     cluster::Cluster,
     context::Time,
     errands::Call,
+    fleet::Fleet,
     hardware::{Hardware, Picture},
     setup::Setup,
+    sources::Source,
 };
+
+/// The core's own limit, and one tick.
+const RULING_HOLDS: Time = 21_000;
 
 pub struct Scene<'a> {
     pub now: Time,
@@ -38,7 +48,44 @@ pub struct Scene<'a> {
     pub setup: &'a Setup,
     pub hardware: &'a Hardware,
     pub cluster: &'a Cluster,
+    pub fleet: &'a Fleet,
     pub agent: &'a Agent,
+}
+
+impl Scene<'_> {
+    /// Whether the brake's last word is fresh, and grants the wish.
+    fn has_heard(&self, wish: Wish) -> bool {
+        let fresh = self.agent.told.ruling.as_ref().filter(|(_, at)| self.now - at <= RULING_HOLDS);
+        fresh.is_some_and(|(ruling, _)| match ruling.clearance {
+            Clearance::Stopped(_) => false,
+            _ if wish == Wish::Leave => true,
+            Clearance::NoSlot(_) => false,
+            Clearance::Slot => ruling.slots_returned == self.fleet.slots_returned,
+        })
+    }
+
+    /// And was said to this very plea.
+    fn is_cleared(&self, plea: Option<Plea>, wish: Wish) -> bool {
+        let answered = self.agent.told.ruling.as_ref().map(|(ruling, _)| ruling.plea);
+        self.has_heard(wish) && plea.is_some_and(|plea| plea.wish >= wish && Some(plea.id) == answered)
+    }
+}
+
+/// A checker's notes on what the core did, which a crash takes back to the last write as it does the core.
+#[derive(Default)]
+struct Kept<T> {
+    now: T,
+    stored: T,
+}
+
+impl<T: Clone> Kept<T> {
+    fn follow(&mut self, seen: Observation) {
+        match seen {
+            Observation::Stored(_) => self.stored.clone_from(&self.now),
+            Observation::Started(..) => self.now.clone_from(&self.stored),
+            _ => {}
+        }
+    }
 }
 
 /// A reset that the core has decided on.
@@ -54,7 +101,7 @@ pub enum Observation<'a> {
     /// With the first snapshot, and the events of the start.
     Started(&'a Snapshot, &'a [Event]),
     /// The core is about to get it.
-    Reading(&'a Picture),
+    Reading(Source, &'a Picture),
     Commanded(Command, Chip),
     Happened(&'a Happening),
     Issued(Issue, &'a Snapshot),
@@ -73,15 +120,25 @@ pub struct Promises {
     durability: durability::Durability,
     blindness: blindness::Blindness,
     own_marks: own_marks::OwnMarks,
+    causes: causes::Causes,
+    evictions: evictions::Evictions,
+    brake: brake::Brake,
+    reboots: reboots::Reboots,
+}
+
+fn keep(promise: &str, verdict: Verdict) {
+    if let Err(breach) = verdict {
+        panic!("promise {promise}: {breach}");
+    }
 }
 
 impl Promises {
+    /// A reboot that was asked for has come, whether or not the agent is there or still wants it.
+    pub fn check_landing(setup: &Setup, cluster: &Cluster) {
+        keep("of reboots", reboots::is_drained(setup.is_fenced(), cluster));
+    }
+
     pub fn check(&mut self, scene: &Scene, seen: Observation) {
-        let keep = |promise: &str, verdict: Verdict| {
-            if let Err(breach) = verdict {
-                panic!("promise {promise}: {breach}");
-            }
-        };
         keep("1 (no reset under a running process)", idle_resets::check(scene, seen));
         keep("2 (no new work on a withdrawn device)", self.withdrawal.check(scene, seen));
         keep("3 (every recovery ends)", self.ladder.check(scene, seen));
@@ -91,6 +148,11 @@ impl Promises {
         keep("5 (blind is neither healthy nor faulty)", self.blindness.check(scene, seen));
         keep("6 (one actor)", one_actor::check(scene, seen));
         keep("7 (we undo only our own marks)", self.own_marks.check(scene, seen));
+        self.causes.note(scene, seen);
+        keep("of evictions", self.evictions.check(scene, &self.causes, seen));
+        keep("of the brake", self.brake.check(scene, self.evictions.emptied(), seen));
+        keep("of reboots", self.reboots.check(scene, &self.causes, seen));
+        keep("of pauses", pauses::check(scene, seen));
     }
 }
 

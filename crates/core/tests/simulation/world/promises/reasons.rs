@@ -29,13 +29,26 @@ pub fn check(scene: &Scene, seen: Observation) -> Verdict {
 fn is_true(scene: &Scene, snapshot: &Snapshot, chip: Chip, view: &DeviceView, on: &WaitingOn) -> bool {
     let (told, ring) = (&scene.agent.told, scene.setup.ring_of(chip));
     let (scope, is_in_recovery) = (scene.setup.recovery().scope, view.care >= Some(Care::Fenced));
+    let recovery = &snapshot.recovery;
+    let is_evicted = |name: &String| recovery.evictions.iter().any(|id| id.as_str() == name);
+    let lodgers = told.drain.as_ref().filter(|(id, _)| recovery.reboot.is_some_and(|it| it.id == *id));
     match on {
-        WaitingOn::Clients { .. }
-        | WaitingOn::Eviction(_)
-        | WaitingOn::Refusal { .. }
-        | WaitingOn::Brake(_) => false,
+        WaitingOn::Clients { device, clients } => {
+            !clients.is_empty() && told.ever_held.has(chips::with_id(device))
+        }
+        WaitingOn::Eviction(names) => !names.is_empty() && names.iter().all(is_evicted),
+        WaitingOn::Refusal { holder, cause } => {
+            is_evicted(holder) && told.refusals.iter().any(|(id, it)| id.as_str() == holder && it == cause)
+        }
+        WaitingOn::Brake(_) => {
+            // The last second of an answer's life may go either way.
+            let is_ageing = told.ruling.as_ref().is_some_and(|(_, at)| scene.now - at > 20_000);
+            recovery.plea.is_some_and(|plea| is_ageing || !scene.is_cleared(Some(plea), plea.wish))
+        }
         WaitingOn::Holders(names) => {
-            let holders = told.holdings.holders.iter().filter(|it| Chips::of(&it.devices).meets(ring));
+            let concerned = if recovery.reboot.is_some() { Chips::ALL } else { ring };
+            let holders = told.holdings.holders.iter().filter(|it| Chips::of(&it.devices).meets(concerned));
+            let holders = holders.chain(lodgers.into_iter().flat_map(|(_, all)| all));
             !names.is_empty() && names.iter().all(|name| holders.clone().any(|it| it.name == *name))
         }
         WaitingOn::Processes { device, .. } => told.ever_busy.has(chips::with_id(device)),
@@ -43,7 +56,8 @@ fn is_true(scene: &Scene, snapshot: &Snapshot, chip: Chip, view: &DeviceView, on
         WaitingOn::Data => is_in_recovery || !told.has_groups || !has_just_read_faulty(scene, chip, view),
         WaitingOn::Holdings => !told.holdings.is_complete,
         WaitingOn::Fence => {
-            scene.setup.is_fenced() && !told.holdings.fences.is_superset(&snapshot.recovery.fences)
+            (scene.setup.is_fenced() && !told.holdings.fences.is_superset(&recovery.fences))
+                || (recovery.reboot.is_some() && lodgers.is_none())
         }
         WaitingOn::Store => told.store_is_failing,
         WaitingOn::Notice => view.care == Some(Care::Tolerated),
@@ -51,7 +65,9 @@ fn is_true(scene: &Scene, snapshot: &Snapshot, chip: Chip, view: &DeviceView, on
         WaitingOn::Turn => scope != Scope::Rehearsal && (is_in_recovery || !scene.agent.is_out_of_errands()),
         WaitingOn::Reset(method) => is_in_recovery && scene.setup.methods.contains(method),
         WaitingOn::Boot { .. } | WaitingOn::Check => is_in_recovery,
-        WaitingOn::Reboot => grounds(view).any(|report| report.level == Level::Reboot),
+        WaitingOn::Reboot => {
+            recovery.reboot.is_some() || grounds(view).any(|report| report.level == Level::Reboot)
+        }
         WaitingOn::Mode => scope == Scope::Rehearsal,
         WaitingOn::Means => ring.is_empty() || view.group.is_empty(),
         WaitingOn::Repair => view.marks().any(|mark| mark == Mark::RepairFailed),
@@ -63,9 +79,14 @@ fn is_true(scene: &Scene, snapshot: &Snapshot, chip: Chip, view: &DeviceView, on
 
 fn has_just_read_faulty(scene: &Scene, chip: Chip, view: &DeviceView) -> bool {
     let told = &scene.agent.told;
-    let Some((picture, _)) = told.reading.filter(|(_, at)| *at == scene.now) else { return false };
-    let mut curable = grounds(view).filter(|report| report.level.is_curable_by_reset());
-    told.sees(Source::Driver)
-        && curable
-            .any(|report| Kind::of(&report.claim.code).is_some_and(|kind| picture[chip].kinds.has(kind)))
+    // A fault that needs a reboot comes before those that a reset would cure.
+    let needs_reboot = grounds(view).any(|report| report.level == Level::Reboot);
+    let is_next =
+        |level: Level| if needs_reboot { level == Level::Reboot } else { level.is_curable_by_reset() };
+    grounds(view).filter(|report| is_next(report.level)).any(|report| {
+        let source = Source::named(&report.source).filter(|source| told.sees(*source));
+        let reading = source.and_then(|source| told.reading(source)).filter(|(_, at)| *at == scene.now);
+        let kind = Kind::of(&report.claim.code);
+        reading.zip(kind).is_some_and(|((picture, _), kind)| picture[chip].kinds.has(kind))
+    })
 }

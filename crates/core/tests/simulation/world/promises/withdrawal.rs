@@ -14,8 +14,8 @@ use super::{
 
 #[derive(Default)]
 pub struct Withdrawal {
-    /// By the last reading.
-    faulty: Chips,
+    /// By each lister's last reading.
+    faulty: [Chips; 2],
     /// What these say may be a reset's doing, so a reading of them counts only afterwards.
     resetting: Chips,
     /// How many resets each chip had had when it last read clean, or a person or a reboot vouched for it.
@@ -28,24 +28,31 @@ impl Withdrawal {
         let resets = |chip: usize| scene.hardware.cards[chip].resets;
         match seen {
             Observation::Started(snapshot, _) => {
-                self.faulty = Chips::NONE;
+                self.faulty = Default::default();
                 self.resetting =
                     views(snapshot).filter(|(_, it)| it.care.is_some()).map(|(chip, _)| chip).collect();
                 if std::mem::replace(&mut self.booted_at, scene.booted_at) != scene.booted_at {
                     self.vouched = std::array::from_fn(resets);
                 }
             }
-            Observation::Reading(picture) => {
-                self.faulty = Chips::ALL.filter(|chip| picture[chip].kinds.withdraws()) - self.resetting;
+            Observation::Reading(source, picture) => {
+                self.faulty[source as usize] =
+                    Chips::ALL.filter(|chip| picture[chip].kinds.withdraws()) - self.resetting;
                 for chip in Chips::ALL.filter(|chip| picture[chip].is_clean()).iter() {
                     self.vouched[chip] = self.vouched[chip].max(picture[chip].resets);
                 }
             }
             Observation::Commanded(Command::Release, chip) => {
-                self.faulty = self.faulty - Chips::one(chip);
+                self.faulty = self.faulty.map(|it| it - Chips::one(chip));
                 self.vouched[chip] = resets(chip);
             }
             Observation::Issued(issue, _) => self.resetting = self.resetting | issue.group,
+            // What a source that is away last read is from before this.
+            Observation::Called(call) => {
+                for source in Source::LISTERS.into_iter().filter(|it| !scene.agent.told.sees(*it)) {
+                    self.faulty[source as usize] = self.faulty[source as usize] - call.ring;
+                }
+            }
             Observation::Happened(Happening::Ended { fault, reason: EndReason::Reset }) => {
                 was_reset(scene, fault)?
             }
@@ -60,7 +67,10 @@ impl Withdrawal {
                         self.resetting = self.resetting - Chips::one(chip);
                     }
                     if view.is_schedulable() {
-                        ensure!(!self.faulty.has(chip), "npu{chip} is schedulable although it reads faulty");
+                        ensure!(
+                            !self.faulty.iter().any(|it| it.has(chip)),
+                            "npu{chip} is schedulable although it reads faulty"
+                        );
                         ensure!(
                             self.vouched[chip] == resets(chip),
                             "npu{chip} is back, but has not booted and read clean since its reset"

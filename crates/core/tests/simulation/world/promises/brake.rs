@@ -1,0 +1,128 @@
+//! Nothing is disrupted without the brake's word, and a slot is kept for as long as it is needed.
+
+use chipmedic_core::{Care, Happening, Level, Mark, Milestone, Scope, Snapshot, WaitingOn, Wish};
+
+use super::{
+    super::chips::Chips,
+    Issue, Kept, Observation, Scene, Verdict,
+    causes::{self, on_record},
+    milestone, views,
+};
+
+#[derive(Default)]
+pub struct Brake {
+    /// Those for whose faults a holder was evicted or the node cordoned, until they are mended or isolated.
+    owing: Kept<Chips>,
+    /// Since they were last fenced.
+    issued: Chips,
+    called: Chips,
+}
+
+/// Those with a fault that stops jobs, and that the agent has the means to mend.
+fn unmended(scene: &Scene, snapshot: &Snapshot) -> Chips {
+    let policy = scene.setup.recovery();
+    let rebootable = on_record(snapshot, Level::Reboot);
+    let resettable = (on_record(snapshot, Level::Reset) - rebootable)
+        .filter(|chip| !scene.setup.ring_of(chip).is_empty() || !scene.agent.told.has_groups);
+    (resettable | rebootable.filter(|_| policy.reboots.is_some()))
+        .filter(|_| policy.scope != Scope::Rehearsal)
+}
+
+impl Brake {
+    pub fn check(&mut self, scene: &Scene, emptied: Chips, seen: Observation) -> Verdict {
+        if !scene.setup.recovery().has_brake {
+            let pleads = matches!(seen, Observation::Published(it) if it.recovery.plea.is_some());
+            ensure!(!pleads, "a plea where there is no brake");
+            return Ok(());
+        }
+        self.owing.follow(seen);
+        match seen {
+            Observation::Happened(what) => self.note(scene, what),
+            Observation::Stored(events) => {
+                for (chip, milestone) in events.iter().filter_map(|event| milestone(&event.what)) {
+                    if let (Some(chip), Milestone::Fenced) = (chip, milestone) {
+                        let ring = scene.setup.ring_of(chip);
+                        (self.issued, self.called) = (self.issued - ring, self.called - ring);
+                    }
+                }
+            }
+            Observation::Issued(issue, snapshot) => self.has_leave(scene, issue, snapshot)?,
+            Observation::Called(call) => self.called = self.called | call.ring,
+            Observation::Started(snapshot, _) => self.keeps_slot(scene, snapshot)?,
+            Observation::Published(snapshot) => {
+                let recovery = &snapshot.recovery;
+                if !recovery.evictions.is_empty() {
+                    ensure!(scene.is_cleared(recovery.plea, Wish::Slot), "an eviction without a slot");
+                }
+                if recovery.reboot.is_some_and(|it| it.is_asked) {
+                    ensure!(scene.is_cleared(recovery.plea, Wish::Slot), "a reboot request without a slot");
+                }
+                self.keeps_slot(scene, snapshot)?;
+                self.holds_nothing_back(scene, emptied, snapshot)?;
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn note(&mut self, scene: &Scene, what: &Happening) {
+        let begun =
+            milestone(what).filter(|(_, it)| matches!(it, Milestone::Draining | Milestone::Evicting { .. }));
+        if begun.is_none() && self.owing.now.is_empty() {
+            return;
+        }
+        let snapshot = scene.agent.node.snapshot();
+        let more = match begun {
+            Some((Some(chip), Milestone::Draining)) => Chips::one(chip),
+            Some((Some(chip), _)) if snapshot.recovery.reboot.is_none() => {
+                scene.setup.ring_of(chip) & on_record(&snapshot, Level::Reset)
+            }
+            _ => Chips::NONE,
+        };
+        self.owing.now = self.owing.now | more;
+        self.forgive(scene, &snapshot);
+    }
+
+    fn forgive(&mut self, scene: &Scene, snapshot: &Snapshot) {
+        let fenced =
+            views(snapshot).filter(|(_, it)| it.care == Some(Care::Fenced) && !causes::is_set_aside(it));
+        self.owing.now =
+            self.owing.now & (unmended(scene, snapshot) | fenced.map(|(chip, _)| chip).collect());
+    }
+
+    fn keeps_slot(&mut self, scene: &Scene, snapshot: &Snapshot) -> Verdict {
+        self.forgive(scene, snapshot);
+        let (recovery, owing) = (&snapshot.recovery, self.owing.now);
+        if recovery.plea.is_some_and(|plea| plea.wish == Wish::Slot) {
+            let is_needed = !recovery.fences.is_empty() || !unmended(scene, snapshot).is_empty();
+            ensure!(is_needed, "a slot is wished for, though the node is healthy or isolated");
+        } else {
+            ensure!(recovery.reboot.is_none(), "the slot is given up while the node is cordoned");
+            ensure!(owing.is_empty(), "the slot is given up before {owing:?} is healthy or isolated");
+        }
+        Ok(())
+    }
+
+    fn has_leave(&mut self, scene: &Scene, issue: Issue, snapshot: &Snapshot) -> Verdict {
+        let is_first = !self.issued.meets(issue.group);
+        self.issued = self.issued | issue.group;
+        let mut marks =
+            views(snapshot).filter(|(chip, _)| issue.group.has(*chip)).flat_map(|(_, it)| it.marks());
+        let needs_leave = is_first && !marks.any(|mark| mark == Mark::ResetAsked);
+        ensure!(!needs_leave || scene.has_heard(Wish::Leave), "a reset of {:?} without leave", issue.group);
+        Ok(())
+    }
+
+    /// The brake may keep a fence up only where somebody has already been disrupted, and never after the call.
+    fn holds_nothing_back(&self, scene: &Scene, emptied: Chips, snapshot: &Snapshot) -> Verdict {
+        let is_held = |view: &chipmedic_core::DeviceView| {
+            view.care == Some(Care::Fenced) && matches!(view.waiting_on, Some(WaitingOn::Brake(_)))
+        };
+        for (chip, _) in views(snapshot).filter(|(_, it)| is_held(it) && snapshot.recovery.reboot.is_none()) {
+            ensure!(!self.called.has(chip), "the brake keeps npu{chip} from returning");
+            let has_job = scene.setup.recovery().scope == Scope::Jobs;
+            ensure!(emptied.has(chip) || has_job, "npu{chip} is fenced only to wait for the brake");
+        }
+        Ok(())
+    }
+}
