@@ -44,7 +44,8 @@ fn fleet(cluster: &Cluster, config: &str) -> Vec<Member> {
 
     let kubeconfig = cluster.kubeconfig_for("recover");
     let member = |name: String| {
-        let node = Node::new("--node h100 --no-dcgm --reset-time 200ms");
+        // A slow clock lets so many agents share two cores.
+        let node = Node::new("--node h100 --no-dcgm --reset-time 200ms --speed 0.25");
         let socket = node.path("pod-resources.sock");
         let kubelet = FakePodResources::start(&socket).unwrap();
         let (pod, gpu) = (PodName { namespace: "default".into(), name: name.clone() }, uuid(&node, 0));
@@ -83,7 +84,7 @@ fn until_it_trips<'a>(cluster: &Cluster, fleet: &'a [Member]) -> Vec<&'a Member>
 
 #[test]
 #[ignore = "needs the test bed"]
-fn cluster_a_false_alarm_on_50_nodes_trips_the_brake_and_most_keep_their_pod() {
+fn crowd_a_false_alarm_on_50_nodes_trips_the_brake_and_most_keep_their_pod() {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     let (handle, (_stop, stopped)) = (runtime.handle().clone(), tokio::sync::oneshot::channel::<()>());
     std::thread::spawn(move || runtime.block_on(stopped));
