@@ -51,7 +51,7 @@ impl Reset {
 
     /// A survey counts only if all else held from before it was asked for.
     pub(super) fn hold(&mut self, on: WaitingOn) -> Flow {
-        (self.inquiry, self.obstacle) = (Inquiry::default(), None);
+        (self.inquiry, self.obstacle, self.unanswered_since) = (Inquiry::default(), None, None);
         ControlFlow::Continue(on)
     }
 
@@ -148,6 +148,11 @@ impl Reset {
         if self.pause.meet(turn, self.obstacle.as_ref()) {
             turn.note(&self.culprit, &self.group, Milestone::PausingClients);
         }
+        let is_unanswered =
+            matches!(self.obstacle, Some(WaitingOn::UnknownUse { .. } | WaitingOn::Objection(_)));
+        self.unanswered_since = is_unanswered.then(|| self.unanswered_since.unwrap_or(turn.now));
+        let stays_unanswered =
+            self.unanswered_since.is_some_and(|at| turn.has_passed(turn.waits().third_party, at));
         match self.obstacle.clone() {
             None => self.call(turn, method, &survey, budget),
             Some(obstacle) if turn.pausable(&obstacle).is_some() => ControlFlow::Continue(obstacle),
@@ -156,6 +161,13 @@ impl Reset {
                 if !is_untouched && turn.has_passed(turn.waits().drain, opens) =>
             {
                 self.give_up(turn, format!("it needs another call, which is not safe: {cause}"))
+            }
+            // Or its neighbours would stay fenced, and the fleet's slot taken, for ever.
+            Some(WaitingOn::UnknownUse { cause, .. } | WaitingOn::Objection(cause))
+                if self.has_evicted() && stays_unanswered =>
+            {
+                self.suspects.extend(turn.in_need(&self.group));
+                self.give_up(turn, format!("it needs a reset, which is not safe: {cause}"))
             }
             Some(obstacle) => ControlFlow::Continue(obstacle),
         }

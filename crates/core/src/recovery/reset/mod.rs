@@ -61,6 +61,9 @@ pub(super) struct Reset {
     /// Since when no source has confirmed the fault.
     #[serde(skip)]
     doubted_since: Option<Tick>,
+    /// Since when no look has told whether a call would be safe.
+    #[serde(skip)]
+    unanswered_since: Option<Tick>,
     #[serde(skip)]
     inquiry: Inquiry,
     #[serde(skip)]
@@ -162,6 +165,7 @@ impl Reset {
             prepaid: Devices::new(),
             pause: Pause::default(),
             doubted_since: None,
+            unanswered_since: None,
             inquiry: Inquiry::default(),
             obstacle: None,
             reread: Reread::default(),

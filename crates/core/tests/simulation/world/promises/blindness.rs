@@ -1,8 +1,6 @@
 //! Promise 5: missing data changes no verdict and causes no reset, and neither does a reset's own noise.
 
-use chipmedic_core::{
-    Care, DeviceState, EndReason, Fault, Happening, Mark, Milestone, Persistence, Snapshot,
-};
+use chipmedic_core::{DeviceState, EndReason, Fault, Happening, Mark, Milestone, Persistence, Snapshot};
 
 use super::{
     super::{
@@ -11,31 +9,40 @@ use super::{
         kinds::Kind,
         sources::Source,
     },
-    Issue, Observation, Scene, Verdict, grounds, milestone, views,
+    Issue, Kept, Observation, Scene, Verdict, grounds, milestone, views,
 };
 
 #[derive(Default)]
 pub struct Blindness {
     /// Those that a reset has left down, as far as the driver says. That is cause for the next call.
     unbooted: Chips,
-    /// Those that have been fenced ever since clients were paused. A lister that is away may be one of these.
-    saw_pause: Chips,
+    /// Those that have not been fenced anew since clients were paused. A lister that is away may be one of these.
+    saw_pause: Kept<Chips>,
+    is_paused: bool,
 }
 
 impl Blindness {
-    pub fn check(&mut self, scene: &Scene, seen: Observation) -> Verdict {
-        if let Observation::Published(snapshot)
-        | Observation::Started(snapshot, _)
-        | Observation::Issued(_, snapshot) = seen
-        {
-            let fenced: Chips = views(snapshot)
-                .filter(|(_, it)| it.care >= Some(Care::Fenced))
-                .map(|(chip, _)| chip)
-                .collect();
-            if snapshot.recovery.pauses_clients {
-                self.saw_pause = self.saw_pause | fenced;
+    fn note_pause(&mut self, scene: &Scene, seen: Observation) {
+        self.saw_pause.follow(seen);
+        let saw_pause = &mut self.saw_pause.now;
+        match seen {
+            Observation::Published(snapshot) | Observation::Started(snapshot, _) => {
+                self.is_paused = snapshot.recovery.pauses_clients;
             }
+            Observation::Happened(what) => match milestone(what) {
+                Some((_, Milestone::PausingClients)) => (self.is_paused, *saw_pause) = (true, Chips::ALL),
+                Some((Some(chip), Milestone::Fenced)) => {
+                    let ring = scene.setup.ring_of(chip);
+                    *saw_pause = if self.is_paused { *saw_pause | ring } else { *saw_pause - ring };
+                }
+                _ => {}
+            },
+            _ => {}
         }
+    }
+
+    pub fn check(&mut self, scene: &Scene, seen: Observation) -> Verdict {
+        self.note_pause(scene, seen);
         match seen {
             Observation::Happened(what @ Happening::Recovery { .. }) => {
                 if let Some((Some(chip), Milestone::ResetFailed { cause, .. })) = milestone(what)
@@ -49,7 +56,6 @@ impl Blindness {
                 for (chip, milestone) in events.iter().filter_map(|event| milestone(&event.what)) {
                     if let (Some(chip), Milestone::Fenced) = (chip, milestone) {
                         self.unbooted = self.unbooted - scene.setup.ring_of(chip);
-                        self.saw_pause = self.saw_pause - scene.setup.ring_of(chip);
                     }
                 }
                 Ok(())
@@ -60,10 +66,12 @@ impl Blindness {
                 was_seen_gone(
                     scene,
                     fault,
-                    if *reason == EndReason::Reset { self.saw_pause } else { Chips::NONE },
+                    if *reason == EndReason::Reset { self.saw_pause.now } else { Chips::NONE },
                 )
             }
-            Observation::Issued(issue, snapshot) => has_visible_cause(scene, issue, snapshot, self.saw_pause),
+            Observation::Issued(issue, snapshot) => {
+                has_visible_cause(scene, issue, snapshot, self.saw_pause.now)
+            }
             Observation::Published(snapshot) if !scene.agent.told.sees_chips() => {
                 let healthy = views(snapshot).find(|(_, view)| view.state == DeviceState::Healthy);
                 ensure!(healthy.is_none(), "a chip is called healthy while the driver is blind");

@@ -47,14 +47,13 @@ impl Withdrawal {
                 self.vouched[chip] = resets(chip);
             }
             Observation::Issued(issue, _) => self.resetting = self.resetting | issue.group,
-            // What a source that is away last read is from before this.
-            Observation::Called(call) => {
-                for source in Source::LISTERS.into_iter().filter(|it| !scene.agent.told.sees(*it)) {
-                    self.faulty[source as usize] = self.faulty[source as usize] - call.ring;
-                }
-            }
             Observation::Happened(Happening::Ended { fault, reason: EndReason::Reset }) => {
-                was_reset(scene, fault)?
+                was_reset(scene, fault)?;
+                // Promise 5 judges whether a reset may end what a source that is away last read.
+                let chip = Chips::one(chips::named(fault.device.as_ref().unwrap()));
+                for source in Source::LISTERS.into_iter().filter(|it| !scene.agent.told.sees(*it)) {
+                    self.faulty[source as usize] = self.faulty[source as usize] - chip;
+                }
             }
             Observation::Happened(what) => {
                 if let Some((Some(chip), Milestone::Returned { .. })) = milestone(what) {
