@@ -317,6 +317,15 @@ impl Inventory {
         }
     }
 
+    /// What a stalled source last read does not keep a device present that `source` has just missed.
+    pub fn overrule(&mut self, source: &SourceName, is_blind: impl Fn(&SourceName) -> bool) {
+        for device in &mut self.devices {
+            if matches!(device.listing_by(source), Listing::Absent | Listing::Lost) {
+                device.listings.retain(|other, _| other == source || !is_blind(other));
+            }
+        }
+    }
+
     pub fn see_bus(&mut self, entries: &[BusEntry]) {
         for entry in entries.iter().filter(|entry| entry.binding == Binding::Ours) {
             self.entry(&entry.info);

@@ -381,6 +381,7 @@ impl Node {
             listed.push(id);
         }
         self.state.inventory.mark(source, &listed, &Listing::Absent);
+        self.state.inventory.overrule(source, |other| self.sources.get(other) != Some(&Sight::Seeing));
         findings.retain_mut(|finding| {
             ours.get(&finding.subject).map(|subject| finding.subject = subject.clone()).is_some()
         });

@@ -1,8 +1,11 @@
 //! Two sources that list the same chips.
 
-use chipmedic_core::DeviceState;
+use chipmedic_core::{BlindCause, DeviceState, Input};
 
-use super::{world::clients::Temper, *};
+use super::{
+    world::{clients::Temper, sources::Source},
+    *,
+};
 
 fn with_monitor(clients: &[Temper]) -> Setup {
     Setup { has_monitor: true, clients: clients.to_vec(), ..Setup::of_gpus() }
@@ -84,4 +87,15 @@ fn a_fence_is_lifted_for_a_source_that_cannot_return_behind_it() {
     world.run_to("called off");
     world.run_to("returned");
     assert_eq!(world.times("slot taken"), 1);
+}
+
+#[test]
+fn one_that_has_stalled_does_not_hide_that_a_chip_has_left_the_bus() {
+    let mut world = World::running(with_monitor(&[]));
+    // From here on it says nothing.
+    world.setup.has_monitor = false;
+    let stall = Input::Blind(BlindCause::Stalled { operation: "a call".to_owned() });
+    world.agent.as_mut().unwrap().inbox.push(Message::Input(Source::Monitor, Box::new(stall)));
+    world.hardware.cards[0].off_bus = Some(Cure::Reboot);
+    world.run_till(|world| world.view(0).effects.withdrawn);
 }

@@ -16,7 +16,7 @@ mod promises;
 mod rebooter;
 mod settling;
 pub mod setup;
-mod sources;
+pub mod sources;
 mod steward;
 pub mod story;
 mod told;

@@ -75,11 +75,20 @@ impl Brake {
         let more = match begun {
             Some((Some(chip), Milestone::Draining)) => Chips::one(chip),
             Some((Some(chip), _)) if snapshot.recovery.reboot.is_none() => {
-                scene.setup.ring_of(chip) & on_record(&snapshot, Level::Reset)
+                let down = on_record(&snapshot, Level::Reset) - on_record(&snapshot, Level::Reboot);
+                scene.setup.ring_of(chip) & down
             }
             _ => Chips::NONE,
         };
-        self.owing.now = self.owing.now | more;
+        // The fence that is up now may be the next repair's.
+        let unfenced = match milestone(what) {
+            Some((Some(chip), Milestone::CalledOff { .. } | Milestone::Returned { .. })) => {
+                scene.setup.ring_of(chip)
+            }
+            Some((_, Milestone::RebootCalledOff { .. })) => Chips::ALL,
+            _ => Chips::NONE,
+        };
+        self.owing.now = (self.owing.now | more) - (unfenced - unmended(scene, &snapshot));
         self.forgive(scene, &snapshot);
     }
 
