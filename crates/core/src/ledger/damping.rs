@@ -54,7 +54,10 @@ impl Damping {
 
     /// How long the condition must stay away to have cleared.
     pub fn hold(&self, key: &Key, grade: &Grade) -> Duration {
-        let flapping = self.episodes.get(key).is_some_and(|starts| starts.len() >= FLAP_EPISODES);
+        // An episode is counted for whichever source saw it first.
+        let its =
+            self.episodes.iter().filter(|(other, _)| other.subject == key.subject && other.code == key.code);
+        let flapping = its.map(|(_, starts)| starts.len()).sum::<usize>() >= FLAP_EPISODES;
         if flapping { grade.clear_after.max(FLAP_HOLD) } else { grade.clear_after }
     }
 }
