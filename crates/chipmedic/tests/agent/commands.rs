@@ -15,11 +15,18 @@ fn text(bytes: &[u8]) -> String {
 }
 
 #[test]
-fn the_demo_shows_a_fault_found_reported_and_ended() {
+fn the_demo_shows_a_fault_found_a_job_waited_for_and_a_reset() {
     let output = chipmedic().args(["demo", "--node", "a100-pcie"]).output().unwrap();
     assert!(output.status.success(), "{}", text(&output.stderr));
     let words = text(&output.stdout).split_whitespace().collect::<Vec<_>>().join(" ");
-    for part in ["8 healthy", "1 faulty, 7 healthy", "gpu3 raised xid:48", "gpu3 ended xid:48"] {
+    for part in [
+        "8 healthy",
+        "1 faulty, 7 healthy",
+        "gpu3 raised xid:48",
+        "to leave gpu3",
+        "a reset of gpu3, with 0 processes",
+        "gpu3 recovered",
+    ] {
         assert!(words.contains(part), "{part} is not in {words}");
     }
 }
@@ -40,7 +47,10 @@ fn one_incident_seen_by_every_source_is_one_fault() {
     let agent = node.watched();
     node.sim("fault gpu3 xid:79");
     node.sim("unplug gpu3");
-    becomes(|| agent.device("gpu3")["faults"][0]["sources"].clone(), json!(["dcgm", "kernel-log", "pci"]));
+    becomes(
+        || agent.device("gpu3")["faults"][0]["sources"].clone(),
+        json!(["dcgm", "kernel-log", "nvml", "pci"]),
+    );
     assert_eq!(agent.history(), ["raised gpu3 xid:79"]);
 
     let mut status = agent.status();
@@ -106,6 +116,7 @@ fn a_gpu_that_was_lost_before_we_knew_it_leaves_no_phantom() {
     std::fs::remove_dir_all(node.dir().join("pci/devices")).unwrap();
     let agent = node.start("[dcgm]");
     agent.wait_for_faults(&["gpu4 faulty device:LOST/reboot"]);
+    becomes(|| agent.device("gpu4")["faults"][0]["sources"].clone(), json!(["dcgm", "nvml"]));
     node.sim("plug gpu4");
     agent.wait_for_faults(&[]);
     assert_eq!(agent.status()["devices"].as_array().unwrap().len(), 8 + 4);
@@ -163,6 +174,7 @@ fn release_ends_a_fault_for_good_and_events_follow_it() {
         .stderr(Stdio::null());
     let mut follower = follow.spawn().unwrap();
     node.sim("fault gpu2 xid:95");
+    agent.wait_for_steps(&["would"]);
     node.checked_again();
     assert_eq!(agent.command(&["release", "gpu9"]).status.code(), Some(2));
     assert!(
@@ -180,7 +192,7 @@ fn release_ends_a_fault_for_good_and_events_follow_it() {
     let kinds: Vec<serde_json::Value> = lines
         .map(|line| serde_json::from_str::<serde_json::Value>(&line.unwrap()).unwrap()["event"].take())
         .collect();
-    assert_eq!(kinds, ["raised", "released", "ended"]);
+    assert_eq!(kinds, ["raised", "would", "released", "ended"]);
     assert_eq!(follower.wait().unwrap().code(), Some(1));
 }
 

@@ -120,7 +120,7 @@ fn d05_a_blank_clears_nothing() {
 
 #[test]
 fn d05_a_full_response_hides_no_gpu_and_clears_none() {
-    let node = Node::new("--node h100 --speed 20 --dcgm 3.3.9");
+    let node = Node::new("--node h100 --speed 20 --dcgm 3.3.9 --no-nvml");
     let agent = node.watched();
     node.sim("set gpu6 311 1");
     agent.wait_for_faults(&["gpu6 faulty dcgm:VOLATILE_DBE_DETECTED/reset"]);

@@ -22,7 +22,7 @@ fn a_link_fault_does_not_ask_for_a_second_reboot_while_the_link_trains() {
 
 #[test]
 fn counters_that_a_reset_zeroes_are_no_errors() {
-    let node = Node::h100();
+    let node = Node::dcgm_only();
     node.sim("set gpu3 429 3");
     node.sim("set gpu3 311 1");
     let agent = node.watched();
@@ -77,7 +77,7 @@ fn memory_is_not_called_healthy_while_its_error_counter_is_blank() {
 
 #[test]
 fn a_gpu_that_supports_no_basic_field_does_not_make_dcgm_blind() {
-    let node = Node::h100();
+    let node = Node::dcgm_only();
     for (gpu, field) in (0..8).flat_map(|gpu| [112, 155, 202, 311].map(|field| (gpu, field))) {
         node.sim(&format!("set gpu{gpu} {field} unsupported"));
     }

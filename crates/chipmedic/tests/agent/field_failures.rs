@@ -36,7 +36,7 @@ fn f02_imex_and_codes_of_a_newer_dcgm_are_shown_and_take_nothing_out() {
 
 #[test]
 fn f03_links_may_train_after_a_boot_but_one_that_stays_down_is_reported() {
-    let node = Node::h100();
+    let node = Node::dcgm_only();
     node.sim("reboot");
     node.sim("link gpu1 all down");
     node.sim("link gpu2 5 down");
@@ -50,7 +50,7 @@ fn f03_links_may_train_after_a_boot_but_one_that_stays_down_is_reported() {
 
 #[test]
 fn f04_an_engine_that_is_late_or_away_is_blindness_and_no_fault() {
-    let node = Node::h100();
+    let node = Node::dcgm_only();
     node.sim("driver down");
     let agent = node.start("");
     for round in 0..2 {
@@ -125,7 +125,7 @@ fn f06_the_first_answer_after_a_kill_has_the_fault_though_no_source_does() {
 
 #[test]
 fn f09_a_hung_call_is_reported_while_the_kernel_log_is_still_read() {
-    let node = Node::h100();
+    let node = Node::dcgm_only();
     let agent = node.watched();
     node.sim("driver hang");
     agent.wait_until_blind("dcgm", "did not return within 45.0s");
@@ -142,7 +142,7 @@ fn f09_a_hung_call_is_reported_while_the_kernel_log_is_still_read() {
 
 #[test]
 fn f09_a_gpu_whose_corrected_errors_stall_the_check_is_named() {
-    let node = Node::h100();
+    let node = Node::dcgm_only();
     node.sim("rate gpu5 310 3000");
     node.sim("stall dcgmHealthCheck");
     let agent = node.start("");
@@ -152,7 +152,7 @@ fn f09_a_gpu_whose_corrected_errors_stall_the_check_is_named() {
 
 #[test]
 fn f09_a_probe_that_crashes_or_is_stopped_is_replaced() {
-    let node = Node::h100();
+    let node = Node::dcgm_only();
     let agent = node.watched();
     node.sim("driver crash");
     agent.wait_until_blind("dcgm", "SIGABRT");
@@ -204,7 +204,7 @@ fn f11_an_xid_after_a_flood_and_an_overrun_is_caught() {
 #[test]
 fn f12_the_drivers_recovery_action_counts_whatever_dcgms_health_says() {
     for version in ["4.5.2", "4.6.0"] {
-        let node = Node::new(&format!("--node h100 --speed 20 --dcgm {version}"));
+        let node = Node::new(&format!("--node h100 --speed 20 --no-nvml --dcgm {version}"));
         let agent = node.watched();
         node.sim_words(&["kmsg", "NVRM: Xid (PCI:0000:2a:00): 120, GSP task exception"]);
         node.sim("set gpu1 1523 1");
@@ -220,7 +220,7 @@ fn f12_the_drivers_recovery_action_counts_whatever_dcgms_health_says() {
 
 #[test]
 fn f13_a_lasting_power_brake_degrades_and_capping_does_not() {
-    let node = Node::h100();
+    let node = Node::dcgm_only();
     let agent = node.watched();
     node.sim("set gpu0 112 0x4");
     node.sim("set gpu1 112 0x84");

@@ -140,7 +140,9 @@ impl Gpu {
         };
         let mut device = healthy_device(identity, links.collect());
         let end = |id| wired.iter().find(|link| link.link_id == id)?.remote_pci_address.parse().ok();
-        device.attachment.link_ends = (0..count).map(end).collect();
+        if device.identity.kind == Kind::Gpu(Architecture::Volta) {
+            device.attachment.link_ends = (0..count).map(end).collect();
+        }
         Ok(device)
     }
 }

@@ -27,6 +27,29 @@ fn f19_another_holder_is_named_and_waited_for() {
 }
 
 #[test]
+fn the_stand_in_for_nvidia_smi_refuses_a_gpu_that_is_held() {
+    let node = h100("--reset-time 0s");
+    let reset = || chipmedic_sim::run_words(&["nvidia-smi", node.dir().to_str().unwrap(), "-r", "-i", "3"]);
+    node.sim("mig gpu3 2");
+    let holds = [
+        ("busy gpu3/1 1", "busy gpu3/1 0"),
+        ("busy gpu3 1", "busy gpu3 0"),
+        ("hold gpu3 nvtop", "let-go gpu3"),
+        ("persistence gpu3 on", "persistence gpu3 off"),
+    ];
+    for (holds, lets_go) in holds {
+        node.sim(holds);
+        assert!(reset().is_err(), "{holds}");
+        node.sim(lets_go);
+    }
+    reset().unwrap();
+    let agent = node.start("[dcgm]\nembedded = true\n[nvml]\nenabled = false");
+    agent.wait_until_seeing();
+    assert!(reset().is_err());
+    assert_eq!((node.resets().len(), node.count("reset_refused")), (1, 5));
+}
+
+#[test]
 fn f16_a_reset_needs_every_mig_instance_idle() {
     let node = h100("--no-dcgm");
     node.sim("mig gpu3 3");
@@ -34,9 +57,9 @@ fn f16_a_reset_needs_every_mig_instance_idle() {
     node.sim("busy gpu3/2 2");
     let agent = recovering(&node, "");
     node.sim("fault gpu3 xid:48");
-    agent.wait_until_waiting("gpu3", "3 processes");
+    agent.wait_until_waiting("gpu3", "processes 5030500, 5031500, 5031501 to leave");
     node.sim("busy gpu3/0 0");
-    agent.wait_until_waiting("gpu3", "2 processes");
+    agent.wait_until_waiting("gpu3", "processes 5031500, 5031501 to leave");
     node.sim("busy gpu3/2 0");
     wait_for_return(&node, &agent, &["gpu3"]);
     assert_eq!(node.count("reset_refused"), 0);

@@ -22,6 +22,11 @@ impl Node {
         Self::new("--node h100 --speed 20")
     }
 
+    /// The same, for what DCGM must show without NVML's help.
+    pub fn dcgm_only() -> Self {
+        Self::new("--node h100 --speed 20 --no-nvml")
+    }
+
     pub fn dir(&self) -> PathBuf {
         self.path("node")
     }
