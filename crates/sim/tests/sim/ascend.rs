@@ -247,7 +247,10 @@ fn wrong_words_are_refused_with_a_reason() {
         (&ascend, "new --node 910b --amp", "only a 910a"),
         (&ascend, "busy npu0 many", "or unknown"),
         (&nvidia, "busy gpu0 unknown", "for NPUs"),
-        (&nvidia, "resets --in-band fail", "Ascend nodes only"),
+        (&ascend, "hold npu0 nvtop", "for GPUs"),
+        (&nvidia, "vnpus --create fail", "Ascend nodes only"),
+        (&nvidia, "mig gpu0 8", "cannot have 8"),
+        (&nvidia, "busy gpu0/1 1", "no MIG instance"),
         (&nvidia, "new --node h100 --ipv6", "need an Ascend model"),
         (&nvidia, "fault gpu0 xid:79 --once", "for NPUs"),
     ] {

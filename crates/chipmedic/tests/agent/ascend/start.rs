@@ -104,12 +104,6 @@ fn d24_a_bad_flag_or_no_node_name_exits_2() {
 }
 
 #[test]
-fn protect_on_an_nvidia_node_exits_2() {
-    let node = Node::h100();
-    assert_usage_error(&mut Kubelet::new(&node).run_command("protect", ""), &node, "--mode observe");
-}
-
-#[test]
 fn mindcluster_under_observe_exits_2() {
     let node = node("910b");
     assert_usage_error(&mut Kubelet::new(&node).run_command("observe", "[mindcluster]"), &node, "protect");

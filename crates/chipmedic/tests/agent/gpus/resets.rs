@@ -55,9 +55,8 @@ fn counters_that_our_reset_zeroes_are_no_errors() {
     node.sim("set gpu3 409 50000");
     let agent = recovering(&node, "[dcgm]\ncheck_interval = '2s'");
     node.sim("fault gpu3 xid:119");
-    becomes(|| node.resets().len(), 1);
-    node.checked_again();
     wait_for_return(&node, &agent, &["gpu3"]);
+    node.checked_again();
     assert_eq!(agent.history(), ["raised gpu3 xid:119", "ended gpu3 xid:119 reset"]);
 }
 

@@ -102,7 +102,7 @@ fn a_recovery_that_cannot_work_is_refused_at_the_start() {
         ),
         (&npus, "recover", "[recovery.waits]\nsettle = 30", "config.toml:2: a duration needs quotes"),
         (&npus, "protect", "", "needs the mode recover"),
-        (&gpus, "recover", "", "only Ascend NPUs"),
+        (&gpus, "recover", "[nvsentinel]", "would both repair"),
     ] {
         let mut command = Kubelet::run_command_for(node, mode, config);
         let said = refusal(command.arg("--unfenced").env("CHIPMEDIC_SIM", node.dir()).output().unwrap());
