@@ -49,7 +49,7 @@ impl std::fmt::Display for Failure {
 }
 
 impl CommandLine {
-    pub async fn run(&self, facts: &[(&str, String)], deadline: Duration) -> Result<(), Failure> {
+    pub async fn run(&self, facts: &[(&str, String)], input: Stdio, deadline: Duration) -> Result<(), Failure> {
         let program = &self.program;
         let cannot_run = |cause: std::io::Error| Failure::Refused(format!("cannot run {program}: {cause}"));
         // With a pipe, a daemon that it leaves behind would hold us up, or die writing to it.
@@ -58,7 +58,7 @@ impl CommandLine {
         let mut child = Command::new(program)
             .args(&self.arguments)
             .envs(facts.iter().map(|(name, value)| (name, value)))
-            .stdin(Stdio::null())
+            .stdin(input)
             .stdout(Stdio::null())
             .stderr(errors.try_clone().map_err(cannot_run)?)
             .process_group(0)

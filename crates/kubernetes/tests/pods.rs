@@ -39,7 +39,7 @@ async fn the_watch_outlasts_an_outage_and_follows_this_nodes_pods() {
         }
         _ => None,
     });
-    let (mut pods, task) = pods::watch(api.client.clone(), "node-1");
+    let (mut pods, task) = pods::watch(api.client.clone(), "node-1", pods::Start::Fresh);
     assert!(!pods.borrow().is_listed());
     tokio::spawn(task);
     let two = pods.wait_for(|pods| pods.iter().count() == 2);

@@ -140,7 +140,7 @@ impl Service {
         };
         let (pods, watch_pods) = match &client {
             Some(client) => {
-                let (pods, watch) = pods::watch(client.clone(), &cx.options.node_name);
+                let (pods, watch) = pods::watch(client.clone(), &cx.options.node_name, pods::Start::Fresh);
                 (pods, Some(watch))
             }
             None => (pods::none(), None),

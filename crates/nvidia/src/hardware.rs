@@ -37,6 +37,8 @@ pub struct Wiring {
     pub peers: BTreeSet<Option<PciAddress>>,
     /// The most PCIe lanes that it has been seen with.
     pub lanes: Option<i64>,
+    /// The NVLinks that it has been seen with up.
+    pub links: BTreeSet<u32>,
 }
 
 /// A MIG device.

@@ -32,7 +32,7 @@ use std::{
 };
 
 use anyhow::Context;
-use chipmedic_core::{BootId, Catalog, Cursor, Node, Policy, SourceName};
+use chipmedic_core::{Method, Publication, WaitingOn, BootId, Catalog, Cursor, Node, Policy, SourceName};
 use chipmedic_nvidia::kernel::Parser;
 use tokio::{
     signal::unix::{SignalKind, signal},
@@ -67,6 +67,8 @@ use crate::{
 
 const TICK: Duration = Duration::from_secs(1);
 const TICK_IN_RECOVERY: Duration = Duration::from_millis(100);
+/// With the engine's last write, it fits into Kubernetes' usual 30 s.
+const RESET_CALL_GRACE: Duration = Duration::from_secs(20);
 pub const PROBE_DEADLINE: Duration = Duration::from_secs(45);
 pub const STALE_AFTER: Duration = Duration::from_secs(30);
 
@@ -134,7 +136,7 @@ async fn serve(mut spec: Spec) -> anyhow::Result<Exit> {
         None => None,
     };
 
-    let surroundings = spec.surroundings.prepare(&store).await?;
+    let surroundings = spec.surroundings.prepare(&store, &spec.state_dir).await?;
 
     let sources = spec.probes.iter().map(|probe| probe.library.source()).chain([bus::source()]);
     let sources = sources.chain(spec.kernel_log.is_some().then(log_source));
@@ -242,8 +244,19 @@ async fn serve(mut spec: Spec) -> anyhow::Result<Exit> {
         () = keep_time(host, &boot, &engine) => Ok(Exit::Rebooted),
         Some(misfit) = async { misfit?.await.ok() } => Err(crate::cli::usage(misfit)),
     };
+    if matches!(exit, Ok(Exit::Stopped)) {
+        finish_reset_call(host, &engine).await;
+    }
     engine.stop().await;
     exit
+}
+
+/// The end of our container would cut it short, and may leave the device down.
+async fn finish_reset_call(host: &Host, engine: &EngineHandle) {
+    let is_over = |latest: &Arc<Publication>| {
+        latest.snapshot.devices.iter().all(|it| it.waiting_on != Some(WaitingOn::Reset(Method::InBand)))
+    };
+    let _ = timeout(host.clock.real(RESET_CALL_GRACE), engine.publications.clone().wait_for(is_over)).await;
 }
 
 fn log_source() -> SourceName {

@@ -4,6 +4,7 @@ use std::{
     fs,
     io::{self, Write},
     path::{Path, PathBuf},
+    process::Stdio,
     time::Duration,
 };
 
@@ -62,7 +63,7 @@ impl Handover {
                 outcome.map_err(|cause| format!("cannot change {}: {cause}", path.display()))
             }
             Handover::Command(command) if is_asked => {
-                match command.run(&[("CHIPMEDIC_NODE", node_name.to_owned())], COMMAND_WITHIN).await {
+                match command.run(&[("CHIPMEDIC_NODE", node_name.to_owned())], Stdio::null(), COMMAND_WITHIN).await {
                     Err(Failure::Refused(cause)) => Err(cause),
                     // The shutdown itself may have ended it.
                     Err(Failure::CutShort(cause)) => {

@@ -26,6 +26,8 @@ use crate::{
 const STALLED_AFTER: Duration = Duration::from_secs(5);
 /// Longer than any probe rests. One that stays silent beyond it has been stopped.
 const REST_MAX: Duration = Duration::from_secs(15);
+/// The last process to close the devices may wait for the driver to shut each down.
+const RECALLED_WITHIN: Duration = Duration::from_secs(30);
 const RESTART_MIN: Duration = Duration::from_secs(1);
 const RESTART_MAX: Duration = Duration::from_secs(10);
 
@@ -280,7 +282,8 @@ impl Supervisor {
             self.tell(Input::Blind(hang.clone())).await;
         }
         let _ = child.start_kill();
-        let status = timeout(STALLED_AFTER, child.wait()).await;
+        let patience = if matches!(end, End::Recalled(_)) { RECALLED_WITHIN } else { STALLED_AFTER };
+        let status = timeout(patience, child.wait()).await;
         if matches!(end, End::Exited) {
             let how = status.as_ref().ok().and_then(|status| status.as_ref().ok()).map(ToString::to_string);
             self.tell(Input::Blind(BlindCause::Crashed(how.unwrap_or_else(|| "it cannot exit".to_owned()))))

@@ -1,10 +1,11 @@
 //! Starts what `run` has around the node: the cluster, the fleet's brake, the hooks and the reboot.
 
-use std::sync::Arc;
+use std::{path::{Path, PathBuf}, sync::Arc};
 
 use chipmedic_kubernetes::brake::{self, Brake};
 use chipmedic_nvidia::hardware::Hardware;
 use tokio::{sync::watch, task::spawn_local};
+use tracing::warn;
 
 use super::{
     cluster::{self, ClusterSpec, Wiring},
@@ -19,6 +20,8 @@ use crate::{
 
 #[derive(Default)]
 pub struct Surroundings {
+    /// If not, it is only for reports, and a client that cannot be set up stops no start.
+    pub needs_api: bool,
     pub cluster: Option<ClusterSpec>,
     pub brake: Option<brake::Settings>,
     pub hooks: Option<HookSpec>,
@@ -31,15 +34,24 @@ pub struct Prepared {
     client: Option<kube::Client>,
     of_cluster: cluster::Memory,
     of_hooks: hooks::Memory,
+    hook_lock: PathBuf,
 }
 
 impl Surroundings {
-    pub async fn prepare(self, store: &Store) -> anyhow::Result<Prepared> {
+    pub async fn prepare(self, store: &Store, state_dir: &Path) -> anyhow::Result<Prepared> {
         let uses_api = self.cluster.is_some() || self.brake.is_some();
+        let client = match if uses_api { chipmedic_kubernetes::connect().await } else { Ok(None) } {
+            Err(cause) if !self.needs_api => {
+                warn!("nothing is reported to Kubernetes: {cause}");
+                None
+            }
+            client => client?,
+        };
         Ok(Prepared {
-            client: if uses_api { chipmedic_kubernetes::connect().await? } else { None },
+            client,
             of_cluster: store.load(Document::Kubernetes)?,
             of_hooks: store.load(Document::Hooks)?,
+            hook_lock: state_dir.join("hooks.lock"),
             spec: self,
         })
     }
@@ -53,7 +65,7 @@ impl Prepared {
         engine: &EngineHandle,
         gpus: watch::Receiver<Option<Arc<Hardware>>>,
     ) {
-        let Self { spec, client, of_cluster, of_hooks } = self;
+        let Self { spec, client, of_cluster, of_hooks, hook_lock } = self;
         let name = || node_name.to_owned();
         if let Some((settings, client)) = spec.brake.zip(client.clone()) {
             spawn_local(super::brake::follow(
@@ -63,7 +75,7 @@ impl Prepared {
             ));
         }
         if let Some(hooks) = spec.hooks {
-            spawn_local(Hooks::new(hooks, name(), engine.clone(), host.clock, of_hooks).follow());
+            spawn_local(Hooks::new(hooks, name(), engine.clone(), host.clock, of_hooks).follow(hook_lock));
         }
         if let Some(reboot) = spec.reboot {
             spawn_local(reboot.follow(name(), engine.clone()));

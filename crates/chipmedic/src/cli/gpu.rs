@@ -9,7 +9,7 @@ use tracing::{info, warn};
 use super::{surroundings::Situation, usage};
 use crate::{
     agent::{GpuRecovery, GpuSpec, PROBE_DEADLINE, ProbeSpec},
-    config::{self, Config},
+    config::{self, Config, Mode},
     errand::{Job, Order},
     host::Host,
     probe::Library,
@@ -28,7 +28,7 @@ pub fn plan(
     let of_dcgm = config.dcgm.as_ref().map_or(&no_dcgm, toml::Spanned::get_ref);
     let of_nvml = config.nvml.as_ref().unwrap_or(&no_nvml);
     let dcgm = of_dcgm.settings().map_err(usage)?;
-    let nvml = nvml::Settings {
+    let mut nvml = nvml::Settings {
         library: of_nvml.library.clone(),
         thermal_margin_min: of_nvml.thermal_margin_min.unwrap_or(dcgm.thermal_margin_min),
         pci_devices: host.pci_devices.clone(),
@@ -38,10 +38,14 @@ pub fn plan(
     let deadline = of_nvml.deadline.unwrap_or(PROBE_DEADLINE);
     let dcgm =
         ProbeSpec { library: Library::Dcgm(dcgm), deadline: of_dcgm.deadline.or(Some(PROBE_DEADLINE)) };
-    let probe = ProbeSpec { library: Library::Nvml(nvml.clone()), deadline: Some(deadline) };
 
     let is_installed = |probe: &ProbeSpec| is_installed(&probe.library, host, state_dir);
     let uses_dcgm = config.dcgm.is_some() || of_nvml.enabled == Some(false) || is_installed(&dcgm);
+    // An agent that only reports, and has DCGM for speed, must not stand in the way of a driver upgrade.
+    if situation.mode == Mode::Observe && uses_dcgm {
+        nvml.grip = nvml::Grip::Loose;
+    }
+    let probe = ProbeSpec { library: Library::Nvml(nvml.clone()), deadline: Some(deadline) };
     let uses_nvml =
         of_nvml.enabled.unwrap_or_else(|| config.nvml.is_some() || !uses_dcgm || is_installed(&probe));
     if config.recovery.group_size.is_some() && !situation.has_npus {
@@ -51,6 +55,14 @@ pub fn plan(
         situation.tends_gpus().then_some(GpuRecovery { evicts: config.recovery.evict != Some(false) });
     let probes = uses_dcgm.then_some(dcgm).into_iter().chain(uses_nvml.then_some(probe));
     Ok((probes.collect(), GpuSpec { nvml, deadline, recovery }))
+}
+
+/// Why no look could show that the GPUs are idle, so that a drain would be in vain.
+pub fn why_use_is_unknown(probes: &[ProbeSpec], host: &Host) -> Option<String> {
+    if !probes.iter().any(|probe| matches!(probe.library, Library::Nvml(_))) {
+        return Some("only NVML tells what runs on a GPU, and it is not in use".to_owned());
+    }
+    nvml::check_pid_namespace(&host.root).err()
 }
 
 /// Only the loader knows, and vendor code runs in a child. One that hangs or crashes there is installed.

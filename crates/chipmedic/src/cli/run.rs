@@ -91,6 +91,11 @@ pub fn main(args: &Args, place: &Place) -> anyhow::Result<()> {
     let hooks_fence = surroundings.hooks.as_ref().is_some_and(|hooks| hooks.is_fence);
     mindcluster.take_if(|_| !has_npus || hooks_fence || recovery.fence == Fence::Waived);
     let mut probes = probes.unwrap_or_default();
+    if let Some(cause) = gpu::why_use_is_unknown(&probes, &host).filter(|_| situation.tends_gpus())
+        && recovery.reboots.take().is_some()
+    {
+        warn!("the node is never rebooted: {cause}");
+    }
     if has_npus {
         probes.push(npu::probe(&host, ascend.library, ascend.reconcile_interval, ascend.deadline));
     }
@@ -112,7 +117,7 @@ pub fn main(args: &Args, place: &Place) -> anyhow::Result<()> {
         policy: Policy {
             boot_grace: config.boot_grace.unwrap_or(Policy::default().boot_grace),
             // An embedded engine restarts with us, and our reset of one GPU may restart any engine.
-            source_restart_is_reset: nvsentinel.is_some() && !dcgm.embedded && mode != Mode::Recover,
+            restarted_for_resets: (nvsentinel.is_some() && !dcgm.embedded && mode != Mode::Recover).then(chipmedic_nvidia::dcgm::vocabulary::source),
             recovery,
         },
         probes,

@@ -84,21 +84,24 @@ pub fn plan(
     if repairs && config.brake.enabled == Some(true) && brake.is_none() {
         return Err(usage("[brake] needs the Kubernetes API: a pod's own account, or KUBECONFIG"));
     }
-    let reboot = config.reboot.take().filter(|_| repairs);
-    if reboot.is_some() && !is_alone && !situation.has_api {
+    // In every mode, since an earlier run may have left its sentinel.
+    let reboot = config.reboot.take();
+    let may_reboot = repairs && reboot.is_some();
+    if may_reboot && !is_alone && !situation.has_api {
         return Err(usage("[reboot] must drain this node, so it needs the Kubernetes API"));
     }
-    if reboot.is_some() && situation.has_gpus && situation.has_npus {
+    if may_reboot && situation.has_gpus && situation.has_npus {
         return Err(usage("[reboot] cannot check a node with both GPUs and NPUs for processes"));
     }
     policy.has_brake = brake.is_some();
     policy.can_pause_clients = cluster.as_ref().is_some_and(ClusterSpec::can_pause_clients);
-    policy.reboots = reboot.as_ref().map(|section| RebootBudget {
+    policy.reboots = reboot.as_ref().filter(|_| may_reboot).map(|section| RebootBudget {
         attempts: section.attempts.map_or(2, Into::into),
         window: section.window.unwrap_or(24 * 60 * MINUTE),
     });
     let reboot = reboot.map(|section| RebootSpec { handover: section.handover, is_alone });
-    Ok(Surroundings { cluster, brake, hooks, reboot })
+    let needs_api = repairs || (situation.mode == Mode::Protect && situation.tends_gpus());
+    Ok(Surroundings { needs_api, cluster, brake, hooks, reboot })
 }
 
 fn brake(section: &config::Brake) -> brake::Settings {

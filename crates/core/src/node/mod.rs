@@ -29,9 +29,9 @@ use crate::{
 pub struct Policy {
     /// For this long after a boot, links may be down and devices absent.
     pub boot_grace: Duration,
-    /// Whoever resets devices here restarts the source for it, so a latched fault that the source has
+    /// Whoever resets devices here restarts this source for it, so a latched fault that the source has
     /// forgotten, on a device that reads clean, was cured.
-    pub source_restart_is_reset: bool,
+    pub restarted_for_resets: Option<SourceName>,
     pub recovery: RecoveryPolicy,
 }
 
@@ -39,10 +39,16 @@ impl Default for Policy {
     fn default() -> Self {
         Self {
             boot_grace: Duration::from_secs(180),
-            source_restart_is_reset: false,
+            restarted_for_resets: None,
             recovery: RecoveryPolicy::default(),
         }
     }
+}
+
+impl Policy {
+ pub(crate) fn restart_is_reset(&self, source: &SourceName) -> bool {
+ self.restarted_for_resets.as_ref() == Some(source)
+ }
 }
 
 /// Everything that must outlive the agent. Its serde form is stored, so it may only be added to.
@@ -398,7 +404,7 @@ impl Node {
             _ => Silence::Unknown,
         };
         happenings.extend(self.apply(now, |ledger, cx| ledger.observe(cx, source, findings, silence)));
-        let reset_after = self.went_away.get(source).copied().filter(|_| self.policy.source_restart_is_reset);
+        let reset_after = self.went_away.get(source).copied().filter(|_| self.policy.restart_is_reset(source));
         for (subject, _) in verdicts.iter().filter(|(_, verdict)| verdict.clean && !verdict.checks.is_empty())
         {
             happenings.extend(self.apply(now, |ledger, _| ledger.reads_clean(subject, reset_after)));

@@ -4,13 +4,18 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Wish, turn::Turn};
+use super::{Wish, turn::{self, Turn}};
 use crate::{DeviceId, Devices, Holder, HolderId, Milestone, WaitingOn};
 
-/// Those that were asked, so that the history names each once.
+/// A few may have raced with the fence. More are the successors of pods that ignore it, and never end.
+const LATECOMERS_MAX: usize = 8;
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(transparent)]
-pub(super) struct Evictions(BTreeSet<HolderId>);
+pub(super) struct Evictions {
+    asked: BTreeSet<HolderId>,
+    /// How many of them were there at first.
+    at_first: usize,
+}
 
 /// Nobody loses a job for a repair that another holder would hold up all the same.
 pub(super) fn can_evict(holders: &[&Holder]) -> bool {
@@ -19,7 +24,7 @@ pub(super) fn can_evict(holders: &[&Holder]) -> bool {
 
 impl Evictions {
     pub fn has_begun(&self) -> bool {
-        !self.0.is_empty()
+        !self.asked.is_empty()
     }
 
     /// Call it behind a confirmed fence, or the holder's successor would take its place.
@@ -36,8 +41,15 @@ impl Evictions {
         if turn.around.store_is_failing {
             return WaitingOn::Store;
         }
+        if !self.has_begun() {
+            self.at_first = holders.len();
+        }
+        let new: Vec<&Holder> = holders.iter().copied().filter(|it| !self.asked.contains(&it.id)).collect();
+        if self.asked.len() + new.len() > self.at_first + LATECOMERS_MAX {
+            return turn::names(&new);
+        }
         for holder in holders {
-            if self.0.insert(holder.id.clone()) {
+            if self.asked.insert(holder.id.clone()) {
                 turn.note(culprit, devices, Milestone::Evicting { holder: holder.name.clone() });
             }
             turn.out.evictions.insert(holder.id.clone());

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 pub use census::Census;
 use jiff::Timestamp;
 pub(crate) use requests::evict;
-pub use requests::{annotate, list, none, watch};
+pub use requests::{Start, annotate, list, none, watch};
 
 use crate::{PodName, PodUid, ResourceName};
 

@@ -20,13 +20,22 @@ const PAGE_SIZE: u32 = 50;
 const DEADLINE: Duration = Duration::from_secs(5);
 const RETRY: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(10));
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Start {
+    /// Before Kubernetes 1.31 this reads every pod of the cluster from etcd.
+    Fresh,
+    FromCache,
+}
+
 /// The future keeps the receiver current, and never ends.
 pub fn watch(
     client: Client,
     node_name: &str,
+    start: Start,
 ) -> (Receiver<Arc<Pods>>, impl Future<Output = ()> + Send + use<>) {
     let (sender, receiver) = channel(Arc::default());
     let config = watcher::Config::default().fields(&on_node(node_name)).page_size(PAGE_SIZE);
+    let config = if start == Start::FromCache { config.any_semantic() } else { config };
     (receiver, follow(Api::all(client), config, sender))
 }
 

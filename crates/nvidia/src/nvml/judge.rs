@@ -46,7 +46,7 @@ impl Judge {
                         let seen = hardware.gpu(&info.id).and_then(|gpu| gpu.wiring.lanes);
                         findings.extend(lanes(patient, survey, seen, &mut verdict));
                         let is_excused = self.excuses_links(info, gpus, hardware);
-                        findings.extend(links(patient, &survey.links, &mut verdict).filter(|_| !is_excused));
+                        findings.extend(links(patient, &survey.links, &wired_links(info, hardware), &mut verdict).filter(|_| !is_excused));
                         let processes = survey.processes.and_then(|count| count.try_into().ok());
                         verdict.measures.extend(processes.map(|count| (words::processes(), count)));
                     }
@@ -131,9 +131,18 @@ impl Judge {
     }
 }
 
-fn links(gpu: Patient, links: &[Value], verdict: &mut Verdict) -> Option<Finding> {
+/// Some boards leave links unwired, and those read as down. But modules since Ampere that share a board are
+/// wired alike, so one that has never had as many links as another lacks some.
+fn wired_links(info: &DeviceInfo, hardware: &Hardware) -> BTreeSet<u32> {
+    let Some(own) = hardware.gpu(&info.id).map(|gpu| &gpu.wiring) else { return BTreeSet::new() };
+    let is_module = own.resets_alone && !rules::takes_bridge(info.model.as_deref());
+    let siblings = hardware.gpus.iter().filter(|_| is_module).map(|gpu| &gpu.wiring.links);
+    siblings.chain([&own.links]).max_by_key(|links| links.len()).cloned().unwrap_or_default()
+}
+
+fn links(gpu: Patient, links: &[Value], wired: &BTreeSet<u32>, verdict: &mut Verdict) -> Option<Finding> {
     verdict.checks.extend(links.iter().any(|link| link.number().is_some()).then(words::nvlink_check));
-    let down = (0..).zip(links).filter(|(_, link)| **link == Value::Number(0));
+    let down = (0..).zip(links).filter(|(number, link)| **link == Value::Number(0) && wired.contains(number));
     let down: Vec<String> = down.map(|(number, _): (u32, _)| number.to_string()).collect();
     if !down.is_empty() || links.contains(&Value::Missing) {
         verdict.unjudged.insert(dcgm("NVLINK_DOWN"));
@@ -149,6 +158,10 @@ fn lanes(gpu: Patient, survey: &Survey, seen: Option<i64>, verdict: &mut Verdict
     let lanes = survey.lanes.number().filter(|lanes| *lanes > 0)?;
     verdict.measures.insert(words::pcie_lanes(), lanes);
     let expected = survey.lanes_max.number()?.min(seen?);
+    // An idle GPU may narrow its link to save power.
+    if lanes < expected && survey.processes.is_none_or(|count| count == 0) {
+        return None;
+    }
     verdict.checks.insert(words::pcie_check());
     (lanes < expected).then(|| {
         let message = format!("GPU {} has {lanes} PCIe lanes, and has had {expected}", gpu.number);

@@ -69,7 +69,6 @@ impl Mechanic for Repairer<'_> {
         };
         let reply = (self.ask)(gpu, Request::Processes);
         match (&reply, openers::check_pid_namespace(self.root)) {
-            (Reply::Lost, _) => return Occupancy::Dropped,
             (_, Err(cause)) => return Occupancy::Unknown(cause),
             (Reply::Processes(pids), _) if !pids.is_empty() => {
                 return Occupancy::Busy(pids.iter().map(|pid| pid.cast_signed()).collect());
@@ -80,9 +79,10 @@ impl Mechanic for Repairer<'_> {
         let Openers { clients, gap } = self.openers(gpu);
         let strangers: Vec<i32> = clients.iter().filter(|it| !it.is_pausable).map(|it| it.pid).collect();
         match (reply, gap) {
-            (Reply::Failed(_) | Reply::Unlisted, _) if !strangers.is_empty() => Occupancy::Busy(strangers),
+            (Reply::Failed(_) | Reply::Unlisted | Reply::Lost, _) if !strangers.is_empty() => Occupancy::Busy(strangers),
             (Reply::Failed(cause), Some(gap)) => Occupancy::Unknown(format!("{cause}, and {gap}")),
-            (Reply::Unlisted, _) => Occupancy::Dropped,
+            (Reply::Unlisted | Reply::Lost, Some(gap)) => Occupancy::Unknown(gap),
+            (Reply::Unlisted | Reply::Lost, None) => Occupancy::Dropped,
             _ if clients.is_empty() => Occupancy::Idle,
             _ => Occupancy::Held(clients),
         }

@@ -82,7 +82,8 @@ impl ClusterSpec {
         let reports = self.reports && client.is_some();
         let tells_holdings = self.repairs && self.gpu_fence.is_some();
         let pods = client.clone().filter(|_| reports || self.repairs).map_or_else(pods::none, |client| {
-            let (pods, watch) = pods::watch(client, &node_name);
+            let start = if self.repairs { pods::Start::Fresh } else { pods::Start::FromCache };
+            let (pods, watch) = pods::watch(client, &node_name, start);
             spawn_local(watch);
             pods
         });

@@ -52,6 +52,7 @@ impl Crew {
         let engine = self.runner.engine.clone();
         self.outwait_stray_reset().await;
         start_probes();
+        let may_hold = self.settings.grip == Grip::Steady;
         let (mut publications, mut restore_at, mut failure) =
             (engine.publications.clone(), Instant::now(), None);
         loop {
@@ -68,7 +69,7 @@ impl Crew {
                     };
                     engine.hear(News::Answer(id, outcome)).await;
                 }
-                Ok(()) = publications.changed() => self.adjust_grip().await,
+                Ok(()) = publications.changed(), if may_hold => self.adjust_grip().await,
                 else => return,
             }
         }
@@ -132,7 +133,7 @@ impl Crew {
         }
     }
 
-    /// Lets go of the GPUs while one waits for a reset by someone else, if the kernel log has the Xids.
+    /// Lets go of the GPUs while one waits for a reset by someone else, if another source has the Xids.
     async fn adjust_grip(&mut self) {
         let publication = self.runner.engine.latest();
         let is_left_to_others = |gpu: &DeviceView| {
@@ -141,7 +142,7 @@ impl Crew {
                 && (self.mode != Mode::Recover || gpu.group.is_empty() || gpu.state == DeviceState::Isolated)
         };
         let snapshot = &publication.snapshot;
-        let lets_go = snapshot.sources.get(&log_source()) == Some(&Sight::Seeing)
+        let lets_go = (snapshot.sources.get(&log_source()) == Some(&Sight::Seeing) || self.recallers.len() > 1)
             && snapshot.devices.iter().any(is_left_to_others);
         let grip = if lets_go { Grip::Loose } else { Grip::Steady };
         if std::mem::replace(&mut self.settings.grip, grip) != grip {

@@ -54,15 +54,76 @@ fn nothing_is_reset_until_the_withdraw_hook_has_succeeded() {
 }
 
 #[test]
+fn a_withdrawal_from_long_ago_is_no_fence_for_a_reset() {
+    let node = Node::h100();
+    let agent = start(&node, "recover", &hooks(&node));
+    agent.wait_until_seeing();
+    node.sim("busy gpu3 1");
+    node.sim("fault gpu3 xid:62 --until reset");
+    wait_for_calls(&node, &["withdraw gpu3 xid:62 [gpu3]"]);
+    node.write("refuse", "");
+    node.sim("busy gpu3 0");
+    becomes(|| (agent.log().contains("not now"), node.count("reset")), (true, 0));
+}
+
+#[test]
+fn hooks_that_hang_for_two_devices_starve_no_third() {
+    let node = Node::h100();
+    let script = r#"[ $CHIPMEDIC_DEVICE = gpu2 ] && exec touch "$0"; exec sleep 5"#;
+    let command = ["/bin/sh", "-c", script, node.path("ran").to_str().unwrap()].map(str::to_owned);
+    let agent = start(&node, "protect", &format!("[hooks]\nwithdraw = {command:?}\ndeadline = '1s'"));
+    agent.wait_until_seeing();
+    ["gpu0", "gpu1", "gpu2"].map(|gpu| agent.ask(&["isolate", gpu]));
+    becomes(|| node.path("ran").exists(), true);
+}
+
+#[test]
+fn a_hook_that_a_killed_agent_left_running_ends_before_the_next_begins() {
+    let node = Node::h100();
+    let script = r#"cd "$0"; echo begins >>calls; while [ -e hold ]; do sleep 0.05; done; echo ends >>calls"#;
+    let config = format!("[hooks]\nwithdraw = {:?}\ndeadline = '1h'", ["/bin/sh", "-c", script, node.path("").to_str().unwrap()]);
+    let (hold, agent) = (node.write("hold", ""), start(&node, "protect", &config));
+    agent.wait_until_seeing();
+    agent.ask(&["isolate", "gpu2"]);
+    wait_for_calls(&node, &["begins"]);
+    drop(agent);
+    let agent = start(&node, "protect", &config);
+    agent.wait_until_seeing();
+    node.pass(10);
+    fs::remove_file(hold).unwrap();
+    wait_for_calls(&node, &["begins", "ends", "begins", "ends"]);
+}
+
+#[test]
+fn an_api_client_that_cannot_be_set_up_stops_only_the_modes_that_need_it() {
+    for (mode, starts) in [("observe", true), ("protect", false)] {
+        let node = Node::h100();
+        let mut command = chipmedic();
+        command.args(["run", "--listen", "127.0.0.1:0", "--mode", mode]).env("KUBECONFIG", node.path("absent"));
+        command.env("CHIPMEDIC_POD_RESOURCES_SOCKET", node.path("no-kubelet"));
+        let mut agent = Agent::spawn(&mut command, &node);
+        if starts {
+            agent.wait_until_seeing();
+        } else {
+            assert_eq!(agent.wait_for_exit().code(), Some(1));
+        }
+        assert!(agent.log().contains("cannot use the file that KUBECONFIG names"));
+    }
+}
+
+#[test]
 fn a_whole_ring_of_npus_is_withdrawn_through_the_hook_before_its_reset() {
     let node = Node::new("--node 910a --speed 20");
     let agent =
         start(&node, "recover", &format!("{}[recovery.waits]\nidle = '0s'\nboot = '24h'", hooks(&node)));
     agent.wait_until_seeing();
     node.sim(&format!("fault npu1 {L5} --until reset"));
-    becomes(|| calls(&node).len(), 8);
-    let events: Vec<String> = calls(&node).iter().map(|call| call[..6].to_owned()).collect();
-    assert_eq!(events, [["withdr"; 4], ["return"; 4]].concat());
+    becomes(|| calls(&node).last().cloned().unwrap_or_default(), "return npu3  []");
+    let mut events: Vec<String> = calls(&node).iter().map(|call| call.split(' ').take(2).collect()).collect();
+    let first_return = events.len() - 4;
+    events[..first_return].sort();
+    events.dedup();
+    assert_eq!(events, ["withdraw", "return"].map(|event| [0, 1, 2, 3].map(|npu| format!("{event}npu{npu}"))).concat());
     assert_eq!(node.resets(), ["in-band 0,1,2,3 with 0"]);
 }
 

@@ -97,3 +97,38 @@ fn the_sentinel_is_taken_back_only_if_it_is_ours() {
         becomes(|| fs::read_to_string(&sentinel).ok(), foreign.map(str::to_owned));
     }
 }
+
+#[test]
+fn a_start_in_another_mode_takes_the_sentinel_back() {
+    let node = Node::h100();
+    let config = format!("{}[reboot]\nsentinel = {:?}", hooks(&node), node.path("sentinel"));
+    let agent = start(&node, "recover", &config);
+    agent.wait_until_seeing();
+    node.sim("fault gpu3 xid:79 --until reboot");
+    becomes(|| node.path("sentinel").exists(), true);
+    drop(agent);
+    let _agent = start(&node, "observe", &config);
+    becomes(|| node.path("sentinel").exists(), false);
+}
+
+#[test]
+fn a_gpu_that_the_driver_has_lost_is_not_idle_while_a_job_has_it_open() {
+    let node = Node::new("--node h100 --speed 20 --no-dcgm");
+    let agent = start(&node, "recover", &rebooting(&node, ""));
+    agent.wait_until_seeing();
+    node.sim("busy gpu0 1");
+    node.sim("lose gpu0");
+    agent.wait_until_waiting("gpu0", "to leave gpu0");
+    assert_eq!(node.count("reboot"), 0);
+}
+
+#[test]
+fn without_nvml_no_node_is_withdrawn_for_a_reboot_that_could_not_be_checked() {
+    let node = Node::new("--node h100 --speed 20 --no-nvml");
+    let agent = start(&node, "recover", &rebooting(&node, ""));
+    agent.wait_until_seeing();
+    node.sim("fault gpu3 xid:79 --until reboot");
+    agent.wait_until_waiting("gpu3", "a reboot");
+    assert!(agent.log().contains("the node is never rebooted"));
+    agent.wait_for_steps(&[]);
+}

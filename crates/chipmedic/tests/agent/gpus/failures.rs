@@ -115,3 +115,14 @@ fn a_gpu_that_does_not_come_up_is_isolated_until_it_does() {
     node.sim("reboot");
     wait_for_return(&node, &agent, &["gpu3"]);
 }
+
+#[test]
+fn an_agent_that_is_told_to_stop_lets_the_reset_call_end() {
+    let node = Node::new("--node h100 --no-dcgm --reset-time 3s");
+    let agent = recovering(&node, "");
+    node.sim("fault gpu3 xid:62 --until reset");
+    agent.wait_until_waiting("gpu3", "the in-band reset");
+    assert!(agent.terminate().success());
+    // Only a call that is known to have ended cures an Xid, so one that was cut short would be repeated.
+    wait_for_return(&node, &recovering(&node, ""), &["gpu3"]);
+}

@@ -213,3 +213,42 @@ fn where_the_agent_does_not_reset_it_lets_go_for_someone_who_does() {
     eventually(|| reset().status.success().then_some(()).ok_or("a reset by hand".into()));
     agent.wait_for_faults(&[]);
 }
+
+#[test]
+fn a_card_misses_only_links_that_it_has_had_and_a_module_also_its_siblings() {
+    let cards = Node::new("--node a100-pcie --speed 20 --no-dcgm");
+    (0..8).for_each(|link| drop([0, 1].map(|gpu| cards.sim(&format!("link gpu{gpu} {link} up")))));
+    let modules = driver_only();
+    modules.sim("link gpu2 17 down");
+    let agents = [&cards, &modules].map(|node| node.start("boot_grace = '0s'"));
+    agents[1].wait_for_faults(&["gpu2 faulty dcgm:NVLINK_DOWN/reboot"]);
+    agents[0].wait_until_seeing();
+    cards.pass(10);
+    cards.sim("link gpu1 3 down");
+    agents[0].wait_for_faults(&["gpu1 faulty dcgm:NVLINK_DOWN/reboot"]);
+    assert_eq!(agents[0].device("gpu1")["faults"][0]["message"], "GPU 1 has these NVLinks down: 3");
+}
+
+#[test]
+fn nvml_failing_for_a_while_is_no_sign_of_a_reset() {
+    let node = driver_only();
+    let agent = node.start(&format!("[nvsentinel]\nsocket = {:?}", node.path("no-connector")));
+    agent.wait_until_seeing();
+    node.sim("fault gpu3 xid:74");
+    wait_for_state(&agent, "gpu3", "faulty");
+    node.sim("driver down");
+    agent.wait_until_blind("nvml", "");
+    node.sim("driver ok");
+    agent.wait_until_seeing();
+    read_again(&node, &agent);
+    assert_eq!(agent.device("gpu3")["state"], "faulty");
+}
+
+#[test]
+fn beside_dcgm_an_agent_that_only_observes_keeps_no_gpu_open() {
+    let node = h100("");
+    let _agent = node.watched();
+    let (dir, uuid) = (node.dir(), node.metadata()["gpus"][3]["uuid"].as_str().unwrap().to_owned());
+    let reset = || chipmedic().args(["sim", "nvidia-smi"]).arg(&dir).args(["--gpu-reset", "-i", &uuid]).output();
+    becomes(|| reset().unwrap().status.success(), true);
+}

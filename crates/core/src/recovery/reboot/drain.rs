@@ -72,6 +72,7 @@ impl Reboot {
         match self.survey(turn) {
             None => {
                 self.culprits.extend(in_need(turn, Need::Unsure));
+                self.is_repeat = self.may_come(turn);
                 (self.stage, self.asked_at) = (Stage::HandedOver, Some(turn.now));
                 turn.note(&self.first, &self.culprits, Milestone::Rebooting);
                 self.hold(WaitingOn::Reboot)

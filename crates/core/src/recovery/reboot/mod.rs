@@ -11,7 +11,7 @@ use super::{
     eviction::Evictions,
     facts::{Facts, Need},
     isolation::{Budget, Mark},
-    turn::{Inquiry, Order, Turn},
+    turn::{self, Inquiry, Order, Turn},
 };
 use crate::{DeviceId, Devices, Milestone, RebootView, RecoveryId, Repair, Scope, Tick, WaitingOn};
 
@@ -30,6 +30,9 @@ pub(super) struct Reboot {
     pub failure: Option<String>,
     #[serde(skip)]
     is_asking: bool,
+    /// The last request was made while an earlier one might still take effect.
+    #[serde(skip)]
+    is_repeat: bool,
     #[serde(skip)]
     inquiry: Inquiry,
     #[serde(skip)]
@@ -72,6 +75,13 @@ fn give_up(turn: &Turn, cause: String) -> Flow {
     ControlFlow::Break(End::GaveUp(in_need(turn, Need::Unsure), cause))
 }
 
+/// Waiting for a job that cannot be evicted needs neither a slot nor a cordon.
+fn lasting_holders(turn: &Turn) -> Option<WaitingOn> {
+    let mut holders = turn.holders_of(&turn.facts.keys().map(|id| (*id).clone()).collect())?;
+    holders.retain(|holder| !holder.is_evictable);
+    (!holders.is_empty()).then(|| turn::names(&holders))
+}
+
 impl Reboot {
     /// The whole node is taken from the scheduler only with a slot.
     pub fn begin(turn: &mut Turn, budget: &Budget, ids: &mut Ids) -> Option<Self> {
@@ -85,8 +95,8 @@ impl Reboot {
             turn.out.orders.extend(culprits.into_iter().map(isolate));
             return None;
         }
-        if let Some(on) = turn.plead(Wish::Slot).or(turn.around.store_is_failing.then_some(WaitingOn::Store))
-        {
+        let store = turn.around.store_is_failing.then_some(WaitingOn::Store);
+        if let Some(on) = lasting_holders(turn).or_else(|| turn.plead(Wish::Slot)).or(store) {
             turn.wait(&culprits, &on);
             return None;
         }
@@ -101,6 +111,7 @@ impl Reboot {
             evictions: Evictions::default(),
             failure: None,
             is_asking: false,
+ is_repeat: false,
             inquiry: Inquiry::default(),
             obstacle: None,
             doubted_since: None,
@@ -132,6 +143,11 @@ impl Reboot {
         }
         let flow = match (self.stage, self.failure.take()) {
             (Stage::Checking, _) => self.check(turn),
+            // It may have been refused because the reboot is under way.
+            (_, Some(cause)) if self.is_repeat && self.may_come(turn) => {
+                self.failure = Some(cause);
+                self.hold(WaitingOn::Reboot)
+            }
             (_, Some(cause)) => give_up(turn, format!("the reboot failed: {cause}")),
             (Stage::HandedOver, None) => ControlFlow::Continue(WaitingOn::Reboot),
             _ if is_wanted => self.drain(turn, is_resetting, budget),

@@ -83,7 +83,12 @@ impl Reset {
         self.lacks_network = false;
         self.suspects.extend(boots.into_keys());
         let waited = humantime::format_duration(turn.waits().boot);
-        self.try_next_method(turn, format!("the group did not boot within {waited}"))
+        let cause = format!("the group did not boot within {waited}");
+        // A call that was cut short says nothing of the method, and there is no other.
+        if !call.is_certain && self.methods == [Method::InBand] {
+            return self.try_again(turn, cause);
+        }
+        self.try_next_method(turn, cause)
     }
 
     /// Asks for fresh readings, and starts the stage's time anew once they are promised.

@@ -9,6 +9,8 @@ use crate::{
 };
 
 const CALLS_PER_METHOD_MAX: u32 = 4;
+/// In a row. They cost no attempt, so nothing else would end them.
+const FALSE_STARTS_MAX: u32 = 12;
 /// Times the number of calls so far.
 const RETRY_PAUSE: Duration = Duration::from_secs(5);
 
@@ -52,12 +54,18 @@ impl Reset {
 
     pub(super) fn await_call(&mut self, turn: &mut Turn, budget: &mut Budget) -> Flow {
         let method = self.method().unwrap_or(Method::InBand);
-        let is_certain = match self.inquiry.answer(turn) {
-            None if self.inquiry.is_under_way(turn) => {
-                return ControlFlow::Continue(WaitingOn::Reset(method));
-            }
+        let answer = self.inquiry.answer(turn);
+        if answer.is_none() && self.inquiry.is_under_way(turn) {
+            return ControlFlow::Continue(WaitingOn::Reset(method));
+        }
+        let false_starts = std::mem::take(&mut self.false_starts) + 1;
+        let is_certain = match answer {
             Some(Outcome::Done) => true,
+            Some(Outcome::NotTried(cause)) if false_starts >= FALSE_STARTS_MAX => {
+                return self.give_up(turn, format!("the reset cannot begin: {cause}"));
+            }
             Some(Outcome::NotTried(cause)) => {
+                self.false_starts = false_starts;
                 turn.note(&self.culprit, &self.group, Milestone::ResetFailed { method, cause });
                 self.calls = self.calls.saturating_sub(1);
                 if self.calls + self.earlier_calls == 0 {

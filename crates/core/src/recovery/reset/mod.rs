@@ -65,6 +65,8 @@ pub(super) struct Reset {
     #[serde(skip)]
     unanswered_since: Option<Tick>,
     #[serde(skip)]
+    false_starts: u32,
+    #[serde(skip)]
     inquiry: Inquiry,
     #[serde(skip)]
     obstacle: Option<WaitingOn>,
@@ -166,6 +168,7 @@ impl Reset {
             pause: Pause::default(),
             doubted_since: None,
             unanswered_since: None,
+            false_starts: 0,
             inquiry: Inquiry::default(),
             obstacle: None,
             reread: Reread::default(),

@@ -146,3 +146,25 @@ fn a_chip_that_is_back_on_the_bus_at_the_last_look_must_answer() {
     world.run_for(20);
     assert_eq!(world.resets(0), 0);
 }
+
+#[test]
+fn a_reset_that_the_last_look_stops_again_and_again_is_given_up() {
+    let mut world = World::with_pods(Setup::of_gpus(), Chips::one(0));
+    world.fault(0, Kind::Reset, Cure::Reset);
+    world.cx.rates.set(Hazard::RacingStray, ALWAYS);
+    world.run_to("gave up");
+    assert_eq!((world.times("reset stopped by the last look"), world.resets(0)), (12, 0));
+}
+
+#[test]
+fn the_only_method_is_tried_again_if_a_call_that_was_cut_short_left_the_chip_down() {
+    let mut world = World::running(with_methods(&[Method::InBand]));
+    world.fault(0, Kind::Reset, Cure::Reset);
+    world.cx.rates.set(Hazard::CrashAfterReset, ALWAYS);
+    world.run_till(|world| world.resets(0) == 1);
+    world.cx.rates.set(Hazard::CrashAfterReset, 0);
+    world.hardware.cards[0].boots_at = NEVER;
+    world.hardware.cards[0].while_booting = Presence::Listed;
+    world.run_to("returned");
+    assert_eq!(world.resets(0), 2);
+}

@@ -132,3 +132,38 @@ fn a_job_that_needs_a_reset_during_a_drain_is_told_that_it_has_failed() {
     world.run_for(10);
     assert_eq!(world.record(), Some((Progress::Failed, FIRST_RING)));
 }
+
+#[test]
+fn a_repeated_request_that_is_refused_keeps_the_cordon_while_the_first_may_take_effect() {
+    let mut world = with_request_pending(Cure::Reboot);
+    world.cx.rates.set(Hazard::HandOverFails, ALWAYS);
+    world.crash();
+    world.run_till(|world| world.times("rebooting") == 2);
+    world.run_for(5);
+    assert!(world.cluster.is_cordoned && world.times("gave up") == 0);
+    world.run_to("gave up");
+}
+
+#[test]
+fn pods_that_ignore_the_cordon_are_not_evicted_without_end() {
+    let mut world = full_node();
+    world.fault(0, Kind::Reboot, Cure::Reboot);
+    world.run_to("evicting");
+    for _ in 0..20 {
+        world.cluster.start_pod(&mut world.cx, Chips::NONE, None);
+        world.run_for(1);
+    }
+    world.run_for(30);
+    assert_eq!((world.times("evicting"), world.times("rebooting")), (5 + 8, 0));
+    assert!(matches!(world.view(0).waiting_on, Some(chipmedic_core::WaitingOn::Holders(_))));
+}
+
+#[test]
+fn a_holder_that_cannot_be_evicted_is_waited_for_without_a_slot_or_a_cordon() {
+    let mut world = full_node();
+    world.cluster.pods[2].is_evictable = false;
+    world.run_for(3);
+    world.fault(0, Kind::Reboot, Cure::Reboot);
+    world.run_for(60);
+    assert_eq!((world.times("slot taken"), world.cluster.is_cordoned), (0, false));
+}

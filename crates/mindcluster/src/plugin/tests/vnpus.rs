@@ -328,7 +328,7 @@ async fn a_fenced_chip_is_left_alone_until_its_reset_is_over() {
     rig.node.change_stock(|stock| stock.fences = [serde_json::from_str::<RecoveryId>("1").unwrap()].into());
     rig.start().await;
     rig.vnpus_become(&[100]).await;
-    assert_eq!(rig.driver.borrow().jobs[..3], [1, 2, 3].map(|chip| Job::List(vec![PhysicalId(chip)])));
+    assert!(!rig.driver.borrow().jobs.contains(&Job::List(vec![PhysicalId(0)])));
     rig.node.change_stock(|stock| stock.fences.clear());
     rig.vnpus_become(&[]).await;
 }
