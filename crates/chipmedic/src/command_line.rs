@@ -49,7 +49,12 @@ impl std::fmt::Display for Failure {
 }
 
 impl CommandLine {
-    pub async fn run(&self, facts: &[(&str, String)], input: Stdio, deadline: Duration) -> Result<(), Failure> {
+    pub async fn run(
+        &self,
+        facts: &[(&str, String)],
+        input: Stdio,
+        deadline: Duration,
+    ) -> Result<(), Failure> {
         let program = &self.program;
         let cannot_run = |cause: std::io::Error| Failure::Refused(format!("cannot run {program}: {cause}"));
         // With a pipe, a daemon that it leaves behind would hold us up, or die writing to it.

@@ -1,8 +1,14 @@
 //! Runs the operator's commands when a device is withdrawn and when it returns, each at least once.
 
-use std::{collections::{BTreeMap, BTreeSet}, fs::File, path::{Path, PathBuf}, process::Stdio, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs::File,
+    path::{Path, PathBuf},
+    process::Stdio,
+    time::Duration,
+};
 
-use chipmedic_core::{Care, RecoveryId, DeviceId, DeviceRef, DeviceView, Devices, Holdings, News, Snapshot};
+use chipmedic_core::{Care, DeviceId, DeviceRef, DeviceView, Devices, Holdings, News, RecoveryId, Snapshot};
 use tokio::time::{Instant, sleep, sleep_until};
 use tracing::{info, warn};
 
@@ -41,7 +47,17 @@ pub struct Hooks {
 
 impl Hooks {
     pub fn new(spec: HookSpec, node_name: String, engine: EngineHandle, clock: Clock, out: Memory) -> Self {
-        Self { spec, node_name, engine, clock, out, confirmed: Devices::new(), fences: BTreeSet::new(), lock: None, failures: BTreeMap::new() }
+        Self {
+            spec,
+            node_name,
+            engine,
+            clock,
+            out,
+            confirmed: Devices::new(),
+            fences: BTreeSet::new(),
+            lock: None,
+            failures: BTreeMap::new(),
+        }
     }
 
     pub async fn follow(mut self, lock: PathBuf) {
@@ -91,8 +107,7 @@ impl Hooks {
 
     /// Only the driver knows who uses a device here.
     fn holdings(&self, snapshot: &Snapshot) -> Holdings {
-        let mut fenced =
-            snapshot.devices.iter().filter(|view| view.care >= Some(Care::Fenced));
+        let mut fenced = snapshot.devices.iter().filter(|view| view.care >= Some(Care::Fenced));
         let is_up = fenced.all(|view| self.confirmed.contains(&view.device.info.id));
         let fences = snapshot.recovery.fences.iter().copied().filter(|_| is_up).collect();
         Holdings { holders: Vec::new(), is_complete: true, fences }
@@ -102,7 +117,8 @@ impl Hooks {
     /// Among the untried, withdrawals come before returns.
     async fn run_next(&mut self, withdrawn: &[&DeviceView], may_give_back: bool) -> bool {
         let is_withdrawn = |it: &DeviceRef| withdrawn.iter().any(|view| view.device.info.id == it.info.id);
-        let going = withdrawn.iter().map(|view| &view.device).filter(|it| !self.confirmed.contains(&it.info.id));
+        let going =
+            withdrawn.iter().map(|view| &view.device).filter(|it| !self.confirmed.contains(&it.info.id));
         let returning = self.out.iter().filter(|it| may_give_back && !is_withdrawn(it));
         let due_at = |it: &&DeviceRef| self.failures.get(&it.info.id).map(|(_, at)| *at);
         let next = going.chain(returning).min_by_key(due_at).filter(|it| due_at(it) <= Some(Instant::now()));
@@ -138,7 +154,8 @@ impl Hooks {
         let view = withdrawn.iter().find(|view| view.device.info.id == device.info.id);
         let fault = view.and_then(|view| view.faults.first());
         let names: Vec<&str> = withdrawn.iter().map(|view| view.device.name.as_str()).collect();
-        let input = self.lock.as_ref().and_then(|file| file.try_clone().ok()).map_or_else(Stdio::null, Stdio::from);
+        let input =
+            self.lock.as_ref().and_then(|file| file.try_clone().ok()).map_or_else(Stdio::null, Stdio::from);
         let facts = [
             ("CHIPMEDIC_EVENT", event.to_owned()),
             ("CHIPMEDIC_NODE", self.node_name.clone()),
@@ -150,7 +167,8 @@ impl Hooks {
             ("CHIPMEDIC_MESSAGE", fault.map(|it| it.message.clone()).unwrap_or_default()),
             ("CHIPMEDIC_WITHDRAWN", names.join(" ")),
         ];
-        let Err(cause) = hook.run(&facts, input, self.spec.deadline).await.map_err(|cause| cause.to_string()) else {
+        let Err(cause) = hook.run(&facts, input, self.spec.deadline).await.map_err(|cause| cause.to_string())
+        else {
             info!("the {event} hook has run for {}", device.name);
             return true;
         };

@@ -32,7 +32,7 @@ use std::{
 };
 
 use anyhow::Context;
-use chipmedic_core::{Method, Publication, WaitingOn, BootId, Catalog, Cursor, Node, Policy, SourceName};
+use chipmedic_core::{BootId, Catalog, Cursor, Method, Node, Policy, Publication, SourceName, WaitingOn};
 use chipmedic_nvidia::kernel::Parser;
 use tokio::{
     signal::unix::{SignalKind, signal},

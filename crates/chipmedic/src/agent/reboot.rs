@@ -63,7 +63,10 @@ impl Handover {
                 outcome.map_err(|cause| format!("cannot change {}: {cause}", path.display()))
             }
             Handover::Command(command) if is_asked => {
-                match command.run(&[("CHIPMEDIC_NODE", node_name.to_owned())], Stdio::null(), COMMAND_WITHIN).await {
+                match command
+                    .run(&[("CHIPMEDIC_NODE", node_name.to_owned())], Stdio::null(), COMMAND_WITHIN)
+                    .await
+                {
                     Err(Failure::Refused(cause)) => Err(cause),
                     // The shutdown itself may have ended it.
                     Err(Failure::CutShort(cause)) => {

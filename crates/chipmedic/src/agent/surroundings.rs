@@ -1,6 +1,9 @@
 //! Starts what `run` has around the node: the cluster, the fleet's brake, the hooks and the reboot.
 
-use std::{path::{Path, PathBuf}, sync::Arc};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use chipmedic_kubernetes::brake::{self, Brake};
 use chipmedic_nvidia::hardware::Hardware;

@@ -117,7 +117,8 @@ pub fn main(args: &Args, place: &Place) -> anyhow::Result<()> {
         policy: Policy {
             boot_grace: config.boot_grace.unwrap_or(Policy::default().boot_grace),
             // An embedded engine restarts with us, and our reset of one GPU may restart any engine.
-            restarted_for_resets: (nvsentinel.is_some() && !dcgm.embedded && mode != Mode::Recover).then(chipmedic_nvidia::dcgm::vocabulary::source),
+            restarted_for_resets: (nvsentinel.is_some() && !dcgm.embedded && mode != Mode::Recover)
+                .then(chipmedic_nvidia::dcgm::vocabulary::source),
             recovery,
         },
         probes,

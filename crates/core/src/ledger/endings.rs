@@ -64,7 +64,8 @@ impl Ledger {
                 if absent_for < self.damping.hold(&key, &grade) {
                     continue;
                 }
-                let forgotten = latched && report.ends == Ending::Reset && cx.policy.restart_is_reset(&key.source);
+                let forgotten =
+                    latched && report.ends == Ending::Reset && cx.policy.restart_is_reset(&key.source);
                 if forgotten || (grade.proves_reset && !latched) {
                     resets.push((key.clone(), entry_last_seen));
                 }

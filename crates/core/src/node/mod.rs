@@ -46,9 +46,9 @@ impl Default for Policy {
 }
 
 impl Policy {
- pub(crate) fn restart_is_reset(&self, source: &SourceName) -> bool {
- self.restarted_for_resets.as_ref() == Some(source)
- }
+    pub(crate) fn restart_is_reset(&self, source: &SourceName) -> bool {
+        self.restarted_for_resets.as_ref() == Some(source)
+    }
 }
 
 /// Everything that must outlive the agent. Its serde form is stored, so it may only be added to.
@@ -404,7 +404,8 @@ impl Node {
             _ => Silence::Unknown,
         };
         happenings.extend(self.apply(now, |ledger, cx| ledger.observe(cx, source, findings, silence)));
-        let reset_after = self.went_away.get(source).copied().filter(|_| self.policy.restart_is_reset(source));
+        let reset_after =
+            self.went_away.get(source).copied().filter(|_| self.policy.restart_is_reset(source));
         for (subject, _) in verdicts.iter().filter(|(_, verdict)| verdict.clean && !verdict.checks.is_empty())
         {
             happenings.extend(self.apply(now, |ledger, _| ledger.reads_clean(subject, reset_after)));

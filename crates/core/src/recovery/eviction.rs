@@ -4,7 +4,10 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Wish, turn::{self, Turn}};
+use super::{
+    Wish,
+    turn::{self, Turn},
+};
 use crate::{DeviceId, Devices, Holder, HolderId, Milestone, WaitingOn};
 
 /// A few may have raced with the fence. More are the successors of pods that ignore it, and never end.

@@ -46,7 +46,10 @@ impl Judge {
                         let seen = hardware.gpu(&info.id).and_then(|gpu| gpu.wiring.lanes);
                         findings.extend(lanes(patient, survey, seen, &mut verdict));
                         let is_excused = self.excuses_links(info, gpus, hardware);
-                        findings.extend(links(patient, &survey.links, &wired_links(info, hardware), &mut verdict).filter(|_| !is_excused));
+                        findings.extend(
+                            links(patient, &survey.links, &wired_links(info, hardware), &mut verdict)
+                                .filter(|_| !is_excused),
+                        );
                         let processes = survey.processes.and_then(|count| count.try_into().ok());
                         verdict.measures.extend(processes.map(|count| (words::processes(), count)));
                     }

@@ -79,7 +79,9 @@ impl Mechanic for Repairer<'_> {
         let Openers { clients, gap } = self.openers(gpu);
         let strangers: Vec<i32> = clients.iter().filter(|it| !it.is_pausable).map(|it| it.pid).collect();
         match (reply, gap) {
-            (Reply::Failed(_) | Reply::Unlisted | Reply::Lost, _) if !strangers.is_empty() => Occupancy::Busy(strangers),
+            (Reply::Failed(_) | Reply::Unlisted | Reply::Lost, _) if !strangers.is_empty() => {
+                Occupancy::Busy(strangers)
+            }
             (Reply::Failed(cause), Some(gap)) => Occupancy::Unknown(format!("{cause}, and {gap}")),
             (Reply::Unlisted | Reply::Lost, Some(gap)) => Occupancy::Unknown(gap),
             (Reply::Unlisted | Reply::Lost, None) => Occupancy::Dropped,

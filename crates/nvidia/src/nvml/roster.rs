@@ -76,7 +76,9 @@ fn describe(
         gpu.numa_node = gpu.pci.and_then(|pci| numa_node(pci_devices, pci));
         gpu.instances = survey.instances.clone().unwrap_or(gpu.instances);
         gpu.wiring.peers.extend(&survey.link_ends);
-        gpu.wiring.links.extend((0..).zip(&survey.links).filter(|(_, link)| link.is_set()).map(|(number, _)| number));
+        gpu.wiring
+            .links
+            .extend((0..).zip(&survey.links).filter(|(_, link)| link.is_set()).map(|(number, _)| number));
         gpu.wiring.lanes = gpu.wiring.lanes.max(survey.lanes.number());
     }
     gpu

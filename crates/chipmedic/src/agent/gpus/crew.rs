@@ -142,7 +142,8 @@ impl Crew {
                 && (self.mode != Mode::Recover || gpu.group.is_empty() || gpu.state == DeviceState::Isolated)
         };
         let snapshot = &publication.snapshot;
-        let lets_go = (snapshot.sources.get(&log_source()) == Some(&Sight::Seeing) || self.recallers.len() > 1)
+        let lets_go = (snapshot.sources.get(&log_source()) == Some(&Sight::Seeing)
+            || self.recallers.len() > 1)
             && snapshot.devices.iter().any(is_left_to_others);
         let grip = if lets_go { Grip::Loose } else { Grip::Steady };
         if std::mem::replace(&mut self.settings.grip, grip) != grip {

@@ -81,7 +81,10 @@ fn hooks_that_hang_for_two_devices_starve_no_third() {
 fn a_hook_that_a_killed_agent_left_running_ends_before_the_next_begins() {
     let node = Node::h100();
     let script = r#"cd "$0"; echo begins >>calls; while [ -e hold ]; do sleep 0.05; done; echo ends >>calls"#;
-    let config = format!("[hooks]\nwithdraw = {:?}\ndeadline = '1h'", ["/bin/sh", "-c", script, node.path("").to_str().unwrap()]);
+    let config = format!(
+        "[hooks]\nwithdraw = {:?}\ndeadline = '1h'",
+        ["/bin/sh", "-c", script, node.path("").to_str().unwrap()]
+    );
     let (hold, agent) = (node.write("hold", ""), start(&node, "protect", &config));
     agent.wait_until_seeing();
     agent.ask(&["isolate", "gpu2"]);
@@ -99,7 +102,9 @@ fn an_api_client_that_cannot_be_set_up_stops_only_the_modes_that_need_it() {
     for (mode, starts) in [("observe", true), ("protect", false)] {
         let node = Node::h100();
         let mut command = chipmedic();
-        command.args(["run", "--listen", "127.0.0.1:0", "--mode", mode]).env("KUBECONFIG", node.path("absent"));
+        command
+            .args(["run", "--listen", "127.0.0.1:0", "--mode", mode])
+            .env("KUBECONFIG", node.path("absent"));
         command.env("CHIPMEDIC_POD_RESOURCES_SOCKET", node.path("no-kubelet"));
         let mut agent = Agent::spawn(&mut command, &node);
         if starts {
@@ -123,7 +128,10 @@ fn a_whole_ring_of_npus_is_withdrawn_through_the_hook_before_its_reset() {
     let first_return = events.len() - 4;
     events[..first_return].sort();
     events.dedup();
-    assert_eq!(events, ["withdraw", "return"].map(|event| [0, 1, 2, 3].map(|npu| format!("{event}npu{npu}"))).concat());
+    assert_eq!(
+        events,
+        ["withdraw", "return"].map(|event| [0, 1, 2, 3].map(|npu| format!("{event}npu{npu}"))).concat()
+    );
     assert_eq!(node.resets(), ["in-band 0,1,2,3 with 0"]);
 }
 

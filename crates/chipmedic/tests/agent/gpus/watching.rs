@@ -249,6 +249,7 @@ fn beside_dcgm_an_agent_that_only_observes_keeps_no_gpu_open() {
     let node = h100("");
     let _agent = node.watched();
     let (dir, uuid) = (node.dir(), node.metadata()["gpus"][3]["uuid"].as_str().unwrap().to_owned());
-    let reset = || chipmedic().args(["sim", "nvidia-smi"]).arg(&dir).args(["--gpu-reset", "-i", &uuid]).output();
+    let reset =
+        || chipmedic().args(["sim", "nvidia-smi"]).arg(&dir).args(["--gpu-reset", "-i", &uuid]).output();
     becomes(|| reset().unwrap().status.success(), true);
 }

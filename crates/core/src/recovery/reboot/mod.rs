@@ -111,7 +111,7 @@ impl Reboot {
             evictions: Evictions::default(),
             failure: None,
             is_asking: false,
- is_repeat: false,
+            is_repeat: false,
             inquiry: Inquiry::default(),
             obstacle: None,
             doubted_since: None,
