@@ -54,7 +54,7 @@ fn switch_faults_of_an_a3(cluster: &Cluster) {
 
     node.sim(&format!("fault npu5 {L5}"));
     becomes(|| node.resets().len(), 1);
-    assert_eq!(summary(), "Some(1) NotHandle/Healthy");
+    becomes(summary, "Some(1) NotHandle/Healthy");
     becomes(summary, "Some(1) Separate/UnHealthy");
 
     let table = json!({"SubHealthFaultCodes": [SEPARATE], "NotHandleFaultCodes": ["[0x00000001,2,cpu,na]"]});
