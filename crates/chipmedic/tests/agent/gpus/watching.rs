@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use super::{driver_only, read_again, wait_for_state};
+use super::{driver_only, h100, read_again, wait_for_state};
 use crate::support::{Agent, Connector, Node, becomes, chipmedic, eventually};
 
 fn sources(agent: &Agent) -> Vec<Value> {
