@@ -97,7 +97,11 @@ mod tests {
             minor: None,
             numa_node: None,
             instances: None,
-            wiring: Wiring { resets_alone, peers: ends.iter().copied().map(at).collect(), ..Wiring::default() },
+            wiring: Wiring {
+                resets_alone,
+                peers: ends.iter().copied().map(at).collect(),
+                ..Wiring::default()
+            },
         };
         let groups = Hardware { gpus: (0..).zip(links).map(gpu).collect() }.reset_groups();
         groups.iter().map(|group| group.iter().map(DeviceId::as_str).collect()).collect()

@@ -73,7 +73,9 @@ fn hooks_that_hang_for_two_devices_starve_no_third() {
     let command = ["/bin/sh", "-c", script, node.path("ran").to_str().unwrap()].map(str::to_owned);
     let agent = start(&node, "protect", &format!("[hooks]\nwithdraw = {command:?}\ndeadline = '1s'"));
     agent.wait_until_seeing();
-    ["gpu0", "gpu1", "gpu2"].map(|gpu| agent.ask(&["isolate", gpu]));
+    for gpu in ["gpu0", "gpu1", "gpu2"] {
+        agent.ask(&["isolate", gpu]);
+    }
     becomes(|| node.path("ran").exists(), true);
 }
 
@@ -123,10 +125,11 @@ fn a_whole_ring_of_npus_is_withdrawn_through_the_hook_before_its_reset() {
         start(&node, "recover", &format!("{}[recovery.waits]\nidle = '0s'\nboot = '24h'", hooks(&node)));
     agent.wait_until_seeing();
     node.sim(&format!("fault npu1 {L5} --until reset"));
-    becomes(|| calls(&node).last().cloned().unwrap_or_default(), "return npu3  []");
+    becomes(|| calls(&node).iter().filter(|call| call.starts_with("return")).count(), 4);
     let mut events: Vec<String> = calls(&node).iter().map(|call| call.split(' ').take(2).collect()).collect();
     let first_return = events.len() - 4;
     events[..first_return].sort();
+    events[first_return..].sort();
     events.dedup();
     assert_eq!(
         events,

@@ -25,6 +25,7 @@ fn a_library_that_is_not_installed_is_no_source_unless_it_is_configured() {
 fn the_driver_alone_shows_each_condition_and_its_end() {
     let node = driver_only();
     let agent = node.watched();
+    node.sim("busy gpu4 1");
     let cases = [
         ("set gpu0 311 1", "set gpu0 311 0", "gpu0 faulty dcgm:VOLATILE_DBE_DETECTED/reset"),
         ("set gpu1 396 1", "set gpu1 396 0", "gpu1 faulty dcgm:PENDING_ROW_REMAP/reset-idle"),
@@ -124,6 +125,7 @@ fn a_gpu_that_comes_back_from_a_reboot_with_fewer_lanes_is_degraded() {
     drop(node.watched());
     node.sim("reboot");
     node.sim("set gpu3 238 4");
+    node.sim("busy gpu3 1");
     node.start("").wait_for_faults(&["gpu3 degraded dcgm:PCIE_WIDTH/degrade"]);
 }
 

@@ -32,6 +32,7 @@ fn is_true(scene: &Scene, snapshot: &Snapshot, chip: Chip, view: &DeviceView, on
     let recovery = &snapshot.recovery;
     let is_evicted = |name: &String| recovery.evictions.iter().any(|id| id.as_str() == name);
     let lodgers = told.drain.as_ref().filter(|(id, _)| recovery.reboot.is_some_and(|it| it.id == *id));
+    let awaits_reboot = recovery.reboot.is_some() || grounds(view).any(|it| it.level == Level::Reboot);
     match on {
         WaitingOn::Clients { device, clients } => {
             !clients.is_empty() && told.ever_held.has(chips::with_id(device))
@@ -46,7 +47,7 @@ fn is_true(scene: &Scene, snapshot: &Snapshot, chip: Chip, view: &DeviceView, on
             recovery.plea.is_some_and(|plea| is_ageing || !scene.is_cleared(Some(plea), plea.wish))
         }
         WaitingOn::Holders(names) => {
-            let concerned = if recovery.reboot.is_some() { Chips::ALL } else { ring };
+            let concerned = if awaits_reboot { Chips::ALL } else { ring };
             let holders = told.holdings.holders.iter().filter(|it| Chips::of(&it.devices).meets(concerned));
             let holders = holders.chain(lodgers.into_iter().flat_map(|(_, all)| all));
             !names.is_empty() && names.iter().all(|name| holders.clone().any(|it| it.name == *name))
@@ -65,9 +66,7 @@ fn is_true(scene: &Scene, snapshot: &Snapshot, chip: Chip, view: &DeviceView, on
         WaitingOn::Turn => scope != Scope::Rehearsal && (is_in_recovery || !scene.agent.is_out_of_errands()),
         WaitingOn::Reset(method) => is_in_recovery && scene.setup.methods.contains(method),
         WaitingOn::Boot { .. } | WaitingOn::Check => is_in_recovery,
-        WaitingOn::Reboot => {
-            recovery.reboot.is_some() || grounds(view).any(|report| report.level == Level::Reboot)
-        }
+        WaitingOn::Reboot => awaits_reboot,
         WaitingOn::Mode => scope == Scope::Rehearsal,
         WaitingOn::Means => ring.is_empty() || view.group.is_empty(),
         WaitingOn::Repair => view.marks().any(|mark| mark == Mark::RepairFailed),
