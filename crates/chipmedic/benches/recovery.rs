@@ -49,6 +49,7 @@ fn main() {
     report("idle ring, to the kubelet's list", (0..ROUNDS).map(idle).collect());
     if std::env::args().any(|argument| argument == "cluster") {
         let cluster = Cluster::up();
+        cluster.let_plugin_recover();
         report(
             "idle ring, to the device-info ConfigMap",
             (0..ROUNDS).map(|round| listed(&cluster, round)).collect(),

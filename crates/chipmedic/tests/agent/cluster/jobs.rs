@@ -24,6 +24,7 @@ struct Subject<'a> {
 
 impl<'a> Subject<'a> {
     fn new(cluster: &'a Cluster, node: &'a Node, waits: &'static str) -> Self {
+        cluster.let_plugin_recover();
         let mut subject = Self { cluster, node, agent: None, waits, killed_in: None };
         subject.restart();
         cluster.wait_for_allocatable(NPU, 8);

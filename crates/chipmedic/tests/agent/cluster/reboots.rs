@@ -46,7 +46,9 @@ fn cluster_a_reboot_cordons_drains_and_hands_over_and_then_lifts_only_its_own_co
 
     cluster.kubectl("delete pdb web");
     becomes(|| sentinel.exists(), true);
-    assert_eq!(cluster.json("get pods")["items"].as_array().unwrap().len(), 1);
+    // A pod that has ended may be listed for a moment longer.
+    let running = cluster.kubectl("get pods --field-selector status.phase=Running -o name");
+    assert_eq!(running.trim(), format!("pod/{daemon}"));
     becomes(|| cluster.reasons("web"), ["Eviction"]);
     node.sim("reboot");
     becomes(|| (is_cordoned(&cluster), cluster.taints(), sentinel.exists()), (false, vec![], false));

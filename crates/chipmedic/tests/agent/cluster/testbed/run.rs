@@ -64,6 +64,15 @@ impl Cluster {
         path
     }
 
+    /// `run` with `[mindcluster]` needs both that plugin's rights and its mode's.
+    pub fn let_plugin_recover(&self) {
+        self.kubeconfig_for("recover");
+        let account = "--serviceaccount kube-system:plugin";
+        self.kubectl(&format!("create clusterrolebinding plugin-recover --clusterrole recover {account}"));
+        self.kubectl("create role brake --verb list,create,update --resource leases");
+        self.kubectl(&format!("create rolebinding brake --role brake {account}"));
+    }
+
     /// It knows the kubelet, and no API server.
     pub fn run_command(&self, node: &Node, mode: &str, config: &str) -> Command {
         let mut command = chipmedic();
