@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, anyhow};
 use chipmedic_core::Code;
 use serde::{Deserialize, Serialize};
 
@@ -19,12 +19,30 @@ const ANSWER_WITHIN: Duration = Duration::from_secs(20);
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
     Status,
-    Events { last: usize, follow: bool },
-    Isolate { device: String, reason: String },
-    Release { device: String, reason: String },
-    Reset { device: String, reason: String },
-    Explain { device: String },
-    Grade { code: Code },
+    /// Answered at each change, and now and then without one.
+    Watch,
+    Events {
+        last: usize,
+        follow: bool,
+    },
+    Isolate {
+        device: String,
+        reason: String,
+    },
+    Release {
+        device: String,
+        reason: String,
+    },
+    Reset {
+        device: String,
+        reason: String,
+    },
+    Explain {
+        device: String,
+    },
+    Grade {
+        code: Code,
+    },
 }
 
 /// An operator's word on a device.
@@ -47,10 +65,10 @@ impl Request {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Reply {
-    Status(Status),
+    Status(Box<Status>),
     Events(Vec<EventView>),
     Device(Box<DeviceExplanation>),
-    Code(CodeExplanation),
+    Code(Box<CodeExplanation>),
     /// The request was wrong.
     Refused(String),
     Failed(String),
@@ -62,6 +80,11 @@ pub fn with_socket_path<T>(state_dir: &Path, act: impl FnOnce(PathBuf) -> io::Re
     act(format!("/proc/self/fd/{}/agent.sock", dir.as_raw_fd()).into())
 }
 
+/// A failure that ends when an agent starts, or answers again.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Away(String);
+
 pub struct Client(BufReader<UnixStream>);
 
 impl Client {
@@ -70,7 +93,7 @@ impl Client {
         let mut stream = with_socket_path(state_dir, UnixStream::connect).map_err(|error| match error.kind() {
             io::ErrorKind::PermissionDenied => anyhow!("only the agent's user may ask the agent in {dir}; try sudo"),
             io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused => {
-                anyhow!("no agent is running in {dir}; start one with `chipmedic run`, or name its folder with --state-dir")
+                Away(format!("no agent is running in {dir}; start one with `chipmedic run`, or name its folder with --state-dir")).into()
             }
             _ => anyhow!("cannot reach the agent in {dir}: {error}"),
         })?;
@@ -79,21 +102,22 @@ impl Client {
         }
         // Not with `?` alone: a broken pipe is taken to be standard output's.
         writeln!(stream, "{}", serde_json::to_string(request)?)
-            .map_err(|error| anyhow!("the agent has stopped: {error}"))?;
+            .map_err(|error| Away(format!("the agent has stopped: {error}")))?;
         Ok(Self(BufReader::new(stream)))
     }
 
     fn reply(&mut self) -> anyhow::Result<Reply> {
         let mut line = String::new();
-        if self.0.read_line(&mut line).context("the agent does not answer")? == 0 {
-            bail!("the agent has stopped");
+        self.0.read_line(&mut line).map_err(|error| Away(format!("the agent does not answer: {error}")))?;
+        if !line.ends_with('\n') {
+            return Err(Away("the agent has stopped".to_owned()).into());
         }
         serde_json::from_str(&line).context("cannot understand the agent; is it of another release?")
     }
 
-    pub fn status(mut self) -> anyhow::Result<Status> {
+    pub fn status(&mut self) -> anyhow::Result<Status> {
         match self.reply()? {
-            Reply::Status(status) => Ok(status),
+            Reply::Status(status) => Ok(*status),
             other => Err(other.into_error()),
         }
     }
@@ -107,7 +131,7 @@ impl Client {
 
     pub fn code(mut self) -> anyhow::Result<CodeExplanation> {
         match self.reply()? {
-            Reply::Code(explanation) => Ok(explanation),
+            Reply::Code(explanation) => Ok(*explanation),
             other => Err(other.into_error()),
         }
     }

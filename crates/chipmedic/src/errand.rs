@@ -36,12 +36,14 @@ pub struct Order {
     pub job: Job,
 }
 
-/// Each is answered with an `Outcome`, but for `AskNvml`.
+/// Each is answered with an `Outcome`, but for `AskNvml` and `LocateLibrary`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Job {
     Errand(Errand),
     /// Done if one of NVIDIA's libraries is installed.
     FindLibrary,
+    /// Answered with the file that the loader takes for one of NVIDIA's libraries, if any.
+    LocateLibrary,
     RestorePersistence,
     AskNvml(Gpu, nvml::Request),
 }
@@ -51,6 +53,7 @@ pub fn main() -> anyhow::Result<()> {
     let outcome = match &order.job {
         Job::Errand(errand) => order.run(errand),
         Job::FindLibrary => gpus::find_library(&order).map(|()| Outcome::Done),
+        Job::LocateLibrary => return Ok(probe::write_line(&mut agent, &gpus::locate_library(&order))?),
         Job::RestorePersistence => gpus::restore_persistence(&order).map(|()| Outcome::Done),
         Job::AskNvml(gpu, request) => {
             return Ok(probe::write_line(&mut agent, &gpus::desk(&order)?.serve(gpu, *request))?);

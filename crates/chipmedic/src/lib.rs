@@ -15,6 +15,8 @@ mod logging;
 mod paint;
 mod probe;
 mod scan;
+mod screen;
+mod spelling;
 mod store;
 mod view;
 mod vnpu_job;

@@ -1,5 +1,7 @@
 //! The one SQLite file: named JSON documents, and a bounded history.
 
+mod copy;
+
 use std::{
     collections::BTreeMap,
     fs::{self, File, TryLockError},
@@ -72,7 +74,7 @@ pub enum StoreError {
 pub struct Store {
     connection: Connection,
     path: PathBuf,
-    _lock: File,
+    _lock: Option<File>,
 }
 
 pub fn path_in(dir: &Path) -> PathBuf {
@@ -91,7 +93,7 @@ impl Store {
         let path = path_in(dir);
         let connection =
             Connection::open(&path).map_err(|cause| StoreError::Sqlite { path: path.clone(), cause })?;
-        let store = Self { connection, path, _lock: lock };
+        let store = Self { connection, path, _lock: Some(lock) };
         store.prepare()?;
         Ok(store)
     }

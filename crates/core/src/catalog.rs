@@ -7,10 +7,14 @@ use std::{collections::BTreeMap, time::Duration};
 
 use crate::{Aspect, Code, Ending, Grade, GradeOverride, Level, Variant};
 
+/// An operator's own grades, which win over every other override.
+pub type OwnGrades = BTreeMap<Code, GradeOverride>;
+
 #[derive(Clone, Debug)]
 pub struct Catalog {
     entries: BTreeMap<String, Grade>,
     overrides: BTreeMap<Code, Vec<GradeOverride>>,
+    own_grades: OwnGrades,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -39,7 +43,7 @@ impl Catalog {
                 }
             }
         }
-        Ok(Self { entries, overrides: BTreeMap::new() })
+        Ok(Self { entries, overrides: BTreeMap::new(), own_grades: OwnGrades::new() })
     }
 
     /// Changes every variant of the code. Of two overrides of one setting, the later wins.
@@ -47,9 +51,13 @@ impl Catalog {
         self.overrides.entry(code).or_default().push(change);
     }
 
-    /// As [`Self::set_override`], but every override that is already there wins.
-    pub fn set_weak_override(&mut self, code: Code, change: GradeOverride) {
-        self.overrides.entry(code).or_default().insert(0, change);
+    pub fn own_grades(&self) -> &OwnGrades {
+        &self.own_grades
+    }
+
+    /// Returns the earlier ones.
+    pub fn replace_own_grades(&mut self, grades: OwnGrades) -> OwnGrades {
+        std::mem::replace(&mut self.own_grades, grades)
     }
 
     /// Removes the catalog's own lasting and repeating rules for a family. Those of overrides stay.
@@ -67,7 +75,7 @@ impl Catalog {
         };
         let found = entry(code.as_str()).or_else(|| entry(&format!("{}:*", code.family())));
         let mut grade = found.cloned().unwrap_or_else(ungraded);
-        for change in self.overrides.get(code).into_iter().flatten() {
+        for change in self.overrides.get(code).into_iter().flatten().chain(self.own_grades.get(code)) {
             change.apply(&mut grade);
         }
         grade
@@ -80,6 +88,18 @@ impl Catalog {
 
     pub fn codes(&self) -> impl Iterator<Item = Code> {
         self.entries.keys().filter_map(|key| key.parse().ok())
+    }
+
+    /// The variants that have a grade of their own for this code.
+    pub fn variants(&self, code: &Code) -> impl Iterator<Item = Variant> {
+        let prefix = if self.knows(code) { format!("{code}/") } else { format!("{}:*/", code.family()) };
+        (self.entries.range(prefix.clone()..))
+            .map_while(move |(key, _)| key.strip_prefix(&prefix).map(Variant::new))
+    }
+
+    /// Every key with its grade as it is written, without overrides.
+    pub fn entries(&self) -> impl Iterator<Item = (&str, &Grade)> {
+        self.entries.iter().map(|(key, grade)| (key.as_str(), grade))
     }
 }
 

@@ -51,7 +51,7 @@ impl Report {
         self.escalation.is_some_and(|escalation| escalation.manual)
     }
 
-    pub(crate) fn is_still_found(&self) -> bool {
+    pub fn is_still_found(&self) -> bool {
         self.persistence == Persistence::Condition && self.absent_since.is_none()
     }
 }

@@ -29,7 +29,7 @@ mod source;
 mod text;
 mod time;
 
-pub use catalog::{Catalog, CatalogError};
+pub use catalog::{Catalog, CatalogError, OwnGrades};
 pub use code::{Code, CodeError};
 pub use event::{EndReason, Event, Happening};
 pub use fault::{Escalation, EscalationKind, Fault, Report};

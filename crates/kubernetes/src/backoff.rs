@@ -3,6 +3,12 @@ use std::{
     time::Duration,
 };
 
+/// Up to a quarter is taken off at random, so that a fleet does not come to its API server in step.
+pub(crate) fn spread(time: Duration) -> Duration {
+    let [random, ..] = RandomState::new().hash_one(()).to_le_bytes();
+    time - time * u32::from(random) / 1024
+}
+
 /// Pauses that double up to a limit.
 #[derive(Clone, Debug)]
 pub struct Backoff {
@@ -16,12 +22,10 @@ impl Backoff {
         Self { first, longest, next: first }
     }
 
-    /// Up to a quarter is taken off at random, so that a fleet does not return to its API server in step.
     pub fn pause(&mut self) -> Duration {
         let pause = self.next;
         self.next = (pause * 2).min(self.longest);
-        let [random, ..] = RandomState::new().hash_one(()).to_le_bytes();
-        pause - pause * u32::from(random) / 1024
+        spread(pause)
     }
 
     pub fn reset(&mut self) {

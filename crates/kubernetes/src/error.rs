@@ -7,6 +7,8 @@ use kube::core::Status;
 pub enum Error {
     #[error("cannot use the file that KUBECONFIG names: {0}")]
     Kubeconfig(String),
+    #[error("cannot use {place}: {cause}")]
+    OperatorsKubeconfig { place: String, cause: String },
     #[error("cannot use this pod's service account: {0}")]
     ServiceAccount(String),
     #[error("cannot set up a Kubernetes client: {0}")]
@@ -46,7 +48,7 @@ impl From<kube::Error> for Error {
 
 impl Error {
     /// The HTTP status with which the API server refused.
-    pub(crate) fn status(&self) -> Option<u16> {
+    pub fn status(&self) -> Option<u16> {
         if let Error::Refused(status) = self { Some(status.code) } else { None }
     }
 

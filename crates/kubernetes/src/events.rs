@@ -195,10 +195,7 @@ impl Draft {
 }
 
 pub(crate) fn shortened(message: &str) -> String {
-    if message.len() <= MESSAGE_MAX {
-        return message.to_owned();
-    }
-    format!("{}...", &message[..message.floor_char_boundary(MESSAGE_MAX - 3)])
+    crate::annotation::shortened(message, MESSAGE_MAX)
 }
 
 #[cfg(test)]

@@ -1,16 +1,19 @@
-//! Kubernetes for any vendor: the device plugin, this node and its pods, who holds which device, Events
-//! and evictions.
+//! Kubernetes for any vendor: the device plugin, this node and its pods, who holds which device, Events,
+//! evictions, and an operator's view of all nodes.
 
 #![forbid(unsafe_code)]
 
+pub mod annotation;
 mod api;
 mod backoff;
 pub mod brake;
 pub mod client;
+mod dated;
 mod error;
 pub mod events;
 pub mod evictions;
 pub mod fake;
+pub mod fleet;
 mod grpc;
 pub mod holders;
 mod ids;
@@ -20,9 +23,10 @@ pub mod pod_resources;
 pub mod pods;
 mod retry;
 pub mod tenancy;
+pub mod watching;
 pub mod wire;
 
-pub use api::{connect, is_configured};
+pub use api::{connect, connect_as_operator, is_configured};
 pub use backoff::Backoff;
 pub use error::Error;
 pub use ids::{DeviceKey, GroupId, KubeletId, NumaNode, PodName, PodUid, ResourceName};

@@ -55,4 +55,8 @@ async fn the_watch_outlasts_an_outage_and_follows_this_nodes_pods() {
     );
     assert_eq!((pod.lasting_request(&chip), pod.peak_request(&chip)), (3, 1001));
     assert!(api.requests.borrow().iter().all(|it| it.path.contains("fieldSelector=spec.nodeName%3Dnode-1")));
+    assert!(
+        api.requests.borrow().iter().all(|it| !it.path.contains("limit=")),
+        "a second page would be costly"
+    );
 }

@@ -5,6 +5,7 @@
 //! so whatever a sampler would have seen at any moment is worked out on demand.
 
 mod ascend;
+mod changes;
 mod clock;
 mod command;
 pub mod dcgm;

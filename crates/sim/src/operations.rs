@@ -37,7 +37,7 @@ pub fn create(
         fs::write(node.metadata_path(), metadata).at(&node.metadata_path())?;
         fs::write(node.hardware_log_path(), "").at(&node.hardware_log_path())?;
         kernel_log::start_boot(node)?;
-        procfs::create(node, &state.devices)?;
+        procfs::create(node, &state.devices, &state.driver_version)?;
         pci::add_host_bridge(node)?;
         state.devices.iter().try_for_each(|device| pci::plug(node, &device.identity))
     })

@@ -18,11 +18,15 @@ const WHILE_REFUSED: Backoff = Backoff::new(Duration::from_secs(1), Duration::fr
 /// An idle node asks once, at its start, in case it still holds a slot.
 pub async fn follow(brake: Brake, engine: EngineHandle, clock: Clock) {
     let mut publications = engine.publications.clone();
-    let (mut backoff, mut trouble) = (WHILE_REFUSED, None);
+    let (mut backoff, mut trouble, mut refusal) = (WHILE_REFUSED, None, None);
     loop {
         let plea = publications.borrow_and_update().snapshot.recovery.plea;
         let wish = plea.map(|plea| plea.wish);
-        let answer = brake.ask(wish).await.map_err(|cause| cause.to_string());
+        let answer = match refusal.take() {
+            Some(refusal) => brake.ask_again(wish, &refusal).await,
+            None => brake.ask(wish).await,
+        };
+        let answer = answer.map_err(|cause| cause.to_string());
         let earlier = std::mem::replace(&mut trouble, answer.clone().err());
         if let Some(cause) = trouble.as_ref().filter(|_| trouble != earlier) {
             warn!("cannot ask the fleet's brake, so nothing is repaired: {cause}; will keep trying");
@@ -33,7 +37,10 @@ pub async fn follow(brake: Brake, engine: EngineHandle, clock: Clock) {
                 backoff.reset();
                 clock.real(CONFIRM_EVERY)
             }
-            _ => backoff.pause(),
+            _ => {
+                refusal = answer.clone().ok();
+                backoff.pause()
+            }
         };
         if let Some(plea) = plea {
             let clearance =
@@ -43,7 +50,10 @@ pub async fn follow(brake: Brake, engine: EngineHandle, clock: Clock) {
         tokio::select! {
             () = sleep(pause) => {}
             change = publications.wait_for(|latest| latest.snapshot.recovery.plea != plea) => match change {
-                Ok(_) => backoff.reset(),
+                Ok(_) => {
+                    backoff.reset();
+                    refusal = None;
+                }
                 Err(_) => return,
             }
         }

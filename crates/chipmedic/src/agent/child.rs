@@ -31,6 +31,8 @@ async fn start(command: &str, order: &impl Serialize, kill_on_drop: bool) -> io:
         .arg(command)
         .stdin(OwnedFd::from(theirs))
         .stdout(Stdio::null())
+        // One that is stuck in a driver would keep the pipe open, and whoever runs `check` waiting.
+        .stderr(if tracing::enabled!(tracing::Level::ERROR) { Stdio::inherit() } else { Stdio::null() })
         // Ctrl-C is for the agent, which would otherwise report a crash as it stops.
         .process_group(0)
         .kill_on_drop(kill_on_drop)

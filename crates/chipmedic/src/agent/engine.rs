@@ -8,8 +8,8 @@ use std::{
 };
 
 use chipmedic_core::{
-    Catalog, Code, Errand, Event, EventId, Input, News, Node, Outcome, Publication, Refusal, SourceName,
-    Task, Work,
+    Catalog, Code, Errand, Event, EventId, Input, News, Node, Outcome, OwnGrades, Publication, Refusal,
+    SourceName, Task, Work,
 };
 use tokio::sync::{mpsc, oneshot, watch};
 use tracing::{error, info, warn};
@@ -48,7 +48,9 @@ enum Command {
         reply: oneshot::Sender<Result<Vec<EventView>, Refusal>>,
     },
     Grade(Code, oneshot::Sender<Result<CodeExplanation, String>>),
+    /// The operator's own grades stay.
     Regrade(Box<Catalog>),
+    SetOwnGrades(OwnGrades),
     /// Answered once all that came before it is stored and published.
     Settle(oneshot::Sender<()>),
 }
@@ -111,6 +113,11 @@ impl EngineHandle {
 
     pub async fn regrade(&self, catalog: Catalog) {
         let _ = self.commands.send(Command::Regrade(catalog.into())).await;
+        self.settle().await;
+    }
+
+    pub async fn set_own_grades(&self, grades: OwnGrades) {
+        let _ = self.commands.send(Command::SetOwnGrades(grades)).await;
         self.settle().await;
     }
 
@@ -250,16 +257,20 @@ impl Engine {
                 });
                 let _ = reply.send(outcome);
             }
-            Command::Regrade(catalog) => {
-                let events = self.node.regrade(now, *catalog);
-                self.record(events);
-            }
+            Command::Regrade(catalog) => self.regrade(*catalog, self.node.catalog().own_grades().clone()),
+            Command::SetOwnGrades(grades) => self.regrade(self.node.catalog().clone(), grades),
             Command::Settle(reply) => {
                 self.store_and_publish();
                 let _ = reply.send(());
             }
         }
         false
+    }
+
+    fn regrade(&mut self, mut catalog: Catalog, own_grades: OwnGrades) {
+        catalog.replace_own_grades(own_grades);
+        let events = self.node.regrade(self.clock.now(), catalog);
+        self.record(events);
     }
 
     /// Under the ids that the events will get when they are stored.

@@ -40,8 +40,11 @@ impl Prepared {
         if client.is_none() {
             memory.fault_config.clear();
         }
+        // The outputs get none of the operator's grades, which a reload may change.
+        let own_grades = catalog.replace_own_grades(Default::default());
         let in_force = faults::from_files(&options.config_dir, catalog, &memory.fault_config);
         let base = std::mem::replace(catalog, in_force.clone());
+        catalog.replace_own_grades(own_grades);
         Ok(Self { options, client, memory, catalogs: Catalogs { base, in_force } })
     }
 

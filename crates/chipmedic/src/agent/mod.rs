@@ -15,16 +15,19 @@ mod gpus;
 mod hooks;
 mod http;
 mod liveness;
-mod metrics;
+pub mod look;
+pub mod metrics;
 mod mindcluster;
 mod npus;
 mod nvsentinel;
 mod reboot;
+mod reload;
 mod socket;
 mod supervisor;
 mod surroundings;
 mod switches;
 mod vnpus;
+mod watchdog;
 
 use std::{
     collections::BTreeMap, net::SocketAddr, ops::ControlFlow, path::PathBuf, sync::Arc, thread,
@@ -45,6 +48,7 @@ use tracing::info;
 use self::{
     engine::{Engine, EngineHandle},
     metrics::Counters,
+    reload::Reloader,
     supervisor::{Observer, Supervisor},
 };
 pub use self::{
@@ -54,6 +58,7 @@ pub use self::{
     npus::NpuRecovery,
     nvsentinel::NvsentinelSpec,
     reboot::{Handover, RebootSpec},
+    reload::ReloadSpec,
     surroundings::Surroundings,
 };
 use crate::{
@@ -92,6 +97,8 @@ pub struct Spec {
     /// Only `run` has it.
     pub gpus: Option<GpuSpec>,
     pub surroundings: Surroundings,
+    /// Only `run` has it.
+    pub reload: Option<ReloadSpec>,
     /// None leaves the driver's setting alone.
     pub die_policy: Option<chipmedic_ascend::dcmi::DiePolicy>,
 }
@@ -119,6 +126,11 @@ pub fn run(spec: Spec) -> anyhow::Result<Exit> {
 
 async fn serve(mut spec: Spec) -> anyhow::Result<Exit> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let (config_sender, config) = watch::channel(Default::default());
+    let reloader = spec
+        .reload
+        .map(|it| Reloader::new(it, spec.catalog.own_grades().clone(), config_sender))
+        .transpose()?;
     let host = &spec.host;
     let store = Store::open(&spec.state_dir)?;
     let outbox = store.load(Document::Nvsentinel)?;
@@ -128,7 +140,7 @@ async fn serve(mut spec: Spec) -> anyhow::Result<Exit> {
         None => None,
     };
     let listen: Option<SocketAddr> = http_listener.as_ref().and_then(|listener| listener.local_addr().ok());
-    let agent = AgentInfo { node: spec.node_name, mode: spec.mode, listen };
+    let agent = AgentInfo { node: spec.node_name, mode: spec.mode, listen, config };
     let (version, mode, state_dir) = (crate::VERSION, spec.mode.as_str(), spec.state_dir.display());
     info!("chipmedic {version} watches {} in {mode} mode; its state is in {state_dir}", agent.node);
     let mindcluster = match spec.mindcluster {
@@ -226,6 +238,7 @@ async fn serve(mut spec: Spec) -> anyhow::Result<Exit> {
     surroundings.start(&agent.node, host, &engine, gpus);
     spawn_local(errands::dispatch(tasks, workers, engine.clone()));
     spawn_local(socket::serve(socket::bind(&spec.state_dir)?, agent.clone(), engine.clone()));
+    spawn_local(watchdog::serve(engine.clone()));
     liveness.map(|endpoint| spawn_local(endpoint.serve(engine.clone(), spec.stale_after)));
     if let Some(listener) = http_listener {
         let site = http::Site {
@@ -241,6 +254,7 @@ async fn serve(mut spec: Spec) -> anyhow::Result<Exit> {
     let exit = tokio::select! {
         _ = terminate.recv() => Ok(Exit::Stopped),
         _ = interrupt.recv() => Ok(Exit::Stopped),
+        Some(()) = async { reloader?.run(&engine).await; Some(()) } => Ok(Exit::Stopped),
         () = keep_time(host, &boot, &engine) => Ok(Exit::Rebooted),
         Some(misfit) = async { misfit?.await.ok() } => Err(crate::cli::usage(misfit)),
     };

@@ -53,7 +53,7 @@ impl RebootSpec {
 }
 
 impl Handover {
-    async fn set(&self, is_asked: bool, node_name: &str) -> Result<(), String> {
+    pub async fn set(&self, is_asked: bool, node_name: &str) -> Result<(), String> {
         match self {
             Handover::Sentinel(path) => {
                 let file = path.clone();

@@ -8,7 +8,7 @@ use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     net::{UnixListener, UnixStream},
     task::spawn_local,
-    time::{sleep, timeout},
+    time::{Instant, sleep, timeout},
 };
 
 use super::engine::EngineHandle;
@@ -20,6 +20,8 @@ use crate::{
 const REQUEST_BYTES_MAX: u64 = 64 << 10;
 /// Just after a start, a command waits this long for the sources' first words.
 const FIRST_VERDICT_WITHIN: Duration = Duration::from_secs(3);
+/// So often a watcher hears that nothing has changed, and can tell that from a hang.
+const REASSURE_EVERY: Duration = Duration::from_secs(5);
 /// Of the history's end, `explain` searches so many events, and shows so many of the device's.
 const EXPLAIN_SEARCHES: usize = 1000;
 const EXPLAIN_SHOWS: usize = 12;
@@ -53,9 +55,12 @@ async fn answer(mut stream: UnixStream, agent: AgentInfo, mut engine: EngineHand
     let mut line = String::new();
     BufReader::new((&mut stream).take(REQUEST_BYTES_MAX)).read_line(&mut line).await?;
     let reply = match serde_json::from_str(&line) {
-        Ok(Request::Status) => Reply::Status(Status::of(&agent, &first_verdict(&mut engine).await.snapshot)),
+        Ok(Request::Status) => {
+            Reply::Status(Status::of(&agent, &first_verdict(&mut engine).await.snapshot).into())
+        }
+        Ok(Request::Watch) => return tell_changes(stream, &agent, engine).await,
         Ok(Request::Explain { device }) => explain(&mut engine, &device).await,
-        Ok(Request::Grade { code }) => reply_of(engine.grade(code).await, Reply::Code),
+        Ok(Request::Grade { code }) => reply_of(engine.grade(code).await, |it| Reply::Code(it.into())),
         Ok(Request::Events { last, follow }) => {
             return tell_events(stream, engine, last, follow).await;
         }
@@ -99,6 +104,24 @@ async fn explain(engine: &mut EngineHandle, name: &str) -> Reply {
     let mut events: Vec<EventView> = events.filter(|event| event.concerns(&view.device)).collect();
     events.drain(..events.len().saturating_sub(EXPLAIN_SHOWS));
     Reply::Device(DeviceExplanation::of(view, &latest.snapshot, events).into())
+}
+
+async fn tell_changes(mut stream: UnixStream, agent: &AgentInfo, mut engine: EngineHandle) -> io::Result<()> {
+    first_verdict(&mut engine).await;
+    let (mut told, mut told_at) = (String::new(), Instant::now());
+    loop {
+        let reply = Reply::Status(Status::of(agent, &engine.latest().snapshot).into());
+        let text = serde_json::to_string(&reply)?;
+        if text != told || told_at.elapsed() >= REASSURE_EVERY {
+            send(&mut stream, &reply).await?;
+            (told, told_at) = (text, Instant::now());
+        }
+        // The engine publishes at every tick, which also brings out a change of the configuration.
+        tokio::select! {
+            Ok(()) = engine.publications.changed() => {}
+            _ = stream.read_u8() => return Ok(()),
+        }
+    }
 }
 
 async fn tell_events(

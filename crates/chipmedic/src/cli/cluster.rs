@@ -27,6 +27,7 @@ pub fn plan(config: &config::Kubernetes, situation: &Situation) -> anyhow::Resul
         pod_resources_socket: npu::pod_resources_socket(),
         pod_name: npu::variable("HOSTNAME"),
         began: jiff::Timestamp::now(),
+        mode: situation.mode,
         reports: config.report,
         gpu_fence,
         repairs,

@@ -8,6 +8,7 @@ use std::{
 use crate::{
     control::{Client, Request},
     paint::{self, BAD, BOLD, Cell, DIM, GOOD, PLAIN, WARN},
+    screen,
     view::{EventKind, EventView},
 };
 
@@ -36,7 +37,7 @@ pub fn main(args: &Args, state_dir: &Path) -> anyhow::Result<()> {
         } else if events.is_empty() && !args.follow {
             writeln!(out, "Nothing has happened.")?;
         } else {
-            print(&mut out, &events)?;
+            screen::print(|out| print(out, &events))?;
         }
         if !args.follow {
             return Ok(());

@@ -5,14 +5,19 @@ use std::{
     path::Path,
 };
 
-use chipmedic_core::{Code, DeviceState, JobEffect, Repair};
+use chipmedic_core::{Code, DeviceState, Level};
 use jiff::Timestamp;
 
-use super::{events, status, usage};
+use super::{Usage, events, status, usage};
 use crate::{
     control::{Client, Request},
     paint::{self, BOLD, DIM},
-    view::{self, CodeExplanation, DeviceExplanation, roughly},
+    screen,
+    spelling::{did_you_mean, nearest_code},
+    view::{
+        self, CodeExplanation, DeviceExplanation, roughly,
+        treatment::{self, Policy},
+    },
 };
 
 #[derive(clap::Args)]
@@ -27,28 +32,46 @@ pub struct Args {
 }
 
 pub fn main(args: &Args, state_dir: &Path) -> anyhow::Result<()> {
-    let mut out = anstream::stdout().lock();
     let Ok(code) = args.subject.parse::<Code>() else {
-        let explanation =
-            Client::ask(state_dir, &Request::Explain { device: args.subject.clone() })?.device()?;
+        let request = Request::Explain { device: args.subject.clone() };
+        let explanation = Client::ask(state_dir, &request).and_then(Client::device);
+        let explanation = explanation.map_err(|error| with_hint(error, &args.subject))?;
         return Ok(match args.json {
-            true => writeln!(out, "{}", serde_json::to_string(&explanation)?),
-            false => print_device(&mut out, &explanation),
+            true => writeln!(io::stdout(), "{}", serde_json::to_string(&explanation)?),
+            false => screen::print(|out| print_device(out, &explanation)),
         }?);
     };
     // A running agent has the operator's grades too.
-    let explanation = match Client::ask(state_dir, &Request::Grade { code: code.clone() }) {
-        Ok(client) => client.code()?,
-        Err(_) => CodeExplanation::of(&code, &crate::catalog()?).map_err(usage)?,
+    let (explanation, is_built_in) = match Client::ask(state_dir, &Request::Grade { code: code.clone() }) {
+        Ok(client) => (client.code()?, false),
+        Err(_) => (CodeExplanation::of(&code, &crate::catalog()?).map_err(usage)?, true),
     };
     Ok(match args.json {
-        true => writeln!(out, "{}", serde_json::to_string(&explanation)?),
-        false => print_code(&mut out, &explanation),
+        true => writeln!(io::stdout(), "{}", serde_json::to_string(&explanation)?),
+        false => screen::print(|out| {
+            print_code(out, &explanation)?;
+            if is_built_in {
+                writeln!(
+                    out,
+                    "\n{DIM}This is the built-in grade, since no agent could be asked for yours.{DIM:#}"
+                )?;
+            }
+            Ok(())
+        }),
     }?)
 }
 
+/// What is neither a device nor a code may be a code as a log or a vendor's manual writes it.
+fn with_hint(error: anyhow::Error, subject: &str) -> anyhow::Error {
+    match crate::catalog().ok().and_then(|catalog| nearest_code(subject, &catalog)) {
+        Some(code) if error.is::<Usage>() => usage(format!("{error}{}", did_you_mean(code))),
+        Some(code) => usage(format!("{subject:?} is not a fault code{}", did_you_mean(code))),
+        None => error,
+    }
+}
+
 fn line(out: &mut dyn Write, label: &str, text: &str) -> io::Result<()> {
-    writeln!(out, "  {DIM}{label:11}{DIM:#} {text}")
+    writeln!(out, "  {DIM}{label:11}{DIM:#}  {text}")
 }
 
 pub fn print_device(out: &mut dyn Write, explanation: &DeviceExplanation) -> io::Result<()> {
@@ -76,31 +99,21 @@ pub fn print_device(out: &mut dyn Write, explanation: &DeviceExplanation) -> io:
 }
 
 fn print_code(out: &mut dyn Write, it: &CodeExplanation) -> io::Result<()> {
-    let (style, effects) = (paint::level(it.level), it.level.effects());
-    writeln!(out, "{style}{} ({}){style:#}  {}", it.code, it.level, it.meaning)?;
-    if it.ignored {
-        return line(out, "ignored", "it is never a fault");
-    }
+    heading(out, it.code.as_str(), it.level, &it.meaning)?;
     if !it.in_catalog {
-        line(out, "note", "the catalog lacks this code, so it has the grade of all such codes")?;
+        let hint = it.similar.as_ref().map(did_you_mean).unwrap_or_default();
+        line(
+            out,
+            "note",
+            &format!("the catalog lacks this code, so it has the grade of all such codes{hint}"),
+        )?;
+    }
+    if it.ignored {
+        return print_treatment(out, &it.policy, &it.advice);
     }
     line(out, "new work", if it.schedulable { "goes on" } else { "is kept off the device" })?;
     if !it.schedulable {
-        let job = match effects.job {
-            JobEffect::GoesOn => "goes on",
-            JobEffect::RepeatsRequest => "repeats its request",
-            JobEffect::Restarts => "restarts",
-            JobEffect::Stops => "stops",
-        };
-        let repair = match effects.repair {
-            Repair::None => "a person",
-            Repair::Wait => "wait, then a reset if it has not cleared",
-            Repair::ResetWhenIdle => "a reset, once the job has ended",
-            Repair::Reset => "a reset",
-            Repair::Reboot => "a reboot",
-        };
-        line(out, "running job", job)?;
-        line(out, "repair", repair)?;
+        line(out, "running job", treatment::job(it.level.effects().job))?;
     }
     line(out, "ends", &status::ending(it.ends, "DEVICE"))?;
     if let Some(rule) = &it.lasting {
@@ -110,5 +123,72 @@ fn print_code(out: &mut dyn Write, it: &CodeExplanation) -> io::Result<()> {
         let times = rule.times.unwrap_or_default();
         line(out, "if repeated", &format!("{} at {times} times in {}", rule.level, roughly(rule.time())))?;
     }
+    print_treatment(out, &it.policy, &it.advice)?;
+    for variant in &it.variants {
+        writeln!(out)?;
+        heading(out, &format!("{} as {}", it.code, variant.name), variant.level, &variant.meaning)?;
+        line(out, "ends", &status::ending(variant.ends, "DEVICE"))?;
+        print_treatment(out, &variant.policy, &variant.advice)?;
+    }
     Ok(())
+}
+
+fn heading(out: &mut dyn Write, name: &str, level: Level, meaning: &str) -> io::Result<()> {
+    let style = paint::level(level);
+    writeln!(out, "{style}{name} ({level}){style:#}  {meaning}")
+}
+
+fn print_treatment(out: &mut dyn Write, policy: &Policy, advice: &str) -> io::Result<()> {
+    policy.lines().into_iter().try_for_each(|(mode, action)| line(out, mode, action))?;
+    line(out, "to do", advice)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_entry_says_what_it_means_what_each_mode_does_and_what_to_do() {
+        let catalog = crate::catalog().unwrap();
+        let mut families = std::collections::BTreeSet::new();
+        for (key, grade) in catalog.entries() {
+            let code: Code = key.split('/').next().unwrap().replace('*', "999999").parse().unwrap();
+            families.insert(code.family().to_owned());
+            let mut out = anstream::StripStream::new(Vec::new());
+            print_code(&mut out, &CodeExplanation::of(&code, &catalog).unwrap()).unwrap();
+            let text = String::from_utf8(out.into_inner()).unwrap();
+
+            let name = key.split_once('/').map_or(code.to_string(), |(_, it)| format!("{code} as {it}"));
+            let heading = format!("{name} ({})  {}\n", grade.level, grade.meaning);
+            let part = text.split("\n\n").find(|part| part.starts_with(&heading));
+            let part = part.unwrap_or_else(|| panic!("{heading} is not in {text}"));
+            let said = |label: &str| part.lines().find_map(|line| line.trim().strip_prefix(label));
+            assert!(
+                grade.meaning.len() > 10 && said("to do").is_some_and(|it| it.trim().len() > 10),
+                "{text}"
+            );
+            let withdraws = !grade.ignore && grade.aspect.can_withdraw() && grade.level > Level::Degrade;
+            assert_eq!(said("every mode").is_none(), withdraws, "{text}");
+            assert_eq!(
+                said("protect").is_some_and(|it| it.contains("keeps new work off")),
+                withdraws,
+                "{text}"
+            );
+            let recover = said("recover").unwrap_or_default();
+            assert_eq!(
+                recover.contains("also resets"),
+                withdraws && grade.level.is_curable_by_reset(),
+                "{text}"
+            );
+            assert_eq!(
+                recover.contains("reboots the node"),
+                withdraws && grade.level == Level::Reboot,
+                "{text}"
+            );
+        }
+        assert_eq!(
+            Vec::from_iter(families),
+            ["ascend", "dcgm", "device", "dpu", "gpu", "switch", "sxid", "xid"]
+        );
+    }
 }

@@ -1,21 +1,29 @@
 //! The command line.
 
+mod check;
 mod cluster;
 mod compat;
+mod config;
 mod demo;
+mod doctor;
 mod events;
 mod explain;
+mod fleet;
+mod generate;
 mod gpu;
+mod leave;
 mod npu;
 mod orders;
 mod recovery;
+#[cfg(test)]
+mod reference;
 mod run;
 mod status;
 mod surroundings;
 
 use std::{
     ffi::OsString,
-    io::{self, Write},
+    io,
     os::unix::process::CommandExt,
     path::{Path, PathBuf},
     process::ExitCode,
@@ -87,14 +95,33 @@ enum Command {
     #[command(after_help = "Example:\n  chipmedic explain npu3\n  chipmedic explain xid:79")]
     Explain(explain::Args),
     /// Keep a device out of service until it is released
-    #[command(after_help = "Example:\n  chipmedic isolate npu3 --reason 'wrong results in job 1742'")]
+    #[command(
+        after_help = "Example:\n  chipmedic isolate npu3 --reason 'wrong results in job 1742'\n  kubectl chipmedic isolate gpu3 --node node-7"
+    )]
     Isolate(orders::Args),
     /// Reset a device's group as soon as no job or process uses it
     #[command(after_help = "Example:\n  chipmedic reset npu3 --reason 'new firmware'")]
-    Reset(orders::Args),
+    Reset(orders::Order),
     /// End a device's faults on your word, or forget a device that was removed on purpose
-    #[command(after_help = "Example:\n  chipmedic release gpu3 --reason 'reset by hand'")]
+    #[command(
+        after_help = "Example:\n  chipmedic release gpu3 --reason 'reset by hand'\n  kubectl chipmedic release gpu3 --node node-7"
+    )]
     Release(orders::Args),
+    /// Give one verdict on this node, with Nagios's exit codes; it needs no agent
+    #[command(after_help = "Example:\n  sudo chipmedic check; [ $? = 2 ] && echo 'keep jobs off this node'")]
+    Check(check::Args),
+    /// Find out whether this node is set up right, and how to mend what is not
+    #[command(after_help = "Example:\n  sudo chipmedic doctor --mode recover")]
+    Doctor(doctor::Args),
+    /// Show the devices of every node in a Kubernetes cluster, the worst first
+    #[command(after_help = "Example:\n  kubectl chipmedic fleet")]
+    Fleet(fleet::Args),
+    /// Check the configuration, or show what is in effect
+    #[command(subcommand, after_help = "Example:\n  chipmedic config check --config new.toml")]
+    Config(config::Command),
+    /// Print shell completions, or write the man pages
+    #[command(subcommand, after_help = "Example:\n  source <(chipmedic generate completions bash)")]
+    Generate(generate::Command),
     /// Grade the faults in kernel logs, with no agent and no hardware
     #[command(after_help = "Example:\n  sudo dmesg | chipmedic scan")]
     Scan(scan::ScanArgs),
@@ -115,6 +142,9 @@ enum Command {
     DiePolicy,
     #[command(hide = true)]
     VnpuJob,
+    /// Take our marks off this Kubernetes node, and delete the state folder; the chart's uninstall runs it
+    #[command(hide = true, after_help = "Example:\n  NODE_NAME=gpu-1 chipmedic leave")]
+    Leave(leave::Args),
 }
 
 /// Wrong usage or configuration, which exits with 2.
@@ -127,15 +157,20 @@ pub fn usage(cause: impl ToString) -> anyhow::Error {
 }
 
 pub fn main() -> ExitCode {
-    let Cli { place, command } = Cli::parse_from(arguments());
+    let Cli { place, command } = Cli::try_parse_from(arguments()).unwrap_or_else(|it| check::refuse(&it));
     let outcome = match command {
         Command::Run(args) => run::main(&args, &place),
         Command::Status(args) => status::main(&args, &place.agent_dir()),
         Command::Events(args) => events::main(&args, &place.agent_dir()),
         Command::Explain(args) => explain::main(&args, &place.agent_dir()),
         Command::Isolate(args) => orders::main(Verb::Isolate, args, &place.agent_dir()),
-        Command::Reset(args) => orders::main(Verb::Reset, args, &place.agent_dir()),
+        Command::Reset(args) => orders::here(Verb::Reset, args, &place.agent_dir()),
         Command::Release(args) => orders::main(Verb::Release, args, &place.agent_dir()),
+        Command::Check(args) => return check::main(&args, &place),
+        Command::Doctor(args) => doctor::main(&args, &place),
+        Command::Fleet(args) => fleet::main(&args),
+        Command::Config(command) => config::main(&command, &place),
+        Command::Generate(command) => generate::main(&command),
         Command::Scan(args) => {
             crate::catalog().map_err(Into::into).and_then(|catalog| scan::run(&args, &catalog))
         }
@@ -149,6 +184,7 @@ pub fn main() -> ExitCode {
         Command::Errand => errand::main(),
         Command::DiePolicy => crate::die_policy::main(),
         Command::VnpuJob => crate::vnpu_job::main(),
+        Command::Leave(args) => leave::main(&args, &place),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     // Whoever reads our output has read enough.
@@ -159,7 +195,7 @@ pub fn main() -> ExitCode {
     {
         return ExitCode::SUCCESS;
     }
-    let _ = writeln!(anstream::stderr(), "{BAD}error:{BAD:#} {error:#}");
+    let _ = crate::screen::complain(|out| writeln!(out, "{BAD}error:{BAD:#} {error:#}"));
     let is_usage = error.is::<Usage>() || error.downcast_ref().is_some_and(chipmedic_sim::Error::is_usage);
     ExitCode::from(if is_usage { 2 } else { 1 })
 }
@@ -171,6 +207,8 @@ fn arguments() -> Vec<OsString> {
     let stand_ins = [("gpu_health_monitor", "nvsentinel"), ("device-plugin", "ascend")];
     if let Some((_, program)) = stand_ins.into_iter().find(|(name, _)| called(name)) {
         arguments.splice(..1, ["chipmedic", "compat", program].map(OsString::from));
+    } else if fleet::is_kubectl_plugin() {
+        arguments.splice(..1, ["kubectl chipmedic".into()]);
     }
     arguments
 }

@@ -7,11 +7,10 @@ use chipmedic_mindcluster::{HotReset, Options, Runtime, Slicing};
 
 use crate::{
     agent::{PROBE_DEADLINE, ProbeSpec},
+    config::defaults::RECONCILE_INTERVAL,
     host::Host,
     probe::Library,
 };
-
-const RECONCILE_INTERVAL: Duration = Duration::from_secs(5);
 
 pub fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.trim().is_empty())

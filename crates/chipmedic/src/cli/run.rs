@@ -2,12 +2,12 @@
 
 use std::{
     collections::BTreeSet,
-    net::{Ipv4Addr, SocketAddr},
+    net::SocketAddr,
     path::{Path, PathBuf},
 };
 
 use anyhow::bail;
-use chipmedic_core::{DeviceKind, Fence, Policy, State, Vendor};
+use chipmedic_core::{Catalog, DeviceKind, Fence, Policy, State, Vendor};
 use chipmedic_mindcluster::{HotReset, Options, Runtime};
 use chipmedic_nvsentinel::{report::Reporting, wire::Strategy};
 use tracing::warn;
@@ -18,26 +18,28 @@ use super::{
     usage,
 };
 use crate::{
-    agent::{Listen, NvsentinelSpec, STALE_AFTER, Spec, bus::Bus},
-    config::{self, Config, Mode},
+    agent::{Listen, NvsentinelSpec, ReloadSpec, STALE_AFTER, Spec, bus::Bus},
+    config::{
+        self, Config, Mode,
+        defaults::{CONNECTOR_SOCKET, LISTEN},
+    },
     host::Host,
     logging,
-    store::{self, Document, Store},
+    store::{self, Document, Store, StoreError},
 };
 
-const CONFIG_FILE: &str = "/etc/chipmedic/config.toml";
-const CONNECTOR_SOCKET: &str = "/var/run/nvsentinel/nvsentinel.sock";
-const PORT: u16 = 9843;
+/// Only the agent may open the store itself. Others take a copy.
+type Open = fn(&Path) -> Result<Store, StoreError>;
 
-#[derive(clap::Args)]
+#[derive(Clone, Default, clap::Args)]
 pub struct Args {
     /// TOML configuration [default: /etc/chipmedic/config.toml, if it exists]
     #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
+    pub config: Option<PathBuf>,
 
     /// What to do about a fault [default: observe]
     #[arg(long, value_enum, ignore_case = true)]
-    mode: Option<Mode>,
+    pub mode: Option<Mode>,
 
     /// Where to serve /metrics, /healthz and /readyz [default: 127.0.0.1:9843]
     #[arg(long, value_name = "IP:PORT")]
@@ -50,23 +52,41 @@ pub struct Args {
 
 pub fn main(args: &Args, place: &Place) -> anyhow::Result<()> {
     logging::init(logging::Format::Text, None, None);
+    let (config, catalog, warnings) = load(args, place)?;
+    warnings.iter().for_each(|warning| warn!("{warning}"));
+    super::run_agent(plan(args, place, config, catalog, Store::open)?)
+}
+
+pub fn config_file<'a>(args: &'a Args, place: &Place) -> Option<&'a Path> {
+    args.config.as_deref().or(config::usual_file(place.sim.is_some()).filter(|path| path.exists()))
+}
+
+/// With the configuration's warnings.
+pub fn load(args: &Args, place: &Place) -> anyhow::Result<(Config, Catalog, Vec<String>)> {
     let mut catalog = crate::catalog()?;
-    // The machine's own file could point a simulated node's faults at a real NVSentinel.
-    let usual_file = Some(Path::new(CONFIG_FILE)).filter(|path| place.sim.is_none() && path.exists());
-    let (mut config, warnings) = match args.config.as_deref().or(usual_file) {
+    let (config, warnings) = match config_file(args, place) {
         Some(path) => Config::load(path, &mut catalog).map_err(usage)?,
         None => Default::default(),
     };
-    warnings.iter().for_each(|warning| warn!("{warning}"));
+    Ok((config, catalog, warnings))
+}
 
+pub fn plan(
+    args: &Args,
+    place: &Place,
+    mut config: Config,
+    catalog: Catalog,
+    open: Open,
+) -> anyhow::Result<Spec> {
     let host = Host::new(place.sim.as_deref())?;
     let state_dir = place.chosen_state_dir().unwrap_or_else(|| STATE_DIR.into());
-    let vendors = vendors(&config, &host, &state_dir)?;
+    let vendors = vendors(&config, &host, &state_dir, open)?;
     let (has_gpus, has_npus) = (
         vendors.contains(&chipmedic_nvidia::device::vendor()),
         vendors.contains(&chipmedic_ascend::device::vendor()),
     );
-    let mode = args.mode.unwrap_or(config.mode);
+    let mode = config.checked_mode(args.mode).map_err(usage)?;
+    let reload = Some(ReloadSpec::new(&config, args.mode, host.sim.is_some()).map_err(usage)?);
     let hot_reset =
         if mode == Mode::Recover { recovery::hot_reset(config.recovery.policy) } else { HotReset::Off };
     let mut recovery = recovery::policy(&config.recovery, hot_reset);
@@ -82,12 +102,7 @@ pub fn main(args: &Args, place: &Place) -> anyhow::Result<()> {
     let (dcgm, ascend) =
         (config.dcgm.map(toml::Spanned::into_inner).unwrap_or_default(), config.ascend.unwrap_or_default());
     let options = Options { hot_reset, ..npu::options(&host, &node_name) };
-    let mut mindcluster = mindcluster(&ascend, config.mindcluster, mode, options)?;
-    if hot_reset == HotReset::Jobs && !mindcluster.as_ref().is_some_and(|options| options.publish) {
-        return Err(usage(
-            "the recovery policy \"jobs\" tells jobs through MindCluster's ConfigMaps; add [mindcluster]",
-        ));
-    }
+    let mut mindcluster = mindcluster(&ascend, config.mindcluster, mode, options);
     let hooks_fence = surroundings.hooks.as_ref().is_some_and(|hooks| hooks.is_fence);
     mindcluster.take_if(|_| !has_npus || hooks_fence || recovery.fence == Fence::Waived);
     let mut probes = probes.unwrap_or_default();
@@ -99,17 +114,9 @@ pub fn main(args: &Args, place: &Place) -> anyhow::Result<()> {
     if has_npus {
         probes.push(npu::probe(&host, ascend.library, ascend.reconcile_interval, ascend.deadline));
     }
-    let asks_nvsentinel =
-        |it: &config::Nvsentinel| it.strategy.is_none_or(|it| it == Strategy::ExecuteRemediation);
-    if mode == Mode::Recover && config.nvsentinel.as_ref().is_some_and(asks_nvsentinel) {
-        return Err(usage(
-            "the mode recover and NVSentinel would both repair this node; choose another mode, or set \
-             strategy = \"STORE_ONLY\" under [nvsentinel]",
-        ));
-    }
     let nvsentinel = config.nvsentinel.map(|section| nvsentinel(section, &node_name));
     let kernel_log = config.kernel_log.path.unwrap_or_else(|| host.kernel_log.clone());
-    super::run_agent(Spec {
+    Ok(Spec {
         state_dir,
         node_name,
         mode,
@@ -123,8 +130,7 @@ pub fn main(args: &Args, place: &Place) -> anyhow::Result<()> {
         },
         probes,
         kernel_log: config.kernel_log.enabled.unwrap_or(has_gpus).then_some(kernel_log),
-        listen: (args.listen.or(config.listen))
-            .map_or(Listen::IfFree((Ipv4Addr::LOCALHOST, PORT).into()), Listen::Required),
+        listen: (args.listen.or(config.listen)).map_or(Listen::IfFree(LISTEN), Listen::Required),
         healthz: None,
         stale_after: STALE_AFTER,
         nvsentinel,
@@ -132,6 +138,7 @@ pub fn main(args: &Args, place: &Place) -> anyhow::Result<()> {
         gpus,
         die_policy: None,
         surroundings,
+        reload,
         mindcluster,
         host,
     })
@@ -142,18 +149,13 @@ fn mindcluster(
     section: Option<config::Mindcluster>,
     mode: Mode,
     defaults: Options,
-) -> anyhow::Result<Option<Options>> {
+) -> Option<Options> {
     if mode == Mode::Observe || ascend.device_plugin == Some(false) {
-        return match section {
-            Some(_) => Err(usage(
-                "[mindcluster] withdraws chips, so it needs the mode protect or recover, and the device plugin",
-            )),
-            None => Ok(None),
-        };
+        return None;
     }
     let runtime = ascend.runtime.map(|has_it| if has_it { Runtime::Ascend } else { Runtime::Plain });
     let (publish, section) = (section.is_some(), section.unwrap_or_default());
-    Ok(Some(Options {
+    Some(Options {
         publish,
         volcano: section.volcano,
         auto_stowing: section.auto_stowing.unwrap_or(defaults.auto_stowing),
@@ -161,7 +163,7 @@ fn mindcluster(
         shares_per_chip: ascend.shares_per_chip.unwrap_or(defaults.shares_per_chip),
         runtime: runtime.unwrap_or(defaults.runtime),
         ..defaults
-    }))
+    })
 }
 
 fn nvsentinel(section: config::Nvsentinel, node_name: &str) -> NvsentinelSpec {
@@ -172,20 +174,19 @@ fn nvsentinel(section: config::Nvsentinel, node_name: &str) -> NvsentinelSpec {
 }
 
 /// A node whose devices have all gone is the one that most needs an agent, so remembered ones count.
-fn vendors(config: &Config, host: &Host, state_dir: &Path) -> anyhow::Result<BTreeSet<Vendor>> {
+fn vendors(config: &Config, host: &Host, state_dir: &Path, open: Open) -> anyhow::Result<BTreeSet<Vendor>> {
     let mut vendors = BTreeSet::new();
     let bus = Bus::new(&host.pci_devices).scan();
     let accelerators = bus.iter().flatten().filter(|entry| entry.info.kind == DeviceKind::Accelerator);
     vendors.extend(accelerators.map(|entry| entry.info.vendor.clone()));
     let state_file = store::path_in(state_dir);
     if state_file.exists() {
-        vendors.extend(Store::open(state_dir)?.load::<State>(Document::Node)?.vendors().cloned());
+        vendors.extend(open(state_dir)?.load::<State>(Document::Node)?.vendors().cloned());
     }
     // Some Ascend chips are part of the processor, and on no PCI bus.
     let npu_manager = host.root.join("dev/davinci_manager");
     vendors.extend((config.ascend.is_some() || npu_manager.exists()).then(chipmedic_ascend::device::vendor));
-    let asks_for_nvml = config.nvml.as_ref().is_some_and(|nvml| nvml.enabled != Some(false));
-    vendors.extend((config.dcgm.is_some() || asks_for_nvml).then(chipmedic_nvidia::device::vendor));
+    vendors.extend(config.asks_for_gpus().then(chipmedic_nvidia::device::vendor));
     if !vendors.is_empty() {
         return Ok(vendors);
     }

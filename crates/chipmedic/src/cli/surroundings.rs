@@ -1,6 +1,6 @@
 //! What `run` has around the node, and which of it keeps new work off a device that is repaired.
 
-use std::{num::NonZeroU8, time::Duration};
+use std::num::NonZero;
 
 use chipmedic_core::{Fence, RebootBudget, RecoveryPolicy};
 use chipmedic_kubernetes::brake;
@@ -9,11 +9,8 @@ use tracing::warn;
 use super::{cluster, npu, usage};
 use crate::{
     agent::{HookSpec, RebootSpec, Surroundings, cluster::ClusterSpec},
-    config::{self, Config, Mode},
+    config::{self, Config, Mode, defaults},
 };
-
-const MINUTE: Duration = Duration::from_secs(60);
-const SLOTS: NonZeroU8 = NonZeroU8::MIN.saturating_add(1);
 
 pub struct Situation {
     pub mode: Mode,
@@ -59,7 +56,7 @@ pub fn plan(
     let hooks = config.hooks.take().map(|section| HookSpec {
         withdraw: (situation.mode != Mode::Observe).then_some(section.withdraw),
         give_back: section.give_back,
-        deadline: section.deadline.unwrap_or(MINUTE / 2),
+        deadline: section.deadline.unwrap_or(defaults::HOOK_DEADLINE),
         is_fence: is_alone,
     });
     match (unfenced, is_alone, &hooks) {
@@ -96,8 +93,8 @@ pub fn plan(
     policy.has_brake = brake.is_some();
     policy.can_pause_clients = cluster.as_ref().is_some_and(ClusterSpec::can_pause_clients);
     policy.reboots = reboot.as_ref().filter(|_| may_reboot).map(|section| RebootBudget {
-        attempts: section.attempts.map_or(2, Into::into),
-        window: section.window.unwrap_or(24 * 60 * MINUTE),
+        attempts: section.attempts.map_or(defaults::REBOOT_ATTEMPTS, NonZero::get),
+        window: section.window.unwrap_or(defaults::REBOOT_WINDOW),
     });
     let reboot = reboot.map(|section| RebootSpec { handover: section.handover, is_alone });
     let needs_api = repairs || (situation.mode == Mode::Protect && situation.tends_gpus());
@@ -107,9 +104,9 @@ pub fn plan(
 fn brake(section: &config::Brake) -> brake::Settings {
     brake::Settings {
         namespace: section.namespace.clone(),
-        slots: section.slots.unwrap_or(SLOTS),
-        per_hour: section.disruptions_per_hour.map_or(10, Into::into),
-        cool_down: section.cool_down.unwrap_or(5 * MINUTE),
-        hold: section.hold.unwrap_or(30 * MINUTE),
+        slots: section.slots.unwrap_or(defaults::BRAKE_SLOTS),
+        per_hour: section.disruptions_per_hour.map_or(defaults::BRAKE_PER_HOUR, NonZero::get),
+        cool_down: section.cool_down.unwrap_or(defaults::BRAKE_COOL_DOWN),
+        hold: section.hold.unwrap_or(defaults::BRAKE_HOLD),
     }
 }

@@ -1,22 +1,26 @@
 //! The TOML file of `run`. Every key is optional.
 
+mod conflicts;
+pub mod defaults;
+mod effective;
+mod file;
+mod grades;
+mod hints;
+pub mod keys;
 mod kubernetes;
 mod recovery;
 mod surroundings;
+#[cfg(test)]
+mod tests;
 
 use std::{
-    collections::BTreeMap,
-    fs::File,
-    io::Read,
     net::SocketAddr,
     num::NonZeroU8,
     path::{Path, PathBuf},
     time::Duration,
 };
 
-use chipmedic_core::{
-    Catalog, Code, Ending, GradeOverride, SAVED_TEXT_READ_MAX, human_duration, printable, saved_text,
-};
+use chipmedic_core::{Catalog, human_duration};
 use chipmedic_nvidia::{
     dcgm::{self, Address, Endpoint},
     nvml::ResetCommand,
@@ -26,6 +30,9 @@ use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
 pub use self::{
+    effective::Effective,
+    file::{ConfigError, ConfigFile},
+    grades::reported_code,
     kubernetes::Kubernetes,
     recovery::{Recovery, RecoveryKind, Waits},
     surroundings::{Brake, Hooks, Reboot},
@@ -73,7 +80,10 @@ pub struct Config {
     pub brake: Brake,
     pub hooks: Option<Hooks>,
     pub reboot: Option<Reboot>,
-    faults: BTreeMap<Spanned<String>, GradeOverride>,
+    faults: grades::Faults,
+    /// What it was read from.
+    #[serde(skip)]
+    pub file: Option<ConfigFile>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -140,72 +150,40 @@ pub struct Nvsentinel {
     pub metadata: Option<PathBuf>,
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct ConfigError(String);
+/// Where the file is if no flag names it. The machine's own could point a simulated node's faults at a
+/// real NVSentinel.
+pub fn usual_file(is_simulated: bool) -> Option<&'static Path> {
+    (!is_simulated).then_some(Path::new(defaults::CONFIG_FILE))
+}
 
 impl Config {
     /// Reads the file, puts its grades into the catalog, and returns its warnings too.
     pub fn load(path: &Path, catalog: &mut Catalog) -> Result<(Self, Vec<String>), ConfigError> {
-        let whole_file = |cause: &dyn std::fmt::Display| ConfigError(format!("{}: {cause}", path.display()));
-        let mut bytes = Vec::new();
-        let read = File::open(path).and_then(|file| file.take(SAVED_TEXT_READ_MAX).read_to_end(&mut bytes));
-        read.map_err(|cause| whole_file(&cause))?;
-        let text = saved_text(&bytes).map_err(|cause| whole_file(&cause))?;
-        let at = |offset: usize, cause: &str| {
-            let line = text.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1;
-            format!("{}:{line}: {}", path.display(), printable(cause))
-        };
-        let config: Self = toml::from_str(&text)
-            .map_err(|error| ConfigError(at(error.span().map_or(0, |span| span.start), error.message())))?;
+        Self::parse(ConfigFile::read(path)?, catalog)
+    }
+
+    pub fn parse(file: ConfigFile, catalog: &mut Catalog) -> Result<(Self, Vec<String>), ConfigError> {
+        let config: Self = file.parse()?;
         if let Some(dcgm) = &config.dcgm {
             dcgm.get_ref()
                 .endpoint()
-                .map_err(|cause| ConfigError(at(dcgm.span().start, &cause.to_string())))?;
+                .map_err(|cause| ConfigError(file.at(dcgm.span().start, &cause.to_string())))?;
         }
-        let mut warnings = Vec::new();
-        let mut graded = Vec::new();
-        for (key, change) in &config.faults {
-            let code = check_grade(key.get_ref(), change, catalog, &graded)
-                .map_err(|cause| ConfigError(at(key.span().start, &cause)))?;
-            if !catalog.knows(&code) {
-                warnings.push(at(
-                    key.span().start,
-                    &format!("{code} is not in the catalog; its grade applies if it occurs"),
-                ));
-            }
-            catalog.set_override(code.clone(), change.clone());
-            graded.push(code);
-        }
-        Ok((config, warnings))
+        let (grades, warnings) = grades::check(&config.faults, &file, catalog)?;
+        catalog.replace_own_grades(grades);
+        Ok((Self { file: Some(file), ..config }, warnings))
     }
-}
 
-fn check_grade(
-    key: &str,
-    change: &GradeOverride,
-    catalog: &Catalog,
-    graded: &[Code],
-) -> Result<Code, String> {
-    let code = key.parse::<Code>().map_err(|cause| cause.to_string())?;
-    let code = Code::new(code.family(), code.name().trim_start_matches("DCGM_FR_"));
-    let is_momentary = catalog.grade(&code, None).ends != Ending::Clears;
-    if catalog.codes().all(|known| known.family() != code.family()) {
-        Err(format!("no source reports codes of the family {:?}", code.family()))
-    } else if graded.contains(&code) {
-        Err(format!("{code} is graded twice"))
-    } else if is_momentary && change.ends == Some(Ending::Clears) {
-        Err(format!(
-            "{code} happens at one instant, so it cannot clear; let it end by a quiet time such as \"10m\""
-        ))
-    } else if is_momentary
-        && (change.raise_after.is_some() || change.clear_after.is_some() || change.lasting.is_some())
-    {
-        Err(format!(
-            "{code} happens at one instant, so raise_after, clear_after and lasting cannot apply to it"
-        ))
-    } else {
-        Ok(code)
+    pub fn asks_for_gpus(&self) -> bool {
+        self.dcgm.is_some() || self.nvml.as_ref().is_some_and(|nvml| nvml.enabled != Some(false))
+    }
+
+    /// For what no one line is to blame for.
+    pub fn error(&self, cause: impl std::fmt::Display) -> ConfigError {
+        match &self.file {
+            Some(file) => ConfigError::of_file(&file.path, cause),
+            None => ConfigError(cause.to_string()),
+        }
     }
 }
 

@@ -41,6 +41,14 @@ pub fn find_library(order: &Order) -> anyhow::Result<()> {
     Ok(())
 }
 
+pub fn locate_library(order: &Order) -> Option<String> {
+    find_library(order).ok()?;
+    let name = if matches!(order.library, Library::Dcgm(_)) { "/libdcgm.so" } else { "/libnvidia-ml.so" };
+    let maps = std::fs::read_to_string("/proc/self/maps").ok()?;
+    let line = maps.lines().find(|line| line.contains(name))?;
+    line.get(line.find('/')?..).map(str::to_owned)
+}
+
 pub fn restore_persistence(order: &Order) -> anyhow::Result<()> {
     let (desk, boot) = (desk(order)?, Host::new(order.sim.as_deref())?.boot_id()?);
     let ask = |gpu: &Gpu, request| desk.serve(gpu, request);

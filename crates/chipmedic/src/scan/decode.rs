@@ -1,24 +1,30 @@
 //! Makes a stream of UTF-8, valid or not, out of whatever a log was saved as.
 
 use std::{
-    io::{self, BufRead, BufReader, Cursor, Read},
+    io::{self, BufRead, BufReader, Cursor, ErrorKind, Read},
     mem,
 };
 
+use flate2::read::MultiGzDecoder;
 use memchr::memchr;
+
+const GZIP: &[u8] = b"\x1f\x8b";
 
 /// How files that hold no text begin, and the command that makes text of them.
 const PACKED: [(&[u8], &str, &str); 5] = [
-    (b"\x1f\x8b", "compressed with gzip", "zcat"),
+    (GZIP, "compressed with gzip twice", "zcat"),
     (b"\xfd7zXZ\0", "compressed with xz", "xzcat"),
     (b"\x28\xb5\x2f\xfd", "compressed with zstd", "zstdcat"),
     (b"BZh91AY", "compressed with bzip2", "bzcat"),
     (b"LPKSHHRH", "a binary journal", "journalctl --file"),
 ];
 
-pub fn text(mut raw: impl Read + 'static) -> io::Result<Box<dyn Read>> {
-    let mut head = Vec::new();
-    raw.by_ref().take(8).read_to_end(&mut head)?;
+pub fn text(mut raw: Box<dyn Read>) -> io::Result<Box<dyn Read>> {
+    let mut head = head_of(&mut raw)?;
+    if head.starts_with(GZIP) {
+        raw = Box::new(Gzip(MultiGzDecoder::new(Cursor::new(head).chain(raw))));
+        head = head_of(&mut raw)?;
+    }
     if let Some((_, what, tool)) = PACKED.iter().find(|(magic, ..)| head.starts_with(magic)) {
         return Err(io::Error::other(format!("it is {what}; try: {tool} FILE | chipmedic scan")));
     }
@@ -40,6 +46,27 @@ pub fn text(mut raw: impl Read + 'static) -> io::Result<Box<dyn Read>> {
         }),
         None => Box::new(ShortNuls { raw, after_nul: false }),
     })
+}
+
+fn head_of(raw: &mut dyn Read) -> io::Result<Vec<u8>> {
+    let mut head = Vec::new();
+    raw.take(8).read_to_end(&mut head)?;
+    Ok(head)
+}
+
+/// Says what is wrong with the file, where the decoder speaks of its streams.
+struct Gzip<R>(MultiGzDecoder<R>);
+
+impl<R: Read> Read for Gzip<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read(buffer).map_err(|error| match error.kind() {
+            ErrorKind::UnexpectedEof => io::Error::other("its gzip data is cut off"),
+            ErrorKind::InvalidInput | ErrorKind::InvalidData => {
+                io::Error::other(format!("its gzip data is damaged ({error})"))
+            }
+            _ => error,
+        })
+    }
 }
 
 type Unit = fn([u8; 2]) -> u16;

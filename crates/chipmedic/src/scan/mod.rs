@@ -2,12 +2,16 @@
 
 mod decode;
 mod prefix;
+mod progress;
 mod report;
 mod search;
+mod summary;
 
 use std::{
+    borrow::Cow,
     fs::File,
     io::{self, BufWriter, ErrorKind, IsTerminal, Read, Write},
+    os::fd::AsFd,
     path::{Path, PathBuf},
 };
 
@@ -15,17 +19,23 @@ use anyhow::{Context, bail};
 use chipmedic_core::{Catalog, printable};
 
 use self::{
+    progress::Progress,
     report::{JsonLines, Report, Table},
     search::{Failure, Totals},
 };
+use crate::{cli::usage, config::Config, screen};
 
 const STANDARD_INPUT: &str = "-";
 
 #[derive(Debug, clap::Args)]
 pub struct ScanArgs {
-    /// Logs from dmesg, journalctl, syslog or /dev/kmsg; none, or -, is standard input
+    /// Logs from dmesg, journalctl, syslog or /dev/kmsg, plain or gzip; none, or -, is standard input
     #[arg(value_name = "FILE")]
     pub files: Vec<PathBuf>,
+
+    /// Grade by this configuration's [faults] too
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
 
     /// Print one JSON object for each fault line
     #[arg(long)]
@@ -33,24 +43,50 @@ pub struct ScanArgs {
 }
 
 pub fn run(args: &ScanArgs, catalog: &Catalog) -> anyhow::Result<()> {
+    let mut catalog = Cow::Borrowed(catalog);
+    if let Some(path) = &args.config {
+        let (_, warnings) = Config::load(path, catalog.to_mut()).map_err(usage)?;
+        warnings.iter().for_each(|warning| remark(warning));
+    }
     if args.files.is_empty() && io::stdin().is_terminal() {
         remark("Reading a log from the terminal; Ctrl-D ends it. Try: sudo dmesg | chipmedic scan");
     }
     // JSON has no colours to drop, and looking for them would cost more than the scan.
     if args.json {
-        scan(args, catalog, &mut BufWriter::new(io::stdout().lock()))
+        scan(args, &catalog, Terminal::of(args), &mut BufWriter::new(io::stdout().lock()))
     } else {
-        scan(args, catalog, &mut anstream::stdout().lock())
+        scan(args, &catalog, Terminal::of(args), &mut anstream::stdout().lock())
     }
 }
 
-fn scan(args: &ScanArgs, catalog: &Catalog, out: &mut dyn Write) -> anyhow::Result<()> {
+#[derive(Clone, Copy, Default)]
+struct Terminal {
+    /// None unless the report goes there.
+    columns: Option<usize>,
+    shows_progress: bool,
+}
+
+impl Terminal {
+    fn of(args: &ScanArgs) -> Self {
+        // Lines of JSON may reach the same terminal at any time, unless they go into a file.
+        let is_ours = !args.json || size_of_file(io::stdout()).is_some();
+        let can_erase =
+            io::stderr().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
+        Self { columns: screen::size().map(|size| size.columns), shows_progress: is_ours && can_erase }
+    }
+}
+
+fn scan(args: &ScanArgs, catalog: &Catalog, terminal: Terminal, out: &mut dyn Write) -> anyhow::Result<()> {
     let standard_input = [PathBuf::from(STANDARD_INPUT)];
     let paths = if args.files.is_empty() { &standard_input[..] } else { &args.files };
-    let mut report: Box<dyn Report> =
-        if args.json { Box::new(JsonLines(out)) } else { Box::new(Table::new(out, paths.len() > 1)) };
+    let Terminal { columns, shows_progress } = terminal;
+    let mut report: Box<dyn Report> = if args.json {
+        Box::new(JsonLines(out))
+    } else {
+        Box::new(Table::new(out, paths.len() > 1, columns))
+    };
     let mut unreadable = Vec::new();
-    let written = scan_files(paths, catalog, &mut *report, &mut unreadable);
+    let written = scan_files(paths, catalog, shows_progress, &mut *report, &mut unreadable);
     if !unreadable.is_empty() {
         bail!("{}", unreadable.join("\n"));
     }
@@ -64,21 +100,27 @@ fn scan(args: &ScanArgs, catalog: &Catalog, out: &mut dyn Write) -> anyhow::Resu
 fn scan_files(
     paths: &[PathBuf],
     catalog: &Catalog,
+    shows_progress: bool,
     report: &mut dyn Report,
     unreadable: &mut Vec<String>,
 ) -> io::Result<()> {
     let mut totals = Totals::default();
     for path in paths {
         let name = path.to_string_lossy();
-        let outcome = open(path)
+        let label = if name == STANDARD_INPUT { "standard input" } else { &name };
+        let lines_before = totals.lines;
+        let outcome = open(path, shows_progress.then_some(label))
             .map_err(Failure::Read)
             .and_then(|mut text| search::search(&mut *text, &name, catalog, report, &mut totals));
         match outcome {
             Ok(()) => {}
             Err(Failure::Write(error)) => return Err(error),
             Err(Failure::Read(error)) => {
-                let name = if name == STANDARD_INPUT { "standard input" } else { &name };
-                unreadable.push(format!("cannot read {}: {error}", printable(name)));
+                let extent = match totals.lines - lines_before {
+                    0 => String::new(),
+                    lines => format!(" beyond line {lines}"),
+                };
+                unreadable.push(format!("cannot read {}{extent}: {error}", printable(label)));
             }
         }
     }
@@ -96,12 +138,23 @@ fn scan_files(
     Ok(())
 }
 
-fn open(path: &Path) -> io::Result<Box<dyn Read>> {
-    if path == Path::new(STANDARD_INPUT) {
-        decode::text(io::stdin().lock())
+fn open(path: &Path, progress_label: Option<&str>) -> io::Result<Box<dyn Read>> {
+    let (size, raw): (_, Box<dyn Read>) = if path == Path::new(STANDARD_INPUT) {
+        (size_of_file(io::stdin()), Box::new(io::stdin().lock()))
     } else {
-        decode::text(File::open(path)?)
-    }
+        let file = File::open(path)?;
+        (size_of_file(&file), Box::new(file))
+    };
+    decode::text(match progress_label {
+        Some(label) => Box::new(Progress::new(raw, label, size)),
+        None => raw,
+    })
+}
+
+/// None for a pipe, a terminal or a device.
+fn size_of_file(open: impl AsFd) -> Option<u64> {
+    let metadata = File::from(open.as_fd().try_clone_to_owned().ok()?).metadata().ok()?;
+    metadata.is_file().then_some(metadata.len())
 }
 
 fn remark(text: &str) {

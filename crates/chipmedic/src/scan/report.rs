@@ -2,14 +2,18 @@
 
 use std::{
     cmp::Reverse,
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     io::{self, Write},
 };
 
-use chipmedic_core::{Code, Level, PciAddress, printable};
+use chipmedic_core::{Code, DeviceKind, Level, PciAddress, printable};
 use serde::Serialize;
 
-use crate::paint::{self, BOLD, Cell, DIM, GOOD, PLAIN};
+use super::summary::Summary;
+use crate::{
+    paint::{self, BOLD, Cell, DIM, GOOD, PLAIN},
+    screen,
+};
 
 /// More than any node has to say. Beyond it the mildest rows give way, which bounds the memory.
 const ROWS_MAX: usize = 1000;
@@ -19,6 +23,8 @@ const ROWS_MAX: usize = 1000;
 pub struct Found<'a> {
     pub code: Code,
     pub pci: Option<PciAddress>,
+    #[serde(skip)]
+    pub kind: DeviceKind,
     pub level: Level,
     pub meaning: String,
     pub message: String,
@@ -61,6 +67,7 @@ struct Key {
 }
 
 struct Row {
+    kind: DeviceKind,
     count: u64,
     meaning: String,
     first_line: u64,
@@ -70,22 +77,28 @@ struct Row {
 pub struct Table<'a> {
     out: &'a mut dyn Write,
     names_files: bool,
+    /// Of the terminal, if it goes to one.
+    columns: Option<usize>,
     rows: BTreeMap<Key, Row>,
     fault_lines: u64,
 }
 
 impl<'a> Table<'a> {
-    pub fn new(out: &'a mut dyn Write, names_files: bool) -> Self {
-        Self { out, names_files, rows: BTreeMap::new(), fault_lines: 0 }
+    pub fn new(out: &'a mut dyn Write, names_files: bool, columns: Option<usize>) -> Self {
+        Self { out, names_files, columns, rows: BTreeMap::new(), fault_lines: 0 }
     }
 
-    fn cells(&self) -> Vec<Vec<Cell>> {
+    fn sorted(&self) -> Vec<(&Key, &Row)> {
         // Of equally bad faults the earliest comes first, since it is often the cause of the others.
         let mut rows: Vec<_> = self.rows.iter().collect();
         rows.sort_by_key(|(key, row)| (key.level, &key.file, row.first_line));
+        rows
+    }
+
+    fn cells(&self) -> Vec<Vec<Cell>> {
         let heads = ["LEVEL", "DEVICE", "CODE", "COUNT", "FROM LINE", "LAST SEEN", "MEANING"];
         let mut cells = vec![heads.map(|head| (BOLD, head.to_owned())).to_vec()];
-        cells.extend(rows.into_iter().map(|(key, row)| {
+        cells.extend(self.sorted().into_iter().map(|(key, row)| {
             let file = if self.names_files { printable(&key.file) + ":" } else { String::new() };
             vec![
                 (paint::level(key.level.0), key.level.0.to_string()),
@@ -99,13 +112,53 @@ impl<'a> Table<'a> {
         }));
         cells
     }
+
+    /// Where the meanings do not fit beside their rows, they go under them.
+    fn print_rows(&self, out: &mut dyn Write) -> io::Result<()> {
+        let mut cells = self.cells();
+        let lines = |cells: &[Vec<Cell>], columns| screen::folded(columns, |out| paint::table(out, cells));
+        match self.columns {
+            Some(columns) if lines(&cells, columns)?.len() > cells.len() => {
+                let meanings: Vec<Cell> = cells.iter_mut().filter_map(Vec::pop).collect();
+                for (index, (row, (_, meaning))) in
+                    lines(&cells, usize::MAX)?.iter().zip(meanings).enumerate()
+                {
+                    writeln!(out, "{row}")?;
+                    if index > 0 {
+                        writeln!(out, "  {meaning}")?;
+                    }
+                }
+                Ok(())
+            }
+            _ => paint::table(out, &cells),
+        }
+    }
+
+    fn print(&self, out: &mut dyn Write, lines: u64) -> io::Result<()> {
+        let lines = counted(lines, "line");
+        if self.rows.is_empty() {
+            return writeln!(out, "{GOOD}No GPU faults in {lines}.{GOOD:#}");
+        }
+        self.print_rows(out)?;
+        writeln!(out, "\n{} in {lines}.", counted(self.fault_lines, "fault line"))?;
+        let left_out = self.fault_lines - self.rows.values().map(|row| row.count).sum::<u64>();
+        if left_out > 0 {
+            writeln!(out, "The table leaves out the mildest {left_out}; --json lists all.")?;
+        }
+        let mut summary = Summary::default();
+        for (key, row) in self.sorted() {
+            let file = self.names_files.then_some(key.file.as_str());
+            summary.add((file, row.kind, key.pci), &key.code, key.level.0, row.count);
+        }
+        summary.print(out)
+    }
 }
 
 impl Report for Table<'_> {
     fn add(&mut self, found: Found) -> io::Result<()> {
-        let Found { code, pci, level, meaning, file, line, time, .. } = found;
+        let Found { code, pci, kind, level, meaning, file, line, time, .. } = found;
         let key = Key { level: Reverse(level), file: file.to_owned(), pci, code };
-        let first = Row { count: 0, meaning, first_line: line, last_time: None };
+        let first = Row { kind, count: 0, meaning, first_line: line, last_time: None };
         let row = self.rows.entry(key).or_insert(first);
         row.count += 1;
         row.last_time = time;
@@ -121,38 +174,10 @@ impl Report for Table<'_> {
     }
 
     fn finish(&mut self, lines: u64) -> io::Result<()> {
-        let lines = counted(lines, "line");
-        if self.rows.is_empty() {
-            writeln!(self.out, "{GOOD}No GPU faults in {lines}.{GOOD:#}")?;
-            return self.out.flush();
+        for line in screen::folded(self.columns.unwrap_or(usize::MAX), |out| self.print(out, lines))? {
+            writeln!(self.out, "{line}")?;
         }
-        let cells = self.cells();
-        paint::table(self.out, &cells)?;
-        writeln!(self.out, "\n{} in {lines}.", counted(self.fault_lines, "fault line"))?;
-        let left_out = self.fault_lines - self.rows.values().map(|row| row.count).sum::<u64>();
-        if left_out > 0 {
-            writeln!(self.out, "The table leaves out the mildest {left_out}; --json lists all.")?;
-        }
-        let levels: BTreeSet<_> = self.rows.keys().map(|key| key.level).collect();
-        let explain = |Reverse(level)| {
-            vec![(paint::level(level), format!("{level}:")), (PLAIN, advice(level).to_owned())]
-        };
-        paint::table(self.out, &levels.into_iter().map(explain).collect::<Vec<_>>())?;
         self.out.flush()
-    }
-}
-
-fn advice(level: Level) -> &'static str {
-    match level {
-        Level::Note => "the device needs no repair for this",
-        Level::Degrade => "the device can still be used; keep an eye on it",
-        Level::Retry => "the job has to repeat its request",
-        Level::Restart => "restart the job",
-        Level::ResetIdle => "reset the device when its job ends",
-        Level::Reset => "stop the device's jobs and reset it, unless that has been done since",
-        Level::Reboot => "drain the node and reboot it, unless that has been done since",
-        Level::Retire => "give the device no new work, and have it looked at",
-        Level::Isolate => "stop the device's jobs, and have it looked at",
     }
 }
 

@@ -109,6 +109,7 @@ impl Search<'_> {
         self.report.add(Found {
             code: fault.claim.code,
             pci: fault.device.pci,
+            kind: fault.device.kind,
             level: grade.level,
             meaning: grade.meaning,
             message: printable(&fault.claim.message),

@@ -13,7 +13,7 @@ fn catalog() -> Catalog {
 
 fn output(files: Vec<PathBuf>, json: bool) -> (String, anyhow::Result<()>) {
     let mut out = anstream::StripStream::new(Vec::new());
-    let result = scan(&ScanArgs { files, json }, &catalog(), &mut out);
+    let result = scan(&ScanArgs { files, config: None, json }, &catalog(), Terminal::default(), &mut out);
     (String::from_utf8(out.into_inner()).unwrap(), result)
 }
 
@@ -172,12 +172,71 @@ reboot  0000:4c:00.0  xid:79  1      4          3.0        The GPU has fallen of
 note    0000:1b:00.0  xid:31  2      1          2.0        A job used a GPU memory address that it does not own
 
 3 fault lines in 4 lines.
-reboot:  drain the node and reboot it, unless that has been done since
-note:    the device needs no repair for this
+
+GPU 0000:4c:00.0  reboot  xid:79
+  observe     only reports it
+  protect     keeps new work off the device
+  recover     also drains and reboots the node, if [reboot] is configured
+  to do       drain the node and reboot it, unless that has been done since
+
+GPU 0000:1b:00.0  note  xid:31 (2 times)
+  every mode  only reports it
+  to do       nothing; the device needs no repair for this
 "
     );
     assert_eq!(table("one\ntwo"), "No GPU faults in 2 lines.\n");
     assert_eq!(table(""), "No GPU faults in 0 lines.\n");
+}
+
+#[test]
+fn the_summary_combines_a_devices_faults_and_joins_devices_that_fare_alike() {
+    let lines = [("1b", 13), ("4c", 48), ("1b", 119), ("2a", 13)];
+    let log: String = lines.map(|(bus, xid)| format!("NVRM: Xid (PCI:0000:{bus}:00): {xid}, x\n")).concat();
+    let text = table(&(log + "nvidia-nvswitch1: SXid (PCI:0000:06:00.0): 20034, Fatal, Link 3\n"));
+    for part in [
+        "\n\nNVSwitch 0000:06:00.0  reboot  sxid:20034\n",
+        "keeps new work off the node's GPUs",
+        "\n\nGPU 0000:4c:00.0  reset  xid:48\nGPU 0000:1b:00.0  reset  xid:119, xid:13\n  observe",
+        "also resets it",
+        "\n\nGPU 0000:2a:00.0  note  xid:13\n  every mode",
+    ] {
+        assert!(text.contains(part), "{part} is not in {text}");
+    }
+}
+
+fn gzip(text: impl AsRef<[u8]>) -> Vec<u8> {
+    let mut packer = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
+    packer.write_all(text.as_ref()).unwrap();
+    packer.finish().unwrap()
+}
+
+#[test]
+fn gzip_is_known_by_its_content_and_may_have_several_members() {
+    let (head, tail) = XID.split_at(9);
+    let members = [format!("boot\n{XID}\n{head}"), String::new(), format!("{tail}\n")];
+    assert_eq!(field(&faults(members.map(gzip).concat()), "line"), json!([2, 3]));
+    let utf16: Vec<u8> = XID.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    assert_eq!(field(&faults(gzip(utf16)), "code"), json!(["xid:79"]));
+}
+
+#[test]
+fn a_broken_gzip_gives_what_came_before_and_an_error() {
+    let rest: String = (0..2000).map(|n| format!("line {}\n", n * 7919 % 10007)).collect();
+    let whole = gzip(format!("{XID}\n{rest}{XID}\n"));
+    let mut misadded = whole.clone();
+    misadded[whole.len() - 6] ^= 1;
+    for (bytes, found, complaint) in [
+        (&whole[..5], 0, "log: its gzip data is cut off"),
+        (&whole[..whole.len() / 2], 1, "its gzip data is cut off"),
+        (&whole[..whole.len() - 1], 2, "log beyond line 2002: its gzip data is cut off"),
+        (&misadded[..], 2, "its gzip data is damaged"),
+        (&gzip(&whole)[..], 0, "gzip twice"),
+    ] {
+        let (_dir, path) = save(bytes);
+        let (text, result) = output(vec![path], true);
+        let error = result.unwrap_err().to_string();
+        assert!(text.lines().count() == found && error.contains(complaint), "{text}{error}");
+    }
 }
 
 #[test]
@@ -190,11 +249,11 @@ fn a_full_table_still_takes_a_worse_fault() {
 
 #[test]
 fn unreadable_files_are_named_after_the_others_are_scanned() {
-    let ((dir, good), (_other, packed)) = (save(XID), save(b"\x1f\x8b\x08\0"));
+    let ((dir, good), (_other, packed)) = (save(XID), save(b"\xfd7zXZ\0"));
     let (text, result) = output(vec![dir.path().join("absent"), packed.clone(), good], false);
     assert!(text.contains("xid:79"));
     let error = result.unwrap_err().to_string();
-    assert!(error.contains("absent: No such file") && error.contains("gzip; try: zcat"), "{error}");
+    assert!(error.contains("absent: No such file") && error.contains("xz; try: xzcat"), "{error}");
     assert_eq!(output(vec![packed], false).0, "");
 }
 
@@ -204,6 +263,12 @@ fn a_closed_pipe_is_no_error() {
     let (reader, mut writer) = io::pipe().unwrap();
     drop(reader);
     for json in [true, false] {
-        scan(&ScanArgs { files: vec![path.clone()], json }, &catalog(), &mut writer).unwrap();
+        scan(
+            &ScanArgs { files: vec![path.clone()], config: None, json },
+            &catalog(),
+            Terminal::default(),
+            &mut writer,
+        )
+        .unwrap();
     }
 }

@@ -2,10 +2,16 @@
 
 use std::time::Duration;
 
-use chipmedic_core::{Catalog, Code, DeviceState, DeviceView, Ending, Level, Snapshot, WaitingOn};
+use chipmedic_core::{
+    Aspect, Catalog, Code, DeviceState, DeviceView, Ending, Grade, Level, Mark, Snapshot, WaitingOn,
+};
 use serde::{Deserialize, Serialize};
 
-use super::{Device, EventView};
+use super::{
+    Device, EventView,
+    treatment::{self, Policy},
+};
+use crate::{config::reported_code, spelling::nearest_code};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct DeviceExplanation {
@@ -30,6 +36,27 @@ pub struct CodeExplanation {
     pub in_catalog: bool,
     pub lasting: Option<Rule>,
     pub repeating: Option<Rule>,
+    #[serde(default)]
+    pub policy: Policy,
+    /// What a person should do.
+    #[serde(default)]
+    pub advice: String,
+    /// The cases in which the rest of the driver's message gives it another grade.
+    #[serde(default)]
+    pub variants: Vec<VariantExplanation>,
+    /// A code of the catalog that this one may be a slip for.
+    #[serde(default)]
+    pub similar: Option<Code>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct VariantExplanation {
+    pub name: String,
+    pub level: Level,
+    pub meaning: String,
+    pub ends: Ending,
+    pub policy: Policy,
+    pub advice: String,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -47,12 +74,20 @@ impl Rule {
 
 impl CodeExplanation {
     pub fn of(code: &Code, catalog: &Catalog) -> Result<Self, String> {
-        let code = Code::new(code.family(), code.name().trim_start_matches("DCGM_FR_"));
-        if catalog.codes().all(|known| known.family() != code.family()) {
-            return Err(format!("no source reports codes of the family {:?}", code.family()));
-        }
+        let code = reported_code(code.as_str(), catalog)?;
         let grade = catalog.grade(&code, None);
+        let variant = |name: chipmedic_core::Variant| {
+            let grade = catalog.grade(&code, Some(&name));
+            let (policy, advice) = treatment_of(&code, &grade);
+            let Grade { level, meaning, ends, .. } = grade;
+            VariantExplanation { name: name.to_string(), level, meaning, ends, policy, advice }
+        };
+        let (policy, advice) = treatment_of(&code, &grade);
         Ok(Self {
+            policy,
+            advice,
+            variants: catalog.variants(&code).map(variant).collect(),
+            similar: nearest_code(code.as_str(), catalog).filter(|nearest| *nearest != code),
             level: grade.level,
             ends: grade.ends,
             schedulable: grade.ignore || !(grade.aspect.can_withdraw() && grade.level.effects().withdrawn),
@@ -72,6 +107,24 @@ impl CodeExplanation {
             code,
         })
     }
+}
+
+fn treatment_of(code: &Code, grade: &Grade) -> (Policy, String) {
+    let effects = grade.level.effects();
+    if grade.ignore {
+        return (Policy::in_every_mode("ignores it"), "nothing; it is never a fault".to_owned());
+    }
+    if effects.withdrawn && !grade.aspect.can_withdraw() {
+        let action = "reports it, and withdraws nothing from the kubelet; MindCluster's scheduler is told";
+        let advice = "keep jobs that span nodes off it, and have its links, cables and switches looked at";
+        return (Policy::in_every_mode(action), advice.to_owned());
+    }
+    let advice = match Mark::of(code) {
+        Some(Mark::ResetAsked) => "nothing; `chipmedic release DEVICE` calls it off",
+        _ => treatment::advice(grade.level),
+    };
+    let release = if grade.ends == Ending::Person { "; then run `chipmedic release DEVICE`" } else { "" };
+    (Policy::of(effects, grade.aspect == Aspect::Switch), format!("{advice}{release}"))
 }
 
 impl DeviceExplanation {

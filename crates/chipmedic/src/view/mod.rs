@@ -3,12 +3,14 @@
 mod events;
 mod explain;
 mod recovery;
+pub mod treatment;
 
 use std::{net::SocketAddr, time::Duration};
 
 use chipmedic_core::{DeviceId, DeviceView, Ending, Fault, Level, Sight, Snapshot, SourceName, printable};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
 
 pub use self::{
     events::{EventKind, EventView},
@@ -22,6 +24,16 @@ pub struct AgentInfo {
     pub node: String,
     pub mode: Mode,
     pub listen: Option<SocketAddr>,
+    pub config: watch::Receiver<ConfigState>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct ConfigState {
+    pub file: Option<String>,
+    /// Why the file as it is now was not reloaded.
+    pub error: Option<String>,
+    /// The keys that have changed since the start.
+    pub needs_restart: Vec<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -29,11 +41,13 @@ pub struct Status {
     schema: u32,
     pub node: String,
     pub mode: Mode,
-    version: String,
+    pub version: String,
     listen: Option<SocketAddr>,
     pub sources: Vec<Source>,
     pub devices: Vec<Device>,
     pub node_faults: Vec<FaultView>,
+    #[serde(default)]
+    pub config: ConfigState,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -56,7 +70,7 @@ pub struct Device {
     pub name: String,
     pub id: DeviceId,
     vendor: chipmedic_core::Vendor,
-    kind: chipmedic_core::DeviceKind,
+    pub kind: chipmedic_core::DeviceKind,
     pub model: Option<String>,
     pub pci: Option<chipmedic_core::PciAddress>,
     pub state: chipmedic_core::DeviceState,
@@ -100,7 +114,21 @@ impl Status {
             sources: snapshot.sources.iter().map(|(name, sight)| source(name, sight)).collect(),
             devices: snapshot.devices.iter().map(device).collect(),
             node_faults: snapshot.node_faults.iter().map(fault).collect(),
+            config: agent.config.borrow().clone(),
         }
+    }
+
+    /// Whether more has changed than the time that is left of a wait.
+    pub fn is_news_after(&self, earlier: &Self) -> bool {
+        let timeless = |status: &Self| {
+            let mut json = serde_json::to_value(status).unwrap_or_default();
+            for (index, device) in status.devices.iter().enumerate() {
+                json["devices"][index]["waiting_on"] =
+                    device.waiting_on.as_deref().map(recovery::timeless).into();
+            }
+            json
+        };
+        timeless(self) != timeless(earlier)
     }
 }
 

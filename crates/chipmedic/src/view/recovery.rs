@@ -48,6 +48,11 @@ pub fn waiting_on(on: &WaitingOn, snapshot: &Snapshot) -> String {
     }
 }
 
+/// Of [`waiting_on`]'s words, those that do not count down.
+pub fn timeless(words: &str) -> &str {
+    words.strip_suffix(" more").and_then(|words| words.rsplit_once(", for ")).map_or(words, |(what, _)| what)
+}
+
 pub fn milestone(milestone: &Milestone, group: &[String]) -> (EventKind, String) {
     let group = list(group);
     match milestone {

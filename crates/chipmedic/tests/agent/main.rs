@@ -4,6 +4,7 @@
 
 mod alone;
 mod ascend;
+mod checkups;
 mod cluster;
 mod commands;
 mod compat;
@@ -12,6 +13,9 @@ mod false_verdicts;
 mod field_failures;
 mod gpus;
 mod libraries;
+mod monitoring;
+mod operating;
+mod packages;
 mod recordings;
 mod stored_state;
 mod support;

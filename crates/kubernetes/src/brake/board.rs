@@ -9,7 +9,7 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta},
 };
 
-use super::Settings;
+use super::{Overview, Settings};
 
 pub const LABEL: &str = "chipmedic/brake";
 const SWITCHBOARD: &str = "chipmedic-brake";
@@ -36,6 +36,15 @@ fn holder(lease: &Lease) -> Option<&str> {
 
 fn annotation<'a>(lease: &'a Lease, key: &str) -> Option<&'a str> {
     lease.metadata.annotations.as_ref()?.get(key).map(String::as_str)
+}
+
+/// Why the brake is paused, if it is.
+fn pause(switchboard: &Lease) -> Option<String> {
+    annotation(switchboard, PAUSED).filter(|it| !it.eq_ignore_ascii_case("false")).map(printable)
+}
+
+pub fn resume_command(namespace: &str) -> String {
+    format!("kubectl -n {namespace} annotate lease {SWITCHBOARD} {PAUSED}-")
 }
 
 fn annotated(mut lease: Lease, pairs: impl IntoIterator<Item = (&'static str, String)>) -> Move {
@@ -79,18 +88,33 @@ impl Board {
             }
             _ => {}
         }
-        if let Some(reason) = annotation(switchboard, PAUSED).filter(|it| !it.eq_ignore_ascii_case("false")) {
-            let resume = format!("kubectl -n {} annotate lease {SWITCHBOARD} {PAUSED}-", self.namespace);
-            return Move::Answer(Clearance::Stopped(format!(
-                "it is paused ({}); to resume: {resume}",
-                printable(reason)
-            )));
+        if let Some(reason) = pause(switchboard) {
+            let resume = resume_command(&self.namespace);
+            return Move::Answer(Clearance::Stopped(format!("it is paused ({reason}); to resume: {resume}")));
         }
         match (wish, ours) {
             (Some(Wish::Slot), Some(slot)) => self.count(node, slot, switchboard, settings),
             (Some(Wish::Slot), None) => self.take_slot(node, settings),
             _ => Move::Answer(Clearance::NoSlot("a slot is being asked for".to_owned())),
         }
+    }
+
+    pub fn overview(self) -> Overview {
+        let switchboard = self.leases.get(SWITCHBOARD);
+        let busy = || self.leases.values().filter(|slot| !self.is_free(slot));
+        let entries = switchboard.and_then(|it| annotation(it, DISRUPTIONS)).unwrap_or_default();
+        Overview {
+            paused: switchboard.and_then(pause),
+            holders: busy().filter_map(holder).map(printable).collect(),
+            cooling_down: busy().filter(|slot| holder(slot).is_none()).count(),
+            disruptions_last_hour: entries.split_whitespace().filter(|it| self.is_recent(it)).count(),
+            namespace: self.namespace,
+        }
+    }
+
+    fn is_recent(&self, entry: &str) -> bool {
+        let time = entry.split_once('=').and_then(|(time, _)| time.parse().ok());
+        time.is_some_and(|time| self.now.duration_since(time) < HOUR)
     }
 
     fn age(&self, slot: &Lease) -> Option<SignedDuration> {
@@ -138,11 +162,9 @@ impl Board {
             return Move::Answer(Clearance::Slot);
         }
         let is_held = |name: &str| self.leases.values().any(|lease| holder(lease) == Some(name));
-        let is_recent = |time: &str| time.parse().is_ok_and(|time| self.now.duration_since(time) < HOUR);
         // An old one stays while its slot is held, or its holder would be counted again.
-        entries.retain(|it| it.split_once('=').is_some_and(|(time, name)| is_recent(time) || is_held(name)));
-        let recent =
-            entries.iter().filter(|it| it.split_once('=').is_some_and(|(time, _)| is_recent(time))).count();
+        entries.retain(|it| self.is_recent(it) || it.split_once('=').is_some_and(|(_, name)| is_held(name)));
+        let recent = entries.iter().filter(|it| self.is_recent(it)).count();
         if recent >= settings.per_hour.into() {
             let reason = format!("tripped at {} after {recent} disruptions within an hour", self.now);
             // Whoever resumes it starts the count afresh.

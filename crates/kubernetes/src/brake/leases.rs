@@ -2,16 +2,16 @@
 
 use std::time::Duration;
 
-use jiff::{Timestamp, fmt::rfc2822::DateTimeParser};
+use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::{
     Api, Client,
     api::{ListParams, ObjectList, PostParams},
-    core::{Request, Status},
+    core::Request,
 };
 
 use super::board::{Board, LABEL};
-use crate::{Error, error::within};
+use crate::{Error, dated, error::within};
 
 const DEADLINE: Duration = Duration::from_secs(5);
 
@@ -28,23 +28,14 @@ impl Leases {
 
     /// With the API server's time, so that a node whose clock is wrong takes nobody's slot.
     pub async fn read(&self) -> Result<Board, Error> {
-        let failure =
-            |cause: &dyn std::fmt::Display| Error::Api(chipmedic_core::printable(&cause.to_string()));
-        let request = Request::new(self.api.resource_url()).list(&ListParams::default().labels(LABEL));
-        let request = request.map_err(|cause| failure(&cause))?.map(Into::into);
-        within(DEADLINE, async {
-            let response = self.client.send(request).await?;
-            let date = response.headers().get("date").map(|date| DateTimeParser::new().parse_timestamp(date));
-            let (now, status) = (date.and_then(Result::ok).unwrap_or_else(Timestamp::now), response.status());
-            let body = response.into_body().collect_bytes().await?;
-            if !status.is_success() {
-                return Err(serde_json::from_slice::<Status>(&body)
-                    .map_or_else(|_| failure(&status), |refusal| failure(&refusal.message)));
-            }
-            let list: ObjectList<Lease> = serde_json::from_slice(&body).map_err(|cause| failure(&cause))?;
-            Ok(Board::new(self.namespace.clone(), list.items, now))
-        })
-        .await
+        let (leases, now) = list(&self.client, &self.api).await?;
+        Ok(Board::new(self.namespace.clone(), leases, now))
+    }
+
+    /// From the API server's cache, which may be behind and costs etcd nothing.
+    pub async fn glance(&self) -> Result<Board, Error> {
+        let (leases, now) = list_with(&self.client, &self.api, ListParams::default().match_any()).await?;
+        Ok(Board::new(self.namespace.clone(), leases, now))
     }
 
     /// None if someone else came first.
@@ -62,4 +53,18 @@ impl Leases {
         })
         .await
     }
+}
+
+pub async fn list(client: &Client, api: &Api<Lease>) -> Result<(Vec<Lease>, Timestamp), Error> {
+    list_with(client, api, ListParams::default()).await
+}
+
+async fn list_with(
+    client: &Client,
+    api: &Api<Lease>,
+    params: ListParams,
+) -> Result<(Vec<Lease>, Timestamp), Error> {
+    let request = Request::new(api.resource_url()).list(&params.labels(LABEL));
+    let (list, now): (ObjectList<Lease>, _) = within(DEADLINE, dated::read(client, request)).await?;
+    Ok((list.items, now))
 }

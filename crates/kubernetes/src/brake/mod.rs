@@ -4,6 +4,7 @@
 
 mod board;
 mod leases;
+mod overview;
 
 use std::{num::NonZeroU8, time::Duration};
 
@@ -11,6 +12,10 @@ use chipmedic_core::{Clearance, Wish};
 use kube::Client;
 
 use self::{board::Move, leases::Leases};
+pub use self::{
+    board::resume_command,
+    overview::{Overview, overviews},
+};
 use crate::Error;
 
 /// How often a lost race is run again at once.
@@ -53,5 +58,49 @@ impl Brake {
             }
         }
         Err(Error::Api("its Leases change too often".to_owned()))
+    }
+
+    /// For a node that has been refused, as in a storm nearly all are. Only the same refusal is taken from the
+    /// API server's cache, so a cache that is behind can delay a repair, but allow none.
+    pub async fn ask_again(&self, wish: Option<Wish>, refusal: &Clearance) -> Result<Clearance, Error> {
+        match (self.leases.glance().await?.next_move(&self.node, wish, &self.settings), wish) {
+            (Move::Answer(answer @ Clearance::Stopped(_)), _)
+            | (Move::Answer(answer @ Clearance::NoSlot(_)), Some(Wish::Slot))
+                if answer == *refusal =>
+            {
+                Ok(answer)
+            }
+            _ => self.ask(wish).await,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::fake::FakeApi;
+
+    #[tokio::test]
+    async fn the_cache_may_repeat_a_refusal_but_never_allows_a_repair() {
+        let outcome = async |cached: &'static str| {
+            let api = FakeApi::new(move |request| {
+                let paused = if request.path.contains("resourceVersion=0") { cached } else { "upgrade" };
+                let metadata =
+                    json!({"name": "chipmedic-brake", "annotations": {"chipmedic/paused": paused}});
+                Some((200, json!({"metadata": {}, "items": [{"metadata": metadata}]}).to_string()))
+            });
+            let (slots, cool_down, hold) = (NonZeroU8::MIN, Duration::ZERO, Duration::MAX);
+            let settings = Settings { namespace: None, slots, per_hour: 1, cool_down, hold };
+            let brake = Brake::new(api.client.clone(), settings, "node".into());
+            let refusal = brake.ask(Some(Wish::Leave)).await.unwrap();
+            assert!(matches!(refusal, Clearance::Stopped(_)));
+            assert_eq!(brake.ask_again(Some(Wish::Leave), &refusal).await.unwrap(), refusal);
+            let requests = api.requests.borrow();
+            requests.iter().skip(1).map(|it| it.path.contains("resourceVersion=0")).collect::<Vec<_>>()
+        };
+        assert_eq!(outcome("upgrade").await, [true]);
+        assert_eq!(outcome("false").await, [true, false]);
     }
 }

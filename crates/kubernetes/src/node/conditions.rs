@@ -1,6 +1,7 @@
 //! Node conditions as node-problem-detector writes them: True means that there is a problem.
+//! The agent's summary goes out in the same writes.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, sync::LazyLock, time::Duration};
 
 use jiff::Timestamp;
 use k8s_openapi::{
@@ -14,9 +15,12 @@ use tokio::{
 };
 
 use super::OwnNode;
-use crate::{Error, events::shortened, retry::Retry};
+use crate::{Error, backoff::spread, events::shortened, retry::Retry};
 
-const HEARTBEAT: Duration = Duration::from_secs(300);
+pub(crate) const SUMMARY: &str = "chipmedic/status";
+pub(crate) const HEARTBEAT: Duration = Duration::from_secs(300);
+/// Up to an eighth more, so that the nodes of one storm do not beat in step ever after.
+static DRIFT: LazyLock<Duration> = LazyLock::new(|| (HEARTBEAT - spread(HEARTBEAT)) / 2);
 /// Between two writes, unless the second is of an urgent condition's status.
 const SPACING: Duration = Duration::from_secs(5);
 /// Makes one write of a burst of changes, and lets the taint go first, whose write ours would void.
@@ -24,6 +28,13 @@ const SETTLE: Duration = Duration::from_millis(150);
 
 /// By type. One that is not here is left as it is, and None removes it.
 pub type Conditions = BTreeMap<&'static str, Option<Condition>>;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Report {
+    pub conditions: Conditions,
+    /// Left as it is while there are no conditions, since their heartbeat vouches for it. None removes it.
+    pub summary: Option<String>,
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Condition {
@@ -46,7 +57,7 @@ impl Condition {
 }
 
 /// Ends when the wishes do.
-pub async fn keep(own: &OwnNode, mut wishes: watch::Receiver<Conditions>) {
+pub async fn keep(own: &OwnNode, mut wishes: watch::Receiver<Report>) {
     let mut nodes = own.latest.subscribe();
     let mut retry = Retry::new("write this node's conditions");
     let mut written = None;
@@ -72,14 +83,14 @@ pub async fn keep(own: &OwnNode, mut wishes: watch::Receiver<Conditions>) {
 /// Says when the next write is due.
 async fn reconcile(
     own: &OwnNode,
-    wanted: &Conditions,
+    wanted: &Report,
     written: &mut Option<Instant>,
 ) -> Result<Option<Instant>, Error> {
     let node = own.known_or_read().await?;
     let pause = match difference(wanted, &node) {
         Some(Urgency::AtOnce) => Duration::ZERO,
         Some(Urgency::CanWait) => SPACING,
-        None if wanted.values().any(Option::is_some) => HEARTBEAT,
+        None if wanted.conditions.values().any(Option::is_some) => HEARTBEAT + *DRIFT,
         None => return Ok(None),
     };
     if let Some(due) = written.map(|at| at + pause).filter(|due| *due > Instant::now()) {
@@ -93,22 +104,25 @@ fn standing<'a>(node: &'a Node, kind: &str) -> Option<&'a NodeCondition> {
     node.status.as_ref()?.conditions.as_ref()?.iter().find(|it| it.type_ == kind)
 }
 
-fn difference(wanted: &Conditions, node: &Node) -> Option<Urgency> {
-    let differences = wanted.iter().filter_map(|(kind, wanted)| match (wanted, standing(node, kind)) {
-        (None, None) => None,
-        (Some(wanted), Some(standing)) if standing.status == wanted.status() => {
-            let is_same = standing.reason.as_deref() == Some(wanted.reason)
-                && standing.message == Some(shortened(&wanted.message));
-            (!is_same).then_some(Urgency::CanWait)
-        }
-        (Some(wanted), _) => Some(wanted.urgency),
-        (None, Some(_)) => Some(Urgency::CanWait),
-    });
-    differences.max()
+fn difference(wanted: &Report, node: &Node) -> Option<Urgency> {
+    let differences =
+        wanted.conditions.iter().filter_map(|(kind, wanted)| match (wanted, standing(node, kind)) {
+            (None, None) => None,
+            (Some(wanted), Some(standing)) if standing.status == wanted.status() => {
+                let is_same = standing.reason.as_deref() == Some(wanted.reason)
+                    && standing.message == Some(shortened(&wanted.message));
+                (!is_same).then_some(Urgency::CanWait)
+            }
+            (Some(wanted), _) => Some(wanted.urgency),
+            (None, Some(_)) => Some(Urgency::CanWait),
+        });
+    let standing = node.metadata.annotations.as_ref().and_then(|all| all.get(SUMMARY));
+    let is_outdated = !wanted.conditions.is_empty() && standing != wanted.summary.as_ref();
+    differences.chain(is_outdated.then_some(Urgency::CanWait)).max()
 }
 
 /// It is merged by type, so the conditions of others stay.
-fn patch(wanted: &Conditions, node: &Node, now: Timestamp) -> Value {
+fn patch(wanted: &Report, node: &Node, now: Timestamp) -> Value {
     let entry = |(kind, wanted): (&&str, &Option<Condition>)| {
         let Some(wanted) = wanted else { return json!({"type": kind, "$patch": "delete"}) };
         let unchanged = standing(node, kind).filter(|it| it.status == wanted.status());
@@ -118,7 +132,8 @@ fn patch(wanted: &Conditions, node: &Node, now: Timestamp) -> Value {
             "message": shortened(&wanted.message), "lastHeartbeatTime": Time(now), "lastTransitionTime": since,
         })
     };
-    json!({"status": {"conditions": wanted.iter().map(entry).collect::<Vec<_>>()}})
+    let conditions: Vec<Value> = wanted.conditions.iter().map(entry).collect();
+    json!({"metadata": {"annotations": {SUMMARY: wanted.summary}}, "status": {"conditions": conditions}})
 }
 
 #[cfg(test)]
@@ -126,13 +141,13 @@ mod tests {
     use super::*;
     use crate::fake::FakeApi;
 
-    fn wanted(is_problem: bool, message: &str) -> Conditions {
+    fn wanted(is_problem: bool, message: &str) -> Report {
         let condition =
             Condition { is_problem, reason: "Why", message: message.into(), urgency: Urgency::AtOnce };
-        [("Broken", Some(condition))].into()
+        Report { conditions: [("Broken", Some(condition))].into(), summary: Some("same".into()) }
     }
 
-    fn node_with(wanted: &Conditions) -> Node {
+    fn node_with(wanted: &Report) -> Node {
         serde_json::from_value(patch(wanted, &Node::default(), Timestamp::UNIX_EPOCH)).unwrap()
     }
 
@@ -154,7 +169,10 @@ mod tests {
         let own = OwnNode::new(api.client.clone(), "node".into());
         let writes = || api.requests.borrow().iter().filter(|it| it.method == "PATCH").count();
         let at = Instant::now() + HEARTBEAT;
-        for (wanted, pause) in [(wanted(false, "a"), HEARTBEAT), (wanted(false, "b"), SPACING)] {
+        let summarized = Report { summary: Some("other".into()), ..wanted(false, "a") };
+        for (wanted, pause) in
+            [(wanted(false, "a"), HEARTBEAT + *DRIFT), (wanted(false, "b"), SPACING), (summarized, SPACING)]
+        {
             assert_eq!(reconcile(&own, &wanted, &mut Some(at)).await.unwrap(), Some(at + pause));
         }
         assert_eq!(writes(), 0);

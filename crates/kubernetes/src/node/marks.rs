@@ -33,6 +33,8 @@ pub struct Wish {
     pub cordon: Option<RecoveryId>,
     /// The labels to pause, if they are "true".
     pub pauses: &'static [&'static str],
+    /// The fleet's brake holds every repair, so none is about to rely on a mark.
+    pub is_braked: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -64,11 +66,11 @@ impl Confirmed {
 pub async fn keep(own: &OwnNode, mut wishes: watch::Receiver<Wish>, confirmed: &Confirmed) {
     let mut nodes = own.latest.subscribe();
     let mut retry = Retry::new("keep this node's taint, cordon and labels");
-    let (mut keeper, mut must_read) = (Keeper { own, confirmed, last_write: None }, true);
+    let (mut keeper, mut look) = (Keeper { own, confirmed, last_write: None }, Look::Fresh);
     loop {
         let wish = wishes.borrow_and_update().clone();
-        let outcome = match keeper.reconcile(&wish, must_read).await {
-            Err(error) if error.status() == Some(409) => keeper.reconcile(&wish, true).await,
+        let outcome = match keeper.reconcile(&wish, look).await {
+            Err(error) if error.status() == Some(409) => keeper.reconcile(&wish, Look::Fresh).await,
             other => other,
         };
         let is_leaned_on = |wish: &Wish| !wish.fences.is_empty() || wish.cordon.is_some();
@@ -82,15 +84,29 @@ pub async fn keep(own: &OwnNode, mut wishes: watch::Receiver<Wish>, confirmed: &
                 retry.failed(error)
             }
         };
-        must_read = tokio::select! {
-            () = sleep(pause) => true,
-            Ok(()) = nodes.changed(), if outcome.is_ok() => false,
+        look = tokio::select! {
+            // In a storm nearly every node is braked. The end of that is a new wish, and brings a fresh look.
+            () = sleep(pause) => if outcome.is_ok() && wish.is_braked { Look::Cached } else { Look::Fresh },
+            Ok(()) = nodes.changed(), if outcome.is_ok() => Look::Watched,
             change = wishes.changed() => match change {
-                Ok(()) => outcome.is_err() || is_leaned_on(&wishes.borrow()),
+                Ok(()) if outcome.is_err() || is_leaned_on(&wishes.borrow()) => Look::Fresh,
+                Ok(()) => Look::Watched,
                 Err(_) => return,
             },
         };
     }
+}
+
+/// The patch that takes all our marks off the node, if it has any.
+pub(super) fn undoing(node: &Node) -> Option<Value> {
+    Change::towards(&Wish::default(), node).map(|change| change.patch(node))
+}
+
+#[derive(Clone, Copy)]
+enum Look {
+    Watched,
+    Cached,
+    Fresh,
 }
 
 struct Keeper<'a> {
@@ -100,8 +116,12 @@ struct Keeper<'a> {
 }
 
 impl Keeper<'_> {
-    async fn reconcile(&mut self, wish: &Wish, must_read: bool) -> Result<(), Error> {
-        let node = if must_read { self.own.read().await? } else { self.own.known_or_read().await? };
+    async fn reconcile(&mut self, wish: &Wish, look: Look) -> Result<(), Error> {
+        let node = match look {
+            Look::Watched => self.own.known_or_read().await?,
+            Look::Cached => self.own.glance().await?,
+            Look::Fresh => self.own.read().await?,
+        };
         self.confirmed.set(wish, Some(&node));
         let Some(change) = Change::towards(wish, &node) else { return Ok(()) };
         if let Some((_, at)) = self.last_write.as_ref().filter(|(written, _)| written == wish) {

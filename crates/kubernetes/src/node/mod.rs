@@ -1,7 +1,9 @@
 //! This node's own object, and the outputs that write to it.
 
 pub mod conditions;
+mod erasure;
 pub mod marks;
+pub mod orders;
 
 use std::sync::Arc;
 
@@ -9,7 +11,7 @@ use futures_util::StreamExt;
 use k8s_openapi::api::core::v1::Node;
 use kube::{
     Api, Client,
-    api::{Patch, PatchParams},
+    api::{GetParams, Patch, PatchParams},
     runtime::watcher::{self, Event},
 };
 use serde_json::Value;
@@ -20,6 +22,8 @@ use crate::{
     error::{root_cause, within},
     retry::{DEADLINE, Retry},
 };
+
+pub(crate) const URL: &str = "/api/v1/nodes";
 
 /// The newest that the watch, or the answer to any of our requests, has shown.
 pub struct OwnNode {
@@ -35,7 +39,7 @@ impl OwnNode {
 
     /// Keeps it current, and never ends.
     pub async fn follow(&self) {
-        let config = watcher::Config::default().fields(&format!("metadata.name={}", self.name));
+        let config = crate::watching::narrow(&format!("metadata.name={}", self.name));
         let mut events = watcher::watcher(self.api.clone(), config).boxed();
         let mut retry = Retry::new("watch this node");
         while let Some(event) = events.next().await {
@@ -68,6 +72,12 @@ impl OwnNode {
 
     async fn read(&self) -> Result<Arc<Node>, Error> {
         within(DEADLINE, async { Ok(self.take(self.api.get(&self.name).await?)) }).await
+    }
+
+    /// From the API server's cache, as a watch is. It costs etcd nothing.
+    async fn glance(&self) -> Result<Arc<Node>, Error> {
+        within(DEADLINE, async { Ok(self.take(self.api.get_with(&self.name, &GetParams::any()).await?)) })
+            .await
     }
 
     async fn known_or_read(&self) -> Result<Arc<Node>, Error> {

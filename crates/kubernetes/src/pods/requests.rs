@@ -16,7 +16,6 @@ use crate::{
     error::{Trouble, root_cause, within},
 };
 
-const PAGE_SIZE: u32 = 50;
 const DEADLINE: Duration = Duration::from_secs(5);
 const RETRY: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(10));
 
@@ -34,7 +33,7 @@ pub fn watch(
     start: Start,
 ) -> (Receiver<Arc<Pods>>, impl Future<Output = ()> + Send + use<>) {
     let (sender, receiver) = channel(Arc::default());
-    let config = watcher::Config::default().fields(&on_node(node_name)).page_size(PAGE_SIZE);
+    let config = crate::watching::narrow(&on_node(node_name));
     let config = if start == Start::FromCache { config.any_semantic() } else { config };
     (receiver, follow(Api::all(client), config, sender))
 }
@@ -66,10 +65,12 @@ pub async fn annotate(
 /// With the uid in it, the eviction cannot hit a later pod of the same name.
 pub(crate) async fn evict(client: &Client, pod: &PodName, uid: &PodUid) -> Result<(), Error> {
     let api = Api::<PodObject>::namespaced(client.clone(), &pod.namespace);
+    // By this label the chart's admission policy picks our evictions from everyone else's.
+    let labels = serde_json::json!({ "app.kubernetes.io/managed-by": crate::AUTHOR });
     let eviction = serde_json::json!({
         "apiVersion": "policy/v1",
         "kind": "Eviction",
-        "metadata": { "namespace": pod.namespace, "name": pod.name },
+        "metadata": { "namespace": pod.namespace, "name": pod.name, "labels": labels },
         "deleteOptions": { "preconditions": { "uid": uid.0 } },
     });
     let params = PostParams::default();

@@ -6,6 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use chipmedic_kubernetes::watching;
 use futures_util::{
     StreamExt,
     stream::{self, BoxStream},
@@ -13,7 +14,10 @@ use futures_util::{
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{
     Api,
-    runtime::{WatchStreamExt, watcher},
+    runtime::{
+        WatchStreamExt,
+        watcher::{self, Event},
+    },
 };
 
 use crate::retry::{Retry, has_status};
@@ -32,7 +36,22 @@ pub(crate) fn watch(
     let full_name = format!("{namespace}/{name}");
     let mut failed_at: Option<Instant> = None;
     let maps = Api::namespaced(client, namespace);
-    watcher::watch_object(maps.clone(), name)
+    let mut listed = None;
+    let mut state = move |event| match event {
+        Event::Init => {
+            listed = None;
+            None
+        }
+        Event::InitApply(map) => {
+            listed = Some(map);
+            None
+        }
+        Event::InitDone => Some(listed.take()),
+        Event::Apply(map) => Some(Some(map)),
+        Event::Delete(_) => Some(None),
+    };
+    watcher::watcher(maps.clone(), watching::narrow(&format!("metadata.name={name}")))
+        .filter_map(move |event| ready(event.map(&mut state).transpose()))
         .default_backoff()
         .take_while(|answer| ready(!answer.as_ref().is_err_and(is_forbidden)))
         .filter_map(move |answer| {

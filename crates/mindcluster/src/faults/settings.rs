@@ -85,7 +85,7 @@ impl Settings {
             catalog.drop_rules(FAMILY);
         }
         for (code, change) in self.overrides() {
-            catalog.set_weak_override(code, change);
+            catalog.set_override(code, change);
         }
         catalog
     }
@@ -189,10 +189,8 @@ pub(super) mod tests {
     fn a_customization_replaces_built_in_rules_and_our_own_configuration_wins() {
         let dir = tempfile::tempdir().unwrap();
         let mut base = base();
-        base.set_override(
-            Code::new(FAMILY, CODE),
-            GradeOverride { level: Some(Level::Retry), ..Default::default() },
-        );
+        let own = GradeOverride { level: Some(Level::Retry), ..Default::default() };
+        base.replace_own_grades([(Code::new(FAMILY, CODE), own)].into());
         fs::write(dir.path().join(Levels::NAME), listing("SeparateNPUCodes")).unwrap();
         let graded = || grade(&Settings::open(dir.path(), &BTreeMap::new()).catalog(&base));
         assert_eq!((graded().level, graded().lasting.is_some()), (Level::Retry, true));

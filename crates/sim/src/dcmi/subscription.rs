@@ -1,16 +1,13 @@
 //! The library's own thread, which follows the node's fault events and calls the subscriber.
 
 use std::io::{self, PipeReader, PipeWriter};
-use std::mem::MaybeUninit;
-use std::os::fd::OwnedFd;
+use std::os::fd::AsFd;
 use std::time::Duration;
-
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 
 use super::library::present_state;
 use super::status::{Failure, Outcome};
 use crate::ascend::events::{self, Event};
+use crate::changes::Changes;
 use crate::clock::SECOND;
 use crate::hardware_log;
 use crate::node::Node;
@@ -23,7 +20,7 @@ pub struct Subscription {
 
 struct Follower {
     node: Node,
-    changes: OwnedFd,
+    changes: Changes,
     hang_up: PipeReader,
     /// How far into the event file the subscriber has been told.
     position: u64,
@@ -55,9 +52,7 @@ fn spawn(
     run: impl FnOnce(Follower) -> Outcome + Send + 'static,
 ) -> Outcome<Subscription> {
     let spawn = || -> io::Result<Subscription> {
-        let changes = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?;
-        // Each new state is renamed into place.
-        inotify::add_watch(&changes, node.dir(), WatchFlags::MOVED_TO | WatchFlags::DELETE)?;
+        let changes = Changes::of(node)?;
         let (hang_up, writer) = io::pipe()?;
         let follower = Follower { node: node.clone(), changes, hang_up, position };
         std::thread::Builder::new().name("dcmi-events".to_owned()).spawn(move || run(follower))?;
@@ -80,7 +75,7 @@ impl Follower {
             }
             let until_next_end = server.next_end().and_then(|end| {
                 let simulated = (end - state.clock.now()).max(0) as f64 / SECOND as f64;
-                Timespec::try_from(Duration::try_from_secs_f64(simulated / state.clock.speed()).ok()?).ok()
+                Duration::try_from_secs_f64(simulated / state.clock.speed()).ok()
             });
             if !self.sleep(until_next_end) {
                 return Ok(());
@@ -89,14 +84,7 @@ impl Follower {
     }
 
     /// Waits for a change or the time-out, and says whether the subscription still stands.
-    fn sleep(&self, timeout: Option<Timespec>) -> bool {
-        let mut sources =
-            [PollFd::new(&self.changes, PollFlags::IN), PollFd::new(&self.hang_up, PollFlags::IN)];
-        // A signal only causes an early look.
-        poll(&mut sources, timeout.as_ref()).ok();
-        let mut buffer = [MaybeUninit::uninit(); 1024];
-        let mut changes = inotify::Reader::new(&self.changes, &mut buffer);
-        while changes.next().is_ok() {}
-        sources[1].revents().is_empty()
+    fn sleep(&self, timeout: Option<Duration>) -> bool {
+        self.changes.wait(timeout, Some(self.hang_up.as_fd()))
     }
 }

@@ -20,10 +20,12 @@ fn device_file(node: &Node, gpu: &Device) -> PathBuf {
     node.root_dir().join(format!("dev/nvidia{}", gpu.minor()))
 }
 
-pub fn create(node: &Node, devices: &[Device]) -> Result<(), Error> {
+pub fn create(node: &Node, devices: &[Device], driver_version: &str) -> Result<(), Error> {
     let root = node.root_dir();
     let build = || -> io::Result<()> {
         fs::create_dir_all(root.join("dev"))?;
+        fs::create_dir_all(root.join("sys/module/nvidia"))?;
+        fs::write(root.join("sys/module/nvidia/version"), format!("{driver_version}\n"))?;
         fs::create_dir_all(root.join("proc/self/ns"))?;
         symlink("pid:[4026531836]", root.join("proc/self/ns/pid"))?;
         devices.iter().filter(|it| it.is_gpu()).try_for_each(|gpu| fs::write(device_file(node, gpu), ""))

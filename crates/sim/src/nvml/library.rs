@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 
+use crate::changes::Changes;
 use crate::device::Presence;
 use crate::error::Error;
 use crate::node::Node;
@@ -46,6 +47,8 @@ struct Session {
     slots: Vec<usize>,
     /// For each set, its GPUs and the last Xid that it need not tell of each.
     sets: BTreeMap<usize, BTreeMap<usize, u64>>,
+    /// Made at the first wait for an event.
+    changes: Option<Arc<Changes>>,
     _grip: Grip,
 }
 
@@ -100,7 +103,7 @@ pub fn reach(function: &str, blocks: impl Fn(&State) -> bool) -> Outcome<Arc<Sta
 pub fn init() -> Outcome {
     let state = reach("nvmlInit_v2", |_| false)?;
     let grip = procfs::grip(&node()?, &state.devices)?;
-    let fresh = Session { inits: 0, slots: Vec::new(), sets: BTreeMap::new(), _grip: grip };
+    let fresh = Session { inits: 0, slots: Vec::new(), sets: BTreeMap::new(), changes: None, _grip: grip };
     library().session.get_or_insert(fresh).inits += 1;
     slots(&state).map(drop)
 }
@@ -150,10 +153,14 @@ pub fn register(set: usize, slot: usize, state: &State) -> Outcome {
 
 /// The time-out is in real time. A set with a lost GPU in it fails, once its events are read.
 pub fn wait(set: usize, timeout: Duration) -> Outcome<XidEvent> {
-    let began = Instant::now();
+    let (began, node) = (Instant::now(), node()?);
+    let changes = in_session(|session| {
+        let changes = session.changes.take().map_or_else(|| Changes::of(&node).map(Arc::new), Ok);
+        Ok(Arc::clone(session.changes.insert(changes.map_err(|_| Failure::Unknown)?)))
+    })?;
     loop {
         // A hung driver sends no events, and the wait for them still ends.
-        let state = node()?.state()?;
+        let state = node.state()?;
         let event = in_session(|session| {
             let gpus = session.sets.get_mut(&set).ok_or(Failure::InvalidArgument)?;
             let is_news = |event: &&XidEvent| gpus.get(&event.slot).is_some_and(|told| event.serial > *told);
@@ -168,7 +175,7 @@ pub fn wait(set: usize, timeout: Duration) -> Outcome<XidEvent> {
         })?;
         match (event, timeout.checked_sub(began.elapsed())) {
             (Some(event), _) => return Ok(event),
-            (None, Some(left)) => std::thread::sleep(left.min(BLOCKED_POLL)),
+            (None, Some(left)) => _ = changes.wait(Some(left), None),
             (None, None) => return Err(Failure::Timeout),
         }
     }

@@ -2,9 +2,7 @@
 
 use std::time::Duration;
 
-use chipmedic_core::{
-    Care, DeviceKind, DeviceState, DeviceView, Sight, Snapshot, Tick, WaitingOn, printable,
-};
+use chipmedic_core::{Care, DeviceKind, DeviceState, DeviceView, Sight, Snapshot, Tick, printable};
 use chipmedic_kubernetes::node::conditions::{Condition, Conditions, Urgency};
 
 use super::wording::{self, Weight};
@@ -14,6 +12,7 @@ const FAULTY: &str = "AcceleratorFaulty";
 const DEGRADED: &str = "AcceleratorDegraded";
 const REPAIRING: &str = "AcceleratorRepairing";
 const UNMONITORED: &str = "AcceleratorUnmonitored";
+pub const KINDS: [&str; 4] = [FAULTY, DEGRADED, REPAIRING, UNMONITORED];
 /// Longer than a probe takes to be replaced, or a host engine to restart.
 const BLIND_GRACE: Duration = Duration::from_secs(60);
 
@@ -22,7 +21,12 @@ type Problem = Option<(&'static str, String)>;
 
 /// Removes them all.
 pub fn none() -> Conditions {
-    [FAULTY, DEGRADED, REPAIRING, UNMONITORED].map(|kind| (kind, None)).into()
+    KINDS.map(|kind| (kind, None)).into()
+}
+
+/// Whether something is blind, but not yet for long enough to say so.
+pub fn is_in_grace(judged: &Conditions) -> bool {
+    !judged.contains_key(UNMONITORED)
 }
 
 #[derive(Default)]
@@ -86,11 +90,8 @@ fn repair(snapshot: &Snapshot) -> Problem {
         snapshot.devices.iter().filter(|it| it.care >= Some(Care::Fenced)).collect();
     let parts = cared_for.chunk_by(|a, b| a.waiting_on == b.waiting_on).map(|run| {
         let names = names(run.iter().copied());
-        match run.first().and_then(|it| it.waiting_on.as_ref()) {
-            // These count down, and each second would be a write.
-            None | Some(WaitingOn::Clearing { .. } | WaitingOn::Boot { .. } | WaitingOn::Settling { .. }) => {
-                format!("{names}: under repair")
-            }
+        match run.first().and_then(|it| it.waiting_on.as_ref()).filter(|on| !wording::counts_down(on)) {
+            None => format!("{names}: under repair"),
             Some(on) => format!("{names}: waiting on {}", view::waiting_on(on, snapshot)),
         }
     });

@@ -1,23 +1,28 @@
 //! Joins the engine to Kubernetes under `run`. Each output is a task of its own.
 
-mod conditions;
+pub mod conditions;
 mod drain;
 mod events;
 mod holdings;
+mod orders;
+mod outages;
 mod plugin;
+mod report;
 mod residents;
 mod roster;
+pub mod summary;
 mod teller;
 mod wording;
 
 use std::{collections::BTreeSet, path::PathBuf, sync::Arc};
 
-use chipmedic_core::{News, RecoveryId, Snapshot};
+use chipmedic_core::{News, RecoveryId, Snapshot, WaitingOn};
 use chipmedic_kubernetes::{
     PodName, Pods, evictions,
     holders::Holders,
     node::{
         self, OwnNode,
+        conditions::Report,
         marks::{self, Confirmed, Taints, Wish},
     },
     pods::{self, Census},
@@ -28,9 +33,12 @@ use jiff::Timestamp;
 use kube::Client;
 use tokio::{sync::watch, task::spawn_local};
 
-pub use self::{events::Memory, plugin::Injection};
+pub use self::{
+    conditions::KINDS as CONDITIONS, events::Memory, outages::WINDOW_DAYS as OUTAGE_DAYS, plugin::Injection,
+};
 use self::{plugin::Desk, roster::Roster};
 use super::engine::EngineHandle;
+use crate::config::Mode;
 
 pub struct ClusterSpec {
     pub device_plugin_dir: PathBuf,
@@ -39,6 +47,7 @@ pub struct ClusterSpec {
     pub pod_name: Option<String>,
     /// On first use, the history from before this is not told.
     pub began: Timestamp,
+    pub mode: Mode,
     pub reports: bool,
     pub gpu_fence: Option<GpuFence>,
     pub repairs: bool,
@@ -155,16 +164,19 @@ impl Context {
     /// In every mode, since an earlier run may have left marks.
     fn start_on_node(self: &Arc<Self>, client: Client) {
         let node = Arc::new(OwnNode::new(client, self.node_name.clone()));
-        let (cx, mut judge) = (self.clone(), conditions::Judge::default());
+        let cx = self.clone();
         let wishes = self.derive(move |snapshot| cx.spec.marks(snapshot));
-        let conditions = if self.spec.reports {
-            self.derive(move |it| judge.conditions(it))
+        let reports = if self.spec.reports {
+            let (sender, reports) = watch::channel(Report::default());
+            self.spawn(async |cx| report::compose(cx, sender).await);
+            reports
         } else {
-            self.derive(|_| conditions::none())
+            self.derive(|_| Report { conditions: conditions::none(), summary: None })
         };
-        let (marked, described) = (node.clone(), node.clone());
+        let (marked, described, ordered) = (node.clone(), node.clone(), node.clone());
         self.spawn(async move |cx| marks::keep(&marked, wishes, &cx.marks).await);
-        spawn_local(async move { node::conditions::keep(&described, conditions).await });
+        self.spawn(async move |cx| node::orders::serve(&ordered, cx).await);
+        spawn_local(async move { node::conditions::keep(&described, reports).await });
         spawn_local(async move { node.follow().await });
     }
 
@@ -193,6 +205,8 @@ impl ClusterSpec {
         };
         let pauses =
             if self.pauses_operator && recovery.pauses_clients { kubelet::OPERATOR_CLIENTS } else { &[] };
-        Wish { taint, fences, cordon: recovery.reboot.map(|reboot| reboot.id), pauses }
+        let mut waits = snapshot.devices.iter().filter_map(|it| it.waiting_on.as_ref()).peekable();
+        let is_braked = waits.peek().is_some() && waits.all(|on| matches!(on, WaitingOn::Brake(_)));
+        Wish { taint, fences, cordon: recovery.reboot.map(|reboot| reboot.id), pauses, is_braked }
     }
 }

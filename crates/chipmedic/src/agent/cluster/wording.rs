@@ -1,6 +1,6 @@
 //! Faults in words, for conditions and Events alike.
 
-use chipmedic_core::{Fault, Level};
+use chipmedic_core::{Fault, Level, WaitingOn};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Weight {
@@ -28,4 +28,9 @@ pub fn heading(fault: &Fault) -> String {
 /// It stays the same while the fault does, which the source's own message may not.
 pub fn summary(fault: &Fault) -> String {
     format!("{}: {}", heading(fault), fault.meaning)
+}
+
+/// Whether its words tell the time that is left, so that each second would be a write.
+pub fn counts_down(on: &WaitingOn) -> bool {
+    matches!(on, WaitingOn::Clearing { .. } | WaitingOn::Boot { .. } | WaitingOn::Settling { .. })
 }

@@ -130,9 +130,9 @@ fn parse(mut descriptions: watch::Receiver<Option<String>>) -> Described {
     hardware
 }
 
-struct AfterResets {
-    resets: Rc<RefCell<Resets>>,
-    clock: Clock,
+pub struct AfterResets {
+    pub resets: Rc<RefCell<Resets>>,
+    pub clock: Clock,
 }
 
 impl Observer for AfterResets {

@@ -96,6 +96,7 @@ fn serve(flags: Flags, host: Host, place: &Place) -> anyhow::Result<()> {
         healthz: flags.healthz,
         stale_after: STALE_AFTER,
         nvsentinel: None,
+        reload: None,
         mindcluster: Some(options),
         host,
     })

@@ -28,5 +28,5 @@ pub fn main(args: &Args) -> anyhow::Result<()> {
         npus::tell(&mut stage, &args.node)?;
         ""
     };
-    Ok(writeln!(stage.out, "\n{DIM}{other}Break a node of your own: chipmedic sim --help{DIM:#}")?)
+    Ok(writeln!(anstream::stdout(), "\n{DIM}{other}Break a node of your own: chipmedic sim --help{DIM:#}")?)
 }

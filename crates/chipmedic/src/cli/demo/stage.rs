@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File},
-    io::{self, Stdout, Write},
+    io,
     os::unix::process::CommandExt,
     path::PathBuf,
     process::{Child, Command},
@@ -10,7 +10,6 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anstream::AutoStream;
 use anyhow::{Context, bail};
 use chipmedic_core::DeviceState;
 use tempfile::TempDir;
@@ -19,6 +18,7 @@ use crate::{
     cli::{events, explain, status},
     control::{Client, Request, Verb},
     paint::{BOLD, GOOD},
+    screen,
     view::{Device, Status, list},
 };
 
@@ -26,7 +26,6 @@ const STEP_WITHIN: Duration = Duration::from_secs(15);
 const READING_TIME: Duration = Duration::from_millis(1500);
 
 pub struct Stage {
-    pub out: AutoStream<Stdout>,
     agent: Option<Child>,
     events_shown: usize,
     folder: TempDir,
@@ -35,7 +34,7 @@ pub struct Stage {
 impl Stage {
     pub fn new() -> io::Result<Self> {
         let folder = tempfile::Builder::new().prefix("chipmedic-demo-").tempdir()?;
-        Ok(Self { out: anstream::stdout(), agent: None, events_shown: 0, folder })
+        Ok(Self { agent: None, events_shown: 0, folder })
     }
 
     fn path(&self, name: &str) -> PathBuf {
@@ -86,7 +85,7 @@ impl Stage {
     pub fn wait_for(&self, test: impl Fn(&Status) -> bool) -> anyhow::Result<Duration> {
         let start = Instant::now();
         while start.elapsed() < STEP_WITHIN {
-            match self.ask(&Request::Status).and_then(Client::status) {
+            match self.ask(&Request::Status).and_then(|mut client| client.status()) {
                 Ok(status) if test(&status) => return Ok(start.elapsed()),
                 _ => thread::sleep(Duration::from_millis(2)),
             }
@@ -134,28 +133,28 @@ impl Stage {
 
     pub fn show_status(&mut self) -> anyhow::Result<()> {
         let status = self.ask(&Request::Status)?.status()?;
-        Ok(status::print(&mut self.out, &status, jiff::Timestamp::now())?)
+        Ok(screen::print(|out| status::print(out, &status, jiff::Timestamp::now()))?)
     }
 
     pub fn show_explanation(&mut self, device: &str) -> anyhow::Result<()> {
         let mut explanation = self.ask(&Request::Explain { device: device.to_owned() })?.device()?;
         explanation.events.clear();
-        Ok(explain::print_device(&mut self.out, &explanation)?)
+        Ok(screen::print(|out| explain::print_device(out, &explanation))?)
     }
 
     /// Those that have not been shown yet.
     pub fn show_events(&mut self) -> anyhow::Result<()> {
         let events = self.ask(&Request::Events { last: 1000, follow: false })?.events()?;
         let shown = std::mem::replace(&mut self.events_shown, events.len());
-        Ok(events::print(&mut self.out, events.get(shown..).unwrap_or_default())?)
+        Ok(screen::print(|out| events::print(out, events.get(shown..).unwrap_or_default()))?)
     }
 
     pub fn step(&mut self, text: &str) -> io::Result<()> {
-        writeln!(self.out, "\n{BOLD}== {text}{BOLD:#}\n")
+        screen::print(|out| writeln!(out, "\n{BOLD}== {text}{BOLD:#}\n"))
     }
 
     pub fn result(&mut self, text: &str) -> io::Result<()> {
-        writeln!(self.out, "{GOOD}-> {text}{GOOD:#}")?;
+        screen::print(|out| writeln!(out, "{GOOD}-> {text}{GOOD:#}"))?;
         thread::sleep(READING_TIME);
         Ok(())
     }

@@ -16,7 +16,7 @@ fn hooks(node: &Node) -> String {
     format!("[hooks]\nwithdraw = {command}\nreturn = {command}\n")
 }
 
-fn start(node: &Node, mode: &str, config: &str) -> Agent {
+pub fn start(node: &Node, mode: &str, config: &str) -> Agent {
     let mut command = chipmedic();
     command.args(["run", "--listen", "127.0.0.1:0", "--mode", mode, "--config"]);
     command.arg(node.write("config.toml", config)).env("NODE_NAME", "node-1");

@@ -27,7 +27,7 @@ const PATIENCE: Duration = Duration::from_secs(90);
 pub struct Kubelet<'a> {
     node: &'a Node,
     fake: FakeKubelet,
-    pod_resources: FakePodResources,
+    pub pod_resources: FakePodResources,
     runtime: Handle,
     driver: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
 }
@@ -105,8 +105,12 @@ impl<'a> Kubelet<'a> {
     /// Waits for the `nth` registration of `huawei.com/<kind>`, counting from 1, and for its first list.
     #[track_caller]
     pub fn plugin(&self, kind: &str, nth: usize) -> Plugin {
-        let resource = format!("huawei.com/{kind}");
-        let client = wait(&self.runtime, "a registration", self.fake.plugin(&resource, nth)).unwrap();
+        self.resource(&format!("huawei.com/{kind}"), nth)
+    }
+
+    #[track_caller]
+    pub fn resource(&self, resource: &str, nth: usize) -> Plugin {
+        let client = wait(&self.runtime, "a registration", self.fake.plugin(resource, nth)).unwrap();
         let mut stream = wait(&self.runtime, "ListAndWatch", client.list_and_watch()).unwrap();
         let (sender, lists) = watch::channel(Vec::new());
         self.runtime.spawn(async move {
@@ -163,9 +167,13 @@ impl Plugin {
         self.lists.borrow().last().unwrap().clone()
     }
 
+    pub fn lists(&self) -> Vec<List> {
+        self.lists.borrow().clone()
+    }
+
     /// The unhealthy ids of each list so far, comma-joined.
     pub fn history(&self) -> Vec<String> {
-        self.lists.borrow().iter().map(|list| list.unhealthy().join(",")).collect()
+        self.lists().iter().map(|list| list.unhealthy().join(",")).collect()
     }
 
     /// Waits, without polling, until the latest list is as wanted.

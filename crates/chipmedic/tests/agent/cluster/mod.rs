@@ -2,6 +2,9 @@
 
 mod beside_nvidia;
 mod brake;
+mod chart;
+mod doctor;
+mod fleet;
 mod gpu_plugin;
 mod jobs;
 mod launcher;

@@ -1,4 +1,9 @@
 // The benchmarks include this file by its path.
+#[path = "testbed/images.rs"]
+pub mod images;
+#[allow(dead_code, reason = "the benchmarks use it")]
+#[path = "testbed/inside.rs"]
+pub mod inside;
 #[path = "testbed/run.rs"]
 pub mod run;
 
@@ -37,12 +42,16 @@ fn succeed(command: &mut Command) -> String {
 
 impl Cluster {
     pub fn up() -> Self {
+        // The kubelet tells of a device's health at its next status update.
+        Self::up_with(&[], &[("TESTBED_KUBELET_ARGS", "--node-status-update-frequency=1s")])
+    }
+
+    /// With these options and variables for `cluster up`.
+    pub fn up_with(options: &[&str], variables: &[(&str, &str)]) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let mut cluster =
             Self { folder, kubectl: PathBuf::new(), plugin_dir: String::new(), pod_resources: String::new() };
-        // The kubelet tells of a device's health at its next status update.
-        let quick = "--node-status-update-frequency=1s";
-        succeed(script().env("TESTBED_KUBELET_ARGS", quick).arg("up").arg(cluster.folder.path()));
+        succeed(script().envs(variables.iter().copied()).arg("up").arg(cluster.folder.path()).args(options));
         let exports = succeed(script().arg("env").arg(cluster.folder.path()));
         let ask = format!(
             "{exports}\ncommand -v kubectl; echo \"$DEVICE_PLUGIN_DIR\"; echo \"$POD_RESOURCES_SOCKET\""

@@ -149,8 +149,12 @@ impl Agent {
             .find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
     }
 
+    pub fn pid(&self) -> u32 {
+        self.process.id()
+    }
+
     pub fn probes(&self) -> Vec<Pid> {
-        let children = fs::read_to_string(format!("/proc/{0}/task/{0}/children", self.process.id()));
+        let children = fs::read_to_string(format!("/proc/{0}/task/{0}/children", self.pid()));
         children.unwrap().split_whitespace().map(|pid| Pid::from_raw(pid.parse().unwrap()).unwrap()).collect()
     }
 

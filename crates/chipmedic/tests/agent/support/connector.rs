@@ -19,7 +19,6 @@ use super::{Node, becomes, eventually};
 
 #[derive(Clone, Debug)]
 pub struct Received {
-    #[allow(dead_code, reason = "the benchmark reads it")]
     pub at: Instant,
     pub authorization: Option<String>,
     pub events: Vec<HealthEvent>,
@@ -103,6 +102,18 @@ impl Connector {
 
     pub fn requests(&self) -> Vec<Received> {
         self.record.lock().unwrap().requests.clone()
+    }
+
+    /// Waits for the first event that begins like this, and says when it came.
+    #[allow(dead_code, reason = "the benchmarks use it")]
+    #[track_caller]
+    pub fn arrival(&self, beginning: &str) -> Instant {
+        let has_it =
+            |request: &Received| request.events.iter().any(|event| brief(event).starts_with(beginning));
+        eventually(|| {
+            self.requests().into_iter().find(has_it).ok_or(format!("{beginning} in {:?}", self.briefs()))
+        })
+        .at
     }
 
     pub fn events(&self) -> Vec<HealthEvent> {

@@ -30,9 +30,14 @@ pub const L5: &str = "ascend:8C1FA006";
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_chipmedic");
 
+/// `CHIPMEDIC_BINARY` puts another build under test, such as a release's.
+pub fn binary() -> PathBuf {
+    std::env::var_os("CHIPMEDIC_BINARY").map_or_else(|| BINARY.into(), PathBuf::from)
+}
+
 /// The binary, free of whatever the caller's environment says to it.
 pub fn chipmedic() -> Command {
-    let mut command = Command::new(BINARY);
+    let mut command = Command::new(binary());
     command.env_clear();
     command
 }

@@ -69,7 +69,7 @@ fn explain_says_what_a_device_waits_on_and_what_a_code_means() {
     fault(&node, "npu1", "reset");
     agent.wait_until_waiting("npu1", "to leave npu0");
     let text = agent.ask(&["explain", "0000:c2:00.0"]);
-    for part in ["npu1 is faulty", "to leave npu0", "chipmedic kills none", "reset group npu0-3", "raised"] {
+    for part in ["npu1 is faulty", "to leave npu0", "chipmedic kills none", "reset group  npu0-3", "raised"] {
         assert!(text.contains(part), "{part}: {text}");
     }
     assert!(agent.ask(&["status"]).contains("npu1  waiting on process"));

@@ -1,17 +1,5 @@
 //! How soon a faulty GPU's pod is asked to leave, and how much of the whole repair is the agent's own time.
 
-#![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
-
-#[path = "../tests/agent/cluster/stand_in.rs"]
-mod stand_in;
-#[allow(dead_code, unused_imports, reason = "shared with the tests, which use the rest")]
-#[path = "../tests/agent/support/mod.rs"]
-mod support;
-#[allow(dead_code, reason = "shared with the tests, which use the rest")]
-#[path = "../tests/agent/cluster/testbed.rs"]
-mod testbed;
-mod times;
-
 use std::{
     io::{BufRead, BufReader},
     process::{Child, Stdio},
@@ -19,13 +7,15 @@ use std::{
     time::{Duration, Instant},
 };
 
-use stand_in::StandIn;
-use support::{Node, becomes};
-use testbed::{
-    Cluster,
-    run::{GPU, uuid},
+use crate::{
+    stand_in::StandIn,
+    support::{Node, becomes},
+    testbed::{
+        Cluster,
+        run::{GPU, uuid},
+    },
+    times::Times,
 };
-use times::Times;
 
 const ROUNDS: usize = 16;
 const RESET: Duration = Duration::from_secs(2);
@@ -66,7 +56,7 @@ impl Drop for Watch {
     }
 }
 
-fn main() {
+pub fn main() {
     let cluster = Cluster::up();
     let node = || Node::new(&format!("--node h100 --reset-time {}s", RESET.as_secs()));
     measure("our plugin", &cluster, &node(), "[kubernetes]\ngpu_plugin = 'env'");

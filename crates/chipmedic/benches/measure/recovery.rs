@@ -1,29 +1,16 @@
 //! How much of a recovery's time is the agent's own, beyond the hardware's and the configured waits.
 
-#![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
-
-#[allow(dead_code, reason = "shared with the tests, which use the rest")]
-#[path = "../tests/agent/ascend/kubelet.rs"]
-mod kubelet;
-#[allow(dead_code, reason = "shared with the tests, which use the rest")]
-#[path = "../tests/agent/cluster/launcher.rs"]
-mod launcher;
-#[allow(dead_code, unused_imports, reason = "shared with the tests, which use the rest")]
-#[path = "../tests/agent/support/mod.rs"]
-mod support;
-#[allow(dead_code, reason = "shared with the tests, which use the rest")]
-#[path = "../tests/agent/cluster/testbed.rs"]
-mod testbed;
-mod times;
-
 use std::time::{Duration, Instant};
 
-use kubelet::Kubelet;
-use launcher::Launcher;
 use serde_json::json;
-use support::{L5, Node, becomes};
-use testbed::{Cluster, NPU};
-use times::Times;
+
+use crate::{
+    kubelet::Kubelet,
+    launcher::Launcher,
+    support::{Agent, L5, Node, becomes},
+    testbed::{Cluster, NPU},
+    times::Times,
+};
 
 const ROUNDS: u32 = 16;
 const WAITS: &str = "attempts = 255\n[recovery.waits]\nsettle = '0s'\nlauncher = '0s'";
@@ -45,20 +32,15 @@ fn report(what: &str, totals: Vec<Duration>) {
     Times(totals).print_ratio("  whole recovery / the reset alone, medians", &Times(hardware().collect()));
 }
 
-fn main() {
+pub fn main() {
     report("idle ring, to the kubelet's list", (0..ROUNDS).map(idle).collect());
-    if std::env::args().any(|argument| argument == "cluster") {
-        let cluster = Cluster::up();
-        cluster.let_plugin_recover();
-        report(
-            "idle ring, to the device-info ConfigMap",
-            (0..ROUNDS).map(|round| listed(&cluster, round)).collect(),
-        );
-        report(
-            "live job, to its launcher's restart",
-            (0..ROUNDS).map(|round| job(&cluster, round)).collect(),
-        );
-    }
+    let cluster = Cluster::up();
+    cluster.let_plugin_recover();
+    report(
+        "idle ring, to the device-info ConfigMap",
+        (0..ROUNDS).map(|round| listed(&cluster, round)).collect(),
+    );
+    report("live job, to its launcher's restart", (0..ROUNDS).map(|round| job(&cluster, round)).collect());
 }
 
 fn idle(round: u32) -> Duration {
@@ -72,7 +54,7 @@ fn idle(round: u32) -> Duration {
     plugin.wait_for_list(|list| list.unhealthy().is_empty()).at - start
 }
 
-fn start(cluster: &Cluster, node: &Node, policy: &str) -> support::Agent {
+fn start(cluster: &Cluster, node: &Node, policy: &str) -> Agent {
     let config = node.write("config.toml", format!("{IN_CLUSTER}policy = '{policy}'\n{WAITS}"));
     let agent = cluster.agent(node, &["run", "--config", config.to_str().unwrap()]);
     agent.wait_until_seeing();

@@ -1,5 +1,7 @@
 //! `status`.
 
+mod watch;
+
 use std::{
     cmp::Reverse,
     collections::BTreeMap,
@@ -14,23 +16,30 @@ use jiff::Timestamp;
 use crate::{
     control::{Client, Request},
     paint::{self, BAD, BOLD, Cell, DIM, GOOD, PLAIN, WARN},
+    screen,
     view::{Device, FaultView, SourceState, Status, list, roughly},
 };
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Print one JSON object
+    /// Go on, and show each change as it happens, also across restarts of the agent
+    #[arg(long, short)]
+    watch: bool,
+
+    /// Print one JSON object; with --watch, one for each change
     #[arg(long)]
     json: bool,
 }
 
 pub fn main(args: &Args, state_dir: &Path) -> anyhow::Result<()> {
+    if args.watch {
+        return watch::main(state_dir, args.json);
+    }
     let status = Client::ask(state_dir, &Request::Status)?.status()?;
-    let mut out = anstream::stdout().lock();
     if args.json {
-        writeln!(out, "{}", serde_json::to_string(&status)?)?;
+        writeln!(io::stdout(), "{}", serde_json::to_string(&status)?)?;
     } else {
-        print(&mut out, &status, Timestamp::now())?;
+        screen::print(|out| print(out, &status, Timestamp::now()))?;
     }
     Ok(())
 }
@@ -64,6 +73,11 @@ pub fn print(out: &mut dyn Write, status: &Status, now: Timestamp) -> io::Result
             source.name,
             source.reason.as_deref().unwrap_or_default()
         )?;
+    }
+    if let Some(error) = &status.config.error {
+        writeln!(out, "{WARN}the configuration is not reloaded{WARN:#}: {error}")?;
+    } else if !status.config.needs_restart.is_empty() {
+        writeln!(out, "{WARN}a restart is needed{WARN:#} for {}", status.config.needs_restart.join(", "))?;
     }
 
     let mut devices: Vec<&Device> = status.devices.iter().collect();

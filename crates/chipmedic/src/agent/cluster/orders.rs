@@ -1,0 +1,99 @@
+//! Carries out the orders that come through the API. An order's events are stored with its effect, so
+//! after a kill the history says whether it was carried out.
+
+use std::time::Duration;
+
+use chipmedic_core::{Event, EventId, Happening, Level, Mark};
+use chipmedic_kubernetes::{
+    annotation::shortened,
+    node::orders::{Executor, Order, Outcome, Timing, Verb},
+};
+use jiff::Timestamp;
+use tokio::time::timeout;
+
+use super::{Context, wording};
+use crate::{control, view::EventView};
+
+/// Just after a start, an order waits this long for the sources' first words.
+const FIRST_VERDICT_WITHIN: Duration = Duration::from_secs(10);
+/// Far more than can happen while an order is valid.
+const EVENTS_SEARCHED: usize = 1000;
+const EVENTS_TOLD: usize = 12;
+const TEXT_BYTES_MAX: usize = 500;
+
+impl Executor for Context {
+    async fn ready(&self) {
+        let mut publications = self.engine.publications.clone();
+        let _ =
+            timeout(FIRST_VERDICT_WITHIN, publications.wait_for(|it| it.snapshot.has_first_verdict())).await;
+    }
+
+    fn history_end(&self) -> EventId {
+        self.engine.latest().history_end
+    }
+
+    async fn recall(&self, order: &Order, after: EventId) -> Option<Outcome> {
+        let end = self.history_end();
+        let history = self.engine.events(after, end, EVENTS_SEARCHED).await;
+        let Some(history) = history.ok().filter(|it| after <= end && it.len() < EVENTS_SEARCHED) else {
+            let cause = "the agent was interrupted, and cannot tell whether it has carried out the order";
+            return Some(Outcome::Failed(cause.to_owned()));
+        };
+        let (_, first) = history.iter().find(|(_, event)| is_caused_by(order, event))?;
+        let caused = history.iter().filter(|(_, event)| event.time == first.time);
+        Some(done(caused.map(|(id, event)| EventView::of(*id, event))))
+    }
+
+    async fn carry_out(&self, order: &Order, timing: Timing) -> Outcome {
+        let verb = match order.verb {
+            Verb::Isolate => control::Verb::Isolate,
+            Verb::Release => match self.fault_since(order, timing).await {
+                Some(fault) => {
+                    return Outcome::Failed(format!(
+                        "nothing is released: {fault} was found after the order was given"
+                    ));
+                }
+                None => control::Verb::Release,
+            },
+        };
+        match self.engine.order(verb, order.device.clone(), order.reason.clone()).await {
+            Some(Ok(events)) => done(events.into_iter()),
+            Some(Err(refusal)) => Outcome::Refused(shortened(&refusal.to_string(), TEXT_BYTES_MAX)),
+            None => Outcome::Failed("the agent is stopping".to_owned()),
+        }
+    }
+}
+
+impl Context {
+    /// A release that has waited must not end a fault of which its operator cannot have known.
+    async fn fault_since(&self, order: &Order, timing: Timing) -> Option<String> {
+        let given = Timestamp::now().checked_sub(timing.age).unwrap_or(Timestamp::MIN);
+        let given = if timing.predates_agent { given.min(self.spec.began) } else { given };
+        self.engine.settle().await;
+        let history = self.engine.events_for_output(EventId(0), self.history_end(), EVENTS_SEARCHED).await;
+        history.iter().rev().filter(|(_, event)| event.time > given).find_map(|(_, event)| {
+            let (Happening::Raised(fault) | Happening::Regraded(fault)) = &event.what else { return None };
+            let is_on_it = fault.device.as_ref().is_some_and(|device| device.is_named(&order.device));
+            (is_on_it && fault.level > Level::Note).then(|| wording::heading(fault))
+        })
+    }
+}
+
+fn is_caused_by(order: &Order, event: &Event) -> bool {
+    let (device, reason) = match (order.verb, &event.what) {
+        (Verb::Release, Happening::Released { device, reason }) => (Some(device), reason),
+        (Verb::Isolate, Happening::Raised(fault)) if Mark::of(&fault.code) == Some(Mark::Isolated) => {
+            (fault.device.as_ref(), &fault.message)
+        }
+        _ => return false,
+    };
+    device.is_some_and(|device| device.is_named(&order.device)) && reason.trim() == order.reason.trim()
+}
+
+fn done(events: impl Iterator<Item = EventView>) -> Outcome {
+    let told = |mut event: EventView| {
+        event.message = shortened(&event.message, TEXT_BYTES_MAX);
+        serde_json::to_value(event).ok()
+    };
+    Outcome::Done(events.take(EVENTS_TOLD).filter_map(told).collect())
+}

@@ -1,0 +1,256 @@
+//! What a node publishes for `fleet`. Other releases read it, so fields may only be added. Pure.
+//!
+//! Nothing in it counts up or down with time, since each change is a write to the API server.
+
+use std::cmp::Reverse;
+
+use chipmedic_core::{
+    Code, DeviceId, DeviceKind, DeviceState, DeviceView, Fault, Level, Mark, Sight, Snapshot, SourceName,
+    printable,
+};
+use chipmedic_kubernetes::annotation::{self, shortened};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{
+    outages::Outages,
+    wording::{self, Weight},
+};
+use crate::{config::Mode, view};
+
+const SCHEMA: u32 = 1;
+const BYTES_MAX: usize = 8 << 10;
+const FAULTS_MAX: usize = 3;
+const TEXT_BYTES_MAX: usize = 240;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Summary {
+    schema: u32,
+    pub version: String,
+    pub mode: Mode,
+    pub state: DeviceState,
+    #[serde(default)]
+    pub blind_sources: Vec<SourceName>,
+    #[serde(default)]
+    pub node_faults: Vec<FaultBrief>,
+    #[serde(default)]
+    pub devices: Vec<DeviceBrief>,
+    #[serde(default)]
+    pub devices_omitted: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DeviceBrief {
+    pub name: String,
+    pub state: DeviceState,
+    /// Only of a device that has a fault or has had an outage.
+    id: Option<DeviceId>,
+    #[serde(default)]
+    pub faults: Vec<FaultBrief>,
+    pub waiting_on: Option<String>,
+    waiting_kind: Option<String>,
+    #[serde(default)]
+    pub outages: usize,
+    pub last_outage: Option<Outage>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FaultBrief {
+    pub code: Code,
+    pub level: Level,
+    pub since: Timestamp,
+    /// Why a person or a recovery has set the device aside.
+    pub reason: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Outage {
+    pub code: Code,
+    pub time: Timestamp,
+}
+
+impl Summary {
+    pub(super) fn of(snapshot: &Snapshot, mode: Mode, outages: &Outages) -> Self {
+        let blind = snapshot.sources.iter().filter(|(_, sight)| **sight != Sight::Seeing);
+        let blind_sources: Vec<SourceName> = blind.map(|(name, _)| name.clone()).collect();
+        // Without DCGM no switch is ever read.
+        let counted = snapshot
+            .devices
+            .iter()
+            .filter(|it| it.state != DeviceState::Unknown || it.device.info.kind == DeviceKind::Accelerator);
+        let of_node = snapshot.node_faults.iter().map(|fault| match wording::weight(fault) {
+            Weight::Withdraws => DeviceState::Faulty,
+            Weight::Degrades => DeviceState::Degraded,
+            Weight::Note => DeviceState::Healthy,
+        });
+        let is_blind = !blind_sources.is_empty() || counted.clone().next().is_none();
+        let states =
+            counted.map(|it| it.state).chain(of_node).chain(is_blind.then_some(DeviceState::Unknown));
+        Self {
+            schema: SCHEMA,
+            version: crate::VERSION.to_owned(),
+            mode,
+            state: states.max().unwrap_or(DeviceState::Unknown),
+            blind_sources,
+            node_faults: briefs(&snapshot.node_faults),
+            devices: snapshot.devices.iter().map(|view| DeviceBrief::of(view, snapshot, outages)).collect(),
+            devices_omitted: 0,
+        }
+    }
+
+    /// Whether the two differ in more than what cannot be seen.
+    pub(super) fn is_news_since(&self, earlier: &Self) -> bool {
+        let sighted = |summary: &Self| {
+            let mut devices = summary.devices.clone();
+            devices.iter_mut().for_each(|it| it.state = it.state.max(DeviceState::Unknown));
+            (devices, summary.node_faults.clone())
+        };
+        sighted(self) != sighted(earlier)
+    }
+
+    /// If it is too long, the best devices lose their details, and then their place.
+    pub(super) fn encode(mut self) -> String {
+        let best_first = |it: &DeviceBrief| (it.state, it.outages);
+        loop {
+            let mut value = serde_json::to_value(&self).unwrap_or_default();
+            prune(&mut value);
+            let text = value.to_string();
+            if text.len() <= BYTES_MAX || self.devices.is_empty() {
+                return text;
+            }
+            let detailed = self.devices.iter_mut().rev().filter(|it| **it != it.bare());
+            if let Some(device) = detailed.min_by_key(|it| best_first(it)) {
+                *device = device.bare();
+            } else {
+                self.devices.sort_by_key(|it| Reverse(it.state));
+                self.devices.pop();
+                self.devices_omitted += 1;
+            }
+        }
+    }
+
+    pub fn decode(text: &str) -> Result<Self, String> {
+        #[derive(Deserialize)]
+        struct Head {
+            schema: u32,
+        }
+        match annotation::parse::<Head>(text)?.schema {
+            SCHEMA => annotation::parse(text),
+            other => Err(format!("it has schema {other}, so use a newer chipmedic")),
+        }
+    }
+}
+
+impl DeviceBrief {
+    fn of(view: &DeviceView, snapshot: &Snapshot, outages: &Outages) -> Self {
+        let (id, faults) = (&view.device.info.id, briefs(&view.faults));
+        let (outages, waiting_on) = (outages.of(id), view.waiting_on.as_ref());
+        let in_words = |on| {
+            let text = printable(&view::waiting_on(on, snapshot));
+            let timeless = text.rsplit_once(", for ").filter(|_| wording::counts_down(on));
+            shortened(timeless.map_or(&text, |(what, _)| what), TEXT_BYTES_MAX)
+        };
+        Self {
+            name: view.device.name.clone(),
+            state: view.state,
+            id: (!faults.is_empty() || !outages.is_empty()).then(|| id.clone()),
+            faults,
+            waiting_on: waiting_on.map(in_words),
+            waiting_kind: waiting_on.map(|on| on.kind().to_owned()),
+            outages: outages.len(),
+            last_outage: outages.last().map(|(time, code)| Outage { code: code.clone(), time: whole(*time) }),
+        }
+    }
+
+    fn bare(&self) -> Self {
+        Self {
+            name: self.name.clone(),
+            state: self.state,
+            id: None,
+            faults: Vec::new(),
+            waiting_on: None,
+            waiting_kind: None,
+            outages: 0,
+            last_outage: None,
+        }
+    }
+}
+
+/// The worst few. Notes are left out: an application's errors come and go on a healthy node.
+fn briefs(faults: &[Fault]) -> Vec<FaultBrief> {
+    let mut serious: Vec<&Fault> = faults.iter().filter(|fault| fault.level > Level::Note).collect();
+    serious.sort_by_key(|fault| Reverse(fault.level));
+    let brief = |fault: &Fault| FaultBrief {
+        code: fault.code.clone(),
+        level: fault.level,
+        since: whole(fault.since),
+        reason: Mark::of(&fault.code).map(|_| shortened(&fault.message, TEXT_BYTES_MAX)),
+    };
+    serious.into_iter().take(FAULTS_MAX).map(brief).collect()
+}
+
+fn whole(time: Timestamp) -> Timestamp {
+    Timestamp::from_second(time.as_second()).unwrap_or(time)
+}
+
+/// Drops the fields that have their default.
+fn prune(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(prune),
+        Value::Object(fields) => fields.retain(|_, field| {
+            prune(field);
+            !(field.is_null() || *field == 0 || field.as_array().is_some_and(Vec::is_empty))
+        }),
+        _ => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// The last device is the worst.
+    fn faulty_node(devices: usize) -> Summary {
+        let device = |number| {
+            let fault = json!({"code": "xid:79", "level": "reboot", "since": "2030-01-01T00:00:00Z"});
+            let state = if number == devices { "isolated" } else { "faulty" };
+            json!({"name": format!("gpu{number}"), "state": state, "faults": [fault], "waiting_on": "é".repeat(120)})
+        };
+        let devices: Vec<Value> = (1..=devices).map(device).collect();
+        let text =
+            json!({"schema": 1, "version": "1", "mode": "recover", "state": "isolated", "devices": devices});
+        Summary::decode(&text.to_string()).unwrap()
+    }
+
+    #[test]
+    fn a_summary_that_is_too_long_keeps_the_worst_devices() {
+        let published = |devices| {
+            let text = faulty_node(devices).encode();
+            assert!(text.len() <= BYTES_MAX, "{}", text.len());
+            Summary::decode(&text).unwrap()
+        };
+        assert_eq!(published(16), faulty_node(16));
+
+        let devices = published(32).devices;
+        assert_eq!((devices.len(), &devices[31]), (32, &faulty_node(32).devices[31]));
+
+        let crowded = published(240);
+        assert!(crowded.devices_omitted > 0);
+        assert_eq!(crowded.devices.len() + crowded.devices_omitted, 240);
+        assert_eq!(crowded.devices[0].name, "gpu240");
+    }
+
+    #[test]
+    fn a_moment_of_blindness_is_no_news_and_a_fault_is() {
+        let with = |state| {
+            let mut summary = faulty_node(2);
+            summary.devices[0].state = state;
+            summary
+        };
+        assert!(!with(DeviceState::Unknown).is_news_since(&with(DeviceState::Healthy)));
+        assert!(with(DeviceState::Degraded).is_news_since(&with(DeviceState::Healthy)));
+    }
+}

@@ -1,0 +1,152 @@
+//! Our own metrics. Gauges are made from the snapshot at each scrape, so none outlives its subject.
+
+pub mod series;
+
+use std::{collections::BTreeMap, sync::atomic::AtomicU64, time::Duration};
+
+use chipmedic_core::{DeviceState, Happening, Milestone, Sight, Snapshot, SourceName};
+use prometheus_client::{
+    metrics::{counter::Counter, family::Family, gauge::Gauge},
+    registry::{Metric, Registry},
+};
+
+use self::series::{Labels, Series};
+use crate::view::AgentInfo;
+
+/// Clones share their values.
+#[derive(Clone, Default)]
+pub struct Counters {
+    faults_raised: Family<Labels, Counter>,
+    records_lost: Family<Labels, Counter>,
+    probe_restarts: Family<Labels, Counter>,
+    resets: Family<Labels, Counter>,
+    resets_failed: Family<Labels, Counter>,
+    recoveries: Family<Labels, Counter>,
+    recovery_seconds: Family<Labels, Counter<f64, AtomicU64>>,
+    evictions: Counter,
+    reboots: Counter,
+    pub store_errors: Counter,
+}
+
+impl Counters {
+    pub fn count(&self, what: &Happening) {
+        match what {
+            Happening::Raised(fault) => {
+                self.faults_raised
+                    .get_or_create(&series::FAULTS_RAISED.with(&[fault.code.as_str(), fault.level.as_str()]))
+                    .inc();
+            }
+            Happening::Gap { source, lost } => {
+                self.records_lost.get_or_create(&series::RECORDS_LOST.with(&[source.as_str()])).inc_by(*lost);
+            }
+            Happening::Recovery { milestone, .. } => self.count_milestone(milestone),
+            _ => {}
+        }
+    }
+
+    fn count_milestone(&self, milestone: &Milestone) {
+        let ended = |kind: &str, outcome: &str, took: Option<&Duration>| {
+            self.recoveries.get_or_create(&series::RECOVERIES.with(&[kind, outcome])).inc();
+            took.map(|took| {
+                self.recovery_seconds
+                    .get_or_create(&series::RECOVERY_SECONDS.with(&[kind]))
+                    .inc_by(took.as_secs_f64())
+            });
+        };
+        match milestone {
+            Milestone::Resetting { method } => {
+                _ = self.resets.get_or_create(&series::RESETS.with(&[method.as_str()])).inc()
+            }
+            Milestone::ResetFailed { method, .. } => {
+                self.resets_failed.get_or_create(&series::RESETS_FAILED.with(&[method.as_str()])).inc();
+            }
+            Milestone::JobRecovered { took, .. } => ended("job", "recovered", Some(took)),
+            Milestone::JobFailed { .. } => ended("job", "failed", None),
+            Milestone::Returned { took } => ended("reset", "recovered", Some(took)),
+            Milestone::GaveUp { .. } => ended("reset", "failed", None),
+            Milestone::Evicting { .. } => _ = self.evictions.inc(),
+            Milestone::Rebooting => _ = self.reboots.inc(),
+            Milestone::CalledOff { .. } | Milestone::RebootCalledOff { .. } => {
+                ended("reset", "cancelled", None)
+            }
+            Milestone::WouldReset { .. }
+            | Milestone::JobAsked { .. }
+            | Milestone::Fenced
+            | Milestone::PausingClients
+            | Milestone::Draining => {}
+        }
+    }
+
+    pub fn probe_ended(&self, source: &SourceName, cause: &str) {
+        self.probe_restarts.get_or_create(&series::PROBE_RESTARTS.with(&[source.as_str(), cause])).inc();
+    }
+}
+
+pub fn registry(agent: &AgentInfo, snapshot: &Snapshot, counters: &Counters) -> Registry {
+    let mut root = Registry::default();
+    let registry = root.sub_registry_with_prefix("chipmedic");
+    let is_stale = agent.config.borrow().error.is_some();
+    let stale: Gauge = Gauge::default();
+    stale.set(is_stale.into());
+    register(registry, &series::CONFIG_STALE, &stale);
+    let mut gauges = |series: &'static Series| {
+        let family = Family::<Labels, Gauge>::default();
+        register(registry, series, &family);
+        move |values: &[&str], value: i64| _ = family.get_or_create(&series.with(values)).set(value)
+    };
+
+    gauges(&series::INFO)(&[crate::VERSION, agent.mode.as_str()], 1);
+    let blind = gauges(&series::SOURCE_BLIND);
+    for (source, sight) in &snapshot.sources {
+        blind(&[source.as_str()], (*sight != Sight::Seeing).into());
+    }
+    let fault_active = gauges(&series::FAULT_ACTIVE);
+    for fault in snapshot.faults() {
+        let device = fault.device.as_ref().map_or("", |device| device.name.as_str());
+        fault_active(&[device, fault.code.as_str(), fault.level.as_str()], 1);
+    }
+    let info = gauges(&series::DEVICE_INFO);
+    let state = gauges(&series::DEVICE_STATE);
+    let schedulable = gauges(&series::DEVICE_SCHEDULABLE);
+    let waiting = gauges(&series::DEVICE_WAITING);
+    let attempts = gauges(&series::RESET_ATTEMPTS);
+    let mut measures = BTreeMap::new();
+    for view in &snapshot.devices {
+        let (device, about) = (view.device.name.as_str(), &view.device.info);
+        let pci = about.pci.map(|pci| pci.to_string()).unwrap_or_default();
+        let model = about.model.as_deref().unwrap_or_default();
+        info(&[device, about.id.as_str(), about.vendor.as_str(), &pci, model], 1);
+        for each in DeviceState::ALL {
+            state(&[device, each.as_str()], (each == view.state).into());
+        }
+        schedulable(&[device], view.is_schedulable().into());
+        view.waiting_on.iter().for_each(|on| waiting(&[device, on.kind()], 1));
+        if !view.group.is_empty() {
+            attempts(&[device], view.attempts.try_into().unwrap_or(i64::MAX));
+        }
+        for (measure, value) in &view.measures {
+            let is_its = |series: &&Series| series.name.strip_prefix("device_") == Some(measure.as_str());
+            let series = series::ALL.iter().find(is_its);
+            debug_assert!(series.is_some(), "{measure} has no series");
+            if let Some(series) = series {
+                measures.entry(measure).or_insert_with(|| gauges(series))(&[device], *value);
+            }
+        }
+    }
+
+    register(registry, &series::FAULTS_RAISED, &counters.faults_raised);
+    register(registry, &series::RECORDS_LOST, &counters.records_lost);
+    register(registry, &series::PROBE_RESTARTS, &counters.probe_restarts);
+    register(registry, &series::RESETS, &counters.resets);
+    register(registry, &series::RESETS_FAILED, &counters.resets_failed);
+    register(registry, &series::EVICTIONS, &counters.evictions);
+    register(registry, &series::REBOOTS, &counters.reboots);
+    register(registry, &series::RECOVERIES, &counters.recoveries);
+    register(registry, &series::RECOVERY_SECONDS, &counters.recovery_seconds);
+    register(registry, &series::STORE_ERRORS, &counters.store_errors);
+    root
+}
+
+fn register(registry: &mut Registry, series: &Series, metric: &(impl Metric + Clone)) {
+    registry.register(series.name, series.help, metric.clone());
+}

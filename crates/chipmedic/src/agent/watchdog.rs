@@ -1,0 +1,38 @@
+//! Tells systemd what `/readyz` and `/healthz` say.
+
+use std::time::Duration;
+
+use sd_notify::NotifyState;
+use tokio::{task::spawn_blocking, time::sleep};
+use tracing::{error, warn};
+
+use super::{STALE_AFTER, engine::EngineHandle, http};
+
+pub async fn serve(engine: EngineHandle) {
+    if std::env::var_os("NOTIFY_SOCKET").is_none() {
+        return;
+    }
+    let mut publications = engine.publications.clone();
+    if publications.wait_for(|latest| latest.snapshot.has_first_verdict()).await.is_err() {
+        return;
+    }
+    notify(NotifyState::Ready).await;
+    let Some(limit) = sd_notify::watchdog_enabled() else { return };
+    loop {
+        match http::liveness(engine.idle_for(), STALE_AFTER) {
+            (status, _) if status.is_success() => notify(NotifyState::Watchdog).await,
+            // The log may be what the engine is stuck on.
+            (_, cause) => {
+                _ = spawn_blocking(move || error!("systemd's watchdog is not fed: {}", cause.trim())).await
+            }
+        }
+        sleep((limit / 4).max(Duration::from_millis(10))).await;
+    }
+}
+
+/// A send blocks while systemd's queue is full.
+async fn notify(state: NotifyState<'static>) {
+    if let Ok(Err(cause)) = spawn_blocking(move || sd_notify::notify(&[state])).await {
+        warn!("cannot notify systemd: {cause}");
+    }
+}

@@ -1,0 +1,100 @@
+//! What the modes protect and recover need on the node itself.
+
+use std::{env, fs, path::Path};
+
+use chipmedic_core::Fence;
+use chipmedic_nvidia::nvml;
+use rustix::fs::{Access, access};
+
+use super::{
+    findings::{Findings, Topic},
+    state::can_write_in,
+};
+use crate::{
+    agent::{GpuSpec, Handover, Spec, cluster::GpuFence},
+    command_line::CommandLine,
+    config::Mode,
+    probe::Library,
+};
+
+pub fn examine(spec: &Spec, findings: &mut Findings) {
+    if spec.mode == Mode::Observe {
+        return;
+    }
+    fence(spec, findings);
+    for hook in spec.surroundings.hooks.iter().flat_map(|it| it.withdraw.iter().chain(&it.give_back)) {
+        program(Topic::Hooks, hook, findings);
+    }
+    if spec.mode != Mode::Recover {
+        return;
+    }
+    if spec.host.sim.is_none() && !rustix::process::geteuid().is_root() {
+        findings.fail(Topic::Reset, "only root can reset a device", "run the agent, and doctor, as root");
+    } else if let Some(gpus) = spec.gpus.as_ref().filter(|gpus| gpus.recovery.is_some()) {
+        match gpu_resets(spec, gpus) {
+            Ok(()) => findings.ok(Topic::Reset, "the command is there, and every process can be seen"),
+            Err((cause, fix)) => findings.fail(Topic::Reset, cause, fix),
+        }
+    }
+    match spec.surroundings.reboot.as_ref().map(|reboot| &reboot.handover) {
+        Some(Handover::Command(command)) => program(Topic::Reboot, command, findings),
+        Some(Handover::Sentinel(path)) => match can_write_in(path.parent().unwrap_or(path)) {
+            Ok(()) => findings.ok(Topic::Reboot, format!("{} can be made", path.display())),
+            Err(cause) => findings.fail(
+                Topic::Reboot,
+                format!("cannot make {}: {cause}", path.display()),
+                "make its folder; a container needs the host's, and writable",
+            ),
+        },
+        None => {}
+    }
+}
+
+fn fence(spec: &Spec, findings: &mut Findings) {
+    let around = &spec.surroundings;
+    let means = match around.cluster.as_ref().and_then(|cluster| cluster.gpu_fence) {
+        Some(GpuFence::Taint) => "a taint on the node",
+        Some(GpuFence::Plugin(_)) => "our device plugin",
+        None if spec.mindcluster.is_some() => "our device plugin",
+        None if around.hooks.as_ref().is_some_and(|hooks| hooks.is_fence) => "the withdraw hook",
+        None if spec.policy.recovery.fence == Fence::Waived => {
+            let message = "with --unfenced, new work may start on a device that is being reset";
+            return findings.warn(Topic::Fence, message, "set `withdraw` under [hooks]");
+        }
+        None => {
+            let fix = "in Kubernetes, set KUBECONFIG or let the agent be the device plugin; elsewhere, set `withdraw` under [hooks]";
+            return findings.fail(Topic::Fence, "nothing keeps new work off a faulty device", fix);
+        }
+    };
+    findings.ok(Topic::Fence, format!("{means} keeps new work off a faulty device"));
+}
+
+fn gpu_resets(spec: &Spec, gpus: &GpuSpec) -> Result<(), (String, &'static str)> {
+    if !spec.probes.iter().any(|probe| matches!(probe.library, Library::Nvml(_))) {
+        return Err(("without NVML no GPU is reset".to_owned(), "see the finding on nvml"));
+    }
+    let fix = "put nvidia-smi on the PATH, or set `reset_command` under [nvml]";
+    gpus.nvml.reset_command.check().map_err(|cause| (cause, fix))?;
+    nvml::check_pid_namespace(&spec.host.root).map_err(|cause| (cause, "give its pod `hostPID: true`"))?;
+    match fs::read_link(spec.host.root.join("proc/1/exe")) {
+        Err(cause) if cause.kind() == std::io::ErrorKind::PermissionDenied => Err((
+            "it cannot see which files other processes have open".to_owned(),
+            "give it CAP_SYS_PTRACE, or make its container privileged",
+        )),
+        _ => Ok(()),
+    }
+}
+
+fn program(topic: Topic, CommandLine { program, .. }: &CommandLine, findings: &mut Findings) {
+    let search_path = env::var_os("PATH").filter(|_| !program.contains('/')).unwrap_or_default();
+    let mut candidates = env::split_paths(&search_path).map(|folder| folder.join(program));
+    let runs = |path: &Path| path.is_file() && access(path, Access::EXEC_OK).is_ok();
+    match candidates.find(|path| runs(path)) {
+        Some(path) => findings.ok(topic, format!("{} can be run", path.display())),
+        None => findings.fail(
+            topic,
+            format!("{program} is not found, or is not executable"),
+            "install it, make it executable, and give its full path in the configuration",
+        ),
+    }
+}

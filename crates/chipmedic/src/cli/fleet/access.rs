@@ -1,0 +1,47 @@
+//! Which cluster a person means.
+
+use std::path::{Path, PathBuf};
+
+use kube::Client;
+
+use crate::cli::usage;
+
+const NAME_LENGTH_MAX: usize = 253;
+
+#[derive(clap::Args)]
+pub struct Access {
+    /// The cluster's kubeconfig [default: as for kubectl]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+
+    /// A context in it [default: the current one]
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+}
+
+impl Access {
+    pub fn is_given(&self) -> bool {
+        self.kubeconfig.is_some() || self.context.is_some()
+    }
+
+    pub fn with_client<T>(&self, work: impl AsyncFnOnce(Client) -> anyhow::Result<T>) -> anyhow::Result<T> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let (file, context) = (self.kubeconfig.as_deref(), self.context.as_deref());
+        runtime.block_on(async {
+            work(chipmedic_kubernetes::connect_as_operator(file, context).await.map_err(usage)?).await
+        })
+    }
+}
+
+pub fn is_kubectl_plugin() -> bool {
+    std::env::args_os().next().is_some_and(|path| Path::new(&path).ends_with("kubectl-chipmedic"))
+}
+
+/// It becomes part of a URL.
+pub fn object_name(text: &str) -> Result<String, &'static str> {
+    let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    let is_name = text.len() <= NAME_LENGTH_MAX
+        && text.starts_with(is_plain)
+        && text.chars().all(|c| is_plain(c) || c == '-' || c == '.');
+    is_name.then(|| text.to_owned()).ok_or("a name has only small letters, digits, '-' and '.'")
+}

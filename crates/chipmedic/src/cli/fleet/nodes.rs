@@ -1,0 +1,174 @@
+//! The JSON of `fleet`. Programs rely on it: fields may be added, never changed.
+
+use std::cmp::Reverse;
+
+use chipmedic_core::{DeviceState, SourceName};
+use chipmedic_kubernetes::{
+    brake::Overview,
+    fleet::{Listed, Silence},
+};
+use chipmedic_nvidia::kubelet;
+use jiff::Timestamp;
+use serde::{Serialize, Serializer};
+
+use crate::{
+    agent::cluster::{
+        CONDITIONS,
+        summary::{DeviceBrief, FaultBrief, Summary},
+    },
+    config::Mode,
+};
+
+#[derive(Serialize)]
+pub struct Fleet {
+    schema: u32,
+    /// The API server's.
+    pub time: Timestamp,
+    pub nodes: Vec<Node>,
+    /// With neither an agent nor a sign of accelerators.
+    pub other_nodes: usize,
+    pub brakes: Option<Vec<Overview>>,
+    #[serde(skip)]
+    pub no_brakes_because: Option<String>,
+}
+
+#[derive(Serialize)]
+pub struct Node {
+    pub name: String,
+    pub state: NodeState,
+    /// Why its devices' states are not known.
+    pub note: Option<String>,
+    pub last_heard: Option<Timestamp>,
+    pub mode: Option<Mode>,
+    version: Option<String>,
+    pub blind_sources: Vec<SourceName>,
+    pub node_faults: Vec<FaultBrief>,
+    pub devices: Vec<DeviceBrief>,
+    pub devices_omitted: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum NodeState {
+    Unreported,
+    Silent,
+    /// The worst of its devices and its own faults.
+    Reported(DeviceState),
+}
+
+pub const HEALTHY: NodeState = NodeState::Reported(DeviceState::Healthy);
+
+impl NodeState {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            NodeState::Unreported => "unreported",
+            NodeState::Silent => "silent",
+            NodeState::Reported(state) => state.as_str(),
+        }
+    }
+
+    /// Higher is worse. Silence may hide anything, so only a device that is out of service comes before it.
+    pub fn rank(self) -> impl Ord + use<> {
+        let like = match self {
+            NodeState::Unreported => DeviceState::Healthy,
+            NodeState::Silent => DeviceState::Degraded,
+            NodeState::Reported(state) => state,
+        };
+        (like, Reverse(self))
+    }
+}
+
+impl Serialize for NodeState {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.as_str())
+    }
+}
+
+impl Default for Fleet {
+    fn default() -> Self {
+        let (time, nodes) = (Timestamp::now(), Vec::new());
+        Self { schema: 1, time, nodes, other_nodes: 0, brakes: None, no_brakes_because: None }
+    }
+}
+
+impl Fleet {
+    pub fn add(&mut self, listed: &Listed, now: Timestamp) {
+        self.time = now;
+        match Node::of(listed, now) {
+            Some(node) => self.nodes.push(node),
+            None => self.other_nodes += 1,
+        }
+    }
+
+    /// Equals stay in the API server's order, which is by name.
+    pub fn put_worst_first(&mut self) {
+        self.nodes.sort_by_cached_key(|node| {
+            let states = node.devices.iter().map(|device| device.state);
+            let unwell = states.clone().filter(|state| *state > DeviceState::Unknown);
+            let worst = unwell.clone().max().map(|state| NodeState::Reported(state).rank());
+            Reverse((worst.max(Some(node.state.rank())), unwell.count()))
+        });
+        for node in &mut self.nodes {
+            node.devices.sort_by_key(|device| Reverse(device.state));
+        }
+    }
+}
+
+impl Node {
+    fn of(listed: &Listed, now: Timestamp) -> Option<Self> {
+        let last_heard = listed.last_heard(&CONDITIONS);
+        let bare = |state, note: Option<String>| Self {
+            name: listed.name().to_owned(),
+            state,
+            note,
+            last_heard,
+            mode: None,
+            version: None,
+            blind_sources: Vec::new(),
+            node_faults: Vec::new(),
+            devices: Vec::new(),
+            devices_omitted: 0,
+        };
+        let mut node = match listed.summary().map(Summary::decode) {
+            Some(Ok(summary)) => Self {
+                mode: Some(summary.mode),
+                version: Some(summary.version),
+                blind_sources: summary.blind_sources,
+                node_faults: summary.node_faults,
+                devices: summary.devices,
+                devices_omitted: summary.devices_omitted,
+                ..bare(NodeState::Reported(summary.state), None)
+            },
+            Some(Err(cause)) => bare(
+                NodeState::Reported(DeviceState::Unknown),
+                Some(format!("cannot read its agent's summary: {cause}")),
+            ),
+            None if last_heard.is_some() => {
+                bare(NodeState::Unreported, Some("its agent publishes no summary; upgrade it".to_owned()))
+            }
+            None => {
+                let note = "no agent reports on its accelerators".to_owned();
+                return has_accelerators(listed).then(|| bare(NodeState::Unreported, Some(note)));
+            }
+        };
+        if let Some(silence) = listed.silence(last_heard, now) {
+            node.fall_silent(silence);
+        }
+        Some(node)
+    }
+
+    /// Faults stay as they were last reported, and health does not.
+    fn fall_silent(&mut self, silence: Silence) {
+        let note = match silence {
+            Silence::NoHeartbeat => "its agent's heartbeat has stopped",
+            Silence::NodeUnreachable => "Kubernetes has lost the node",
+        };
+        (self.state, self.note) = (NodeState::Silent, Some(note.to_owned()));
+        self.devices.iter_mut().for_each(|device| device.state = device.state.max(DeviceState::Unknown));
+    }
+}
+
+fn has_accelerators(node: &Listed) -> bool {
+    let is_npu = |name: &str| name.starts_with("huawei.com/Ascend") || name.starts_with("huawei.com/npu");
+    node.label("nvidia.com/gpu.present") == Some("true")
+        || node.resources().any(|name| kubelet::is_resource(name) || is_npu(name))
+}

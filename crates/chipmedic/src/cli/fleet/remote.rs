@@ -1,0 +1,136 @@
+//! `isolate` and `release` with `--node`.
+
+use std::{
+    io::{self, IsTerminal},
+    time::Duration,
+};
+
+use anyhow::{Context, anyhow, bail};
+use chipmedic_core::printable;
+use chipmedic_kubernetes::node::orders::{Courier, Fate, Outcome, Verb};
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    time::sleep,
+};
+
+use super::access::{Access, is_kubectl_plugin, object_name};
+use crate::{
+    agent::cluster::summary::Summary,
+    cli::usage,
+    config::Mode,
+    view::{EventView, roughly},
+};
+
+/// It bounds how long an order stays valid after this command was killed.
+const TIMEOUT_MAX: Duration = Duration::from_secs(600);
+const QUIET_FOR: Duration = Duration::from_secs(3);
+
+#[derive(clap::Args)]
+pub struct Remote {
+    /// Give the order to this node's agent, through the Kubernetes API
+    #[arg(long, value_name = "NAME", value_parser = object_name)]
+    node: Option<String>,
+
+    /// How long to wait for that agent, before the order is withdrawn
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = timeout, requires = "node")]
+    timeout: Duration,
+
+    #[command(flatten)]
+    access: Access,
+}
+
+pub struct Answer {
+    pub caused: Vec<EventView>,
+    /// The node's, if it says.
+    pub mode: Option<Mode>,
+}
+
+fn timeout(text: &str) -> Result<Duration, String> {
+    let time = humantime::parse_duration(text).map_err(|cause| cause.to_string())?;
+    let is_in_range = (Duration::from_secs(1)..=TIMEOUT_MAX).contains(&time);
+    is_in_range.then_some(time).ok_or_else(|| format!("it must be from 1s to {}", roughly(TIMEOUT_MAX)))
+}
+
+impl Remote {
+    /// None if the order is for the agent on this machine.
+    pub fn order(&self, verb: Verb, device: &str, reason: &str) -> anyhow::Result<Option<Answer>> {
+        let Some(node) = &self.node else {
+            if self.access.is_given() || is_kubectl_plugin() {
+                return Err(usage("say which node has the device, with --node NAME"));
+            }
+            return Ok(None);
+        };
+        self.access.with_client(async |client| {
+            let courier = match Courier::to(client, node).await {
+                Err(cause) if cause.status() == Some(404) => {
+                    return Err(usage(format!("the cluster has no node {node}")));
+                }
+                other => other.with_context(|| format!("cannot read the node {node}"))?,
+            };
+            let outcome = self.exchange(&courier, node, verb, device, reason).await?;
+            courier.clear_away().await;
+            let events = match outcome {
+                Outcome::Done(events) => events,
+                Outcome::Refused(cause) => return Err(usage(format!("{node}: {cause}"))),
+                Outcome::Failed(cause) => bail!("{node}: {cause}"),
+            };
+            let caused = serde_json::from_value(events.into())
+                .context("the order was carried out, but the answer is of another release")?;
+            let mode = courier.summary().and_then(|text| Summary::decode(text).ok()).map(|it| it.mode);
+            Ok(Some(Answer { caused, mode }))
+        })
+    }
+
+    async fn exchange(
+        &self,
+        courier: &Courier,
+        node: &str,
+        verb: Verb,
+        device: &str,
+        reason: &str,
+    ) -> anyhow::Result<Outcome> {
+        let (mut interrupt, mut terminate) =
+            (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        let patience = roughly(self.timeout);
+        let trouble = match courier.give(verb, &printable(device), &printable(reason), self.timeout).await {
+            Err(cause) if cause.status().is_some_and(|status| status < 500) => {
+                bail!("cannot give an order to {node}: {cause}")
+            }
+            // It may have arrived all the same.
+            Err(cause) => format!("cannot give an order to {node}: {cause}"),
+            Ok(()) => tokio::select! {
+                outcome = courier.outcome() => return Ok(outcome),
+                () = sleep(self.timeout) => format!("no agent on {node} has answered within {patience}"),
+                _ = interrupt.recv() => "interrupted".to_owned(),
+                _ = terminate.recv() => "interrupted".to_owned(),
+                never = tell_of_the_wait(node, &patience) => never,
+            },
+        };
+        let hint = match courier.summary() {
+            Some(_) => "",
+            None => ". The node has no summary: does `chipmedic run` run there?",
+        };
+        Err(match courier.withdraw().await {
+            Ok(Fate::Answered(outcome)) => return Ok(outcome),
+            Ok(Fate::Untouched) => {
+                anyhow!("{trouble}; the order is withdrawn, and will not be carried out{hint}")
+            }
+            Ok(Fate::Taken) => anyhow!(
+                "{trouble}; the agent had taken the order and may have carried it out, so look at `chipmedic fleet`"
+            ),
+            Err(cause) => anyhow!(
+                "{trouble}, and the order cannot be withdrawn: {cause}; it may be carried out until it expires, \
+                 {patience} after it was given"
+            ),
+        })
+    }
+}
+
+/// Never returns.
+async fn tell_of_the_wait(node: &str, patience: &str) -> String {
+    sleep(QUIET_FOR).await;
+    if io::stderr().is_terminal() {
+        eprintln!("Waiting up to {patience} for the agent on {node}; Ctrl-C withdraws the order.");
+    }
+    std::future::pending().await
+}

@@ -1,0 +1,105 @@
+use serde_json::{Value, json};
+
+use super::*;
+
+const NOW: &str = "2030-01-01T12:00:00Z";
+const AN_HOUR_AGO: &str = "2030-01-01T11:00:00Z";
+
+fn node(name: &str, heard: &str, state: &str, first_device: Value) -> Value {
+    let healthy = (1..4).map(|number| json!({"name": format!("gpu{number}"), "state": "healthy"}));
+    let devices: Vec<Value> = [first_device].into_iter().chain(healthy).collect();
+    let summary =
+        json!({"schema": 1, "version": "9", "mode": "recover", "state": state, "devices": devices, "new": 1});
+    with_summary(name, heard, &summary.to_string())
+}
+
+fn with_summary(name: &str, heard: &str, summary: &str) -> Value {
+    json!({
+        "metadata": {"name": name, "annotations": {"chipmedic/status": summary}},
+        "status": {"conditions": [{"type": "AcceleratorFaulty", "status": "False", "lastHeartbeatTime": heard}]},
+    })
+}
+
+fn healthy(name: &str, heard: &str) -> Value {
+    node(name, heard, "healthy", json!({"name": "gpu0", "state": "healthy"}))
+}
+
+fn faulty(name: &str, heard: &str, waiting_on: &str) -> Value {
+    let device = json!({
+        "name": "gpu0", "state": "faulty", "faults": [{"code": "xid:119", "level": "reset", "since": AN_HOUR_AGO}],
+        "waiting_on": waiting_on, "outages": 3, "last_outage": {"code": "xid:119", "time": AN_HOUR_AGO},
+    });
+    node(name, heard, "faulty", device)
+}
+
+fn shown(nodes: impl IntoIterator<Item = Value>, width: Option<usize>) -> String {
+    let (mut fleet, mut out) = (Fleet::default(), Vec::new());
+    for node in nodes {
+        fleet.add(&serde_json::from_value(node).unwrap(), NOW.parse().unwrap());
+    }
+    fleet.put_worst_first();
+    screen::print(&mut out, &fleet, Layout { width, lists_all: false }).unwrap();
+    String::from_utf8(out).unwrap()
+}
+
+fn plain(text: &str) -> String {
+    anstream::adapter::strip_str(text).to_string()
+}
+
+#[test]
+fn the_worst_come_first_and_silence_is_never_health() {
+    let nodes = [
+        healthy("a", NOW),
+        json!({"metadata": {"name": "b"}, "status": {"capacity": {"huawei.com/Ascend910": "8"}}}),
+        json!({"metadata": {"name": "c"}, "status": {"capacity": {"cpu": "8"}}}),
+        with_summary("d", NOW, r#"{"schema": 2}"#),
+        healthy("e", AN_HOUR_AGO),
+        faulty("f", AN_HOUR_AGO, "a person"),
+        faulty("g", NOW, "the eviction of default/job, which is refused"),
+    ];
+    let expected = "\
+nodes    1 faulty, 2 silent, 1 unknown, 1 unreported, 1 healthy
+devices  2 faulty, 7 unknown, 7 healthy
+
+NODE  DEVICE  STATE       DETAIL
+f     -       silent      its agent's heartbeat has stopped; last heard 60m ago
+f     gpu0    faulty      when last heard: xid:119 (reset) for 60m; waiting on a
+                          person
+g     gpu0    faulty      xid:119 (reset) for 60m; waiting on the eviction of
+                          default/job, which is refused
+e     -       silent      its agent's heartbeat has stopped; last heard 60m ago
+d     -       unknown     cannot read its agent's summary: it has schema 2, so
+                          use a newer chipmedic
+b     -       unreported  no agent reports on its accelerators
+a     all     healthy     gpu0-3 (recover mode)
+
+Repeat offenders of the last 7 days
+NODE  DEVICE  OUTAGES  LATEST
+f     gpu0    3        xid:119, 60m ago
+g     gpu0    3        xid:119, 60m ago
+";
+    assert_eq!(plain(&shown(nodes, Some(80))), expected);
+}
+
+#[test]
+fn a_long_name_fits_a_terminal_and_a_pipe_gets_whole_rows() {
+    let (name, wait) = ("gke-training-cluster-a3-highgpu-pool-5f2c9a1b-x7kq", "many words ".repeat(20));
+    let text = plain(&shown([faulty(name, NOW, &wait)], Some(80)));
+    assert!(text.lines().all(|line| line.len() <= 80), "{text}");
+    assert_eq!(text.matches("words").count(), 20);
+
+    let text = plain(&shown([faulty(name, NOW, &wait)], None));
+    assert!(text.lines().any(|line| line.starts_with(name) && line.ends_with(wait.trim())), "{text}");
+}
+
+#[test]
+fn what_a_node_wrote_stays_text() {
+    let nodes = [
+        faulty("a", NOW, "x\u{1b}[2J\nforged"),
+        with_summary("b", NOW, r#"{"schema": 1, "mode": "\u001b[2J"}"#),
+        with_summary("c", NOW, "{"),
+    ];
+    let text = shown(nodes, None);
+    assert!(!text.contains("\u{1b}[2J") && text.contains("x [2J forged"), "{text}");
+    assert!(plain(&text).starts_with("nodes    1 faulty, 2 unknown\n"), "{text}");
+}

@@ -1,0 +1,80 @@
+//! `leave`: what an uninstall runs on each node, once its agent has stopped.
+
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+};
+
+use anyhow::Context;
+use chipmedic_kubernetes::node::OwnNode;
+use tracing::{info, warn};
+
+use super::{Place, STATE_DIR, npu, usage};
+use crate::{
+    agent::{Handover, cluster::conditions},
+    logging,
+    store::{Store, StoreError},
+};
+
+/// Only these are deleted, so a state folder that was set to `/var/lib` by mistake costs nothing.
+const STATE_FILES: [&str; 8] = [
+    "state.db",
+    "state.db-wal",
+    "state.db-shm",
+    "agent.sock",
+    "persistence.json",
+    "persistence.draft",
+    "hooks.lock",
+    "lock",
+];
+const RESET_LOCKS: &str = "resets";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Also take back this reboot sentinel, if the agent wrote it
+    #[arg(long, value_name = "FILE")]
+    sentinel: Option<PathBuf>,
+}
+
+pub fn main(args: &Args, place: &Place) -> anyhow::Result<()> {
+    logging::init(logging::Format::Text, None, None);
+    let node_name = npu::variable("NODE_NAME").ok_or_else(|| usage("NODE_NAME must name this node"))?;
+    let state_dir = place.chosen_state_dir().unwrap_or_else(|| STATE_DIR.into());
+    // A repair may lean on the marks, so the lock keeps an agent out. A damaged file is no obstacle.
+    let _lock = match state_dir.exists().then(|| Store::open(&state_dir)) {
+        Some(Err(error @ StoreError::InUse(_))) => return Err(error.into()),
+        other => other,
+    };
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    runtime.block_on(async {
+        // Before the cordon is lifted, or kured could reboot the node under new pods.
+        if let Some(path) = args.sentinel.clone() {
+            Handover::Sentinel(path).set(false, &node_name).await.map_err(anyhow::Error::msg)?;
+        }
+        let client = chipmedic_kubernetes::connect().await?;
+        let client = client.ok_or_else(|| usage("this needs a pod's own account, or KUBECONFIG"))?;
+        let node = OwnNode::new(client, node_name.clone());
+        let erased = node.erase(conditions::none().into_keys()).await;
+        erased.with_context(|| format!("cannot take our marks off the node {node_name}"))
+    })?;
+    delete_state(&state_dir).with_context(|| format!("cannot delete {}", state_dir.display()))?;
+    info!("chipmedic has left {node_name}");
+    Ok(())
+}
+
+fn delete_state(dir: &Path) -> io::Result<()> {
+    if !dir.exists() {
+        return Ok(());
+    }
+    if dir.join("persistence.json").exists() {
+        warn!("a reset was cut short, and left persistence mode off; to restore it: nvidia-smi -pm 1");
+    }
+    let files = STATE_FILES.iter().map(|name| fs::remove_file(dir.join(name)));
+    for outcome in std::iter::once(fs::remove_dir_all(dir.join(RESET_LOCKS))).chain(files) {
+        outcome.or_else(|cause| if cause.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(cause) })?;
+    }
+    if let Err(cause) = fs::remove_dir(dir) {
+        warn!("our files are gone, but {} stays: {cause}", dir.display());
+    }
+    Ok(())
+}

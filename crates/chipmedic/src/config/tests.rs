@@ -1,0 +1,94 @@
+use std::collections::BTreeSet;
+
+use super::{keys::Fallback, *};
+
+fn parse(text: &str) -> Result<Config, ConfigError> {
+    let file = ConfigFile { path: "c".into(), text: text.to_owned() };
+    Config::parse(file, &mut crate::catalog().unwrap()).map(|(config, _)| config)
+}
+
+fn effective(text: &str) -> Effective {
+    let config = parse(text).unwrap();
+    Effective::of(&config, config.mode).unwrap()
+}
+
+fn heading(section: &str) -> String {
+    if section.is_empty() { String::new() } else { format!("[{section}]\n") }
+}
+
+#[test]
+fn the_table_has_exactly_the_keys_that_are_accepted() {
+    let sections = keys::sections();
+    for section in &sections {
+        let complaint = parse(&(heading(section.name) + "zzzzzzzzzz = 1")).unwrap_err().to_string();
+        let accepted: BTreeSet<&str> = complaint.split('`').skip(3).step_by(2).collect();
+        let inner = sections.iter().map(|it| it.name).chain(["faults"]).filter_map(|name| {
+            let (outer, inner) = name.rsplit_once('.').unwrap_or(("", name));
+            (outer == section.name && !inner.is_empty()).then_some(inner)
+        });
+        assert_eq!(accepted, section.keys.iter().map(|key| key.name).chain(inner).collect(), "{complaint}");
+    }
+}
+
+#[test]
+fn every_default_is_valid_and_is_the_one_in_use() {
+    let mut text = String::new();
+    for section in keys::sections() {
+        text += &heading(section.name);
+        for key in &section.keys {
+            match (&key.fallback, key.name) {
+                (Fallback::Value(value) | Fallback::Usually(value, _), name) => {
+                    text += &format!("{name} = {value}\n")
+                }
+                (_, name @ ("withdraw" | "command")) => text += &format!("{name} = ['true']\n"),
+                _ => {}
+            }
+        }
+    }
+    let (stated, usual) = (parse(&text).unwrap(), Config::default());
+    let same =
+        |a: &dyn std::fmt::Debug, b: &dyn std::fmt::Debug| assert_eq!(format!("{a:?}"), format!("{b:?}"));
+    same(&stated.dcgm.unwrap().get_ref().settings().unwrap(), &Dcgm::default().settings().unwrap());
+    same(&stated.nvml.unwrap().reset_command.unwrap(), &ResetCommand::default());
+    same(&stated.kubernetes, &usual.kubernetes);
+    same(&stated.recovery.policy, &usual.recovery.policy);
+    same(&stated.recovery.waits.over(Default::default()), &usual.recovery.waits.over(Default::default()));
+}
+
+#[test]
+fn what_is_shown_means_what_was_written() {
+    for text in [
+        "",
+        "listen = '127.0.0.1:1'\nnode_name = \"a\\nb\\\"\"\n[nvml]\n[dcgm]\nembedded = true\n[ascend]\n[nvsentinel]",
+        "mode = 'recover'\nrecovery.waits.boot = '1m'\nmindcluster = {}\n[hooks]\nwithdraw = ['a b', \"'\"]\n\
+         [reboot]\nsentinel = '/s'\n[faults.'XID:13'.repeating]\ntimes = 2\nwithin = '1h'\nlevel = 'retire'",
+    ] {
+        let shown = effective(text).to_toml();
+        assert_eq!(effective(text).differences(&effective(&shown)), [""; 0], "{shown}");
+        assert_eq!(effective(text).to_json().unwrap(), effective(&shown).to_json().unwrap());
+    }
+}
+
+#[test]
+fn a_slip_gets_a_hint() {
+    for (text, hint) in [
+        ("lisen = 1", "c:1: unknown field `lisen`; did you mean `listen`?"),
+        ("[kubernets]", "did you mean `kubernetes`?"),
+        ("bootGrace = '1m'", "did you mean `boot_grace`?"),
+        ("[recovery.waits]\nsetle = '1s'", "c:2: unknown field `setle`; did you mean `settle`?"),
+        ("[mindcluster]\nvulcano = true", "did you mean `volcano`?"),
+        ("[brake]\nmode = 'protect'", "it belongs above the first section"),
+        ("attempts = 1", "it belongs under [recovery] or under [reboot]"),
+        ("mode = 'Recovery'", "did you mean `recover`?"),
+        ("mode = 'fix'", "expected one of `observe`, `protect`, `recover`"),
+        ("[nvsentinel]\nstrategy = 'store-only'", "did you mean `STORE_ONLY`?"),
+        ("faults.'xid:79'.level = 'reset_idle'", "did you mean `reset-idle`?"),
+        ("faults.'xid:79'.levle = 'note'", "did you mean `level`?"),
+        ("faults.'xid:79'.ends = 'rebot'", "did you mean `reboot`?"),
+        ("faults.xid79.level = 'note'", "did you mean `xid:79`?"),
+        ("faults.'dgcm:NVLINK_DOWN'.level = 'note'", "did you mean `dcgm:NVLINK_DOWN`?"),
+    ] {
+        let complaint = parse(text).unwrap_err().to_string();
+        assert!(complaint.ends_with(hint), "{text}: {complaint}");
+    }
+}

@@ -1,0 +1,95 @@
+//! The end of a scan: each device's faults together, and what the agent would do about them.
+
+use std::io::{self, Write};
+
+use chipmedic_core::{Code, DeviceKind, Effects, Level, PciAddress, Repair, printable};
+
+use crate::{
+    paint::{self, BOLD, Cell, DIM, PLAIN},
+    view::treatment::{Policy, advice},
+};
+
+const CODES_MAX: usize = 6;
+
+/// The file is named only if there are several, which may be of several nodes.
+type Identity<'a> = (Option<&'a str>, DeviceKind, Option<PciAddress>);
+
+struct Device<'a> {
+    identity: Identity<'a>,
+    worst: Level,
+    levels: Vec<Level>,
+    counts: Vec<(&'a Code, u64)>,
+}
+
+#[derive(Default)]
+pub struct Summary<'a>(Vec<Device<'a>>);
+
+impl<'a> Summary<'a> {
+    /// The worst must come first.
+    pub fn add(&mut self, identity: Identity<'a>, code: &'a Code, level: Level, count: u64) {
+        let Some(device) = self.0.iter_mut().find(|device| device.identity == identity) else {
+            return self.0.push(Device {
+                identity,
+                worst: level,
+                levels: vec![level],
+                counts: vec![(code, count)],
+            });
+        };
+        device.levels.push(level);
+        match device.counts.iter_mut().find(|(known, _)| *known == code) {
+            Some((_, total)) => *total += count,
+            None => device.counts.push((code, count)),
+        }
+    }
+
+    /// Devices that would fare alike share the words for it.
+    pub fn print(&self, out: &mut dyn Write) -> io::Result<()> {
+        let mut groups: Vec<(_, Vec<Vec<Cell>>)> = Vec::new();
+        for device in &self.0 {
+            let treatment = device.treatment();
+            match groups.iter_mut().find(|(known, _)| *known == treatment) {
+                Some((_, rows)) => rows.push(device.row()),
+                None => groups.push((treatment, vec![device.row()])),
+            }
+        }
+        for ((policy, advice), rows) in groups {
+            writeln!(out)?;
+            paint::table(out, &rows)?;
+            for (label, text) in policy.lines().into_iter().chain([("to do", advice.as_str())]) {
+                writeln!(out, "  {DIM}{label:10}{DIM:#}  {text}")?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Device<'_> {
+    fn treatment(&self) -> (Policy, String) {
+        let effects: Effects = self.levels.iter().copied().collect();
+        // A log does not show what has been repaired.
+        let is_repairable = self.worst.effects().repair != Repair::None;
+        let caveat = if is_repairable { ", unless that has been done since" } else { "" };
+        (
+            Policy::of(effects, self.identity.1 == DeviceKind::Switch),
+            format!("{}{caveat}", advice(self.worst)),
+        )
+    }
+
+    fn row(&self) -> Vec<Cell> {
+        let (file, kind, pci) = self.identity;
+        let noun = if kind == DeviceKind::Switch { "NVSwitch" } else { "GPU" };
+        let pci = pci.map_or("without an address".to_owned(), |pci| pci.to_string());
+        let file = file.map(|file| format!(" in {}", printable(file))).unwrap_or_default();
+        let named = self.counts.iter().take(CODES_MAX).map(|(code, count)| match count {
+            1 => code.to_string(),
+            _ => format!("{code} ({count} times)"),
+        });
+        let more =
+            (self.counts.len() > CODES_MAX).then(|| format!("and {} more", self.counts.len() - CODES_MAX));
+        vec![
+            (BOLD, format!("{noun} {pci}{file}")),
+            (paint::level(self.worst), self.worst.to_string()),
+            (PLAIN, named.chain(more).collect::<Vec<_>>().join(", ")),
+        ]
+    }
+}

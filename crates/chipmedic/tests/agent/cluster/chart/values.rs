@@ -1,0 +1,63 @@
+//! What Helm makes of the values, with no cluster.
+
+use serde_json::{Value, json};
+
+use super::{super::testbed::images::helm, deploy};
+use crate::support::Node;
+
+fn render(values: &Value, flags: &[&str]) -> Result<String, String> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, values.to_string()).unwrap();
+    let mut command = helm();
+    command.args(["template", "chipmedic"]).arg(deploy("chart")).arg("-f").arg(file.path()).args(flags);
+    let output = command.output().unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
+}
+
+#[test]
+#[ignore = "needs Helm, from the test bed"]
+fn tool_a_wrong_value_of_the_chart_is_named() {
+    for (values, words) in [
+        (json!({"mode": "repair"}), "'observe', 'protect', 'recover'"),
+        (json!({"podmonitor": {"enabled": true}}), "podmonitor"),
+        (json!({"hostPaths": {"state": "/"}}), "/hostPaths/state"),
+        (json!({"config": {"brake": {"slots": 0}}}), "/config/brake/slots"),
+        (json!({"config": {"mode": "recover"}}), "config.mode: set the chart's own value"),
+        (json!({"config": {"node_name": "a"}}), "config.node_name"),
+        (json!({"config": {"brake": {"namespace": "a"}}}), "config.brake.namespace"),
+        (json!({"nvidia": {"config": {"brake": {"slots": 9}}}}), "nvidia.config.brake"),
+        (json!({"nvidia": {"enabled": false}, "ascend": {"enabled": false}}), "nothing to install"),
+    ] {
+        let error = render(&values, &[]).unwrap_err();
+        assert!(error.contains(words), "{values}: {error}");
+    }
+}
+
+#[test]
+#[ignore = "needs Helm, from the test bed"]
+fn tool_without_the_admission_policy_observe_may_not_patch_a_node() {
+    let (old, patch) = (["--kube-version", "1.29.0"], "resources: [nodes], verbs: [patch]");
+    assert!(render(&json!({}), &old).unwrap_err().contains("admissionPolicy.enabled=false"));
+    for (mode, may_patch) in [("observe", false), ("protect", true)] {
+        let text = render(&json!({"mode": mode, "admissionPolicy": {"enabled": false}}), &old).unwrap();
+        assert_eq!((text.contains(patch), text.contains("ValidatingAdmission")), (may_patch, false));
+    }
+}
+
+#[test]
+#[ignore = "needs Helm, from the test bed"]
+fn tool_the_agent_reads_the_configuration_that_the_chart_writes() {
+    let repeating = json!({"times": 20, "within": "1h", "level": "retire"});
+    let config = json!({
+        "boot_grace": "1m", "mindcluster": {}, "recovery": {"attempts": 2, "waits": {"idle": "5s"}},
+        "nvml": {"reset_command": ["a \"b\" <é>\\", "{uuids}"]}, "faults": {"xid:13": {"repeating": repeating}},
+    });
+    let values = json!({"mode": "protect", "config": config, "ascend": {"enabled": false}});
+    let text = render(&values, &["--show-only", "templates/configmap.yaml"]).unwrap();
+    let node = Node::h100();
+    let agent = node.start(text.split_once("config.toml: |").unwrap().1);
+    assert_eq!(agent.status()["mode"], "protect");
+    let grade: Value = serde_json::from_str(&agent.ask(&["explain", "xid:13", "--json"])).unwrap();
+    assert_eq!(grade["repeating"]["times"], 20);
+}

@@ -1,0 +1,422 @@
+# For `promtool test rules`. Each check lists all that fires, so every other alert is seen to be quiet.
+rule_files: [../../../../../deploy/chart/files/alerts.yaml]
+evaluation_interval: 1m
+tests:
+  - name: a faulty device is urgent only where nothing withdraws it
+    interval: 1m
+    input_series:
+      - series: chipmedic_info{job="chipmedic", node="observed", mode="observe"}
+        values: 1x60
+      - series: chipmedic_device_state{job="chipmedic", node="observed", device="gpu3", state="faulty"}
+        values: 1x19 0x60
+      - series: chipmedic_device_waiting{job="chipmedic", node="observed", device="gpu3", on="person"}
+        values: 1x19 stale
+      - series: chipmedic_info{job="chipmedic", node="protected", mode="protect"}
+        values: 1x60
+      - series: chipmedic_device_state{job="chipmedic", node="protected", device="gpu3", state="faulty"}
+        values: 1x19 0x60
+      - series: chipmedic_device_waiting{job="chipmedic", node="protected", device="gpu3", on="person"}
+        values: 1x19 stale
+    promql_expr_test:
+      - eval_time: 1m
+        expr: &firing count by (alertname, node, device) (ALERTS{alertstate="firing", alertname!="ChipmedicNoAgents"})
+        exp_samples: []
+      - eval_time: 2m
+        expr: *firing
+        exp_samples:
+          - {value: 1, labels: '{alertname="ChipmedicDeviceNotWithdrawn", node="observed", device="gpu3"}'}
+      - eval_time: 9m
+        expr: *firing
+        exp_samples:
+          - {value: 1, labels: '{alertname="ChipmedicDeviceNotWithdrawn", node="observed", device="gpu3"}'}
+      - eval_time: 10m
+        expr: *firing
+        exp_samples:
+          - {value: 1, labels: '{alertname="ChipmedicDeviceNotWithdrawn", node="observed", device="gpu3"}'}
+          - {value: 1, labels: '{alertname="ChipmedicDeviceNeedsPerson", node="protected", device="gpu3"}'}
+      - {eval_time: 20m, expr: *firing, exp_samples: []}
+
+  - name: a device that a person has isolated, or that waits for its job, needs nobody
+    interval: 1m
+    input_series:
+      - series: chipmedic_info{job="chipmedic", node="a", mode="recover"}
+        values: 1x60
+      - series: chipmedic_device_state{job="chipmedic", node="a", device="gpu1", state="isolated"}
+        values: 1x60
+      - series: chipmedic_device_state{job="chipmedic", node="a", device="gpu1", state="faulty"}
+        values: 0x60
+      - series: chipmedic_fault_active{job="chipmedic", node="a", device="gpu1", code="device:ISOLATED", level="isolate"}
+        values: 1x60
+      - series: chipmedic_device_waiting{job="chipmedic", node="a", device="gpu1", on="person"}
+        values: 1x60
+      - series: chipmedic_device_state{job="chipmedic", node="a", device="gpu2", state="faulty"}
+        values: 1x60
+      - series: chipmedic_device_waiting{job="chipmedic", node="a", device="gpu2", on="job"}
+        values: 1x60
+    promql_expr_test:
+      - {eval_time: 60m, expr: *firing, exp_samples: []}
+
+  - name: three nodes are many, but two are not, however many devices they have
+    interval: 1m
+    input_series:
+      - series: chipmedic_info{job="chipmedic", node="a", mode="recover"}
+        values: 1x60
+      - series: chipmedic_info{job="chipmedic", node="b", mode="recover"}
+        values: 1x60
+      - series: chipmedic_info{job="chipmedic", node="c", mode="recover"}
+        values: 1x60
+      - series: chipmedic_info{job="chipmedic", node="d", mode="recover"}
+        values: 1x60
+      - series: chipmedic_device_state{job="chipmedic", node="a", device="npu0", state="recovering"}
+        values: 1x60
+      - series: chipmedic_device_state{job="chipmedic", node="a", device="npu1", state="recovering"}
+        values: 1x60
+      - series: chipmedic_device_state{job="chipmedic", node="b", device="gpu0", state="faulty"}
+        values: 1x60
+      - series: chipmedic_device_state{job="chipmedic", node="c", device="gpu0", state="faulty"}
+        values: 0x9 1x9 0x40
+      - series: chipmedic_device_state{job="chipmedic", node="d", device="gpu0", state="isolated"}
+        values: 1x60
+    promql_expr_test:
+      - {eval_time: 14m, expr: *firing, exp_samples: []}
+      - eval_time: 15m
+        expr: *firing
+        exp_samples:
+          - {value: 1, labels: '{alertname="ChipmedicManyNodesFaulty"}'}
+      - {eval_time: 20m, expr: *firing, exp_samples: []}
+
+  - name: three nodes of thirty are not many, but four are
+    interval: 1m
+    input_series:
+      - {values: 1x20, series: 'chipmedic_info{job="chipmedic", node="n0"}'}
+      - {values: 1x20, series: 'chipmedic_info{job="chipmedic", node="n1"}'}
+      - {values: 1x20, series: 'chipmedic_info{job="chipmedic", node="n2"}'}
+      - {values: 1x20, series: 'chipmedic_info{job="chipmedic", node="n3"}'}
+      - {values: 1x20, series: 'chipmedic_info{job="chipmedic", node="n4"}'}
+      - {values: 1x20, series: 'chipmedic_info{job="chipmedic", node="n5"}'}
+      - {values: 1x20, series: 'chipmedic_info{job="chipmedic", node="n6"}'}
+      - {values: 1x20, series: 'chipmedic_info{job="chipmedic", node="n7"}'}
+      - {values: 1x20, series: 'chipmedic_info{job="chipmedic", node="n8"}'}
+      - {values: 1x20, series: 'chipmedic_info{job="chipmedic", node="n9"}'}
+      - {values: 1x20, series: 'chipmedic_info{job="chipmedic", node="n10"}'}
+      - {values: 1x20, series: 'chipmedic_info{job="chipmedic", node="n11"}'}
+      - {values: 1x20, series: 'chipmedic_info{job="chipmedic", node="n12"}'}
+      - {values: 1x20, series: 'chipmedic_info{job="chipmedic", node="n13"}'}
+      - {values: 1x20, series: 'chipmedic_info{job="chipmedic", node="n14"}'}
+      - {values: 1x20, series: 'chipmedic_info{job="chipmedic", node="n15"}'}
+      - {values: 1x20, series: 'chipmedic_info{job="chipmedic", node="n16"}'}
+      - {values: 1x20, series: 'chipmedic_info{job="chipmedic", node="n17"}'}
+      - {values: 1x20, series: 'chipmedic_info{job="chipmedic", node="n18"}'}
+      - {values: 1x20, series: 'chipmedic_info{job="chipmedic", node="n19"}'}
+      - {values: 1x20, series: 'chipmedic_info{job="chipmedic", node="n20"}'}
+      - {values: 1x20, series: 'chipmedic_info{job="chipmedic", node="n21"}'}
+      - {values: 1x20, series: 'chipmedic_info{job="chipmedic", node="n22"}'}
+      - {values: 1x20, series: 'chipmedic_info{job="chipmedic", node="n23"}'}
+      - {values: 1x20, series: 'chipmedic_info{job="chipmedic", node="n24"}'}
+      - {values: 1x20, series: 'chipmedic_info{job="chipmedic", node="n25"}'}
+      - {values: 1x20, series: 'chipmedic_info{job="chipmedic", node="n26"}'}
+      - {values: 1x20, series: 'chipmedic_info{job="chipmedic", node="n27"}'}
+      - {values: 1x20, series: 'chipmedic_info{job="chipmedic", node="n28"}'}
+      - {values: 1x20, series: 'chipmedic_info{job="chipmedic", node="n29"}'}
+      - series: chipmedic_device_state{job="chipmedic", node="n0", device="gpu0", state="faulty"}
+        values: 1x20
+      - series: chipmedic_device_state{job="chipmedic", node="n1", device="gpu0", state="faulty"}
+        values: 1x20
+      - series: chipmedic_device_state{job="chipmedic", node="n2", device="gpu0", state="faulty"}
+        values: 1x20
+      - series: chipmedic_device_state{job="chipmedic", node="n3", device="gpu0", state="faulty"}
+        values: 0x9 1x10
+    promql_expr_test:
+      - {eval_time: 14m, expr: *firing, exp_samples: []}
+      - eval_time: 15m
+        expr: *firing
+        exp_samples:
+          - {value: 1, labels: '{alertname="ChipmedicManyNodesFaulty"}'}
+
+  - name: a degradation or a node's fault counts if it lasts, and a note never
+    interval: 1m
+    input_series:
+      - series: chipmedic_device_state{job="chipmedic", node="a", device="gpu0", state="degraded"}
+        values: 1x19 0x60
+      - series: chipmedic_device_state{job="chipmedic", node="a", device="gpu1", state="degraded"}
+        values: 1x13 0x60
+      - series: chipmedic_fault_active{job="chipmedic", node="a", device="gpu0", code="gpu:POWER_BRAKE", level="degrade"}
+        values: 1x19 stale
+      - series: chipmedic_fault_active{job="chipmedic", node="a", code="dcgm:IMEX_UNHEALTHY", level="note"}
+        values: 1x60
+      - series: chipmedic_fault_active{job="chipmedic", node="b", code="dcgm:IMEX_UNHEALTHY", level="degrade"}
+        values: 1x19 stale
+    promql_expr_test:
+      - {eval_time: 14m, expr: *firing, exp_samples: []}
+      - eval_time: 15m
+        expr: *firing
+        exp_samples:
+          - {value: 1, labels: '{alertname="ChipmedicDeviceDegraded", node="a", device="gpu0"}'}
+          - {value: 1, labels: '{alertname="ChipmedicNodeFault", node="b"}'}
+      - {eval_time: 20m, expr: *firing, exp_samples: []}
+
+  - name: a failed repair is told unless the device soon reads clean
+    interval: 1m
+    input_series:
+      - series: chipmedic_fault_active{job="chipmedic", node="a", device="npu0", code="device:REPAIR_FAILED", level="isolate"}
+        values: 1x9 stale
+      - series: chipmedic_fault_active{job="chipmedic", node="a", device="npu1", code="device:REPAIR_FAILED", level="isolate"}
+        values: 1x3 stale
+    promql_expr_test:
+      - {eval_time: 4m, expr: *firing, exp_samples: []}
+      - eval_time: 5m
+        expr: *firing
+        exp_samples:
+          - {value: 1, labels: '{alertname="ChipmedicRepairGivenUp", node="a", device="npu0"}'}
+      - {eval_time: 10m, expr: *firing, exp_samples: []}
+
+  - name: a repeat offender is told of until its budget is spent
+    interval: 1m
+    input_series:
+      - series: chipmedic_device_reset_attempts{job="chipmedic", node="a", device="gpu0"}
+        values: 1x9 2x9 3x20
+      - series: chipmedic_device_state{job="chipmedic", node="a", device="gpu0", state="isolated"}
+        values: 0x24 1x15
+      - series: chipmedic_fault_active{job="chipmedic", node="a", device="gpu0", code="device:BUDGET_SPENT", level="isolate"}
+        values: _x25 1x15
+    promql_expr_test:
+      - {eval_time: 14m, expr: *firing, exp_samples: []}
+      - eval_time: 15m
+        expr: *firing
+        exp_samples:
+          - {value: 1, labels: '{alertname="ChipmedicRepeatOffender", node="a", device="gpu0"}'}
+      - {eval_time: 25m, expr: *firing, exp_samples: []}
+      - eval_time: 30m
+        expr: *firing
+        exp_samples:
+          - {value: 1, labels: '{alertname="ChipmedicRepairGivenUp", node="a", device="gpu0"}'}
+
+  - name: a stuck repair is one alert for its node, whatever it waits on in turn
+    interval: 1m
+    input_series:
+      - series: chipmedic_device_waiting{job="chipmedic", node="a", device="npu0", on="eviction"}
+        values: 1x19 stale
+      - series: chipmedic_device_waiting{job="chipmedic", node="a", device="npu0", on="process"}
+        values: _x20 1x19 stale
+      - series: chipmedic_device_waiting{job="chipmedic", node="a", device="npu1", on="process"}
+        values: _x20 1x19 stale
+      - series: chipmedic_device_waiting{job="chipmedic", node="b", device="npu0", on="eviction"}
+        values: 1x24 stale
+    promql_expr_test:
+      - {eval_time: 29m, expr: *firing, exp_samples: []}
+      - eval_time: 30m
+        expr: *firing
+        exp_samples:
+          - {value: 1, labels: '{alertname="ChipmedicRepairStuck", node="a"}'}
+      - {eval_time: 40m, expr: *firing, exp_samples: []}
+
+  - name: the brake is one alert for the fleet
+    interval: 1m
+    input_series:
+      - series: chipmedic_device_waiting{job="chipmedic", node="a", device="gpu0", on="brake"}
+        values: 1x39 stale
+      - series: chipmedic_device_waiting{job="chipmedic", node="b", device="gpu5", on="brake"}
+        values: 1x39 stale
+    promql_expr_test:
+      - {eval_time: 29m, expr: *firing, exp_samples: []}
+      - eval_time: 30m
+        expr: *firing
+        exp_samples:
+          - {value: 1, labels: '{alertname="ChipmedicBrakeHolding"}'}
+      - {eval_time: 40m, expr: *firing, exp_samples: []}
+
+  - name: a reboot that does not come is one alert for its node
+    interval: 1m
+    input_series:
+      - series: chipmedic_info{job="chipmedic", node="a", mode="recover"}
+        values: 1x60
+      - series: chipmedic_device_waiting{job="chipmedic", node="a", device="gpu0", on="reboot"}
+        values: 1x39 stale
+      - series: chipmedic_device_waiting{job="chipmedic", node="a", device="gpu1", on="reboot"}
+        values: 1x39 stale
+      - series: chipmedic_info{job="chipmedic", node="observed", mode="observe"}
+        values: 1x60
+      - series: chipmedic_device_waiting{job="chipmedic", node="observed", device="gpu0", on="reboot"}
+        values: 1x60
+      - series: chipmedic_device_waiting{job="chipmedic", node="given-up", device="gpu0", on="reboot"}
+        values: 1x60
+      - series: chipmedic_device_state{job="chipmedic", node="given-up", device="gpu0", state="isolated"}
+        values: 1x60
+      - series: chipmedic_device_state{job="chipmedic", node="a", device="gpu0", state="isolated"}
+        values: 0x60
+    promql_expr_test:
+      - {eval_time: 14m, expr: *firing, exp_samples: []}
+      - eval_time: 15m
+        expr: *firing
+        exp_samples:
+          - {value: 1, labels: '{alertname="ChipmedicRebootNeeded", node="a"}'}
+      - eval_time: 39m
+        expr: *firing
+        exp_samples:
+          - {value: 1, labels: '{alertname="ChipmedicRebootNeeded", node="a"}'}
+      - {eval_time: 40m, expr: *firing, exp_samples: []}
+
+  - name: an agent that is dead or in a crash loop is down, and one that is upgraded is not
+    interval: 1m
+    input_series:
+      - series: up{job="chipmedic", node="dead"}
+        values: 1x9 0x19 1x30
+      - series: up{job="chipmedic", node="looping"}
+        values: 1x9 0x3 1 0x3 1 0x3 1 0x3 1 1x30
+      - series: up{job="chipmedic", node="upgraded"}
+        values: 1x9 0x2 1x50
+    promql_expr_test:
+      - {eval_time: 21m, expr: *firing, exp_samples: []}
+      - eval_time: 23m
+        expr: *firing
+        exp_samples:
+          - {value: 1, labels: '{alertname="ChipmedicAgentDown", node="dead"}'}
+          - {value: 1, labels: '{alertname="ChipmedicAgentDown", node="looping"}'}
+      - {eval_time: 33m, expr: *firing, exp_samples: []}
+
+  - name: a node that was to reboot has half an hour to come back
+    interval: 1m
+    input_series:
+      - series: up{job="chipmedic", node="back"}
+        values: 1x4 0x24 1x30
+      - series: chipmedic_device_waiting{job="chipmedic", node="back", device="gpu0", on="reboot"}
+        values: 1x4 stale
+      - series: up{job="chipmedic", node="lost"}
+        values: 1x4 0x60
+      - series: chipmedic_device_waiting{job="chipmedic", node="lost", device="gpu0", on="reboot"}
+        values: 1x4 stale
+    promql_expr_test:
+      - {eval_time: 29m, expr: *firing, exp_samples: []}
+      - {eval_time: 33m, expr: *firing, exp_samples: []}
+      - eval_time: 35m
+        expr: *firing
+        exp_samples:
+          - {value: 1, labels: '{alertname="ChipmedicAgentDown", node="lost"}'}
+
+  - name: targets without a node label are as bad as none
+    interval: 1m
+    input_series:
+      - series: up{job="chipmedic"}
+        values: 1x60
+      - series: up{job="chipmedic", node="a"}
+        values: _x20 1x40
+    promql_expr_test:
+      - {eval_time: 14m, expr: 'count by (alertname) (ALERTS{alertstate="firing"})', exp_samples: []}
+      - eval_time: 15m
+        expr: 'count by (alertname) (ALERTS{alertstate="firing"})'
+        exp_samples:
+          - {value: 1, labels: '{alertname="ChipmedicNoAgents"}'}
+      - {eval_time: 20m, expr: 'count by (alertname) (ALERTS{alertstate="firing"})', exp_samples: []}
+
+  - name: blindness is told once, and not during that node's reset
+    interval: 1m
+    input_series:
+      - series: chipmedic_source_blind{job="chipmedic", node="resetting", source="dcmi"}
+        values: 1x19 0x60
+      - series: chipmedic_device_waiting{job="chipmedic", node="resetting", device="npu0", on="reset"}
+        values: 1x9 stale
+      - series: chipmedic_device_waiting{job="chipmedic", node="resetting", device="npu0", on="boot"}
+        values: _x10 1x9 stale
+      - series: chipmedic_source_blind{job="chipmedic", node="blind", source="dcmi"}
+        values: 1x24 0x60
+      - series: chipmedic_device_state{job="chipmedic", node="blind", device="npu0", state="unknown"}
+        values: 1x24 0x60
+    promql_expr_test:
+      - {eval_time: 9m, expr: *firing, exp_samples: []}
+      - eval_time: 10m
+        expr: *firing
+        exp_samples:
+          - {value: 1, labels: '{alertname="ChipmedicSourceBlind", node="blind"}'}
+      - eval_time: 19m
+        expr: *firing
+        exp_samples:
+          - {value: 1, labels: '{alertname="ChipmedicSourceBlind", node="blind"}'}
+      - {eval_time: 25m, expr: *firing, exp_samples: []}
+
+  - name: blindness that outlasts a reset, or holds one up, is told
+    interval: 1m
+    input_series:
+      - series: chipmedic_source_blind{job="chipmedic", node="a", source="nvml"}
+        values: 1x60
+      - series: chipmedic_device_waiting{job="chipmedic", node="a", device="gpu0", on="boot"}
+        values: 1x4 stale
+      - series: chipmedic_device_waiting{job="chipmedic", node="a", device="gpu0", on="blind"}
+        values: _x5 1x20
+    promql_expr_test:
+      - {eval_time: 14m, expr: *firing, exp_samples: []}
+      - eval_time: 15m
+        expr: *firing
+        exp_samples:
+          - {value: 1, labels: '{alertname="ChipmedicSourceBlind", node="a"}'}
+
+  - name: a chip without data is told whether or not the kernel log is read, and a switch never
+    interval: 1m
+    input_series:
+      - series: chipmedic_source_blind{job="chipmedic", node="a", source="nvml"}
+        values: 0x60
+      - series: chipmedic_source_blind{job="chipmedic", node="a", source="kernel-log"}
+        values: 1x60
+      - series: chipmedic_device_state{job="chipmedic", node="a", device="gpu0", state="unknown"}
+        values: 1x14 0x60
+      - series: chipmedic_device_state{job="chipmedic", node="a", device="nvswitch0", state="unknown"}
+        values: 1x60
+    promql_expr_test:
+      - {eval_time: 9m, expr: *firing, exp_samples: []}
+      - eval_time: 10m
+        expr: *firing
+        exp_samples:
+          - {value: 1, labels: '{alertname="ChipmedicDeviceUnread", node="a", device="gpu0"}'}
+          - {value: 1, labels: '{alertname="ChipmedicSourceBlind", node="a"}'}
+      - eval_time: 15m
+        expr: *firing
+        exp_samples:
+          - {value: 1, labels: '{alertname="ChipmedicSourceBlind", node="a"}'}
+
+  - name: hangs and crashes of a probe add up, and its renewal while blind does not
+    interval: 1m
+    input_series:
+      - series: chipmedic_probe_restarts_total{job="chipmedic", node="a", source="dcgm", cause="hang"}
+        values: 1x9 2x9 3x80
+      - series: chipmedic_probe_restarts_total{job="chipmedic", node="a", source="dcgm", cause="crash"}
+        values: 1x9 2x9 3x80
+      - series: chipmedic_probe_restarts_total{job="chipmedic", node="b", source="dcgm", cause="blind"}
+        values: 1+1x100
+      - series: chipmedic_probe_restarts_total{job="chipmedic", node="c", source="dcgm", cause="crash"}
+        values: 9x9 10x90
+    promql_expr_test:
+      - {eval_time: 24m, expr: *firing, exp_samples: []}
+      - eval_time: 25m
+        expr: *firing
+        exp_samples:
+          - {value: 1, labels: '{alertname="ChipmedicProbeUnstable", node="a"}'}
+      - {eval_time: 75m, expr: *firing, exp_samples: []}
+
+  - name: a state file that keeps refusing is told, and one refusal is not
+    interval: 1m
+    input_series:
+      - series: chipmedic_store_errors_total{job="chipmedic", node="full"}
+        values: 0x4 60+60x14 900x20
+      - series: chipmedic_store_errors_total{job="chipmedic", node="once"}
+        values: 0x4 1x40
+    promql_expr_test:
+      - {eval_time: 14m, expr: *firing, exp_samples: []}
+      - eval_time: 15m
+        expr: *firing
+        exp_samples:
+          - {value: 1, labels: '{alertname="ChipmedicStateNotStored", node="full"}'}
+      - {eval_time: 25m, expr: *firing, exp_samples: []}
+
+  - name: a configuration that stays wrong is told, and a slip is not
+    interval: 1m
+    input_series:
+      - series: chipmedic_config_stale{job="chipmedic", node="wrong"}
+        values: 1x9 0x60
+      - series: chipmedic_config_stale{job="chipmedic", node="slip"}
+        values: 1x2 0x60
+    promql_expr_test:
+      - {eval_time: 4m, expr: *firing, exp_samples: []}
+      - eval_time: 5m
+        expr: *firing
+        exp_samples:
+          - {value: 1, labels: '{alertname="ChipmedicConfigStale", node="wrong"}'}
+      - {eval_time: 10m, expr: *firing, exp_samples: []}

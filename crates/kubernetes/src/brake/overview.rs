@@ -1,0 +1,41 @@
+//! The brakes as an operator sees them.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::{Api, Client};
+use serde::Serialize;
+
+use super::{board::Board, leases};
+use crate::Error;
+
+#[derive(Debug, Serialize)]
+pub struct Overview {
+    pub namespace: String,
+    /// Why, if it is.
+    pub paused: Option<String>,
+    /// The nodes that have a slot.
+    pub holders: Vec<String>,
+    pub cooling_down: usize,
+    pub disruptions_last_hour: usize,
+}
+
+/// Those in one namespace, or else in all. Who may not list all is shown the client's own.
+pub async fn overviews(client: &Client, namespace: Option<&str>) -> Result<Vec<Overview>, Error> {
+    let list = async |api: Api<Lease>| leases::list(client, &api).await;
+    let (leases, now) = match namespace {
+        Some(namespace) => list(Api::namespaced(client.clone(), namespace)).await?,
+        None => match list(Api::all(client.clone())).await {
+            Err(refusal) if refusal.status() == Some(403) => {
+                let own = list(Api::default_namespaced(client.clone())).await;
+                own.ok().filter(|(leases, _)| !leases.is_empty()).ok_or(refusal)?
+            }
+            other => other?,
+        },
+    };
+    let mut by_namespace = BTreeMap::<String, Vec<Lease>>::new();
+    for lease in leases {
+        by_namespace.entry(lease.metadata.namespace.clone().unwrap_or_default()).or_default().push(lease);
+    }
+    Ok(by_namespace.into_iter().map(|(name, leases)| Board::new(name, leases, now).overview()).collect())
+}
