@@ -1,0 +1,204 @@
+# Prometheus rules for targets that have job="chipmedic" and a `node` label. See docs/monitoring.md.
+groups:
+  - name: chipmedic-devices
+    rules:
+      - alert: ChipmedicDeviceNotWithdrawn
+        expr: |
+          chipmedic_device_state{job="chipmedic", state="faulty"} == 1
+          and on (node) chipmedic_info{job="chipmedic", mode="observe"}
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: A faulty device can still get new work
+          description: "{{ $labels.device }} on {{ $labels.node }} is faulty, and the mode observe withdraws nothing."
+          runbook: docs/runbooks.md#chipmedicdevicenotwithdrawn
+
+      - alert: ChipmedicManyNodesFaulty
+        # At least three nodes, and more than a tenth of all.
+        expr: |
+          count(count by (node) (chipmedic_device_state{job="chipmedic", state=~"faulty|recovering"} == 1)) >= 3
+          > count(count by (node) (chipmedic_info{job="chipmedic"})) / 10
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: Many nodes have faulty devices at once
+          description: "{{ $value }} nodes have a device that is faulty or under repair. Look for a common cause."
+          runbook: docs/runbooks.md#chipmedicmanynodesfaulty
+
+      - alert: ChipmedicDeviceNeedsPerson
+        expr: |
+          chipmedic_device_state{job="chipmedic", state="faulty"} == 1
+          and on (node, device) chipmedic_device_waiting{job="chipmedic", on="person"}
+          unless on (node) chipmedic_info{job="chipmedic", mode="observe"}
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: A device is out of service, and the agent will not repair it
+          description: "{{ $labels.device }} on {{ $labels.node }} stays out until a person acts."
+          runbook: docs/runbooks.md#chipmedicdeviceneedsperson
+
+      - alert: ChipmedicDeviceDegraded
+        expr: chipmedic_device_state{job="chipmedic", state="degraded"} == 1
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: A device works, but not well
+          description: "{{ $labels.device }} on {{ $labels.node }} is degraded, and still gets new work."
+          runbook: docs/runbooks.md#chipmedicdevicedegraded
+
+      - alert: ChipmedicNodeFault
+        expr: chipmedic_fault_active{job="chipmedic", device="", level!="note"}
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: A node has a fault that belongs to no one device
+          description: "{{ $labels.node }} has the fault {{ $labels.code }}, of the level {{ $labels.level }}."
+          runbook: docs/runbooks.md#chipmedicnodefault
+
+  - name: chipmedic-repairs
+    rules:
+      - alert: ChipmedicRepairGivenUp
+        expr: chipmedic_fault_active{job="chipmedic", code=~"device:(REPAIR_FAILED|BUDGET_SPENT)"}
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: The agent has isolated a device that it could not mend
+          description: "{{ $labels.device }} on {{ $labels.node }} is isolated with {{ $labels.code }}."
+          runbook: docs/runbooks.md#chipmedicrepairgivenup
+
+      - alert: ChipmedicRepairStuck
+        # One alert for the node, which goes on when the wait changes. A job may take as long as it likes.
+        expr: |
+          count without (device, on) (chipmedic_device_waiting{job="chipmedic", on!~"job|brake|reboot|person"})
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: A repair is not getting on
+          description: "A repair on {{ $labels.node }} is held up. Devices that wait: {{ $value }}."
+          runbook: docs/runbooks.md#chipmedicrepairstuck
+
+      - alert: ChipmedicBrakeHolding
+        expr: count(count by (node) (chipmedic_device_waiting{job="chipmedic", on="brake"}))
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: The fleet's brake holds repairs back
+          description: "The brake is paused, full or out of reach. Nodes that wait for it: {{ $value }}."
+          runbook: docs/runbooks.md#chipmedicbrakeholding
+
+      - alert: ChipmedicRebootNeeded
+        expr: |
+          count without (device, on) (
+            chipmedic_device_waiting{job="chipmedic", on="reboot"}
+            unless on (node, device) chipmedic_device_state{job="chipmedic", state="isolated"} == 1
+          )
+          unless on (node) chipmedic_info{job="chipmedic", mode="observe"}
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: A node needs a reboot that has not come
+          description: "{{ $labels.node }} has a fault that only a reboot ends."
+          runbook: docs/runbooks.md#chipmedicrebootneeded
+
+      - alert: ChipmedicRepeatOffender
+        expr: |
+          chipmedic_device_reset_attempts{job="chipmedic"} >= 2
+          unless on (node, device) chipmedic_device_state{job="chipmedic", state="isolated"} == 1
+        for: 5m
+        labels:
+          severity: info
+        annotations:
+          summary: A device keeps needing resets
+          description: "{{ $labels.device }} on {{ $labels.node }} has used {{ $value }} attempts of its budget."
+          runbook: docs/runbooks.md#chipmedicrepeatoffender
+
+  - name: chipmedic-agents
+    rules:
+      - alert: ChipmedicAgentDown
+        # The average also catches a crash loop, in which a scrape succeeds now and then.
+        expr: |
+          avg_over_time(up{job="chipmedic"}[5m]) < 0.5
+          unless on (node) last_over_time(chipmedic_device_waiting{job="chipmedic", on="reboot"}[20m])
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: An agent does not answer
+          description: "Prometheus cannot scrape the agent on {{ $labels.node }}, so its devices may be unwatched."
+          runbook: docs/runbooks.md#chipmedicagentdown
+
+      - alert: ChipmedicNoAgents
+        expr: absent(up{job="chipmedic", node!=""})
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: Prometheus knows of no agent
+          description: No target has job="chipmedic" and a node label, so the other alerts cannot work.
+          runbook: docs/runbooks.md#chipmedicnoagents
+
+      - alert: ChipmedicSourceBlind
+        # The agent stops its own probes for a reset, and chips that boot give no answer.
+        expr: |
+          chipmedic_source_blind{job="chipmedic"} == 1
+          unless on (node) chipmedic_device_waiting{job="chipmedic", on=~"reset|boot"}
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: A source of faults cannot see
+          description: "{{ $labels.source }} is blind on {{ $labels.node }}, so faults may go unnoticed."
+          runbook: docs/runbooks.md#chipmedicsourceblind
+
+      - alert: ChipmedicDeviceUnread
+        # Switches are left out, since a node without DCGM never has data on them.
+        expr: |
+          chipmedic_device_state{job="chipmedic", state="unknown", device=~"(gpu|npu).*"} == 1
+          unless on (node) chipmedic_source_blind{job="chipmedic", source=~"nvml|dcgm|dcmi"} == 1
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: The driver gives no data on a device
+          description: "Nothing is known of {{ $labels.device }} on {{ $labels.node }}, which still gets new work."
+          runbook: docs/runbooks.md#chipmedicdeviceunread
+
+      - alert: ChipmedicProbeUnstable
+        expr: |
+          sum without (cause) (increase(chipmedic_probe_restarts_total{job="chipmedic", cause=~"hang|crash"}[1h])) > 3
+        for: 5m
+        labels:
+          severity: info
+        annotations:
+          summary: A vendor's library keeps hanging or crashing
+          description: "The {{ $labels.source }} probe on {{ $labels.node }} was replaced more than 3 times in an hour."
+          runbook: docs/runbooks.md#chipmedicprobeunstable
+
+      - alert: ChipmedicStateNotStored
+        expr: increase(chipmedic_store_errors_total{job="chipmedic"}[5m]) > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: An agent cannot write its state
+          description: "On {{ $labels.node }} no repair begins, and a restart would lose new faults and isolations."
+          runbook: docs/runbooks.md#chipmedicstatenotstored
+
+      - alert: ChipmedicConfigStale
+        expr: chipmedic_config_stale{job="chipmedic"} == 1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: An agent could not reload its configuration
+          description: "The agent on {{ $labels.node }} goes on with its old configuration, and may not start again."
+          runbook: docs/runbooks.md#chipmedicconfigstale

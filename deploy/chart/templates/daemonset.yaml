@@ -1,0 +1,150 @@
+{{- range $agent := include "chipmedic.agents" . | fromJsonArray }}
+{{- $vendor := get $.Values .vendor }}
+{{- $leaves := $.Values.uninstall }}
+{{- $image := print $.Values.image.repository ":" ($.Values.image.tag | default $.Chart.AppVersion | toJson | trimAll "\"") ($vendor.tagSuffix | default "") }}
+{{- $folders := include "chipmedic.hostFolders" (list $ .) | fromYamlArray }}
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: {{ .name }}
+  namespace: {{ $.Release.Namespace }}
+  labels: {{- include "chipmedic.labels" $ | nindent 4 }}
+spec:
+  selector:
+    matchLabels: {{- include "chipmedic.selector" $ | nindent 6 }}
+      app.kubernetes.io/component: {{ .vendor }}
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate:
+      # A node's state folder takes one agent at a time.
+      maxSurge: 0
+      maxUnavailable: {{ $leaves | ternary "100%" ($.Values.maxUnavailable | default 1) }}
+  template:
+    metadata:
+      labels: {{- include "chipmedic.labels" $ | nindent 8 }}
+        app.kubernetes.io/component: {{ .vendor }}
+        {{- with $.Values.podLabels }}{{ toYaml . | nindent 8 }}{{ end }}
+      annotations:
+        # A running agent takes new grades by itself.
+        checksum/config: {{ omit .config "faults" | toJson | sha256sum | quote }}
+        {{- with $.Values.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
+    spec:
+      serviceAccountName: {{ .name }}
+      enableServiceLinks: false
+      {{- with $.Values.priorityClassName }}
+      priorityClassName: {{ quote . }}
+      {{- end }}
+      {{- with $.Values.image.pullSecrets }}
+      imagePullSecrets: {{ toJson . }}
+      {{- end }}
+      {{- with $.Values.tolerations }}
+      tolerations: {{ toJson . }}
+      {{- end }}
+      {{- with $vendor.nodeSelector }}
+      nodeSelector:
+        {{- range $key, $value := . }}
+        {{ $key }}: {{ quote $value }}
+        {{- end }}
+      {{- else }}
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms: {{- include (print "chipmedic.usualNodes." .vendor) . | trim | nindent 14 }}
+      {{- end }}
+      {{- if $vendor.hostNetwork }}
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
+      {{- end }}
+      {{- if .repairs }}
+      # No device is reset unless every process of the node can be seen.
+      hostPID: true
+      {{- end }}
+      {{- if $leaves }}
+      terminationGracePeriodSeconds: 1
+      # The pod is ready once this has succeeded, so the rollout tells when every node is clean.
+      initContainers:
+        - name: leave
+          args:
+            - leave
+            - {{ printf "--state-dir=/host/state-parent/%s" (base $.Values.hostPaths.state) | quote }}
+            {{- if .folders.reboot }}
+            - {{ printf "--sentinel=%s" .config.reboot.sentinel | quote }}
+            {{- end }}
+      {{- else }}
+      {{- with $vendor.runtimeClassName }}
+      runtimeClassName: {{ quote . }}
+      {{- end }}
+      # A reset that has begun gets 20 s of these.
+      terminationGracePeriodSeconds: 30
+      containers:
+        - name: chipmedic
+          args: [run, --config, /etc/chipmedic/config.toml]
+          ports:
+            - {name: metrics, containerPort: {{ splitList ":" .config.listen | last }}}
+          # A driver that hangs at the start can hold the agent up for a while.
+          startupProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 2
+            timeoutSeconds: 2
+            failureThreshold: 150
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 20
+            timeoutSeconds: 10
+            failureThreshold: 3
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 5
+            timeoutSeconds: 5
+      {{- end }}
+          command: [chipmedic]
+          image: {{ quote $image }}
+          imagePullPolicy: {{ $.Values.image.pullPolicy | default "IfNotPresent" }}
+          securityContext: {{ $.Values.securityContext | default dict | toJson }}
+          resources: {{ $.Values.resources | default dict | toJson }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          env:
+            - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            # On the host's network this would otherwise be the node's name.
+            - {name: HOSTNAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+            - {name: CHIPMEDIC_STATE_DIR, value: /var/lib/chipmedic}
+            {{- if eq .vendor "nvidia" }}
+            - {name: NVIDIA_VISIBLE_DEVICES, value: {{ $leaves | ternary "void" "all" }}}
+            - {name: NVIDIA_DRIVER_CAPABILITIES, value: "compute,utility"}
+            {{- end }}
+            {{- range $.Values.extraEnv }}
+            - {{ toJson . }}
+            {{- end }}
+          volumeMounts:
+            # Not by subPath, which would hide changes from the running agent.
+            - {name: config, mountPath: /etc/chipmedic, readOnly: true}
+            - {name: scratch, mountPath: /tmp, subPath: tmp}
+            {{- if eq .vendor "ascend" }}
+            - {name: scratch, mountPath: /var/log/lingqu, subPath: lingqu}
+            {{- end }}
+            {{- range $folders }}
+            - {name: {{ .name }}, mountPath: {{ .pod }}, readOnly: {{ .readOnly | default false }}}
+            {{- end }}
+            {{- range $.Values.extraVolumeMounts }}
+            - {{ toJson . }}
+            {{- end }}
+      {{- if $leaves }}
+      containers:
+        - name: done
+          command: [sleep, infinity]
+          image: {{ quote $image }}
+          imagePullPolicy: {{ $.Values.image.pullPolicy | default "IfNotPresent" }}
+          resources: {{ $.Values.resources | default dict | toJson }}
+          env: [{name: NVIDIA_VISIBLE_DEVICES, value: void}]
+      {{- end }}
+      volumes:
+        - {name: config, configMap: {name: {{ .name }}}}
+        - {name: scratch, emptyDir: {}}
+        {{- range $folders }}
+        - {name: {{ .name }}, hostPath: {path: {{ quote .host }}, type: {{ .type }}}}
+        {{- end }}
+        {{- range $.Values.extraVolumes }}
+        - {{ toJson . }}
+        {{- end }}
+{{- end }}

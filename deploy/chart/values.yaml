@@ -1,0 +1,86 @@
+# observe: report only. protect: also withdraw faulty devices. recover: also evict and reset.
+# The agents' rights, mounts and admission policy follow it.
+mode: observe
+
+image:
+  repository: chipmedic
+  tag: ""  # the chart's appVersion if empty
+  pullPolicy: IfNotPresent
+  pullSecrets: []  # as in a pod: [{name: my-secret}]
+
+# The agent's config.toml, written as YAML. A vendor's nodes do not get the other's sections.
+# A change under `faults` reaches the running agents; any other change restarts them.
+config: {}
+  # brake: {slots: 4}
+  # faults:
+  #   "xid:94": {level: restart}
+  # kubernetes: {gpu_plugin: cdi}
+  # mindcluster: {volcano: true}
+  # reboot: {sentinel: /var/run/reboot-required}
+
+nvidia:
+  enabled: true
+  # If empty: the nodes that the GPU Operator, Node Feature Discovery or GKE has labelled as having a GPU.
+  nodeSelector: {}
+  # NVIDIA's container runtime brings NVML and nvidia-smi into the pod. Name it unless it is the default.
+  runtimeClassName: ""
+  # Added to the image's tag. -dcgm-3.x or -dcgm-4.x goes with `config.dcgm`.
+  tagSuffix: ""
+  hostNetwork: false
+  config: {}  # laid over `config`
+
+ascend:
+  enabled: true
+  # If empty: the nodes that have MindCluster's labels.
+  nodeSelector: {}
+  runtimeClassName: ""
+  tagSuffix: -ascend
+  hostNetwork: false
+  config: {}
+
+# Confines each agent to its own node. It needs Kubernetes 1.30.
+admissionPolicy:
+  enabled: true
+
+# These two need the Prometheus Operator. The labels are those by which your Prometheus selects them.
+podMonitor:
+  enabled: false
+  labels: {}
+  interval: 30s
+prometheusRule:
+  enabled: false
+  labels: {}
+# A ConfigMap for Grafana's sidecar.
+dashboard:
+  enabled: false
+  labels:
+    grafana_dashboard: "1"
+
+# Where things are on the nodes.
+hostPaths:
+  state: /var/lib/chipmedic
+  kubelet: /var/lib/kubelet  # the kubelet's --root-dir
+  ascendDriver: /usr/local/Ascend/driver
+  mindcluster: /user  # jobs' files are mirrored below it
+
+priorityClassName: system-node-critical
+# The agent must stay on a node that is tainted or cordoned, by itself or by anyone else.
+tolerations:
+  - operator: Exists
+resources:
+  requests: {cpu: 20m, memory: 64Mi}
+  limits: {memory: 512Mi}
+# Kubernetes has no smaller way to let a pod open /dev/kmsg or an NPU.
+securityContext:
+  privileged: true
+  readOnlyRootFilesystem: true
+  runAsUser: 0
+maxUnavailable: 10%
+podLabels: {}
+podAnnotations: {}
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
+
+# The first step of an uninstall: it stops the agents, takes their marks off the nodes, and deletes their state.
+uninstall: false
