@@ -59,13 +59,24 @@ fn plain(text: &str) -> String {
 
 /// Breaks between words, and goes on under the line's last column if that leaves room.
 fn fold(line: &str, columns: usize) -> Vec<String> {
-    let left_half: Vec<char> = plain(line).chars().take(columns / 2).collect();
-    let last_column = left_half.windows(3).rposition(|it| it[..2] == [' '; 2] && it[2] != ' ');
-    let indent = last_column.map_or(2, |gap| gap + 2).min(columns / 2);
+    let text: Vec<char> = plain(line).trim_end().chars().collect();
+    let last_column_within = |width: usize| {
+        let gap =
+            text[..width.min(text.len())].windows(3).rposition(|it| it[..2] == [' '; 2] && it[2] != ' ');
+        gap.map_or(2, |gap| gap + 2)
+    };
+    let indent = last_column_within(columns / 2).min(columns / 2);
+    // A column that starts far to the right moves down whole.
+    let moved =
+        Some(last_column_within(text.len())).filter(|start| *start > columns / 2 && text.len() > columns);
     let (mut lines, mut current, mut used) = (Vec::new(), String::new(), 0);
     for word in line.split_inclusive(' ') {
         let shown = plain(word);
-        if used > indent && !shown.trim().is_empty() && used + shown.trim_end().chars().count() > columns {
+        let overflows = used + shown.trim_end().chars().count() > columns;
+        if used > indent
+            && !shown.trim().is_empty()
+            && (overflows || (lines.is_empty() && Some(used) == moved))
+        {
             lines.push(current.trim_end().to_owned());
             (current, used) = (" ".repeat(indent), indent);
         }
@@ -85,6 +96,7 @@ mod tests {
     fn a_long_line_goes_on_under_its_text_and_colours_take_no_room() {
         let lines = fold(&format!("  {DIM}said{DIM:#}  one two four three five"), 20);
         assert_eq!(plain(&lines.join("\n")), "  said  one two four\n        three five");
+        assert_eq!(fold("at  raised x:1  one two three", 20), ["at  raised x:1", "    one two three"]);
         assert_eq!(fold("unbreakable word", 0), ["unbreakable", "word"]);
     }
 }

@@ -8,4 +8,6 @@ metadata:
   labels: {{- include "chipmedic.labels" $ | nindent 4 }}
 rules:
   - {apiGroups: [""], resources: [nodes], verbs: {{ $verbs }}}
+  # For the brake. RBAC cannot confine a list to a label.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list]}
 {{- end }}

@@ -127,7 +127,8 @@ async fn watch(spec: &Spec, store: Store, until: Until, deadline: Instant) -> an
         snapshot.sources.insert(chipmedic_ascend::switches::source(), Sight::Starting);
     }
     let config = watch::channel(Default::default()).1;
-    let agent = AgentInfo { node: spec.node_name.clone(), mode: spec.mode, listen: None, config };
+    let agent =
+        AgentInfo { node: spec.node_name.clone(), mode: spec.mode, is_compat: false, listen: None, config };
     let in_doubt = snapshot.devices.iter().filter(|it| is_in_doubt(it)).map(|it| it.device.name.clone());
     Ok(Look {
         in_doubt: in_doubt.collect(),

@@ -125,6 +125,7 @@ pub fn run(spec: Spec) -> anyhow::Result<Exit> {
 }
 
 async fn serve(mut spec: Spec) -> anyhow::Result<Exit> {
+    let is_compat = spec.reload.is_none();
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let (config_sender, config) = watch::channel(Default::default());
     let reloader = spec
@@ -140,7 +141,7 @@ async fn serve(mut spec: Spec) -> anyhow::Result<Exit> {
         None => None,
     };
     let listen: Option<SocketAddr> = http_listener.as_ref().and_then(|listener| listener.local_addr().ok());
-    let agent = AgentInfo { node: spec.node_name, mode: spec.mode, listen, config };
+    let agent = AgentInfo { node: spec.node_name, mode: spec.mode, is_compat, listen, config };
     let (version, mode, state_dir) = (crate::VERSION, spec.mode.as_str(), spec.state_dir.display());
     info!("chipmedic {version} watches {} in {mode} mode; its state is in {state_dir}", agent.node);
     let mindcluster = match spec.mindcluster {

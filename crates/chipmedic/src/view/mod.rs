@@ -23,6 +23,7 @@ use crate::config::Mode;
 pub struct AgentInfo {
     pub node: String,
     pub mode: Mode,
+    pub is_compat: bool,
     pub listen: Option<SocketAddr>,
     pub config: watch::Receiver<ConfigState>,
 }
@@ -41,6 +42,8 @@ pub struct Status {
     schema: u32,
     pub node: String,
     pub mode: Mode,
+    #[serde(default)]
+    pub compat: bool,
     pub version: String,
     listen: Option<SocketAddr>,
     pub sources: Vec<Source>,
@@ -109,6 +112,7 @@ impl Status {
             schema: 1,
             node: agent.node.clone(),
             mode: agent.mode,
+            compat: agent.is_compat,
             version: crate::VERSION.to_owned(),
             listen: agent.listen,
             sources: snapshot.sources.iter().map(|(name, sight)| source(name, sight)).collect(),

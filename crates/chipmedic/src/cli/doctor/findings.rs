@@ -13,7 +13,7 @@ use crate::paint::{BAD, BOLD, GOOD, WARN};
 const INDENT: usize = 18;
 
 /// Programs rely on these names.
-#[derive(Clone, Copy, Serialize)]
+#[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Topic {
     Agent,
@@ -72,7 +72,9 @@ impl Findings {
 
     fn add(&mut self, check: Topic, result: Outcome, message: impl Display, fix: Option<&str>) {
         let message = message.to_string().lines().map(printable).collect::<Vec<_>>().join("\n");
-        self.0.push(Finding { check, result, message, fix: fix.map(printable) });
+        if !self.0.iter().any(|it| it.check == check && it.message == message) {
+            self.0.push(Finding { check, result, message, fix: fix.map(printable) });
+        }
     }
 
     pub fn failures(&self) -> usize {

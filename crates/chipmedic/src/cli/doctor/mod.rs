@@ -98,6 +98,8 @@ fn examine(mut args: run::Args, place: &Place, findings: &mut Findings) -> anyho
     };
     state::examine(&state_dir, has_agent, findings);
     let store = copy_or_blank(&state_dir)?;
+    let is_drop_in =
+        args.config.is_none() && agent.as_ref().is_some_and(|it| it.compat && it.mode == spec.mode);
     match agent {
         // Probes of our own could stand in the way of its resets.
         Some(status) => {
@@ -113,6 +115,10 @@ fn examine(mut args: run::Args, place: &Place, findings: &mut Findings) -> anyho
             );
             listen(spec.listen, findings);
         }
+    }
+    if is_drop_in {
+        findings.ok(Topic::Agent, "it runs under `compat`, so the rights and sockets of `run` are not tried");
+        return Ok(Reach::Whole(spec.mode));
     }
     repair::examine(&spec, findings);
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {

@@ -87,7 +87,9 @@ fn named_device_plugin_it_takes_upstreams_flags_and_advertises_no_placement() {
 fn compat_keeps_its_state_in_the_plugin_folder() {
     let node = node("910b");
     let kubelet = Kubelet::new(&node);
-    let _agent = Killed(kubelet.command().args(["compat", "ascend"]).stderr(Stdio::null()).spawn().unwrap());
+    let log = format!("-logFile={}", node.path("plugin.log").display());
+    let _agent =
+        Killed(kubelet.command().args(["compat", "ascend", &log]).stderr(Stdio::null()).spawn().unwrap());
     let folder = Kubelet::folder(&node).join("chipmedic");
     becomes(|| fs::read_dir(&folder).is_ok_and(|mut files| files.next().is_some()), true);
 }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{Diagnosis, command, contents};
-use crate::support::{Agent, BINARY, Node, becomes};
+use crate::support::{Agent, BINARY, Monitor, Node, becomes, chipmedic};
 
 fn doctor(node: &Node, mode: &str, config: &str) -> Diagnosis {
     Diagnosis::of(&mut command(node, &format!("doctor --mode {mode}"), config))
@@ -141,4 +141,15 @@ fn a_wrong_configuration_an_unusable_kubeconfig_and_a_taken_port_are_named() {
     let text = String::from_utf8(output.stdout).unwrap();
     assert!(text.contains("\nFAIL  listen      metrics cannot be served on 127.0.0.1:"), "{text}");
     assert!(text.contains("\n             fix  choose another address") && !text.contains('\x1b'), "{text}");
+}
+
+#[test]
+fn a_drop_in_is_not_held_to_what_run_needs() {
+    let node = Node::h100();
+    let agent = Monitor::new(&node).start();
+    assert_eq!(agent.status()["compat"], true);
+    let mut doctor = chipmedic();
+    doctor.arg("doctor").env("CHIPMEDIC_SIM", node.dir()).env("KUBECONFIG", node.path("absent"));
+    let diagnosis = Diagnosis::of(&mut doctor);
+    assert_eq!(diagnosis.has("ok", "agent", "compat").failed(), [""; 0]);
 }

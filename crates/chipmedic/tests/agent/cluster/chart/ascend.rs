@@ -41,7 +41,8 @@ fn cluster_the_chart_takes_an_npu_node_through_every_mode_confines_its_agent_and
     becomes(|| node.resets(), ["in-band 0,1,2,3,4,5,6,7 with 0"]);
     cluster.wait_for_list("-Unhealthy", "6");
     assert_eq!(cluster.undisturbed_pods(), [""; 0]);
-    let is_told = |event: &Value| event["reason"] == "Recovery";
+    node.sim("fault npu1 ascend:80E18405");
+    let is_told = |event: &Value| event["reason"] == "Occur";
     becomes(
         || cluster.json("-n kube-system get events")["items"].as_array().unwrap().iter().any(is_told),
         true,

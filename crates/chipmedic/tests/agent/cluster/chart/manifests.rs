@@ -1,7 +1,5 @@
 //! The plain manifests of the two drop-ins.
 
-use std::fs;
-
 use serde_json::{Value, json};
 
 use super::{
@@ -69,5 +67,4 @@ fn cluster_each_plain_manifest_runs_its_drop_in() {
     becomes(|| cluster.node()["metadata"]["labels"]["servertype"].take(), "Ascend910B-20");
     let log = cluster.kubectl("-n kube-system logs daemonset/chipmedic-device-plugin");
     assert!(!log.contains("forbidden"), "{log}");
-    assert!(fs::exists(cluster.plugin_dir().join("chipmedic/state.db")).unwrap());
 }
