@@ -103,5 +103,5 @@ pub fn tally<'a>(requests: impl IntoIterator<Item = &'a Request>, units: f64) ->
     let mut kinds = BTreeMap::<String, f64>::new();
     requests.into_iter().for_each(|request| *kinds.entry(request.kind()).or_default() += 1.0 / units);
     let parts: Vec<String> = kinds.iter().map(|(kind, count)| format!("{count:.2} {kind}")).collect();
-    format!("{:.2} = {}", kinds.values().sum::<f64>(), parts.join(", "))
+    format!("{:.2} = {}", kinds.values().fold(0.0, |sum, it| sum + it), parts.join(", "))
 }

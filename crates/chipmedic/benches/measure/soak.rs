@@ -23,8 +23,8 @@ const CONFIG: &str = "[recovery]\nattempts = 255\nwindow = '1m'\n\
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// How long the year takes
-    #[arg(long, default_value = "4m")]
+    /// How long the year takes. The simulator's clock allows no less than 316 s
+    #[arg(long, default_value = "6m")]
     year: humantime::Duration,
 }
 

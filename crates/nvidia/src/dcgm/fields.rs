@@ -34,7 +34,7 @@ pub enum Field {
 }
 
 impl Field {
-    /// What is sampled every second, with the fields of newer releases last.
+    /// What is sampled for every look, with the fields of newer releases last.
     pub const FAST: [Field; 17] = [
         Field::ClockReasons,
         Field::Power,

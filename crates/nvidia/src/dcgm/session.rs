@@ -17,7 +17,8 @@ use super::{
 };
 use crate::device;
 
-pub const SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
+/// Idle CPU, ours and the engine's, is nearly all spent on these samples. A fault still shows within 2 s.
+pub const SAMPLE_INTERVAL: Duration = Duration::from_millis(1500);
 /// As long as health watches keep theirs. Some releases let the shortest keep of all clients win.
 const SAMPLE_KEEP: Duration = Duration::from_secs(600);
 

@@ -10,7 +10,7 @@ use crate::rules::{CorrectedErrors, WINDOW};
 
 /// DCGM's window, and two seconds more for it to have passed a change too.
 pub const REMEMBERED: Duration = WINDOW.saturating_add(Duration::from_secs(2));
-/// Samples are due every second. This long without one, the engine's sampling is stuck.
+/// This long without a sample, the engine's sampling is stuck.
 const STALE_AFTER: Duration = Duration::from_secs(30);
 
 #[derive(Default)]

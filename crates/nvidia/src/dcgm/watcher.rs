@@ -1,4 +1,4 @@
-//! The probe: keeps a session alive, reads cheap fields every second, and runs the health check
+//! The probe: keeps a session alive, reads cheap fields at every sample, and runs the health check
 //! when they change and on a slow timer.
 
 use std::{
@@ -33,7 +33,7 @@ const FOLLOW_UP_INTERVAL: Duration = Duration::from_secs(2);
 const FOLLOW_UP_SPAN: Duration = Duration::from_secs(90);
 /// If the check is what hangs, a few looks at the fields first can still name the GPU that causes it.
 const LOOKS_BEFORE_RETRY: Duration = Duration::from_secs(4);
-/// Loading a library or starting an engine is too heavy to try every second.
+/// Loading a library or starting an engine is too heavy to try that often.
 const HEAVY_RETRY: Duration = Duration::from_secs(10);
 
 pub struct Watcher {
@@ -171,7 +171,7 @@ impl Watcher {
     }
 }
 
-/// The engine samples on a beat of its own, and a look just after it saves up to a second. An engine
+/// The engine samples on a beat of its own, and a look just after it saves up to a beat. An engine
 /// on this node shares our clock; if its times make no sense to us, we keep our own beat.
 fn pause_after(newest_sample_us: i64) -> Duration {
     const MARGIN: Duration = Duration::from_millis(100);

@@ -25,7 +25,7 @@ use crate::{
 
 /// The brake's limits for a year would stop a year that takes minutes.
 const CONFIG: &str = "[recovery.waits]\nidle = '1s'\nsettle = '1s'\n\
-                      [brake]\nslots = 4\ncool_down = '1s'\ndisruptions_per_hour = 1000";
+                      [brake]\nslots = 4\ncool_down = '1s'\ndisruptions_per_hour = 500";
 const KINDS: [Kind; 4] = [Kind::GpuPlugin, Kind::Npu, Kind::GpuTaint, Kind::Npu];
 const STARTED_AT_ONCE: usize = 20;
 const STORM_ONSET: Duration = Duration::from_secs(60);
@@ -37,8 +37,8 @@ pub struct Options {
     #[arg(long, default_value_t = 400, value_parser = clap::value_parser!(u16).range(8..=400))]
     nodes: u16,
 
-    /// How long the trace's year takes
-    #[arg(long, default_value = "5m")]
+    /// How long the trace's year takes. An idle node's heartbeat should fall into it
+    #[arg(long, default_value = "6m")]
     year: humantime::Duration,
 }
 
