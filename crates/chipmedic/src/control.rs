@@ -147,7 +147,7 @@ impl Client {
 impl Reply {
     fn into_error(self) -> anyhow::Error {
         match self {
-            Reply::Refused(cause) => crate::cli::usage(cause),
+            Reply::Refused(cause) => crate::usage::usage(cause),
             Reply::Failed(cause) => anyhow!(cause),
             _ => anyhow!("the agent answered another question"),
         }

@@ -18,6 +18,7 @@ mod scan;
 mod screen;
 mod spelling;
 mod store;
+mod usage;
 mod view;
 mod vnpu_job;
 

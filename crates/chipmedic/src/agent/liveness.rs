@@ -27,7 +27,7 @@ use tokio_rustls::{
 use tracing::{error, info};
 
 use super::{engine::EngineHandle, http};
-use crate::cli::usage;
+use crate::usage::usage;
 
 const HANDSHAKE_WITHIN: Duration = Duration::from_secs(10);
 const HANDSHAKES_MAX: usize = 64;

@@ -31,7 +31,7 @@ impl Prepared {
         if options.publish && client.is_none() {
             const CAUSE: &str = "there is no Kubernetes API: this is not a pod, and KUBECONFIG is not set";
             if options.volcano {
-                return Err(crate::cli::usage(format!("Volcano cannot be served, since {CAUSE}")));
+                return Err(crate::usage::usage(format!("Volcano cannot be served, since {CAUSE}")));
             }
             warn!("only the kubelet is served, since {CAUSE}");
             options.publish = false;

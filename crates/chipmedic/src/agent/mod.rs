@@ -256,7 +256,7 @@ async fn serve(mut spec: Spec) -> anyhow::Result<Exit> {
         _ = interrupt.recv() => Ok(Exit::Stopped),
         Some(()) = async { reloader?.run(&engine).await; Some(()) } => Ok(Exit::Stopped),
         () = keep_time(host, &boot, &engine) => Ok(Exit::Rebooted),
-        Some(misfit) = async { misfit?.await.ok() } => Err(crate::cli::usage(misfit)),
+        Some(misfit) = async { misfit?.await.ok() } => Err(crate::usage::usage(misfit)),
     };
     if matches!(exit, Ok(Exit::Stopped)) {
         finish_reset_call(host, &engine).await;

@@ -31,7 +31,14 @@ use std::{
 
 use clap::{Parser, Subcommand};
 
-use crate::{agent, control::Verb, errand, paint::BAD, probe, scan};
+use crate::{
+    agent,
+    control::Verb,
+    errand,
+    paint::BAD,
+    probe, scan,
+    usage::{Usage, usage},
+};
 
 const STATE_DIR: &str = "/var/lib/chipmedic";
 /// Where `compat nvsentinel` keeps its state under the stock chart.
@@ -145,15 +152,6 @@ enum Command {
     /// Take our marks off this Kubernetes node, and delete the state folder; the chart's uninstall runs it
     #[command(hide = true, after_help = "Example:\n  NODE_NAME=gpu-1 chipmedic leave")]
     Leave(leave::Args),
-}
-
-/// Wrong usage or configuration, which exits with 2.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-struct Usage(String);
-
-pub fn usage(cause: impl ToString) -> anyhow::Error {
-    Usage(cause.to_string()).into()
 }
 
 pub fn main() -> ExitCode {

@@ -23,7 +23,7 @@ use self::{
     report::{JsonLines, Report, Table},
     search::{Failure, Totals},
 };
-use crate::{cli::usage, config::Config, screen};
+use crate::{config::Config, screen, usage::usage};
 
 const STANDARD_INPUT: &str = "-";
 
