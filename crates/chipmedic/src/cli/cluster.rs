@@ -2,7 +2,7 @@
 
 use tracing::warn;
 
-use super::{npu, surroundings::Situation};
+use super::{environment, surroundings::Situation};
 use crate::{
     agent::cluster::{ClusterSpec, GpuFence},
     config::{self, Mode},
@@ -23,9 +23,9 @@ pub fn plan(config: &config::Kubernetes, situation: &Situation) -> anyhow::Resul
     }
     let repairs = situation.mode == Mode::Recover;
     Ok((situation.has_api || gpu_fence.is_some()).then(|| ClusterSpec {
-        device_plugin_dir: npu::device_plugin_dir(),
-        pod_resources_socket: npu::pod_resources_socket(),
-        pod_name: npu::variable("HOSTNAME"),
+        device_plugin_dir: environment::device_plugin_dir(),
+        pod_resources_socket: environment::pod_resources_socket(),
+        pod_name: environment::variable("HOSTNAME"),
         began: jiff::Timestamp::now(),
         mode: situation.mode,
         reports: config.report,

@@ -9,7 +9,7 @@ use anyhow::Context;
 use chipmedic_kubernetes::node::OwnNode;
 use tracing::{info, warn};
 
-use super::{Place, STATE_DIR, npu, usage};
+use super::{Place, STATE_DIR, environment, usage};
 use crate::{
     agent::{Handover, cluster::conditions},
     logging,
@@ -38,7 +38,8 @@ pub struct Args {
 
 pub fn main(args: &Args, place: &Place) -> anyhow::Result<()> {
     logging::init(logging::Format::Text, None, None);
-    let node_name = npu::variable("NODE_NAME").ok_or_else(|| usage("NODE_NAME must name this node"))?;
+    let node_name =
+        environment::variable("NODE_NAME").ok_or_else(|| usage("NODE_NAME must name this node"))?;
     let state_dir = place.chosen_state_dir().unwrap_or_else(|| STATE_DIR.into());
     // A repair may lean on the marks, so the lock keeps an agent out. A damaged file is no obstacle.
     let _lock = match state_dir.exists().then(|| Store::open(&state_dir)) {

@@ -6,6 +6,7 @@ mod compat;
 mod config;
 mod demo;
 mod doctor;
+mod environment;
 mod events;
 mod explain;
 mod fleet;
@@ -78,7 +79,8 @@ impl Place {
 
     /// Where to look for a running agent.
     fn agent_dir(&self) -> PathBuf {
-        let usual = [STATE_DIR.into(), CHART_STATE_DIR.into(), npu::device_plugin_dir().join("chipmedic")];
+        let usual =
+            [STATE_DIR.into(), CHART_STATE_DIR.into(), environment::device_plugin_dir().join("chipmedic")];
         let in_use = || usual.into_iter().find(|dir: &PathBuf| dir.exists());
         self.chosen_state_dir().or_else(in_use).unwrap_or_else(|| STATE_DIR.into())
     }

@@ -5,26 +5,13 @@ use std::{num::NonZeroU8, path::PathBuf, time::Duration};
 use chipmedic_ascend::dcmi;
 use chipmedic_mindcluster::{HotReset, Options, Runtime, Slicing};
 
+use super::environment::{device_plugin_dir, pod_resources_socket, variable};
 use crate::{
     agent::{PROBE_DEADLINE, ProbeSpec},
     config::defaults::RECONCILE_INTERVAL,
     host::Host,
     probe::Library,
 };
-
-pub fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|value| !value.trim().is_empty())
-}
-
-pub fn device_plugin_dir() -> PathBuf {
-    variable("CHIPMEDIC_DEVICE_PLUGIN_DIR")
-        .map_or_else(|| "/var/lib/kubelet/device-plugins".into(), PathBuf::from)
-}
-
-pub fn pod_resources_socket() -> PathBuf {
-    variable("CHIPMEDIC_POD_RESOURCES_SOCKET")
-        .map_or_else(|| "/var/lib/kubelet/pod-resources/kubelet.sock".into(), PathBuf::from)
-}
 
 pub fn probe(
     host: &Host,

@@ -13,7 +13,7 @@ use chipmedic_nvsentinel::{report::Reporting, wire::Strategy};
 use tracing::warn;
 
 use super::{
-    Place, STATE_DIR, gpu, npu, recovery,
+    Place, STATE_DIR, environment, gpu, npu, recovery,
     surroundings::{self, Situation},
     usage,
 };
@@ -94,8 +94,10 @@ pub fn plan(
     let surroundings = surroundings::plan(&mut config, &situation, args.unfenced, &mut recovery)?;
     let (probes, gpus) =
         has_gpus.then(|| gpu::plan(&config, &situation, &host, &state_dir)).transpose()?.unzip();
-    let node_name =
-        config.node_name.filter(|name| !name.trim().is_empty()).or_else(|| npu::variable("NODE_NAME"));
+    let node_name = config
+        .node_name
+        .filter(|name| !name.trim().is_empty())
+        .or_else(|| environment::variable("NODE_NAME"));
     let node_name =
         node_name.unwrap_or_else(|| rustix::system::uname().nodename().to_string_lossy().into_owned());
 

@@ -6,7 +6,7 @@ use chipmedic_core::{Fence, RebootBudget, RecoveryPolicy};
 use chipmedic_kubernetes::brake;
 use tracing::warn;
 
-use super::{cluster, npu, usage};
+use super::{cluster, environment, usage};
 use crate::{
     agent::{HookSpec, RebootSpec, Surroundings, cluster::ClusterSpec},
     config::{self, Config, Mode, defaults},
@@ -22,8 +22,8 @@ pub struct Situation {
 
 impl Situation {
     pub fn new(mode: Mode, has_gpus: bool, has_npus: bool) -> Self {
-        let has_kubelet =
-            npu::device_plugin_dir().join("kubelet.sock").exists() || npu::pod_resources_socket().exists();
+        let has_kubelet = environment::device_plugin_dir().join("kubelet.sock").exists()
+            || environment::pod_resources_socket().exists();
         Self { mode, has_gpus, has_npus, has_api: chipmedic_kubernetes::is_configured(), has_kubelet }
     }
 

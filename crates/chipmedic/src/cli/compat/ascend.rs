@@ -10,7 +10,7 @@ use tracing::{error, warn};
 
 use crate::{
     agent::{Listen, NpuRecovery, STALE_AFTER, Spec},
-    cli::{Place, npu, recovery, run_agent, usage},
+    cli::{Place, environment, npu, recovery, run_agent, usage},
     config::{self, Mode, RecoveryKind},
     host::Host,
     logging::{self, Format, LogFile, Retention},
@@ -47,7 +47,7 @@ fn start_log(flags: &Flags, host: &Host) {
 }
 
 fn serve(flags: Flags, host: Host, place: &Place) -> anyhow::Result<()> {
-    let node_name = npu::variable("NODE_NAME").filter(|name| name.len() <= NODE_NAME_MAX);
+    let node_name = environment::variable("NODE_NAME").filter(|name| name.len() <= NODE_NAME_MAX);
     let node_name = node_name.ok_or_else(|| {
         usage(format!("NODE_NAME must name this node, in at most {NODE_NAME_MAX} characters"))
     })?;

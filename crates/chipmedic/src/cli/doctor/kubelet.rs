@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     agent::{Spec, cluster::GpuFence},
-    cli::npu,
+    cli::environment,
     config::Mode,
     control::with_socket_path,
 };
@@ -36,7 +36,7 @@ pub async fn examine(spec: &Spec, findings: &mut Findings) {
 }
 
 async fn holders(spec: &Spec, findings: &mut Findings) {
-    let socket = npu::pod_resources_socket();
+    let socket = environment::pod_resources_socket();
     let Err(cause) = pod_resources::list(&socket).await else {
         return findings.ok(Topic::Kubelet, format!("{} answers", socket.display()));
     };
@@ -53,7 +53,7 @@ async fn holders(spec: &Spec, findings: &mut Findings) {
 }
 
 async fn plugin(spec: &Spec, prefixes: &[&str], findings: &mut Findings) {
-    let dir = npu::device_plugin_dir();
+    let dir = environment::device_plugin_dir();
     let registry = dir.join("kubelet.sock");
     if let Err(cause) = UnixStream::connect(&registry).await.and_then(|_| can_write_in(&dir)) {
         let fix = "run as root, mount /var/lib/kubelet/device-plugins writable, or name the folder in \
