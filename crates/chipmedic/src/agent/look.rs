@@ -24,9 +24,8 @@ use super::{
     gpus::AfterResets,
     log_source,
     metrics::Counters,
-    npus,
+    npus::{self, switches},
     supervisor::{Observer, Supervisor},
-    switches,
 };
 use crate::{
     probe::Library,

@@ -3,12 +3,10 @@
 //! The engine has a thread of its own and the kernel log another. Everything else is a task on one
 //! more thread, and none of those blocks.
 
-mod ascend;
 mod brake;
 pub mod bus;
 mod child;
 pub mod cluster;
-mod die_policy;
 mod engine;
 mod errands;
 mod gpus;
@@ -25,8 +23,6 @@ mod reload;
 mod socket;
 mod supervisor;
 mod surroundings;
-mod switches;
-mod vnpus;
 mod watchdog;
 
 use std::{
@@ -168,7 +164,7 @@ async fn serve(mut spec: Spec) -> anyhow::Result<Exit> {
         probes.push((probe, node.cursor(&source), store.load(Document::Description(source))?));
     }
     let switch_faults = store.load(Document::Description(chipmedic_ascend::switches::source()))?;
-    let mut of_npus = spec.npu_recovery.map(|recovery| ascend::Followers {
+    let mut of_npus = spec.npu_recovery.map(|recovery| npus::Followers {
         recovery,
         die_policy: spec.die_policy,
         mindcluster,

@@ -9,11 +9,13 @@ use tokio::{
 };
 use tracing::info;
 
-use super::{
-    npus::{self, Described},
-    supervisor::Supervisor,
+use crate::{
+    agent::{
+        npus::{self, Described},
+        supervisor::Supervisor,
+    },
+    store::Document,
 };
-use crate::store::Document;
 
 /// The core first hears of the source when its probe speaks, so no chip's verdict waits for it.
 pub fn watch(

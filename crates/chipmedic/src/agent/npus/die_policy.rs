@@ -8,12 +8,14 @@ use tokio::{
 };
 use tracing::{error, info, warn};
 
-use super::{
-    PROBE_DEADLINE, child,
-    engine::EngineHandle,
-    npus::{self, Described},
+use crate::{
+    agent::{
+        PROBE_DEADLINE, child,
+        engine::EngineHandle,
+        npus::{self, Described},
+    },
+    die_policy::Order,
 };
-use crate::die_policy::Order;
 
 pub async fn set(order: Order, engine: EngineHandle, mut hardware: Described) {
     npus::seen(&engine).await;

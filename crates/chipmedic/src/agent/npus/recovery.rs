@@ -1,20 +1,17 @@
-//! What follows from the Ascend probe's description: the hardware, and the core's reset groups and waits.
+//! Tells the core which NPUs are reset together, and how long its waits are.
 
-use std::{num::NonZeroU8, sync::Arc};
+use std::num::NonZeroU8;
 
 use chipmedic_ascend::{
-    hardware::{CardType, Hardware, WorkMode},
+    hardware::WorkMode,
     recovery::{self, Style, Treatment},
 };
-use chipmedic_core::{News, Sight};
+use chipmedic_core::News;
 use chipmedic_mindcluster::Hints;
-use tokio::{sync::watch, task::spawn_local};
-use tracing::{error, warn};
+use tracing::warn;
 
-use super::engine::EngineHandle;
-use crate::config;
-
-pub type Described = watch::Receiver<Option<Arc<Hardware>>>;
+use super::Described;
+use crate::{agent::engine::EngineHandle, config};
 
 pub struct NpuRecovery {
     pub style: Style,
@@ -23,40 +20,6 @@ pub struct NpuRecovery {
     pub evicts: bool,
     /// MindCluster's training flows leave the 310 types, and a 910A in AMP mode, alone. So does its drop-in.
     pub only_training_cards: bool,
-}
-
-pub fn hardware(mut descriptions: watch::Receiver<Option<String>>) -> Described {
-    let (publisher, hardware) = watch::channel(None);
-    spawn_local(async move {
-        loop {
-            match descriptions.borrow_and_update().as_deref().map(serde_json::from_str::<Hardware>) {
-                Some(Ok(hardware)) => _ = publisher.send_replace(Some(Arc::new(hardware))),
-                Some(Err(cause)) => error!("cannot read the description of the NPUs: {cause}"),
-                None => {}
-            }
-            if descriptions.changed().await.is_err() {
-                return;
-            }
-        }
-    });
-    hardware
-}
-
-/// As soon as it is known, from this run or an earlier one.
-pub async fn card(hardware: &mut Described) -> CardType {
-    let known = hardware.wait_for(Option::is_some).await.ok().and_then(|it| Some(it.as_ref()?.card));
-    match known {
-        Some(card) => card,
-        None => std::future::pending().await,
-    }
-}
-
-/// Returns once libdcmi has shown that it works.
-pub async fn seen(engine: &EngineHandle) {
-    let (mut publications, source) = (engine.publications.clone(), chipmedic_ascend::source());
-    if publications.wait_for(|it| it.snapshot.sources.get(&source) == Some(&Sight::Seeing)).await.is_err() {
-        std::future::pending().await
-    }
 }
 
 impl NpuRecovery {

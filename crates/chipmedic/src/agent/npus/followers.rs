@@ -9,8 +9,11 @@ use tokio::{
     task::spawn_local,
 };
 
-use super::{NpuRecovery, die_policy, mindcluster, npus, supervisor::Supervisor, switches, vnpus};
-use crate::probe::Library;
+use super::{NpuRecovery, die_policy, switches, vnpus};
+use crate::{
+    agent::{mindcluster, npus, supervisor::Supervisor},
+    probe::Library,
+};
 
 pub struct Followers {
     pub recovery: NpuRecovery,

@@ -17,8 +17,8 @@ use tokio::{
 };
 use tracing::error;
 
-use super::{child, npus::Described};
-use crate::{host::Host, vnpu_job::Order};
+use super::Described;
+use crate::{agent::child, host::Host, vnpu_job::Order};
 
 /// The kubelet admits no other pod while it waits for an Allocate.
 const JOB_WITHIN: Duration = Duration::from_secs(30);
