@@ -4,11 +4,11 @@
 
 mod agent;
 mod cli;
-mod command_line;
 mod config;
 mod control;
 mod die_policy;
 mod errand;
+mod external_command;
 mod host;
 mod kernel_log;
 mod logging;

@@ -7,7 +7,6 @@ pub mod annotation;
 mod api;
 mod backoff;
 pub mod brake;
-pub mod client;
 mod dated;
 mod error;
 pub mod events;

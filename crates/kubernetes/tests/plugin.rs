@@ -5,8 +5,7 @@ use std::{os::unix::fs::PermissionsExt, path::Path, sync::Arc, time::Duration};
 
 use chipmedic_kubernetes::{
     GroupId, KubeletId, NumaNode, ResourceName,
-    client::DeviceLists,
-    fake::FakeKubelet,
+    fake::{DeviceLists, FakeKubelet},
     plugin::{self, Allocator, Device, Health, Placement, Resource},
     wire::plugin::ContainerAllocateResponse,
 };

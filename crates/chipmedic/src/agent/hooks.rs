@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use tracing::{info, warn};
 
 use super::engine::EngineHandle;
-use crate::{command_line::CommandLine, host::Clock, store::Document};
+use crate::{external_command::CommandLine, host::Clock, store::Document};
 
 const RETRY_AFTER: Duration = Duration::from_secs(10);
 const LOCK_POLL: Duration = Duration::from_millis(100);

@@ -13,7 +13,7 @@ use tokio::task::spawn_blocking;
 use tracing::warn;
 
 use super::engine::EngineHandle;
-use crate::command_line::{CommandLine, Failure};
+use crate::external_command::{CommandLine, Failure};
 
 const COMMAND_WITHIN: Duration = Duration::from_secs(300);
 /// By this we know the file as ours. The package manager makes the same one.

@@ -37,7 +37,7 @@ pub use self::{
     recovery::{Recovery, RecoveryKind, Waits},
     surroundings::{Brake, Hooks, Reboot},
 };
-use crate::command_line::CommandLine;
+use crate::external_command::CommandLine;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]

@@ -12,7 +12,7 @@ use super::{
     at_least_a_second,
     recovery::{count, window},
 };
-use crate::{agent::Handover, command_line::CommandLine};
+use crate::{agent::Handover, external_command::CommandLine};
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]

@@ -12,7 +12,7 @@ use tonic::Status;
 
 use crate::{
     Error,
-    client::PluginClient,
+    fake::PluginClient,
     grpc::{self, Server},
     pod_resources::Listing,
     wire::{plugin, pod_resources},

@@ -2,6 +2,8 @@
 
 mod api;
 mod kubelet;
+mod plugin_client;
 
 pub use api::{FakeApi, SeenRequest};
 pub use kubelet::{FakeKubelet, FakePodResources};
+pub use plugin_client::{DeviceLists, PluginClient};

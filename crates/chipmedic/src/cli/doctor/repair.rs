@@ -12,8 +12,8 @@ use super::{
 };
 use crate::{
     agent::{GpuSpec, Handover, Spec, cluster::GpuFence},
-    command_line::CommandLine,
     config::Mode,
+    external_command::CommandLine,
     probe::Library,
 };
 

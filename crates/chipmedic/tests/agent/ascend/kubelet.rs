@@ -10,8 +10,7 @@ use std::{
 
 use chipmedic_kubernetes::{
     DeviceKey, PodName,
-    client::PluginClient,
-    fake::{FakeKubelet, FakePodResources},
+    fake::{FakeKubelet, FakePodResources, PluginClient},
     wire::plugin::{ContainerAllocateResponse, Device, DevicePluginOptions, HEALTHY, RegisterRequest},
 };
 use tokio::{

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use chipmedic_kubernetes::client::PluginClient;
+use chipmedic_kubernetes::fake::PluginClient;
 use serde_json::json;
 
 use super::testbed::{

@@ -16,8 +16,7 @@ use std::{
 use chipmedic_ascend::hardware::{AiCores, CardType, Chip, LogicId, SuperPod, Vnpu, VnpuId};
 use chipmedic_kubernetes::{
     DeviceKey, Pod,
-    client::{DeviceLists, PluginClient},
-    fake::{FakeApi, FakeKubelet, FakePodResources},
+    fake::{DeviceLists, FakeApi, FakeKubelet, FakePodResources, PluginClient},
     pods::{Container, ContainerKind, Phase},
 };
 use serde_json::{Value, json};
