@@ -8,7 +8,7 @@ use crate::{
     config::{self, Mode},
 };
 
-pub fn plan(config: &config::Kubernetes, situation: &Situation) -> anyhow::Result<Option<ClusterSpec>> {
+pub fn plan(config: &config::Kubernetes, situation: &Situation) -> Option<ClusterSpec> {
     let withdraws_gpus = situation.mode != Mode::Observe && situation.tends_gpus();
     if config.gpu_plugin().is_some() && situation.has_gpus && !withdraws_gpus {
         warn!("gpu_plugin has no effect while the GPUs are only watched, so another plugin must offer them");
@@ -22,7 +22,7 @@ pub fn plan(config: &config::Kubernetes, situation: &Situation) -> anyhow::Resul
         );
     }
     let repairs = situation.mode == Mode::Recover;
-    Ok((situation.has_api || gpu_fence.is_some()).then(|| ClusterSpec {
+    (situation.has_api || gpu_fence.is_some()).then(|| ClusterSpec {
         device_plugin_dir: environment::device_plugin_dir(),
         pod_resources_socket: environment::pod_resources_socket(),
         pod_name: environment::variable("HOSTNAME"),
@@ -32,5 +32,5 @@ pub fn plan(config: &config::Kubernetes, situation: &Situation) -> anyhow::Resul
         gpu_fence,
         repairs,
         pauses_operator: config.pause_gpu_operator && repairs && withdraws_gpus && situation.has_api,
-    }))
+    })
 }

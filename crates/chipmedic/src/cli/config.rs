@@ -14,7 +14,7 @@ use super::{
     usage,
 };
 use crate::{
-    config::{self, Config, Effective, Mode},
+    config::{Config, Effective, Mode},
     paint::{GOOD, WARN},
 };
 
@@ -45,8 +45,7 @@ pub struct Args {
 
 pub fn main(command: &Command, place: &Place) -> anyhow::Result<()> {
     let (Command::Check(args) | Command::Show(args)) = command;
-    let path =
-        args.config.as_deref().or(config::usual_file(place.sim.is_some()).filter(|path| path.exists()));
+    let path = place.config_file(args.config.as_deref());
     let mut catalog = crate::catalog()?;
     let loaded = path.map_or(Ok(Default::default()), |path| Config::load(path, &mut catalog));
     let warnings = loaded.as_ref().map(|(_, warnings)| warnings.clone()).unwrap_or_default();

@@ -77,6 +77,11 @@ impl Place {
         self.state_dir.clone().or_else(|| self.sim.as_ref().map(|sim| sim.join("state")))
     }
 
+    /// The one that a flag names, else the usual one if it exists.
+    fn config_file<'a>(&self, flag: Option<&'a Path>) -> Option<&'a Path> {
+        flag.or(crate::config::usual_file(self.sim.is_some()).filter(|path| path.exists()))
+    }
+
     /// Where to look for a running agent.
     fn agent_dir(&self) -> PathBuf {
         let usual =

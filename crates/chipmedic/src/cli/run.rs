@@ -57,14 +57,10 @@ pub fn main(args: &Args, place: &Place) -> anyhow::Result<()> {
     super::run_agent(plan(args, place, config, catalog, Store::open)?)
 }
 
-pub fn config_file<'a>(args: &'a Args, place: &Place) -> Option<&'a Path> {
-    args.config.as_deref().or(config::usual_file(place.sim.is_some()).filter(|path| path.exists()))
-}
-
 /// With the configuration's warnings.
 pub fn load(args: &Args, place: &Place) -> anyhow::Result<(Config, Catalog, Vec<String>)> {
     let mut catalog = crate::catalog()?;
-    let (config, warnings) = match config_file(args, place) {
+    let (config, warnings) = match place.config_file(args.config.as_deref()) {
         Some(path) => Config::load(path, &mut catalog).map_err(usage)?,
         None => Default::default(),
     };

@@ -8,7 +8,7 @@ use tracing::warn;
 
 use super::{cluster, environment, usage};
 use crate::{
-    agent::{HookSpec, RebootSpec, Surroundings, cluster::ClusterSpec},
+    agent::{HookSpec, RebootSpec, Surroundings},
     config::{self, Config, Mode, defaults},
 };
 
@@ -51,7 +51,7 @@ pub fn plan(
     if situation.mode != Mode::Observe && situation.has_gpus && situation.has_npus {
         warn!("on a node with NPUs, the GPUs are only watched");
     }
-    let cluster = cluster::plan(&config.kubernetes, situation)?;
+    let cluster = cluster::plan(&config.kubernetes, situation);
     let is_alone = cluster.is_none() && !situation.has_kubernetes() && config.mindcluster.is_none();
     let hooks = config.hooks.take().map(|section| HookSpec {
         withdraw: (situation.mode != Mode::Observe).then_some(section.withdraw),
@@ -91,7 +91,7 @@ pub fn plan(
         return Err(usage("[reboot] cannot check a node with both GPUs and NPUs for processes"));
     }
     policy.has_brake = brake.is_some();
-    policy.can_pause_clients = cluster.as_ref().is_some_and(ClusterSpec::can_pause_clients);
+    policy.can_pause_clients = cluster.as_ref().is_some_and(|cluster| cluster.pauses_operator);
     policy.reboots = reboot.as_ref().filter(|_| may_reboot).map(|section| RebootBudget {
         attempts: section.attempts.map_or(defaults::REBOOT_ATTEMPTS, NonZero::get),
         window: section.window.unwrap_or(defaults::REBOOT_WINDOW),

@@ -15,7 +15,7 @@ use tokio::sync::watch;
 pub use self::{
     events::{EventKind, EventView},
     explain::{CodeExplanation, DeviceExplanation},
-    recovery::{list, waiting_on},
+    recovery::{list, timeless, waiting_on},
 };
 use crate::config::Mode;
 

@@ -82,10 +82,6 @@ struct Context {
 }
 
 impl ClusterSpec {
-    pub fn can_pause_clients(&self) -> bool {
-        self.pauses_operator
-    }
-
     pub fn start(self, wiring: Wiring) {
         let Wiring { client, node_name, engine, gpus, memory } = wiring;
         let reports = self.reports && client.is_some();

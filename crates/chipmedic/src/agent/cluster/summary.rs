@@ -148,8 +148,7 @@ impl DeviceBrief {
         let (outages, waiting_on) = (outages.of(id), view.waiting_on.as_ref());
         let in_words = |on| {
             let text = printable(&view::waiting_on(on, snapshot));
-            let timeless = text.rsplit_once(", for ").filter(|_| wording::counts_down(on));
-            shortened(timeless.map_or(&text, |(what, _)| what), TEXT_BYTES_MAX)
+            shortened(if wording::counts_down(on) { view::timeless(&text) } else { &text }, TEXT_BYTES_MAX)
         };
         Self {
             name: view.device.name.clone(),

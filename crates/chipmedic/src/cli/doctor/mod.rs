@@ -145,7 +145,7 @@ fn describe_agent(agent: anyhow::Result<Option<Status>>, findings: &mut Findings
 fn plan(args: &run::Args, place: &Place, findings: &mut Findings) -> anyhow::Result<Spec> {
     let (config, catalog, warnings) = run::load(args, place)?;
     let spec = run::plan(args, place, config, catalog, copy_or_blank)?;
-    let file = run::config_file(args, place).map_or("no file".into(), Path::to_string_lossy);
+    let file = place.config_file(args.config.as_deref()).map_or("no file".into(), Path::to_string_lossy);
     findings.ok(Topic::Config, format!("{file}; judged for {} mode", spec.mode.as_str()));
     for warning in warnings {
         findings.warn(Topic::Config, warning, "correct that line, unless it is meant so");
