@@ -18,7 +18,7 @@ use crate::{AUTHOR, Error, retry::Retry, update};
 const TAINT: &str = "chipmedic/unhealthy";
 const EFFECT: &str = "NoSchedule";
 const CORDONED: &str = "chipmedic/cordoned";
-const PAUSED_LABELS: &str = "chipmedic/paused";
+const PAUSED_LABELS: &str = "chipmedic/paused-labels";
 const PAUSED: &str = "paused-by-chipmedic";
 /// A watch can die in silence, and a repair must not lean on a mark that has gone.
 const VERIFY_EVERY: Duration = Duration::from_secs(10);

@@ -109,6 +109,6 @@ fn cluster_f19_the_operators_clients_are_paused_for_a_reset_and_restored_even_af
     let _agent = start("observe");
     becomes(labels, json!(["true", "false", "true", "false"]));
     becomes(|| cluster.taints(), [""; 0]);
-    assert_eq!(cluster.node()["metadata"]["annotations"]["chipmedic/paused"], Value::Null);
+    assert_eq!(cluster.node()["metadata"]["annotations"]["chipmedic/paused-labels"], Value::Null);
     assert_eq!(reset_gpus(&node), ["gpu3"]);
 }

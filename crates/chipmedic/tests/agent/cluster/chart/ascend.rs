@@ -91,7 +91,7 @@ fn leave_restores_paused_labels_and_spares_what_is_not_ours(cluster: &Cluster, n
     let agent = cluster.run(node, "observe", "");
     agent.status();
     cluster.kubectl(&format!("label node testbed {label}=paused-by-chipmedic"));
-    cluster.kubectl(&format!("annotate node testbed chipmedic/paused={label}"));
+    cluster.kubectl(&format!("annotate node testbed chipmedic/paused-labels={label}"));
     cluster.kubectl("cordon testbed");
     let leave = || {
         let mut command = chipmedic();
