@@ -44,6 +44,8 @@ use crate::{
 const STATE_DIR: &str = "/var/lib/chipmedic";
 /// Where `compat nvsentinel` keeps its state under the stock chart.
 const CHART_STATE_DIR: &str = "/var/run/chipmedic";
+/// The names of the programs that we stand in for, each with its command under `compat`.
+const STAND_INS: [(&str, &str); 2] = [("gpu_health_monitor", "nvsentinel"), ("device-plugin", "ascend")];
 
 /// Finds faulty GPUs and NPUs on this node, takes them out of service, and resets them when that is safe
 #[derive(Parser)]
@@ -209,8 +211,7 @@ pub fn main() -> ExitCode {
 fn arguments() -> Vec<OsString> {
     let mut arguments: Vec<OsString> = std::env::args_os().collect();
     let called = |name: &str| arguments.first().is_some_and(|path| Path::new(path).ends_with(name));
-    let stand_ins = [("gpu_health_monitor", "nvsentinel"), ("device-plugin", "ascend")];
-    if let Some((_, program)) = stand_ins.into_iter().find(|(name, _)| called(name)) {
+    if let Some((_, program)) = STAND_INS.into_iter().find(|(name, _)| called(name)) {
         arguments.splice(..1, ["chipmedic", "compat", program].map(OsString::from));
     } else if fleet::is_kubectl_plugin() {
         arguments.splice(..1, ["kubectl chipmedic".into()]);

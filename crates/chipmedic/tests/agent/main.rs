@@ -19,3 +19,4 @@ mod packages;
 mod recordings;
 mod stored_state;
 mod support;
+mod surface;

@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::{board::Board, leases};
 use crate::Error;
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Default, Serialize)]
 pub struct Overview {
     pub namespace: String,
     /// Why, if it is.

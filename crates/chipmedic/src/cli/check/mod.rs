@@ -1,6 +1,6 @@
 //! `check`: one verdict, from the running agent or else from a look of its own.
 
-mod verdict;
+pub mod verdict;
 
 use std::{
     io::{self, ErrorKind, Write},

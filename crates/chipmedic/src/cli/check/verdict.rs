@@ -12,6 +12,7 @@ const SUMMARY_BYTES_MAX: usize = 80;
 
 /// From the best to the worst. Blindness may hide anything, but it cancels no known fault.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[cfg_attr(test, derive(serde::Deserialize))]
 #[serde(rename_all = "lowercase")]
 pub enum Verdict {
     Ok,

@@ -14,6 +14,7 @@ const INDENT: usize = 18;
 
 /// Programs rely on these names.
 #[derive(Clone, Copy, Serialize)]
+#[cfg_attr(test, derive(serde::Deserialize))]
 #[serde(rename_all = "kebab-case")]
 pub enum Topic {
     Agent,
@@ -38,8 +39,9 @@ pub enum Topic {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[cfg_attr(test, derive(serde::Deserialize))]
 #[serde(rename_all = "lowercase")]
-enum Outcome {
+pub enum Outcome {
     Ok,
     /// The agent works, but less well than it could.
     Warn,

@@ -1,7 +1,7 @@
 //! `doctor`: tries out what `run` would need under the same flags, and changes nothing.
 
 mod api;
-mod findings;
+pub mod findings;
 mod kubelet;
 mod repair;
 mod sources;

@@ -1,7 +1,7 @@
 //! `fleet`, and the other commands that reach nodes through the Kubernetes API.
 
 mod access;
-mod nodes;
+pub mod nodes;
 pub mod remote;
 mod screen;
 

@@ -30,13 +30,17 @@ fn describe_children(parent: &Command, path: &str, page: &mut String) {
             prose(child.get_about())
         );
         if path == "compat ascend" {
-            let Ok(Parsed::Help(help)) = flags::parse(&["-help".to_owned()]) else { panic!("no help") };
-            *page += &format!("\n```text\n{}\n```\n", help.trim_end());
+            *page += &format!("\n```text\n{}\n```\n", ascend_help().trim_end());
         } else {
             *page += &arguments(child.get_arguments().filter(|argument| !argument.is_global_set()));
         }
         describe_children(child, &path, page);
     }
+}
+
+pub fn ascend_help() -> String {
+    let Ok(Parsed::Help(help)) = flags::parse(&["-help".to_owned()]) else { panic!("no help") };
+    help
 }
 
 fn arguments<'a>(all: impl Iterator<Item = &'a Arg>) -> String {

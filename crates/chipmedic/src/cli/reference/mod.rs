@@ -2,11 +2,12 @@
 
 mod commands;
 mod faults;
+mod surface;
 
 use std::{env, fs, path::Path};
 
 use crate::{
-    agent::metrics::series::{self, Kind},
+    agent::metrics::series::{self, Kind, Series},
     config::keys::{self, Absence, Fallback, Key},
 };
 
@@ -75,15 +76,14 @@ fn configuration() -> String {
 
 fn metrics() -> String {
     let rows = series::ALL.iter().map(|series| {
-        let (suffix, kind) = if series.kind == Kind::Counter { ("_total", "counter") } else { ("", "gauge") };
+        let kind = if series.kind == Kind::Counter { "counter" } else { "gauge" };
         let labels: Vec<String> = series.labels.iter().map(|label| format!("`{label}`")).collect();
-        [
-            format!("`chipmedic_{}{suffix}`", series.name),
-            kind.to_owned(),
-            labels.join(", "),
-            series.help.to_owned(),
-        ]
+        [format!("`{}`", full_name(series)), kind.to_owned(), labels.join(", "), series.help.to_owned()]
     });
     "# Series\n\n[Metrics](../metrics.md) says where they are served.\n".to_owned()
         + &table(["Series", "Type", "Labels", "Value"], rows)
+}
+
+fn full_name(series: &Series) -> String {
+    format!("chipmedic_{}{}", series.name, if series.kind == Kind::Counter { "_total" } else { "" })
 }
