@@ -4,11 +4,11 @@
 
 mod agent;
 mod cli;
-mod command_line;
 mod config;
 mod control;
 mod die_policy;
 mod errand;
+mod external_command;
 mod host;
 mod kernel_log;
 mod logging;
@@ -18,6 +18,7 @@ mod scan;
 mod screen;
 mod spelling;
 mod store;
+mod usage;
 mod view;
 mod vnpu_job;
 

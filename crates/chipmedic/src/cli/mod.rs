@@ -6,6 +6,7 @@ mod compat;
 mod config;
 mod demo;
 mod doctor;
+mod environment;
 mod events;
 mod explain;
 mod fleet;
@@ -31,11 +32,20 @@ use std::{
 
 use clap::{Parser, Subcommand};
 
-use crate::{agent, control::Verb, errand, paint::BAD, probe, scan};
+use crate::{
+    agent,
+    control::Verb,
+    errand,
+    paint::BAD,
+    probe, scan,
+    usage::{Usage, usage},
+};
 
 const STATE_DIR: &str = "/var/lib/chipmedic";
 /// Where `compat nvsentinel` keeps its state under the stock chart.
 const CHART_STATE_DIR: &str = "/var/run/chipmedic";
+/// The names of the programs that we stand in for, each with its command under `compat`.
+const STAND_INS: [(&str, &str); 2] = [("gpu_health_monitor", "nvsentinel"), ("device-plugin", "ascend")];
 
 /// Finds faulty GPUs and NPUs on this node, takes them out of service, and resets them when that is safe
 #[derive(Parser)]
@@ -69,9 +79,15 @@ impl Place {
         self.state_dir.clone().or_else(|| self.sim.as_ref().map(|sim| sim.join("state")))
     }
 
+    /// The one that a flag names, else the usual one if it exists.
+    fn config_file<'a>(&self, flag: Option<&'a Path>) -> Option<&'a Path> {
+        flag.or(crate::config::usual_file(self.sim.is_some()).filter(|path| path.exists()))
+    }
+
     /// Where to look for a running agent.
     fn agent_dir(&self) -> PathBuf {
-        let usual = [STATE_DIR.into(), CHART_STATE_DIR.into(), npu::device_plugin_dir().join("chipmedic")];
+        let usual =
+            [STATE_DIR.into(), CHART_STATE_DIR.into(), environment::device_plugin_dir().join("chipmedic")];
         let in_use = || usual.into_iter().find(|dir: &PathBuf| dir.exists());
         self.chosen_state_dir().or_else(in_use).unwrap_or_else(|| STATE_DIR.into())
     }
@@ -147,15 +163,6 @@ enum Command {
     Leave(leave::Args),
 }
 
-/// Wrong usage or configuration, which exits with 2.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-struct Usage(String);
-
-pub fn usage(cause: impl ToString) -> anyhow::Error {
-    Usage(cause.to_string()).into()
-}
-
 pub fn main() -> ExitCode {
     let Cli { place, command } = Cli::try_parse_from(arguments()).unwrap_or_else(|it| check::refuse(&it));
     let outcome = match command {
@@ -204,8 +211,7 @@ pub fn main() -> ExitCode {
 fn arguments() -> Vec<OsString> {
     let mut arguments: Vec<OsString> = std::env::args_os().collect();
     let called = |name: &str| arguments.first().is_some_and(|path| Path::new(path).ends_with(name));
-    let stand_ins = [("gpu_health_monitor", "nvsentinel"), ("device-plugin", "ascend")];
-    if let Some((_, program)) = stand_ins.into_iter().find(|(name, _)| called(name)) {
+    if let Some((_, program)) = STAND_INS.into_iter().find(|(name, _)| called(name)) {
         arguments.splice(..1, ["chipmedic", "compat", program].map(OsString::from));
     } else if fleet::is_kubectl_plugin() {
         arguments.splice(..1, ["kubectl chipmedic".into()]);

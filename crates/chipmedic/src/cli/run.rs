@@ -13,7 +13,7 @@ use chipmedic_nvsentinel::{report::Reporting, wire::Strategy};
 use tracing::warn;
 
 use super::{
-    Place, STATE_DIR, gpu, npu, recovery,
+    Place, STATE_DIR, environment, gpu, npu, recovery,
     surroundings::{self, Situation},
     usage,
 };
@@ -57,14 +57,10 @@ pub fn main(args: &Args, place: &Place) -> anyhow::Result<()> {
     super::run_agent(plan(args, place, config, catalog, Store::open)?)
 }
 
-pub fn config_file<'a>(args: &'a Args, place: &Place) -> Option<&'a Path> {
-    args.config.as_deref().or(config::usual_file(place.sim.is_some()).filter(|path| path.exists()))
-}
-
 /// With the configuration's warnings.
 pub fn load(args: &Args, place: &Place) -> anyhow::Result<(Config, Catalog, Vec<String>)> {
     let mut catalog = crate::catalog()?;
-    let (config, warnings) = match config_file(args, place) {
+    let (config, warnings) = match place.config_file(args.config.as_deref()) {
         Some(path) => Config::load(path, &mut catalog).map_err(usage)?,
         None => Default::default(),
     };
@@ -94,8 +90,10 @@ pub fn plan(
     let surroundings = surroundings::plan(&mut config, &situation, args.unfenced, &mut recovery)?;
     let (probes, gpus) =
         has_gpus.then(|| gpu::plan(&config, &situation, &host, &state_dir)).transpose()?.unzip();
-    let node_name =
-        config.node_name.filter(|name| !name.trim().is_empty()).or_else(|| npu::variable("NODE_NAME"));
+    let node_name = config
+        .node_name
+        .filter(|name| !name.trim().is_empty())
+        .or_else(|| environment::variable("NODE_NAME"));
     let node_name =
         node_name.unwrap_or_else(|| rustix::system::uname().nodename().to_string_lossy().into_owned());
 
