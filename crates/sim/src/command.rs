@@ -20,6 +20,7 @@ use crate::error::Error;
 use crate::fault::Until;
 use crate::hardware_log;
 use crate::kernel_log::Facility;
+use crate::mischief::Mischief;
 use crate::node::Node;
 use crate::nvidia::driver::{Library, Omissions, Switch};
 use crate::nvidia::smi;
@@ -303,6 +304,30 @@ pub enum Command {
         /// The C function's name, or none
         function: String,
     },
+    /// Have the vendor libraries do each call's work, and then spoil its answer
+    #[command(
+        after_help = "Example:\n  chipmedic sim misbehave /tmp/node crash --only dcmi_set_device_reset"
+    )]
+    Misbehave {
+        #[command(flatten)]
+        of: Folder,
+        /// What they do
+        how: Mischief,
+        /// Leave all C functions but this one alone
+        #[arg(long, value_name = "FUNCTION")]
+        only: Option<String>,
+    },
+    /// Send many events at once, of which no query shows anything
+    #[command(after_help = "Example:\n  chipmedic sim flood /tmp/node npu3 ascend:80E21007 100000")]
+    Flood {
+        #[command(flatten)]
+        on: Target,
+        /// xid:N, which only NVML hears of, or ascend:HEX, which occurs, recovers and is one-off in turn
+        code: String,
+        /// How many events
+        #[arg(value_parser = clap::value_parser!(u32).range(1..=10_000_000))]
+        events: u32,
+    },
 }
 
 #[derive(Clone, Debug, Args)]
@@ -399,6 +424,8 @@ impl Command {
             }
             Self::RestartDcgm(of) => change(&of.dir, |node| node.restart_dcgm()),
             Self::Stall { of, function } => change(&of.dir, |node| node.stall(&function)),
+            Self::Misbehave { of, how, only } => change(&of.dir, |node| node.misbehave(how, only)),
+            Self::Flood { on, code, events } => change(&on.dir, |node| node.flood(&on.device, &code, events)),
         }
     }
 }

@@ -15,6 +15,7 @@ mod error;
 mod fault;
 mod hardware_log;
 mod kernel_log;
+mod mischief;
 mod node;
 mod nvidia;
 pub mod nvml;

@@ -13,6 +13,7 @@ use crate::error::{AtPath, Error};
 use crate::fault::{Effect, Until};
 use crate::hardware_log::{self, Event};
 use crate::kernel_log::{self, Facility};
+use crate::mischief::{Misbehaviour, Mischief};
 use crate::node::Node;
 use crate::nvidia::driver::{Driver, INSTANCES_MAX, Library, Omissions, Switch};
 use crate::nvidia::model::Model;
@@ -164,20 +165,34 @@ impl Change<'_> {
         Ok(())
     }
 
-    pub fn stall(self, function: &str) -> Result<(), Error> {
-        let (can_stall, example) = match self.state.ascend {
+    fn check_function(&self, verb: &str, function: &str) -> Result<(), Error> {
+        let (is_known, example) = match self.state.ascend {
             Some(_) => (dcmi::can_stall(function), "dcmi_get_device_health"),
             None => (dcgm::can_stall(function) || nvml::can_stall(function), "dcgmHealthCheck"),
         };
-        self.state.stalled_function = match function {
-            "none" => None,
-            _ if can_stall => Some(function.to_owned()),
-            _ => {
-                return Err(Error::BadValue(format!(
-                    "cannot stall `{function}`: name a function such as {example}, or none"
-                )));
-            }
-        };
+        let refusal = || format!("cannot {verb} `{function}`: name a function such as {example}, or none");
+        is_known.then_some(()).ok_or_else(|| Error::BadValue(refusal()))
+    }
+
+    pub fn stall(self, function: &str) -> Result<(), Error> {
+        let function = Some(function).filter(|it| *it != "none");
+        function.iter().try_for_each(|it| self.check_function("stall", it))?;
+        self.state.stalled_function = function.map(str::to_owned);
+        Ok(())
+    }
+
+    pub fn misbehave(self, mischief: Mischief, function: Option<String>) -> Result<(), Error> {
+        function.iter().try_for_each(|it| self.check_function("spoil", it))?;
+        self.state.misbehaviour = Misbehaviour { mischief, function };
+        Ok(())
+    }
+
+    pub fn flood(self, name: &str, code: &str, events: u32) -> Result<(), Error> {
+        let xid = code.strip_prefix("xid:").and_then(|number| number.parse().ok());
+        let xid = xid.ok_or_else(|| Error::BadValue(format!("`{code}` is not a code such as xid:13")))?;
+        self.state.gpu_mut(name)?;
+        let slot = self.state.slot_of(name)?;
+        self.state.nvidia.send_xids(slot, xid, events);
         Ok(())
     }
 
@@ -276,6 +291,7 @@ impl Change<'_> {
         state.next_kernel_record = 0;
         (state.driver, state.nvidia.nvml) = (DriverMode::Ok, DriverMode::Ok);
         state.stalled_function = None;
+        state.misbehaviour = Misbehaviour::default();
         state.dcgm.stop_all();
         state.dcgm.restart_host(&state.devices, now);
         kernel_log::start_boot(node)?;

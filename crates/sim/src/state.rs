@@ -9,6 +9,7 @@ use crate::clock::Clock;
 use crate::dcgm::engines::Engines;
 use crate::device::Device;
 use crate::error::Error;
+use crate::mischief::Misbehaviour;
 use crate::nvidia::driver::Driver;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -19,6 +20,8 @@ pub(crate) struct State {
     pub driver: DriverMode,
     /// The one C function that hangs.
     pub stalled_function: Option<String>,
+    #[serde(default)]
+    pub misbehaviour: Misbehaviour,
     pub driver_version: String,
     /// Never reordered, so an index names a slot for the life of the node.
     pub devices: Vec<Device>,
@@ -54,6 +57,7 @@ impl State {
             next_kernel_record: 0,
             driver: DriverMode::Ok,
             stalled_function: None,
+            misbehaviour: Misbehaviour::default(),
             driver_version,
             devices: Vec::new(),
             dcgm,

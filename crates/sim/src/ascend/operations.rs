@@ -157,6 +157,15 @@ impl Change<'_> {
         Ok(())
     }
 
+    pub fn flood(&mut self, name: &str, code: &str, events: u32) -> Result<(), Error> {
+        let index = self.server.index_of(name)?;
+        let refusal = || Error::BadValue(format!("`{code}` is not a code such as ascend:80E18402"));
+        let code = parse_code(code).ok_or_else(refusal)?;
+        let turns = [Assertion::Occurred, Assertion::Recovered, Assertion::OneOff].into_iter().cycle();
+        turns.take(events as usize).for_each(|assertion| self.send(index, code, MAJOR, assertion));
+        Ok(())
+    }
+
     pub fn busy(&mut self, name: &str, processes: u32) -> Result<(), Error> {
         let index = self.server.index_of(name)?;
         if processes > MAX_PROCESSES {

@@ -38,6 +38,9 @@ pub fn run(command: &Command) -> Option<Result<(), Error>> {
             Load::Processes(count) => node.busy(&on.device, *count),
             Load::Unknown => node.break_process_list(&on.device),
         }),
+        Command::Flood { on, code, events } => {
+            if_ascend(&on.dir, |node| node.flood(&on.device, code, *events))
+        }
         Command::Link { on, link, state } => if_ascend(&on.dir, |node| node.link(&on.device, link, *state)),
         Command::Lose(on) => if_ascend(&on.dir, |node| node.set_presence(&on.device, Presence::Lost)),
         Command::Unplug { on, keep_on_bus } => {
@@ -68,6 +71,7 @@ pub fn run(command: &Command) -> Option<Result<(), Error>> {
         | Command::Vnpus { .. }
         | Command::Container { .. }
         | Command::Log(_)
+        | Command::Misbehave { .. }
         | Command::Stall { .. } => None,
     }
 }

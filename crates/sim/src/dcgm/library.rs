@@ -4,8 +4,6 @@ use std::path::Path;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use rustix::process::{DumpableBehavior, set_dumpable_behavior};
-
 use super::engine::{ConnectionId, Engine, Leftovers};
 use super::engines::Lifeline;
 use super::status::{Failure, Outcome};
@@ -13,6 +11,7 @@ use super::version::Version;
 use super::view::View;
 use crate::clock::{Micros, SECOND};
 use crate::hardware_log::{self, Event};
+use crate::mischief;
 use crate::node::Node;
 use crate::nvidia::procfs::{self, Grip};
 use crate::state::{DriverMode, State};
@@ -237,9 +236,8 @@ fn is_stalled(state: &State, function: &str) -> bool {
 /// Whether a call into the engine must wait. Under `driver crash` it does not return at all.
 fn blocks(state: &State, function: &str) -> bool {
     if state.driver == DriverMode::Crash {
-        // A pretend crash should leave no core file on the real machine.
-        set_dumpable_behavior(DumpableBehavior::NotDumpable).ok();
-        std::process::abort();
+        mischief::crash();
     }
+    mischief::begin_call(state, function);
     state.driver == DriverMode::Hang || is_stalled(state, function)
 }

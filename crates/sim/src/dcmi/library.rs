@@ -4,14 +4,13 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use rustix::process::{DumpableBehavior, set_dumpable_behavior};
-
 use super::status::{Failure, Outcome};
 use super::subscription::Subscription;
 use super::view::View;
 use crate::ascend::model::Model;
 use crate::ascend::operations::change;
 use crate::ascend::server::Server;
+use crate::mischief;
 use crate::node::Node;
 use crate::state::{DriverMode, State};
 
@@ -109,14 +108,11 @@ pub fn reach_driver(node: &Node, function: &str) -> Outcome<Arc<State>> {
         if !state.ascend.as_ref().is_some_and(|server| has(server, function)) {
             return Err(Failure::Unsupported);
         }
+        mischief::begin_call(&state, function);
         let switches = state.ascend.as_ref().and_then(|server| server.switches.as_ref());
         match switches.filter(|_| function.starts_with(SWITCH_PREFIX)).map_or(state.driver, |it| it.driver) {
             DriverMode::Down => return Err(Failure::Internal),
-            DriverMode::Crash => {
-                // A pretend crash should leave no core file on the real machine.
-                set_dumpable_behavior(DumpableBehavior::NotDumpable).ok();
-                std::process::abort();
-            }
+            DriverMode::Crash => mischief::crash(),
             DriverMode::Ok | DriverMode::Empty if state.stalled_function.as_deref() != Some(function) => {
                 return Ok(state);
             }

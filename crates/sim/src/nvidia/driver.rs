@@ -47,7 +47,10 @@ pub struct Driver {
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct XidEvent {
+    /// Of the last of its repeats.
     pub serial: u64,
+    #[serde(default)]
+    pub repeats: u32,
     pub slot: usize,
     pub xid: u32,
 }
@@ -58,7 +61,12 @@ impl Driver {
     }
 
     pub fn send_xid(&mut self, slot: usize, xid: u32) {
-        self.xids.push(XidEvent { serial: self.last_serial() + 1, slot, xid });
+        self.send_xids(slot, xid, 1);
+    }
+
+    pub fn send_xids(&mut self, slot: usize, xid: u32, times: u32) {
+        let (serial, repeats) = (self.last_serial() + u64::from(times), times.saturating_sub(1));
+        self.xids.push(XidEvent { serial, repeats, slot, xid });
         self.xids.drain(..self.xids.len().saturating_sub(XIDS_KEPT));
     }
 }

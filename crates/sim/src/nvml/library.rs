@@ -5,11 +5,10 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use rustix::process::{DumpableBehavior, set_dumpable_behavior};
-
 use crate::changes::Changes;
 use crate::device::Presence;
 use crate::error::Error;
+use crate::mischief;
 use crate::node::Node;
 use crate::nvidia::driver::XidEvent;
 use crate::nvidia::procfs::{self, Grip};
@@ -84,14 +83,11 @@ pub fn reach(function: &str, blocks: impl Fn(&State) -> bool) -> Outcome<Arc<Sta
     let node = node()?;
     loop {
         let state = node.state()?;
+        mischief::begin_call(&state, function);
         match state.nvidia.nvml {
             _ if state.ascend.is_some() => return Err(Failure::DriverNotLoaded),
             DriverMode::Down => return Err(Failure::DriverNotLoaded),
-            DriverMode::Crash => {
-                // A pretend crash should leave no core file on the real machine.
-                set_dumpable_behavior(DumpableBehavior::NotDumpable).ok();
-                std::process::abort();
-            }
+            DriverMode::Crash => mischief::crash(),
             DriverMode::Hang => {}
             _ if state.stalled_function.as_deref() == Some(function) || blocks(&state) => {}
             DriverMode::Ok | DriverMode::Empty => return Ok(state),
@@ -167,7 +163,8 @@ pub fn wait(set: usize, timeout: Duration) -> Outcome<XidEvent> {
             let event =
                 state.nvidia.xids.iter().find(is_news).filter(|_| state.nvidia.nvml == DriverMode::Ok);
             if let Some(event) = event {
-                gpus.insert(event.slot, event.serial);
+                let first = event.serial - u64::from(event.repeats);
+                gpus.entry(event.slot).and_modify(|told| *told = first.max(*told + 1));
             } else if gpus.keys().any(|slot| !state.devices[*slot].answers(state.clock.now())) {
                 return Err(Failure::GpuIsLost);
             }

@@ -12,6 +12,7 @@ use crate::dcgm::status::{Failure, Outcome};
 use crate::dcgm::version::Version;
 use crate::dcgm::view::View;
 use crate::device::LinkState;
+use crate::mischief;
 use crate::pci::Function;
 
 const FLAG_ONLY_USABLE: u32 = 1;
@@ -37,8 +38,9 @@ pub unsafe extern "C" fn dcgmGetEntityGroupEntities(
             Ok(entities)
         })?;
         let found = i32::try_from(entities.len()).map_err(|_| Failure::MaxLimit)?;
+        let told = mischief::count(found.cast_unsigned()).cast_signed();
         // SAFETY: it was checked above, and the caller passes the capacity of `ids` in it.
-        if unsafe { count.replace(found) } < found {
+        if unsafe { count.replace(told) } < found {
             return Err(Failure::InsufficientSize);
         }
         for (index, entity) in entities.iter().enumerate() {

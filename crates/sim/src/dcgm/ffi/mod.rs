@@ -20,6 +20,7 @@ use std::ffi::{CStr, c_char, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use super::status::{self, Failure, Outcome};
+use crate::mischief::{self, put_text};
 use abi::Versioned;
 
 pub fn address_of(name: &str) -> Option<*const c_void> {
@@ -47,10 +48,10 @@ pub fn address_of(name: &str) -> Option<*const c_void> {
 
 /// Turns a function's outcome into its return code, and keeps a panic on this side of the boundary.
 fn status_of(body: impl FnOnce() -> Outcome) -> i32 {
-    match catch_unwind(AssertUnwindSafe(body)).unwrap_or(Err(Failure::Generic)) {
+    mischief::end_call(match catch_unwind(AssertUnwindSafe(body)).unwrap_or(Err(Failure::Generic)) {
         Ok(()) => status::OK,
         Err(failure) => failure as i32,
-    }
+    })
 }
 
 fn require<T>(pointer: *const T) -> Outcome {
@@ -91,17 +92,10 @@ unsafe fn versioned<'a, T: Versioned>(pointer: *mut c_void) -> Outcome<&'a mut T
     Ok(unsafe { &mut *pointer.cast::<T>() })
 }
 
-/// Fills a C string, cutting the text short if it must.
-fn put_text(buffer: &mut [u8], text: &str) {
-    let length = text.len().min(buffer.len().saturating_sub(1));
-    buffer.fill(0);
-    buffer[..length].copy_from_slice(&text.as_bytes()[..length]);
-}
-
 /// Puts as many items as fit into `slots`, and says how many that was.
 fn put_all<T>(slots: &mut [T], items: impl IntoIterator<Item = T>) -> u32 {
-    slots.iter_mut().zip(items).fold(0, |count, (slot, item)| {
+    mischief::count(slots.iter_mut().zip(items).fold(0, |count, (slot, item)| {
         *slot = item;
         count + 1
-    })
+    }))
 }

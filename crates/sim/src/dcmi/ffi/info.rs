@@ -8,6 +8,7 @@ use crate::ascend::model::Model;
 use crate::ascend::server::Chip;
 use crate::dcmi::status::{Failure, Outcome};
 use crate::dcmi::view::{Address, View};
+use crate::mischief;
 
 /// Main and sub commands.
 const SUPER_POD: (u32, u32) = (12, 1);
@@ -70,6 +71,7 @@ fn total(model: Model, chip: &Chip) -> TotalResource {
         total.group_count += 1;
         total.group_bitmap |= 1 << vnpu.group;
     }
+    total.vnpu_count = mischief::count(total.vnpu_count);
     total
 }
 

@@ -67,6 +67,7 @@ use bytemuck::Pod;
 use super::library;
 use super::status::{Failure, Outcome};
 use super::view::View;
+use crate::mischief::{self, padded};
 
 pub fn address_of(name: &str) -> Option<*const c_void> {
     let modules = [
@@ -103,7 +104,7 @@ fn call(function: &str, body: impl FnOnce(&View) -> Outcome) -> i32 {
 /// Turns a function's outcome into its return code, and keeps a panic on this side of the boundary.
 fn status_of(body: impl FnOnce() -> Outcome) -> i32 {
     let outcome = catch_unwind(AssertUnwindSafe(body)).unwrap_or(Err(Failure::Internal));
-    outcome.map_or_else(|failure| failure as i32, |()| 0)
+    mischief::end_call(outcome.map_or_else(|failure| failure as i32, |()| 0))
 }
 
 /// A pointer argument. Only a C caller makes one, and so vouches for it.
@@ -136,7 +137,9 @@ impl<T: Pod> Out<T> {
 
 impl Out<u8> {
     fn put_text(&self, text: &str, capacity: i32) -> Outcome {
-        self.put_all(&[text.as_bytes(), &[0]].concat(), capacity)
+        let mut bytes = vec![0; usize::try_from(capacity).unwrap_or(0).max(text.len() + 1)];
+        mischief::put_text(&mut bytes, text);
+        self.put_all(&bytes, capacity)
     }
 
     /// The caller's buffer as a `T`, provided that the size it gave is a `T`'s.
@@ -147,11 +150,6 @@ impl Out<u8> {
 
 impl Out<i32> {
     fn put_count(&self, count: usize) -> Outcome {
-        self.put(count.try_into().map_err(|_| Failure::Internal)?)
+        self.put(mischief::count(count.try_into().map_err(|_| Failure::Internal)?).cast_signed())
     }
-}
-
-/// Text for a struct's field, padded with NULs.
-fn padded<const N: usize>(text: &str) -> [u8; N] {
-    std::array::from_fn(|index| text.as_bytes().get(index).copied().unwrap_or(0))
 }

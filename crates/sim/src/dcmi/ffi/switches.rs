@@ -10,6 +10,7 @@ use super::{Out, status_of};
 use crate::ascend::switches::{Event, Switches};
 use crate::dcmi::status::{Failure, Outcome};
 use crate::dcmi::{library, subscription};
+use crate::mischief;
 use crate::state::{DriverMode, State};
 
 const MAJOR: u8 = 2;
@@ -42,7 +43,7 @@ extern "C" fn lq_dcmi_get_fault_info(capacity: u32, count: Out<u32>, list: Out<S
         let faults = switches.faults.iter().filter(|_| switches.driver != DriverMode::Empty);
         let events: Vec<_> = faults.take(capacity as usize).map(raw_event).collect();
         list.put_all(&events, capacity)?;
-        count.put(events.len().try_into().map_err(|_| Failure::Internal)?)
+        count.put(mischief::count(events.len().try_into().map_err(|_| Failure::Internal)?))
     })
 }
 

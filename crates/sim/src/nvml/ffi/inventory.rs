@@ -4,6 +4,7 @@ use std::ffi::{CStr, c_char};
 
 use super::{PciInfo, answer, getters, require, status_of};
 use crate::hardware_log::{self, Event};
+use crate::mischief;
 use crate::nvidia::driver::INSTANCES_MAX;
 use crate::nvidia::procfs;
 use crate::nvml::gpu::{Gpu, Handle, handle};
@@ -43,7 +44,8 @@ fn found(function: &str, slot: usize) -> Outcome<Handle> {
 
 getters! { name:
     nvmlDeviceGetCount_v2() -> u32 {
-        library::slots(&*library::reach(name, |_| false)?)?.len().try_into().map_err(|_| Failure::Unknown)
+        let count = library::slots(&*library::reach(name, |_| false)?)?.len();
+        count.try_into().map(mischief::count).map_err(|_| Failure::Unknown)
     }
     nvmlDeviceGetHandleByIndex_v2(index: u32) -> Handle {
         let slots = library::slots(&*library::reach(name, |_| false)?)?;
@@ -52,7 +54,7 @@ getters! { name:
     nvmlDeviceGetPciInfo_v3(gpu: Handle) -> PciInfo { Ok(Gpu::known(name, gpu)?.device().identity.pci.into()) }
     nvmlDeviceGetMinorNumber(gpu: Handle) -> u32 { Ok(Gpu::known(name, gpu)?.device().minor()) }
     nvmlDeviceGetArchitecture(gpu: Handle) -> u32 { Ok(Gpu::known(name, gpu)?.architecture()) }
-    nvmlDeviceGetMaxMigDeviceCount(gpu: Handle) -> u32 { Gpu::asked(name, gpu).map(|_| INSTANCES_MAX) }
+    nvmlDeviceGetMaxMigDeviceCount(gpu: Handle) -> u32 { Gpu::asked(name, gpu).map(|_| mischief::count(INSTANCES_MAX)) }
     nvmlDeviceGetMigDeviceHandleByIndex(gpu: Handle, index: u32) -> Handle {
         let (gpu, index) = (Gpu::asked(name, gpu)?, index as usize);
         gpu.instances().get(index).map(|_| handle(gpu.slot, Some(index))).ok_or(Failure::NotFound)
@@ -88,12 +90,14 @@ pub unsafe extern "C" fn nvmlDeviceGetHandleByPciBusId_v2(address: *const c_char
 unsafe fn put_text(buffer: *mut u8, size: u32, text: impl FnOnce() -> Outcome<String>) -> i32 {
     status_of(|| {
         require(buffer)?;
-        let text = text()? + "\0";
-        if text.len() > size as usize {
+        let text = text()?;
+        if text.len() >= size as usize {
             return Err(Failure::InsufficientSize);
         }
-        // SAFETY: it is not null, and the text fits.
-        unsafe { buffer.copy_from_nonoverlapping(text.as_ptr(), text.len()) };
+        let mut bytes = vec![0; size as usize];
+        mischief::put_text(&mut bytes, &text);
+        // SAFETY: it is not null, and has room for that many.
+        unsafe { buffer.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
         Ok(())
     })
 }

@@ -15,6 +15,7 @@ use std::ffi::c_void;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use super::library::{Failure, Outcome};
+use crate::mischief::{self, padded};
 use crate::pci::PciAddress;
 
 pub fn address_of(name: &str) -> Option<*const c_void> {
@@ -53,9 +54,6 @@ pub struct PciInfo {
 
 impl From<PciAddress> for PciInfo {
     fn from(pci: PciAddress) -> Self {
-        fn padded<const N: usize>(text: &str) -> [u8; N] {
-            std::array::from_fn(|at| text.as_bytes().get(at).copied().filter(|_| at + 1 < N).unwrap_or(0))
-        }
         Self {
             legacy_bus_id: padded(&pci.to_string()),
             domain: pci.domain,
@@ -69,7 +67,8 @@ impl From<PciAddress> for PciInfo {
 
 /// Turns a function's outcome into its return code, and keeps a panic on this side of the boundary.
 fn status_of(body: impl FnOnce() -> Outcome) -> i32 {
-    catch_unwind(AssertUnwindSafe(body)).unwrap_or(Err(Failure::Unknown)).map_or_else(|it| it as i32, |()| 0)
+    let outcome = catch_unwind(AssertUnwindSafe(body)).unwrap_or(Err(Failure::Unknown));
+    mischief::end_call(outcome.map_or_else(|it| it as i32, |()| 0))
 }
 
 fn require<T>(pointer: *const T) -> Outcome {

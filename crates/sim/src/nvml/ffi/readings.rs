@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::{PciInfo, answer, getters, require, status_of};
+use crate::mischief;
 use crate::nvidia::fields;
 use crate::nvml::gpu::{Gpu, Handle, handle};
 use crate::nvml::library::{self, Failure, Outcome};
@@ -102,7 +103,7 @@ unsafe fn put_processes(
         let pids = pids()?;
         let needed = pids.len().try_into().map_err(|_| Failure::Unknown)?;
         // SAFETY: it is aligned and not null.
-        if unsafe { count.replace(needed) } < needed {
+        if unsafe { count.replace(mischief::count(needed)) } < needed {
             return Err(Failure::InsufficientSize);
         }
         for (place, pid) in pids.into_iter().enumerate() {
