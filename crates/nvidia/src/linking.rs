@@ -24,3 +24,9 @@ pub fn text(bytes: &[u8]) -> String {
     let end = memchr::memchr(0, bytes).unwrap_or(bytes.len());
     chipmedic_core::printable(&String::from_utf8_lossy(&bytes[..end]))
 }
+
+/// A C string that says who a device is. Garbage would pass for a new board, which has no faults.
+pub fn name(bytes: &[u8]) -> Option<String> {
+    let name = &bytes[..memchr::memchr(0, bytes)?];
+    name.iter().all(|byte| matches!(byte, b' '..=b'~')).then(|| text(name))
+}

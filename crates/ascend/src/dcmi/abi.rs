@@ -206,3 +206,8 @@ pub fn text(bytes: &[u8]) -> Option<String> {
     let end = bytes.iter().position(|byte| *byte == 0).unwrap_or(bytes.len());
     Some(printable(&String::from_utf8_lossy(&bytes[..end]))).filter(|text| !text.is_empty())
 }
+
+/// Text that says what a device is. Without its terminator it is garbage, and would rename the device.
+pub fn name(bytes: &[u8]) -> Option<String> {
+    text(bytes).filter(|_| bytes.contains(&0))
+}

@@ -207,7 +207,7 @@ pub fn vnpus(library: &Library, target: Target) -> Option<Vec<Vnpu>> {
     };
     let query = |&id: &u32| {
         let answer = library.info(target, abi::VnpuQuery { id, ..Zeroable::zeroed() }).ok()?;
-        Some(Vnpu { id: VnpuId(id), template: abi::text(&answer.template)?, group: answer.base.group })
+        Some(Vnpu { id: VnpuId(id), template: abi::name(&answer.template)?, group: answer.base.group })
     };
     total.vnpu_ids.get(..usize::try_from(total.vnpu_count).ok()?)?.iter().map(query).collect()
 }

@@ -251,7 +251,7 @@ impl Library {
                 Generation::V2 => self.functions.version2(text, length),
             }
         };
-        outcome.ok().and_then(|()| abi::text(&buffer))
+        outcome.ok().and_then(|()| abi::name(&buffer))
     }
 
     /// Card ids in the first generation, logic ids in the second. What has not come up is negative.
@@ -326,7 +326,7 @@ impl Library {
             }
             (Err(error), Target::Logic(_)) => return Err(error),
         };
-        abi::text(&info.name).ok_or(Error::Absurd("chip name"))
+        abi::name(&info.name).ok_or(Error::Absurd("chip name"))
     }
 
     pub fn product(&self, target: Target) -> Option<String> {
@@ -334,7 +334,7 @@ impl Library {
         let mut buffer = [0; PRODUCT_LENGTH as usize];
         // SAFETY: the buffer is as long as the library is told.
         unsafe { self.functions.product(card, die, buffer.as_mut_ptr(), PRODUCT_LENGTH.into()) }.ok()?;
-        abi::text(&buffer)
+        abi::name(&buffer)
     }
 
     /// The id of the die of the kind [`abi::VDIE`] or [`abi::DDIE`].

@@ -4,7 +4,7 @@
 
 use std::{
     cell::RefCell,
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     ffi::{CStr, CString, c_char, c_void},
     fmt,
     net::SocketAddr,
@@ -22,8 +22,15 @@ use super::{
 };
 
 const CONNECT_TIMEOUT_MS: u32 = 1000;
-/// More Xids than the engine can collect in the time for which it keeps them.
 const HISTORY_MAX: usize = 20_000;
+
+/// The engine goes through the GPUs in turn, so a flood on one must leave room for the others' Xids.
+#[derive(Default)]
+struct History {
+    samples: Vec<Sample>,
+    /// Of those that found no room, the last of each number on each GPU.
+    surplus: BTreeMap<(Entity, Option<i64>), Sample>,
+}
 
 macro_rules! handles {
     ($($name:ident),*) => {$(
@@ -259,8 +266,11 @@ impl Library {
             // SAFETY: `count` tells the library how many ids fit.
             unsafe { (f.entities)(handle, group, ids.as_mut_ptr(), &raw mut count, scope as u32) }
         })?;
-        let ids: BTreeSet<u32> = ids.into_iter().take(usize::try_from(count).unwrap_or(0)).collect();
-        Ok(ids.into_iter().map(|id| Entity { group, id }).collect())
+        let Some(ids) = usize::try_from(count).ok().and_then(|count| ids.get(..count)) else {
+            let text = format!("an impossible number of devices, {count}");
+            return Err(Error { call: "discovery_get_entity_group_entities", status: 0, text });
+        };
+        Ok(BTreeSet::from_iter(ids).into_iter().map(|&id| Entity { group, id }).collect())
     }
 
     /// A library without the status call is taken to mean "lost" when it calls a GPU unusable.
@@ -277,8 +287,9 @@ impl Library {
         attributes.version = abi::version::<abi::DeviceAttributes>(3);
         // SAFETY: `attributes` is of the size that its version word states.
         self.call("device_attributes", |f| unsafe { (f.attributes)(handle, gpu.id, &raw mut *attributes) })?;
-        let known =
-            |bytes: &[u8]| Some(abi::text(bytes)).filter(|text| !text.is_empty() && !text.starts_with("<<<"));
+        let known = |bytes: &[u8]| {
+            crate::linking::name(bytes).filter(|text| !text.is_empty() && !text.starts_with("<<<"))
+        };
         Ok(Identity {
             uuid: known(&attributes.uuid),
             pci: known(&attributes.pci_bus_id),
@@ -419,14 +430,14 @@ impl Library {
         xid_field: FieldGroup,
         since_us: i64,
     ) -> Result<Vec<Sample>> {
-        let mut samples: Vec<Sample> = Vec::new();
+        let mut history = History::default();
         let mut next_us = 0;
         self.call("get_values_since", |f| {
-            let user = (&raw mut samples).cast();
+            let user = (&raw mut history).cast();
             // SAFETY: the callback runs on this thread before the call returns, and `user` is what it expects.
             unsafe { (f.since)(handle, group, xid_field, since_us, &raw mut next_us, collect_xids, user) }
         })?;
-        Ok(samples)
+        Ok(history.samples.into_iter().chain(history.surplus.into_values()).collect())
     }
 
     /// For each GPU, one bit for each link that is up.
@@ -458,7 +469,7 @@ impl Library {
 
 /// # Safety
 ///
-/// `values` must be null or point to `count` values, and `user` to a `Vec<Sample>` that nothing else uses.
+/// `values` must be null or point to `count` values, and `user` to a `History` that nothing else uses.
 unsafe extern "C" fn collect_xids(
     group: i32,
     id: u32,
@@ -471,16 +482,22 @@ unsafe extern "C" fn collect_xids(
         return 0;
     }
     // SAFETY: by this function's contract.
-    let (values, samples) =
-        unsafe { (std::slice::from_raw_parts(values, count), &mut *user.cast::<Vec<Sample>>()) };
+    let (values, history) =
+        unsafe { (std::slice::from_raw_parts(values, count), &mut *user.cast::<History>()) };
     let xid = |raw: &abi::FieldValueV1| {
         let value = Value::decode(raw.status, raw.kind, raw.payload.bits);
         let sample = Sample { entity: Entity { group, id }, field: Field::Xid, time_us: raw.time_us, value };
         // A lost GPU's blanks would soon fill the list.
         (raw.field == Field::Xid as u16 && value.is_set()).then_some(sample)
     };
-    samples.extend(values.iter().filter_map(xid));
-    i32::from(samples.len() >= HISTORY_MAX)
+    for sample in values.iter().filter_map(xid) {
+        if history.samples.len() < HISTORY_MAX {
+            history.samples.push(sample);
+        } else {
+            history.surplus.insert((sample.entity, sample.value.number()), sample);
+        }
+    }
+    i32::from(history.surplus.len() >= HISTORY_MAX)
 }
 
 /// Our names and checked addresses hold no NUL.

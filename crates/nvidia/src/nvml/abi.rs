@@ -3,6 +3,7 @@
 use bytemuck::Zeroable;
 
 pub const SUCCESS: i32 = 0;
+pub const INVALID_ARGUMENT: i32 = 2;
 pub const NOT_SUPPORTED: i32 = 3;
 pub const NOT_FOUND: i32 = 6;
 pub const INSUFFICIENT_SIZE: i32 = 7;
@@ -10,6 +11,7 @@ pub const TIMEOUT: i32 = 10;
 pub const FUNCTION_NOT_FOUND: i32 = 13;
 pub const GPU_IS_LOST: i32 = 15;
 pub const RESET_REQUIRED: i32 = 16;
+pub const UNKNOWN: i32 = 999;
 
 pub const FIELD_CORRECTED_ERRORS: u32 = 3;
 pub const FIELD_DOUBLE_BIT_ERRORS: u32 = 4;

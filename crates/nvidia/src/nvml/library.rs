@@ -181,7 +181,8 @@ impl Library {
         let size = buffer.len().try_into().unwrap_or(0);
         // SAFETY: the buffer has the size that is passed.
         self.call(function, |f| unsafe { f(gpu, buffer.as_mut_ptr(), size) })?;
-        Ok(linking::text(&buffer))
+        let garbled = || Error { call: function.name, status: abi::UNKNOWN, text: "garbled text".to_owned() };
+        linking::name(&buffer).ok_or_else(garbled)
     }
 
     pub fn uuid(&self, gpu: Device) -> Result<String> {

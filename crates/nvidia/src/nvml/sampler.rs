@@ -224,6 +224,10 @@ impl Answers {
         !self.is_lost() && self.sample.as_ref().is_some_and(Sample::has_data)
     }
 
+    pub fn has_no_such_index(&self) -> bool {
+        self.identity.is_none() && self.statuses.contains(&abi::INVALID_ARGUMENT)
+    }
+
     pub fn is_lost(&self) -> bool {
         self.statuses.contains(&abi::GPU_IS_LOST)
     }

@@ -91,11 +91,16 @@ impl Watcher {
     fn look(&mut self, session: &mut Session, now: Duration, tell: Tell) -> Result<(), BlindCause> {
         (session.sampled_at, session.next_sample) = (now, now + SAMPLE_INTERVAL);
         let count = session.library.count().map_err(|error| BlindCause::Unreachable(error.to_string()))?;
+        if count > GPUS_MAX {
+            return Err(BlindCause::Unreachable(format!("NVML gave an impossible number of GPUs, {count}")));
+        }
         let depth = if now >= session.next_survey { Depth::Survey } else { Depth::Sample };
         if depth == Depth::Survey {
             session.next_survey = now + SURVEY_INTERVAL;
         }
-        let answers = session.sampler.ask(&session.library, count.min(GPUS_MAX), depth);
+        let mut answers = session.sampler.ask(&session.library, count, depth);
+        // A count that is too high must add no GPUs, which would later be missed.
+        while answers.pop_if(|last| last.has_no_such_index()).is_some() {}
         // An Xid tells more than the counter that it raised, so it is to come first.
         self.tell_xids(session, now, tell);
         // A driver that has lost every GPU is not a working one, so its word on them is no fault.
