@@ -14,6 +14,7 @@ mod kernel_log;
 mod logging;
 mod paint;
 mod probe;
+mod repeats;
 mod scan;
 mod screen;
 mod spelling;

@@ -12,12 +12,12 @@ use std::{
 
 use anyhow::Context;
 use chipmedic_ascend::dcmi;
-use chipmedic_core::{Handover, Probe, ProbeMessage, SourceName};
+use chipmedic_core::{Handover, Input, Probe, ProbeMessage, SourceName};
 use chipmedic_nvidia::{dcgm, nvml};
 use rustix::process::{Signal, set_parent_process_death_signal};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::host::Host;
+use crate::{host::Host, repeats::Repeats};
 
 /// One variant for each vendor library.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -124,14 +124,25 @@ pub fn main() -> anyhow::Result<()> {
     let mut agent = BufWriter::new(agent);
     let clock = Host::new(order.sim.as_deref())?.clock;
     let mut probe = order.start()?;
+    let mut repeats = Repeats::default();
     loop {
-        let mut outcome = Ok(());
-        let pause = probe.poll(clock.uptime(), &mut |message| {
-            if outcome.is_ok() {
+        let (mut outcome, now) = (Ok(()), clock.uptime());
+        let pause = probe.poll(now, &mut |message| {
+            let message = match message {
+                ProbeMessage::Input(Input::Occurred(occurrence)) => {
+                    let at = now.saturating_sub(occurrence.age);
+                    repeats.admit(occurrence, at).map(ProbeMessage::Input)
+                }
+                other => Some(other),
+            };
+            if let Some(message) = message.filter(|_| outcome.is_ok()) {
                 outcome = tell(&mut agent, &message);
             }
         });
-        outcome.and_then(|()| tell(&mut agent, &ProbeMessage::Resting))?;
+        outcome?;
+        for message in repeats.flush().map(ProbeMessage::Input).into_iter().chain([ProbeMessage::Resting]) {
+            tell(&mut agent, &message)?;
+        }
         probe.rest(clock.real(pause));
     }
 }

@@ -11,6 +11,8 @@ use crate::hardware::LogicId;
 
 /// Far more than a reset of every chip brings. What is lost beyond it is read from the code lists.
 const EVENTS_MAX: usize = 1024;
+/// Further room for events that repeat none in the batch, since no list has a one-off.
+const NEWS_MAX: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Assertion {
@@ -50,7 +52,9 @@ fn waiting() -> MutexGuard<'static, Batch> {
 pub fn put(raw: &abi::Event) {
     let Some(event) = decode(raw) else { return };
     let mut batch = waiting();
-    if batch.events.len() < EVENTS_MAX {
+    let gist = |it: &Event| (it.logic, it.code, it.assertion, it.severity);
+    let is_news = || batch.events.iter().all(|other| gist(other) != gist(&event));
+    if batch.events.len() < EVENTS_MAX || (batch.events.len() < EVENTS_MAX + NEWS_MAX && is_news()) {
         batch.events.push(event);
     } else {
         batch.overflowed = true;

@@ -75,7 +75,6 @@ fn what_a_flood_pushes_out_is_read_from_the_list_at_once() {
     let mut rig = with_events_by_hand();
     rig.sim("fault npu3 ascend:80E18402");
     (0..5000).for_each(|_| send(0, 0x80E2_1007, 1));
-    send(3, 0x80E1_8402, 1);
     rig.poll();
     assert_eq!(rig.readings()[0].findings.len(), 1);
     assert_eq!(rig.faults(), ["npu0 ascend:80E21007 note", "npu3 ascend:80E18402 isolate"]);

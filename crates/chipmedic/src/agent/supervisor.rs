@@ -28,6 +28,8 @@ const STALLED_AFTER: Duration = Duration::from_secs(5);
 const REST_MAX: Duration = Duration::from_secs(15);
 /// The last process to close the devices may wait for the driver to shut each down.
 const RECALLED_WITHIN: Duration = Duration::from_secs(30);
+/// What a probe has said is heard before it is recalled, but one in a flood never stops talking.
+const LINES_BEFORE_RECALL_MAX: usize = 1024;
 const RESTART_MIN: Duration = Duration::from_secs(1);
 const RESTART_MAX: Duration = Duration::from_secs(10);
 
@@ -183,7 +185,12 @@ impl Supervisor {
             // A simulated node's time may run faster, but its calls do not.
             self.host.clock.real(deadline).max(deadline.min(Duration::from_secs(2)))
         });
+        let mut lines_past_recall = 0;
         loop {
+            lines_past_recall += usize::from(!recalls.is_empty());
+            if lines_past_recall > LINES_BEFORE_RECALL_MAX {
+                return End::Recalled(next(recalls).await);
+            }
             let patience = if progress.stalled { deadline } else { deadline.min(STALLED_AFTER) };
             let rest = progress.since.saturating_duration_since(Instant::now());
             // A line that is already there wins over the time-out, so our own delays blame nobody.

@@ -14,6 +14,7 @@ use chipmedic_nvidia::kernel::Line;
 use memchr::memchr_iter;
 
 use super::{blocks::Blocks, position::Position, record::Record, source::Source};
+use crate::repeats::Repeats;
 
 /// The first retries are quick, for a file that is gone only while it is being replaced.
 const RETRY_MIN: Duration = Duration::from_millis(50);
@@ -35,6 +36,7 @@ pub struct Follower<U, P, S> {
     parse: P,
     send: S,
     position: Position,
+    repeats: Repeats,
     told: Told,
     /// The backlog has been read, so a record is as new as its arrival.
     live: bool,
@@ -54,6 +56,7 @@ where
             parse,
             send,
             position: Position::after(resume_after),
+            repeats: Repeats::default(),
             told: Told::Nothing,
             live: false,
             next_gap: Instant::now(),
@@ -71,6 +74,7 @@ where
                 Ok(mut source) => self.read(&mut *source)?,
                 Err(error) => Err(error),
             };
+            self.flush_repeats()?;
             if let Err(error) = outcome {
                 self.tell_gap()?;
                 self.tell_blind(describe(path, &error))?;
@@ -129,10 +133,18 @@ where
         // The log's clock drifts from the uptime, so it is used only where there is nothing better.
         let age = if self.live { Duration::ZERO } else { (self.uptime)().saturating_sub(record.time) };
         let occurrence = Occurrence { device, claim, age, cursor: Cursor(record.sequence) };
-        (self.send)(if retracts { Input::Retracted(occurrence) } else { Input::Occurred(occurrence) })
+        if retracts {
+            return (self.send)(self.repeats.retract(occurrence));
+        }
+        self.repeats.admit(occurrence, record.time).map_or(Continue(()), &mut self.send)
+    }
+
+    fn flush_repeats(&mut self) -> ControlFlow<()> {
+        self.repeats.flush().map_or(Continue(()), &mut self.send)
     }
 
     fn catch_up(&mut self) -> ControlFlow<()> {
+        self.flush_repeats()?;
         self.live = true;
         self.retry = RETRY_MIN;
         if self.told == Told::Seeing {

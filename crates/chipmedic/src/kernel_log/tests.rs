@@ -195,6 +195,18 @@ fn play(scripts: Vec<Vec<Result<String, ErrorKind>>>) -> Vec<String> {
 }
 
 #[test]
+fn repeats_are_thinned_within_their_second_and_the_last_moves_the_cursor() {
+    let at = |second: u64, sequence| {
+        Ok(format!("4,{sequence},{},-;NVRM: Xid (PCI:0000:4c:00): 119, text\n", second * 1_000_000))
+    };
+    let script =
+        (0..1000).map(|sequence| at(10, sequence)).chain((1000..2000).map(|sequence| at(90, sequence)));
+    let sent = play(vec![script.collect()]);
+    assert_eq!(sent[255..257], ["xid:119 #255 90s", "xid:119 #1000 10s"]);
+    assert_eq!(sent[512..], ["xid:119 #1999 10s", "Seeing"]);
+}
+
+#[test]
 fn an_overrun_is_counted_and_reading_goes_on() {
     let script = vec![Ok(record(7, "a")), Err(ErrorKind::BrokenPipe), Ok(record(18, "b")), Ok(xid(19, 79))];
     assert_eq!(play(vec![script]), ["Gap(10)", "xid:79 #19 81s", "Seeing"]);

@@ -18,8 +18,10 @@ use crate::{
     Report, SourceName, Subject, Tick, fault::Entry, printable, recovery::Recovery, time::Moment,
 };
 
-/// Bounds what a flood of distinct harmless codes can add. Faults that withdraw are never refused.
+/// Bounds what a flood of distinct harmless codes can add.
 const MILD_FAULTS_PER_SUBJECT_MAX: usize = 64;
+/// A fault that withdraws is refused only if no catalog has its code, and this many of its level stand.
+const UNKNOWN_FAULTS_PER_LEVEL_MAX: usize = 256;
 
 /// An occurrence that is older than this when we first read of it may well have been repaired.
 const STALE_AFTER: Duration = Duration::from_secs(3600);
@@ -238,7 +240,7 @@ impl Ledger {
                 .position(|entry| entry.subject == key.subject && entry.reports.iter().any(same_incident))
         });
         let Some(entry) = position.and_then(|position| self.entries.get_mut(position)) else {
-            return self.open(key, report, at);
+            return self.open(cx, key, report, at);
         };
         let before = entry.clone();
         match entry.reports.iter_mut().find(|other| key.names(&key.subject, other)) {
@@ -255,9 +257,15 @@ impl Ledger {
         entry.is_news_since(&before).then(|| Change::Regraded(entry.clone()))
     }
 
-    fn open(&mut self, key: &Key, report: Report, at: Moment) -> Option<Change> {
-        let standing = self.entries.iter().filter(|entry| entry.subject == key.subject).count();
-        if report.level <= Level::Degrade && standing >= MILD_FAULTS_PER_SUBJECT_MAX {
+    fn open(&mut self, cx: Context, key: &Key, report: Report, at: Moment) -> Option<Change> {
+        let standing = self.entries.iter().filter(|entry| entry.subject == key.subject);
+        let is_full = if report.level <= Level::Degrade {
+            standing.count() >= MILD_FAULTS_PER_SUBJECT_MAX
+        } else {
+            let alike = standing.filter(|entry| entry.level() == Some(report.level));
+            !cx.catalog.knows(&key.code) && alike.count() >= UNKNOWN_FAULTS_PER_LEVEL_MAX
+        };
+        if is_full {
             return None;
         }
         self.damping.count_episode(key, at.tick);

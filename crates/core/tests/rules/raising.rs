@@ -61,6 +61,15 @@ fn a_flood_of_codes_and_addresses_is_bounded_and_hides_no_serious_fault() {
 }
 
 #[test]
+fn a_flood_of_unknown_codes_that_withdraw_is_bounded_and_hides_no_known_one() {
+    let mut world = World::new();
+    (0..400).for_each(|number| world.log(&format!("N{number}")));
+    assert_eq!(world.news().len(), 256);
+    world.log("PORT");
+    assert_eq!(world.news(), ["+PORT"]);
+}
+
+#[test]
 fn a_slow_source_still_gets_a_condition_raised() {
     let mut world = World::new();
     for _ in 0..4 {
