@@ -9,6 +9,7 @@ mod cluster;
 mod commands;
 mod compat;
 mod defects;
+mod endurance;
 mod false_verdicts;
 mod field_failures;
 mod gpus;
