@@ -4,7 +4,7 @@ use std::fs;
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::{process_figure, recovering};
+use super::{ENDLESS_BOOT, process_figure, recovering};
 use crate::support::{Agent, L5, Node, becomes};
 
 const HARMLESS_ON_NPUS: &str = "ascend:80818200";
@@ -101,7 +101,7 @@ fn a_fatal_one_off_among_100_000_flapping_events_of_an_npu_is_not_lost() {
 #[test]
 fn a_gpu_is_reset_in_the_midst_of_a_flood() {
     let node = Node::new("--node h100 --speed 5 --no-dcgm");
-    let agent = recovering(&node);
+    let agent = recovering(&node, ENDLESS_BOOT);
     agent.wait_until_seeing();
     node.sim("flood gpu0 xid:13 10000000");
     node.sim("fault gpu3 xid:119");

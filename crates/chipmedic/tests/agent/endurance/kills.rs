@@ -10,7 +10,7 @@ use std::{
 
 use fastrand::Rng;
 
-use super::{hardware_saw, is_persistence_back, recovering, unhealthy};
+use super::{SHORT_BOOT, hardware_saw, is_persistence_back, recovering, unhealthy};
 use crate::support::{Agent, L5, Node, becomes, eventually};
 
 struct Kind {
@@ -52,7 +52,7 @@ impl Ordeal {
             node.sim("persistence gpu0 on");
             node.sim("persistence gpu1 on");
         }
-        let agent = recovering(&node);
+        let agent = recovering(&node, SHORT_BOOT);
         agent.wait_until_seeing();
         agent.ask(&["isolate", &format!("{}7", kind.prefix), "--reason", "smoke"]);
         let (random, shown) = (Rng::with_seed(seed + kind.options.len() as u64), BTreeSet::new());
@@ -152,7 +152,7 @@ impl Ordeal {
         let lock = File::open(self.node.state_dir().join("lock")).unwrap();
         eventually(|| lock.try_lock().map_err(|cause| cause.to_string()));
         lock.unlock().unwrap();
-        self.agent = Some(recovering(&self.node));
+        self.agent = Some(recovering(&self.node, SHORT_BOOT));
     }
 }
 

@@ -7,7 +7,7 @@ use std::{
 
 use rustix::fs::{CWD, Mode, OFlags, mkfifoat};
 
-use super::{is_persistence_back, process_figure, recovering, unhealthy};
+use super::{ENDLESS_BOOT, is_persistence_back, process_figure, recovering, unhealthy};
 use crate::support::{Agent, Connector, L5, Monitor, Node, becomes, eventually};
 
 const NONE: [&str; 0] = [];
@@ -119,7 +119,7 @@ fn a_process_list_that_makes_no_sense_allows_no_reset() {
         let node = Node::new(&format!("--speed 10 --node {model}"));
         node.sim(&format!("busy {device} 1"));
         node.sim(&format!("misbehave negative-counts --only {function}"));
-        let agent = recovering(&node);
+        let agent = recovering(&node, ENDLESS_BOOT);
         node.sim(&format!("fault {device} {code} --until reset"));
         agent.wait_until_waiting(device, reason);
         node.sim(&format!("misbehave unknown-status --only {function}"));
@@ -134,7 +134,7 @@ fn a_process_list_that_makes_no_sense_allows_no_reset() {
 #[test]
 fn a_reset_call_that_works_and_then_crashes_hangs_or_lies_ends_with_the_ring_back() {
     let node = Node::new("--node 910a --speed 60");
-    let agent = recovering(&node);
+    let agent = recovering(&node, ENDLESS_BOOT);
     for mischief in ["crash", "unknown-status", "hang"] {
         let before = node.resets().len();
         node.sim(&format!("misbehave {mischief} --only dcmi_set_device_reset"));
@@ -151,7 +151,7 @@ fn nvml_that_crashes_around_a_reset_leaves_persistence_mode_on() {
     let node = Node::new("--node h100 --speed 10 --no-dcgm");
     node.sim("persistence gpu3 on");
     node.sim("misbehave crash --only nvmlDeviceSetPersistenceMode");
-    let agent = recovering(&node);
+    let agent = recovering(&node, ENDLESS_BOOT);
     node.sim("fault gpu3 xid:119");
     becomes(|| node.resets(), ["in-band gpu3 with 0"]);
     becomes(|| unhealthy(&agent.status()), NONE);
@@ -163,7 +163,7 @@ fn no_mischief_passes_for_the_boot_that_a_reset_waits_for() {
     for (model, device, code, cure) in [("a5", "npu1", L5, "reset"), ("h100", "gpu1", "xid:119", "clear")] {
         let node = Node::new(&format!("--speed 10 --node {model}"));
         node.sim("resets --in-band no-boot");
-        let agent = recovering(&node);
+        let agent = recovering(&node, ENDLESS_BOOT);
         node.sim(&format!("fault {device} {code} --until reset"));
         agent.wait_until_waiting(device, "to boot");
         for mischief in ["huge-counts", "negative-counts", "endless-strings", "unknown-status", "crash"] {

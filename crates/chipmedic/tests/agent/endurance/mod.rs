@@ -8,9 +8,14 @@ use serde_json::Value;
 
 use crate::support::{Agent, Node, chipmedic};
 
-/// Starts `run --mode recover --unfenced` where there is no kubelet. No recovery runs out of time or attempts.
-fn recovering(node: &Node) -> Agent {
-    let config = "[recovery]\nattempts = 255\nwindow = '1000h'\n[recovery.waits]\nidle = '0s'\nboot = '24h'";
+/// A GPU whose reset was cut short before it began is waited for this long, and then reset again.
+const SHORT_BOOT: &str = "100s";
+const ENDLESS_BOOT: &str = "24h";
+
+/// Starts `run --mode recover --unfenced` where there is no kubelet. No device runs out of attempts.
+fn recovering(node: &Node, boot: &str) -> Agent {
+    let budget = "[recovery]\nattempts = 255\nwindow = '1000h'";
+    let config = format!("{budget}\n[recovery.waits]\nidle = '0s'\nboot = '{boot}'");
     let mut command = chipmedic();
     command.args(["run", "--mode", "recover", "--unfenced", "--listen", "127.0.0.1:0", "--config"]);
     command.arg(node.write("config.toml", config));
