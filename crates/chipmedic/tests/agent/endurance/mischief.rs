@@ -17,9 +17,19 @@ fn identities(agent: &Agent) -> Vec<String> {
     agent.status()["devices"].as_array().unwrap().iter().map(line).collect()
 }
 
+/// The switch library is not listed until its probe has spoken.
+fn start_with(node: &Node, sources: &[(&str, Option<&str>)]) -> Agent {
+    let agent = node.start("");
+    for (source, _) in sources {
+        becomes(|| agent.status()["sources"].to_string().contains(&format!("\"{source}\"")), true);
+    }
+    agent
+}
+
 /// Each source comes with what its blindness says when no string ends, if that blinds it.
 fn outlasts_all_mischief(node: &Node, sources: &[(&str, Option<&str>)], isolated: &str, faults: &[&str]) {
-    let mut agent = node.watched();
+    let mut agent = start_with(node, sources);
+    agent.wait_until_seeing();
     agent.ask(&["isolate", isolated, "--reason", "smoke"]);
     agent.wait_for_faults(faults);
     let (devices, history) = (identities(&agent), agent.history());
@@ -34,7 +44,7 @@ fn outlasts_all_mischief(node: &Node, sources: &[(&str, Option<&str>)], isolated
         node.sim(&format!("misbehave {mischief}"));
         node.pass(6);
         drop(agent);
-        agent = node.start("");
+        agent = start_with(node, sources);
         for (source, without_ends) in sources {
             match reason.or(*without_ends) {
                 Some(reason) => agent.wait_until_blind(source, reason),
