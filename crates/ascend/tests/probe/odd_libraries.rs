@@ -110,15 +110,15 @@ fn an_absurd_count_of_codes_clears_nothing_and_fails_no_other_chip() {
 #[test]
 fn an_unsupported_chip_is_named() {
     unsafe extern "C" fn chip_info(_: i32, _: i32, info: *mut u8) -> i32 {
-        // SAFETY: the struct has 132 bytes.
-        unsafe { info.write_bytes(b'Z', 132) };
+        // SAFETY: the struct has 132 bytes. The name ends at the 64th, which stays its terminator.
+        unsafe { info.write_bytes(b'Z', 63) };
         0
     }
     let mut rig = Rig::new("910b");
     rig.restart_with(replacing!("dcmi_get_device_chip_info_v2", chip_info));
     assert_eq!(
         rig.blindness().unwrap().to_string(),
-        format!("the chip \"{}\" is not supported", "Z".repeat(32))
+        format!("the chip \"{}\" is not supported", "Z".repeat(31))
     );
 }
 
