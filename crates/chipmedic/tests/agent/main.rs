@@ -4,6 +4,7 @@
 
 mod alone;
 mod ascend;
+mod assumptions;
 mod checkups;
 mod cluster;
 mod commands;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use chipmedic_core::{Code, Finding, Reading, Sighting, Subject, Verdict, Visibility};
+use chipmedic_core::{Code, Finding, Persistence, Reading, Sighting, Subject, Verdict, Visibility};
 
 use super::{
     Settings, Unbridged,
@@ -127,10 +127,16 @@ impl Judge<'_> {
         let member = self.roster.get(&incident.entity)?;
         let mistaken = match incident.code.name() {
             "POWER_UNREADABLE" => !self.has_data(),
+            "FABRIC_PROBE_STATE" if incident.is_of_unread_fabric() => true,
             "NVLINK_DOWN" | "FABRIC_PROBE_STATE" => self.is_unbridged(incident.entity, member),
             name if COUNTERS
                 .iter()
                 .any(|(code, field)| *code == name && self.trends.fell(incident.entity, *field)) =>
+            {
+                true
+            }
+            name if persistence == Persistence::Condition
+                && self.is_xid_in_disguise(incident.entity, name) =>
             {
                 true
             }
@@ -143,6 +149,12 @@ impl Judge<'_> {
             claim,
             persistence,
         })
+    }
+
+    /// Before 4.6, DCGM repeats Xids 42, 57 and 60 for ever under these codes. Only their still counter tells.
+    fn is_xid_in_disguise(&self, gpu: Entity, name: &str) -> bool {
+        ["PCI_REPLAY_RATE", "CLOCK_THROTTLE_POWER", "CLOCK_THROTTLE_THERMAL"].contains(&name)
+            && COUNTERS.iter().any(|(code, counter)| *code == name && self.trends.is_still(gpu, *counter))
     }
 
     /// DCGM has no rule for a pending remap, and only some releases follow the recovery action.

@@ -15,6 +15,7 @@ const STALE_AFTER: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 struct Gpu {
+    first_seen: Option<Duration>,
     sampled: Option<(i64, Duration)>,
     corrected: CorrectedErrors,
     /// Each counter's value, and when it last moved.
@@ -39,6 +40,7 @@ impl Trends {
         self.now = now;
         for &entity in gpus {
             let gpu = self.gpus.entry(entity).or_default();
+            gpu.first_seen.get_or_insert(now);
             let sampled_at = values.sampled_at(entity);
             if gpu.sampled.map(|(time_us, _)| time_us) != sampled_at {
                 gpu.sampled = sampled_at.map(|time_us| (time_us, now));
@@ -74,6 +76,13 @@ impl Trends {
     /// Whether the counter went down within DCGM's window, as it does at a reset. DCGM counts that as errors.
     pub fn fell(&self, gpu: Entity, counter: Field) -> bool {
         self.in_window(self.gpus.get(&gpu).and_then(|gpu| gpu.fell_at.get(&counter).copied()))
+    }
+
+    /// Whether the counter has been read for all of DCGM's window, and has not moved.
+    pub fn is_still(&self, gpu: Entity, counter: Field) -> bool {
+        let Some(gpu) = self.gpus.get(&gpu) else { return false };
+        let Some((Value::Number(_), moved_at)) = gpu.counters.get(&counter) else { return false };
+        !self.in_window(moved_at.or(gpu.first_seen))
     }
 
     fn in_window(&self, time: Option<Duration>) -> bool {

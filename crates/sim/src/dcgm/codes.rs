@@ -20,6 +20,7 @@ pub const UNCONTAINED_ERROR: u32 = 81;
 pub const XID_ERROR: u32 = 101;
 pub const FALLEN_OFF_BUS: u32 = 120;
 pub const IMEX_UNHEALTHY: u32 = 122;
+pub const FABRIC_PROBE_STATE: u32 = 123;
 pub const GPU_RECOVERY_RESET: u32 = 125;
 pub const GPU_RECOVERY_REBOOT: u32 = 126;
 pub const GPU_RECOVERY_DRAIN_P2P: u32 = 127;

@@ -18,10 +18,11 @@ const WINDOW_SECONDS: i64 = 60;
 const CRC_ERRORS_PER_SECOND_LIMIT: f64 = 100.0;
 
 /// The fields that each system watches, and the shortest interval that it agrees to.
-const WATCHED: [(u32, &[FieldId], Micros); 11] = [
+const WATCHED: [(u32, &[FieldId], Micros); 12] = [
     (system::ALL, &[XID], 0),
     (system::PCIE, &[PCIE_REPLAYS], 0),
     (system::NVLINK, &[NVLINK_FLIT_CRC, NVLINK_DATA_CRC, NVLINK_REPLAYS, NVLINK_RECOVERIES], 0),
+    (system::NVLINK, &[FABRIC_STATE], 0),
     (system::MEMORY, &[VOLATILE_DBE], 0),
     (system::MEMORY, &[RETIREMENT_PENDING, REMAP_FAILED, MEMORY_UNREPAIRABLE], 30 * SECOND),
     (system::INFOROM, &[INFOROM_VALID], 3600 * SECOND),
@@ -102,6 +103,7 @@ impl Examination<'_> {
                 self.pcie(architecture);
                 self.nvlink_counters();
                 self.links(system::NVLINK);
+                self.fabric();
                 self.memory();
                 self.inforom();
                 self.thermal_and_power();
@@ -194,6 +196,21 @@ impl Examination<'_> {
                 self.report(system, Fail, NVLINK_DOWN, finding);
             }
         }
+    }
+
+    fn fabric(&mut self) {
+        let Some(state) = self.positive(FABRIC_STATE) else { return };
+        let (health, name) = match state {
+            1 => (Fail, "Not Started"),
+            2 => (Warn, "In Progress"),
+            3 => return,
+            4 => (Fail, "Failed"),
+            5 => (Fail, "Unrecognized"),
+            6 => (Fail, "NvmlTooOld"),
+            _ => (Fail, "Unknown"),
+        };
+        let finding = format!("GPU {}: Fabric State is {name} ({state}).", self.entity.id);
+        self.report(system::NVLINK, health, FABRIC_PROBE_STATE, finding);
     }
 
     fn memory(&mut self) {

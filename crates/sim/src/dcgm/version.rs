@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::device::FieldId;
 use crate::nvidia::fields::{
-    self, MEMORY_UNREPAIRABLE, NVLINK_DATA_LINK_CRC, RECOVERY_ACTION, THERMAL_MARGIN,
+    self, FABRIC_STATE, MEMORY_UNREPAIRABLE, NVLINK_DATA_LINK_CRC, RECOVERY_ACTION, THERMAL_MARGIN,
 };
 
 /// A DCGM release.
@@ -33,7 +33,7 @@ impl Version {
 
     pub(crate) fn knows_field(self, field: FieldId) -> bool {
         match field {
-            THERMAL_MARGIN | NVLINK_DATA_LINK_CRC | MEMORY_UNREPAIRABLE | RECOVERY_ACTION => {
+            THERMAL_MARGIN | FABRIC_STATE | NVLINK_DATA_LINK_CRC | MEMORY_UNREPAIRABLE | RECOVERY_ACTION => {
                 self >= Self::V4_5_2
             }
             _ => fields::is_modelled(field),

@@ -8,6 +8,7 @@ pub const MEMORY_TEMPERATURE: FieldId = 140;
 pub const TEMPERATURE: FieldId = 150;
 pub const THERMAL_MARGIN: FieldId = 153;
 pub const POWER_USAGE: FieldId = 155;
+pub const FABRIC_STATE: FieldId = 170;
 pub const PCIE_REPLAYS: FieldId = 202;
 pub const XID: FieldId = 230;
 pub const PCIE_LANES_MAX: FieldId = 236;
@@ -50,7 +51,8 @@ const VOLATILE_ON_A_GPU: [FieldId; 13] = [
     RECOVERY_ACTION,
 ];
 
-const OTHERS_ON_A_GPU: [(FieldId, i64); 9] = [
+const OTHERS_ON_A_GPU: [(FieldId, i64); 10] = [
+    (FABRIC_STATE, 0),
     (PCIE_LANES_MAX, 16),
     (PCIE_LANES, 16),
     (INFOROM_VALID, 1),
