@@ -10,6 +10,9 @@ pub const TIMEOUT: i32 = 10;
 pub const FUNCTION_NOT_FOUND: i32 = 13;
 pub const GPU_IS_LOST: i32 = 15;
 pub const RESET_REQUIRED: i32 = 16;
+pub const UNKNOWN: i32 = 999;
+/// Ours. No answer has it.
+const UNANSWERED: i32 = -1;
 
 pub const FIELD_CORRECTED_ERRORS: u32 = 3;
 pub const FIELD_DOUBLE_BIT_ERRORS: u32 = 4;
@@ -53,20 +56,33 @@ pub struct FieldValue {
     timestamp: i64,
     latency_us: i64,
     kind: i32,
-    pub status: i32,
+    status: i32,
     value: u64,
 }
 
 impl FieldValue {
     /// With a status that no success has, in case the library leaves it alone.
     pub fn asking(field: u32) -> Self {
-        Self { field, status: -1, ..Self::zeroed() }
+        Self { field, status: UNANSWERED, ..Self::zeroed() }
+    }
+
+    /// With ECC off, some drivers leave its fields untouched.
+    pub fn status(&self) -> i32 {
+        let is_of_ecc = (FIELD_CORRECTED_ERRORS..=FIELD_RETIREMENT_PENDING).contains(&self.field);
+        match (self.timestamp, self.latency_us, self.kind, self.status) {
+            (0, 0, 0, SUCCESS | UNANSWERED) if is_of_ecc => NOT_SUPPORTED,
+            _ => self.status,
+        }
     }
 
     /// The value is a union, and its unused bytes may hold anything.
     pub fn number(&self) -> Option<i64> {
         let [a, b, c, d, ..] = self.value.to_ne_bytes();
         match self.kind {
+            // Some drivers give these no type.
+            0 if matches!(self.field, FIELD_CORRECTED_ERRORS | FIELD_DOUBLE_BIT_ERRORS) => {
+                self.value.try_into().ok()
+            }
             1 => Some(u32::from_ne_bytes([a, b, c, d])).filter(|it| *it != u32::MAX).map(Into::into),
             2..=4 => self.value.try_into().ok(),
             5 => Some(i32::from_ne_bytes([a, b, c, d]).into()),
@@ -108,3 +124,28 @@ const _: () = {
     assert!(size_of::<Process>() == 24);
     assert!(size_of::<Event>() == 32);
 };
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_ecc_counter_without_a_type_is_a_whole_number() {
+        let untyped =
+            |field| FieldValue { timestamp: 1, status: SUCCESS, value: 2, ..FieldValue::asking(field) };
+        assert_eq!(untyped(FIELD_DOUBLE_BIT_ERRORS).number(), Some(2));
+        assert_eq!(untyped(FIELD_DOUBLE_BIT_ERRORS).status(), SUCCESS);
+        assert_eq!(untyped(FIELD_RECOVERY_ACTION).number(), None);
+    }
+
+    #[test]
+    fn an_ecc_field_that_is_left_untouched_is_unsupported_and_not_zero() {
+        let untouched = |field, status| FieldValue { status, ..FieldValue::asking(field) }.status();
+        for field in [FIELD_CORRECTED_ERRORS, FIELD_DOUBLE_BIT_ERRORS, FIELD_RETIREMENT_PENDING] {
+            assert_eq!(FieldValue::asking(field).status(), NOT_SUPPORTED);
+            assert_eq!(untouched(field, SUCCESS), NOT_SUPPORTED);
+            assert_eq!(untouched(field, GPU_IS_LOST), GPU_IS_LOST);
+        }
+        assert_eq!(untouched(FIELD_REMAP_FAILED, UNANSWERED), UNANSWERED);
+    }
+}

@@ -1,6 +1,9 @@
 //! The driver's events: Xids, and what calls for a look at once.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use chipmedic_core::{Claim, Code, Cursor, DeviceInfo, Occurrence};
 
@@ -18,6 +21,8 @@ const BATCH_MAX: usize = 256;
 pub struct Events {
     set: Option<EventSet>,
     listened: BTreeMap<Device, DeviceInfo>,
+    /// Those that have spoilt a set. They are tried on one of their own first.
+    suspects: BTreeSet<Device>,
     unread: Vec<(DeviceInfo, Event)>,
 }
 
@@ -26,9 +31,28 @@ impl Events {
     pub fn listen(&mut self, library: &Library, gpu: Device, info: &DeviceInfo) {
         self.set = self.set.or_else(|| library.create_event_set().ok());
         let Some(set) = self.set else { return };
-        let is_registered = self.listened.contains_key(&gpu)
-            || library.register(gpu, KINDS, set).map_or_else(|error| error.is_unsupported(), |()| true);
+        let is_registered = self.listened.contains_key(&gpu) || self.register(library, gpu, set);
         self.listened.extend(is_registered.then(|| (gpu, info.clone())));
+    }
+
+    fn register(&mut self, library: &Library, gpu: Device, set: EventSet) -> bool {
+        let passes_trial = |trial: EventSet| {
+            let outcome = library.register(gpu, KINDS, trial);
+            library.free_event_set(trial);
+            outcome.is_ok()
+        };
+        if self.suspects.contains(&gpu) && !library.create_event_set().is_ok_and(passes_trial) {
+            return false;
+        }
+        match library.register(gpu, KINDS, set) {
+            // The set's state is undefined after this, so the next look makes another.
+            Err(error) if error.status == abi::UNKNOWN => {
+                self.suspects.insert(gpu);
+                self.close(library);
+                false
+            }
+            outcome => outcome.map_or_else(|error| error.is_unsupported(), |()| true),
+        }
     }
 
     /// Returns whether an event came. A set that fails, as with a lost GPU in it, is made anew without that.
@@ -70,5 +94,77 @@ impl Events {
     pub fn close(&mut self, library: &Library) {
         self.set.take().inspect(|set| library.free_event_set(*set));
         self.listened.clear();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{ffi::c_void, sync::Mutex};
+
+    use chipmedic_core::{DeviceIndex, DeviceKind};
+
+    use super::*;
+
+    /// Each set's GPUs. None once it is spoilt or freed.
+    static SETS: Mutex<Vec<Option<Vec<usize>>>> = Mutex::new(Vec::new());
+    static REFUSED: Mutex<usize> = Mutex::new(1);
+
+    extern "C" fn by_index(index: u32, gpu: &mut usize) -> i32 {
+        *gpu = index as usize;
+        0
+    }
+
+    extern "C" fn kinds(_: usize, kinds: &mut u64) -> i32 {
+        *kinds = KINDS;
+        0
+    }
+
+    extern "C" fn create(set: &mut usize) -> i32 {
+        let mut sets = SETS.lock().unwrap();
+        *set = sets.len();
+        sets.push(Some(Vec::new()));
+        0
+    }
+
+    extern "C" fn register(gpu: usize, _: u64, set: usize) -> i32 {
+        if gpu == *REFUSED.lock().unwrap() {
+            free(set);
+            return 999;
+        }
+        SETS.lock().unwrap()[set].iter_mut().for_each(|gpus| gpus.push(gpu));
+        0
+    }
+
+    extern "C" fn free(set: usize) -> i32 {
+        SETS.lock().unwrap()[set] = None;
+        0
+    }
+
+    fn find(name: &str) -> Option<*const c_void> {
+        Some(match name {
+            "nvmlDeviceGetHandleByIndex_v2" => by_index as *const c_void,
+            "nvmlDeviceGetSupportedEventTypes" => kinds as *const c_void,
+            "nvmlEventSetCreate" => create as *const c_void,
+            "nvmlDeviceRegisterEvents" => register as *const c_void,
+            "nvmlEventSetFree" => free as *const c_void,
+            _ => return None,
+        })
+    }
+
+    #[test]
+    fn a_gpu_that_spoils_the_event_set_costs_the_others_no_events() {
+        let (library, mut events) = (Library::load(None, Some(find)).unwrap(), Events::default());
+        let mut look = || {
+            for index in 0..3 {
+                let info = crate::device::numbered(DeviceKind::Accelerator, DeviceIndex(index));
+                events.listen(&library, library.by_index(index).unwrap(), &info);
+            }
+            SETS.lock().unwrap().iter().flatten().cloned().collect::<Vec<_>>()
+        };
+        look();
+        assert_eq!(look(), [[2, 0]]);
+        assert_eq!(look(), [[2, 0]]);
+        *REFUSED.lock().unwrap() = usize::MAX;
+        assert_eq!(look(), [[2, 0, 1]]);
     }
 }

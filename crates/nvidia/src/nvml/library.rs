@@ -211,7 +211,10 @@ impl Library {
         // SAFETY: the array has that many items.
         let whole = self.call(&self.fields, |f| unsafe { f(gpu, count, values.as_mut_ptr()) });
         values.map(|value| {
-            whole.clone().and_then(|()| self.outcome(self.fields.name, value.status)).map(|()| value.number())
+            whole
+                .clone()
+                .and_then(|()| self.outcome(self.fields.name, value.status()))
+                .map(|()| value.number())
         })
     }
 
