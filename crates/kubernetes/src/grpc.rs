@@ -16,6 +16,9 @@ use tonic_prost::ProstCodec;
 
 use crate::{Error, error::root_cause};
 
+/// What the kubelet's other clients allow. It lists each replica of a shared device apart.
+const ANSWER_BYTES_MAX: usize = 16 << 20;
+
 pub type Request = http::Request<Body>;
 pub type Response = http::Response<Body>;
 
@@ -26,7 +29,8 @@ impl Connection {
     pub async fn open(socket: &Path) -> Result<Self, Error> {
         let unreachable = |error| Error::Dial { socket: socket.to_owned(), cause: root_cause(&error) };
         let endpoint = Endpoint::try_from(format!("unix:{}", socket.display())).map_err(unreachable)?;
-        Ok(Self(tonic::client::Grpc::new(endpoint.connect().await.map_err(unreachable)?)))
+        let grpc = tonic::client::Grpc::new(endpoint.connect().await.map_err(unreachable)?);
+        Ok(Self(grpc.max_decoding_message_size(ANSWER_BYTES_MAX)))
     }
 
     pub async fn call<Q, A>(&self, method: &'static str, question: Q) -> Result<A, Error>
