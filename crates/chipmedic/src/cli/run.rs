@@ -96,8 +96,9 @@ pub fn plan(
         has_gpus.then(|| gpu::plan(&config, &situation, &host, &state_dir)).transpose()?.unzip();
     let node_name =
         config.node_name.filter(|name| !name.trim().is_empty()).or_else(|| npu::variable("NODE_NAME"));
-    let node_name =
-        node_name.unwrap_or_else(|| rustix::system::uname().nodename().to_string_lossy().into_owned());
+    let is_in_cluster = chipmedic_kubernetes::is_configured() || config.nvsentinel.is_some();
+    let node_name = node_name
+        .unwrap_or_else(|| named_after(&rustix::system::uname().nodename().to_string_lossy(), is_in_cluster));
 
     let (dcgm, ascend) =
         (config.dcgm.map(toml::Spanned::into_inner).unwrap_or_default(), config.ascend.unwrap_or_default());
@@ -202,4 +203,19 @@ fn vendors(config: &Config, host: &Host, state_dir: &Path, open: Open) -> anyhow
         npu_manager.display(),
         state_file.display(),
     )
+}
+
+/// The kubelet registers its node under the host name in lower case.
+fn named_after(host_name: &str, is_in_cluster: bool) -> String {
+    if is_in_cluster { host_name.to_lowercase() } else { host_name.to_owned() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn in_a_cluster_the_host_name_is_spelt_as_the_kubelet_spells_it() {
+        assert_eq!([true, false].map(|it| named_after("DGX-01", it)), ["dgx-01", "DGX-01"]);
+    }
 }
