@@ -8,7 +8,10 @@ use kube::{
     config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
 };
 
-use crate::Error;
+use crate::{
+    Error,
+    manners::{ANSWER_BEGINS_WITHIN, with_manners},
+};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// The API server ends a watch of ours within 290 s, so a connection that is silent for longer is dead.
@@ -44,7 +47,8 @@ pub async fn connect() -> Result<Option<Client>, Error> {
     // Callers retry with what is true by then, not with a request that has gone stale.
     config.default_retry = false;
     // rustls installs ring by itself, as the only provider that is compiled in.
-    Client::try_from(config).map(Some).map_err(|error| Error::Client(error.to_string()))
+    let client = Client::try_from(config).map_err(|error| Error::Client(error.to_string()))?;
+    Ok(Some(with_manners(client, ANSWER_BEGINS_WITHIN)))
 }
 
 /// For a person's command, which finds the cluster as kubectl does. It makes no request.

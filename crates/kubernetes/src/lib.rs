@@ -17,6 +17,7 @@ pub mod fleet;
 mod grpc;
 pub mod holders;
 mod ids;
+mod manners;
 pub mod node;
 pub mod plugin;
 pub mod pod_resources;

@@ -12,7 +12,7 @@ use k8s_openapi::api::core::v1::Node;
 use kube::{
     Api, Client,
     api::{GetParams, Patch, PatchParams},
-    runtime::watcher::{self, Event},
+    runtime::watcher::Event,
 };
 use serde_json::Value;
 use tokio::sync::watch;
@@ -40,7 +40,7 @@ impl OwnNode {
     /// Keeps it current, and never ends.
     pub async fn follow(&self) {
         let config = crate::watching::narrow(&format!("metadata.name={}", self.name));
-        let mut events = watcher::watcher(self.api.clone(), config).boxed();
+        let mut events = crate::watching::watch(self.api.clone(), config);
         let mut retry = Retry::new("watch this node");
         while let Some(event) = events.next().await {
             match event {

@@ -83,7 +83,7 @@ fn on_node(node_name: &str) -> String {
 }
 
 async fn follow(api: Api<PodObject>, config: watcher::Config, sender: Sender<Arc<Pods>>) {
-    let mut events = watcher::watcher(api, config).boxed();
+    let mut events = crate::watching::watch(api, config);
     let (mut backoff, mut trouble) = (RETRY, Trouble::default());
     let (mut pods, mut pages) = (BTreeMap::new(), Vec::new());
     while let Some(event) = events.next().await {

@@ -50,7 +50,7 @@ pub(crate) fn watch(
         Event::Apply(map) => Some(Some(map)),
         Event::Delete(_) => Some(None),
     };
-    watcher::watcher(maps.clone(), watching::narrow(&format!("metadata.name={name}")))
+    watching::watch(maps.clone(), watching::narrow(&format!("metadata.name={name}")))
         .filter_map(move |event| ready(event.map(&mut state).transpose()))
         .default_backoff()
         .take_while(|answer| ready(!answer.as_ref().is_err_and(is_forbidden)))

@@ -1,5 +1,6 @@
 //! Nodes under a real kubelet and API server.
 
+mod api_trouble;
 mod beside_nvidia;
 mod brake;
 mod chart;
