@@ -1,57 +1,44 @@
 //! The one SQLite file: named JSON documents, and a bounded history.
+//!
+//! Opening only reads, so an agent starts on a disk that is full or read-only. Each commit sees to
+//! whatever is still needed for writing.
 
-mod copy;
+mod aside;
+mod document;
+mod reading;
+#[cfg(test)]
+mod tests;
+mod writing;
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     fs::{self, File, TryLockError},
     io,
-    os::unix::fs::DirBuilderExt,
+    os::unix::fs::{DirBuilderExt, MetadataExt},
     path::{Path, PathBuf},
 };
 
-use chipmedic_core::{Event, EventId, SourceName};
-use rusqlite::{Connection, OptionalExtension, params};
-use serde::{Serialize, de::DeserializeOwned};
+use chipmedic_core::{Event, EventId};
+use rusqlite::ErrorCode;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
+use tracing::error;
+
+use self::writing::Writer;
+pub use self::{
+    aside::{DAMAGED, kept_aside},
+    document::Document,
+};
 
 /// Raise it, and add a migration, whenever an older release could misread what is written.
 const FORMAT_VERSION: i32 = 2;
 /// "chip", to tell our file from another program's.
 const APPLICATION_ID: i32 = 0x6368_6970;
-/// Serious events and the rest are bounded apart, so that noise never pushes out what matters.
-const EVENTS_KEPT_OF_EACH_KIND: i64 = 5000;
-
-const SCHEMA: &str = "
-    CREATE TABLE documents (name TEXT PRIMARY KEY, json TEXT NOT NULL) STRICT;
-    CREATE TABLE history (id INTEGER PRIMARY KEY, serious INTEGER NOT NULL, json TEXT NOT NULL) STRICT;
-    CREATE INDEX history_by_kind ON history (serious, id);";
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Document {
-    Node,
-    Nvsentinel,
-    Mindcluster,
-    Kubernetes,
-    Hooks,
-    GpuResets,
-    /// What a source's probe last said of the hardware.
-    Description(SourceName),
-}
-
-impl Document {
-    fn name(&self) -> String {
-        match self {
-            Document::Node => "node".to_owned(),
-            Document::Nvsentinel => "nvsentinel".to_owned(),
-            Document::Mindcluster => "mindcluster".to_owned(),
-            Document::Kubernetes => "kubernetes".to_owned(),
-            Document::Hooks => "hooks".to_owned(),
-            Document::GpuResets => "gpu-resets".to_owned(),
-            Document::Description(source) => format!("description/{source}"),
-        }
-    }
-}
+const DATABASE: &str = "state.db";
+const LOG: &str = "state.db-wal";
+/// How far the history had come. SQLite drops a damaged log in silence, and only this shows the loss.
+const WITNESS: &str = "state.db-end";
+pub const FILES: [&str; 4] = [DATABASE, LOG, "state.db-shm", WITNESS];
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
@@ -59,89 +46,96 @@ pub enum StoreError {
     Folder { path: PathBuf, cause: io::Error },
     #[error("another agent is using the state folder {0}")]
     InUse(PathBuf),
+    #[error("the state folder {0} was removed or replaced; restart the agent")]
+    Gone(PathBuf),
     #[error(
         "{path} has format version {version}, and this release reads up to {FORMAT_VERSION}; run a newer chipmedic"
     )]
     Newer { path: PathBuf, version: i32 },
-    #[error(
-        "{path} is damaged or is not chipmedic's ({cause}); move it aside to start without its faults and history"
-    )]
+    #[error("{0} is not chipmedic's; choose another folder with --state-dir")]
+    Foreign(PathBuf),
+    #[error("{path} is damaged ({cause}); an agent that starts will move it aside")]
     Damaged { path: PathBuf, cause: String },
     #[error("{path}: {cause}")]
     Sqlite { path: PathBuf, cause: rusqlite::Error },
 }
 
+/// By name.
+type Documents = BTreeMap<String, String>;
+
+#[derive(Default)]
 pub struct Store {
-    connection: Connection,
-    path: PathBuf,
-    _lock: Option<File>,
+    dir: PathBuf,
+    /// The folder itself, which can be locked though it is read-only. A copy has none, and writes nothing.
+    lock: Option<File>,
+    /// All of them, so that a new file can be filled.
+    documents: Documents,
+    unwritten: BTreeSet<String>,
+    history_end: EventId,
+    /// What is wrong with the file, until it has been moved aside.
+    damage: Option<String>,
+    has_kept_aside: bool,
+    writer: Option<Writer>,
 }
 
 pub fn path_in(dir: &Path) -> PathBuf {
-    dir.join("state.db")
+    dir.join(DATABASE)
 }
 
 impl Store {
+    /// Of a damaged file it takes what can be trusted.
     pub fn open(dir: &Path) -> Result<Self, StoreError> {
         let folder_error = |cause| StoreError::Folder { path: dir.to_owned(), cause };
         fs::DirBuilder::new().recursive(true).mode(0o700).create(dir).map_err(folder_error)?;
-        let lock = File::create(dir.join("lock")).map_err(folder_error)?;
+        let lock = File::open(dir).map_err(folder_error)?;
         lock.try_lock().map_err(|error| match error {
             TryLockError::WouldBlock => StoreError::InUse(dir.to_owned()),
             TryLockError::Error(cause) => folder_error(cause),
         })?;
-        let path = path_in(dir);
-        let connection =
-            Connection::open(&path).map_err(|cause| StoreError::Sqlite { path: path.clone(), cause })?;
-        let store = Self { connection, path, _lock: Some(lock) };
-        store.prepare()?;
-        Ok(store)
+        Ok(Self { lock: Some(lock), ..Self::read(dir)? })
     }
 
-    /// Writes nothing to a file that is not ours to read.
-    fn prepare(&self) -> Result<(), StoreError> {
-        let number = |query: &str| {
-            self.connection.query_row(query, [], |row| row.get::<_, i32>(0)).map_err(|e| self.error(e))
-        };
-        let tables = number("SELECT count(*) FROM sqlite_schema")?;
-        let set_up = match (number("PRAGMA application_id")?, number("PRAGMA user_version")?) {
-            (0, 0) if tables == 0 => format!(
-                "BEGIN; {SCHEMA} PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT_VERSION}; COMMIT;"
-            ),
-            // Version 2 only adds recoveries, which a release that knows none must not drop half-way.
-            (APPLICATION_ID, 1) => format!("PRAGMA user_version = {FORMAT_VERSION};"),
-            (APPLICATION_ID, FORMAT_VERSION) => String::new(),
-            (APPLICATION_ID, version) if version > FORMAT_VERSION => {
-                return Err(StoreError::Newer { path: self.path.clone(), version });
-            }
-            _ => return Err(self.damaged("it has no format version")),
-        };
-        let tuning = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA cache_size = -256;
-            PRAGMA wal_autocheckpoint = 250; PRAGMA journal_size_limit = 1048576;";
-        self.connection.execute_batch(&format!("{tuning} {set_up}")).map_err(|cause| self.error(cause))
-    }
-
-    fn error(&self, cause: rusqlite::Error) -> StoreError {
-        use rusqlite::ErrorCode::{DatabaseCorrupt, NotADatabase};
-        match cause.sqlite_error_code() {
-            Some(DatabaseCorrupt | NotADatabase) => self.damaged(cause),
-            _ => StoreError::Sqlite { path: self.path.clone(), cause },
+    /// For the commands that must leave the agent's store as it is.
+    pub fn copy_of(dir: &Path) -> Result<Self, StoreError> {
+        let mut store = Self::read(dir)?;
+        match store.damage.take() {
+            Some(cause) => Err(store.damaged(cause)),
+            None => Ok(store),
         }
+    }
+
+    pub fn blank(dir: &Path) -> Self {
+        Self { dir: dir.to_owned(), ..Self::default() }
+    }
+
+    fn read(dir: &Path) -> Result<Self, StoreError> {
+        let reading::Contents { documents, history_end, damage } = reading::contents(dir)?;
+        let has_kept_aside = kept_aside(dir).is_some();
+        Ok(Self { documents, history_end, damage, has_kept_aside, ..Self::blank(dir) })
     }
 
     fn damaged(&self, cause: impl ToString) -> StoreError {
-        StoreError::Damaged { path: self.path.clone(), cause: cause.to_string() }
+        StoreError::Damaged { path: path_in(&self.dir), cause: cause.to_string() }
+    }
+
+    fn error(&self, cause: rusqlite::Error) -> StoreError {
+        StoreError::Sqlite { path: path_in(&self.dir), cause }
+    }
+
+    /// Why the state may lack something, until a person has dealt with that.
+    pub fn doubt(&mut self) -> Option<String> {
+        if let Some(cause) = &self.damage {
+            return Some(format!("{} is damaged ({cause})", path_in(&self.dir).display()));
+        }
+        let doubt = self.has_kept_aside.then(|| kept_aside(&self.dir)).flatten();
+        self.has_kept_aside = doubt.is_some();
+        doubt
     }
 
     pub fn load<T: DeserializeOwned + Default>(&self, document: Document) -> Result<T, StoreError> {
-        let query = "SELECT json FROM documents WHERE name = ?";
-        let json =
-            self.connection.query_row(query, [document.name()], |row| row.get::<_, String>(0)).optional();
-        match json.map_err(|cause| self.error(cause))? {
-            Some(json) => serde_json::from_str(&json)
-                .map_err(|cause| self.damaged(format!("{}: {cause}", document.name()))),
-            None => Ok(T::default()),
-        }
+        let name = document.name();
+        let parsed = self.documents.get(&name).map(|json| serde_json::from_str(json)).transpose();
+        parsed.map(Option::unwrap_or_default).map_err(|cause| self.damaged(format!("{name}: {cause}")))
     }
 
     /// All or nothing, and on disk when it returns. Gives the end of the history.
@@ -150,13 +144,64 @@ impl Store {
         documents: &BTreeMap<Document, Value>,
         events: &[Event],
     ) -> Result<EventId, StoreError> {
-        write(&mut self.connection, documents, events).map_err(|cause| self.error(cause))?;
-        self.history_end()
+        for (document, value) in documents {
+            self.documents.insert(document.name(), value.to_string());
+            self.unwritten.insert(document.name());
+        }
+        if self.lock.is_some() {
+            self.write(events)?;
+        }
+        self.unwritten.clear();
+        self.history_end.0 = self.history_end.0.saturating_add(events.len().try_into().unwrap_or(0));
+        Ok(self.history_end)
     }
 
-    pub fn history_end(&self) -> Result<EventId, StoreError> {
-        let query = "SELECT coalesce(max(id), 0) FROM history";
-        self.connection.query_row(query, [], |row| row.get(0)).map(EventId).map_err(|cause| self.error(cause))
+    fn write(&mut self, events: &[Event]) -> Result<(), StoreError> {
+        // Writes to a file without a name succeed, and are lost.
+        if self.lock.as_ref().is_some_and(|lock| lock.metadata().is_ok_and(|it| has_left(&it, &self.dir))) {
+            return Err(StoreError::Gone(self.dir.clone()));
+        }
+        if self.writer.as_ref().is_some_and(|writer| writer.has_lost_its_files(&self.dir)) {
+            self.give_up("it was removed or replaced under the agent".to_owned());
+        }
+        let mut writer = self.writer.take().map_or_else(|| self.open_writer(), Ok)?;
+        let unwritten = self.documents.iter().filter(|(name, _)| self.unwritten.contains(*name));
+        let outcome = writer.write(&self.dir, unwritten, self.history_end, events);
+        // A file that was read-only when it was opened stays so to that connection.
+        let code = outcome.as_ref().err().and_then(rusqlite::Error::sqlite_error_code);
+        self.writer = Some(writer).filter(|_| code != Some(ErrorCode::ReadOnly));
+        outcome.map_err(|cause| self.refused(cause))
+    }
+
+    fn open_writer(&mut self) -> Result<Writer, StoreError> {
+        if let Some(cause) = &self.damage {
+            let place = aside::keep(&self.dir)
+                .map_err(|cause| StoreError::Folder { path: self.dir.clone(), cause })?;
+            error!(
+                "{} is damaged ({cause}), and is kept in {}",
+                path_in(&self.dir).display(),
+                place.display()
+            );
+            (self.damage, self.has_kept_aside) = (None, true);
+        }
+        self.unwritten = self.documents.keys().cloned().collect();
+        Writer::open(&self.dir).map_err(|cause| self.refused(cause))
+    }
+
+    fn refused(&mut self, cause: rusqlite::Error) -> StoreError {
+        if matches!(cause.sqlite_error_code(), Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase)) {
+            self.give_up(cause.to_string());
+        }
+        self.error(cause)
+    }
+
+    fn give_up(&mut self, damage: String) {
+        self.damage = Some(damage);
+        self.writer.take().into_iter().for_each(Writer::abandon);
+    }
+
+    pub fn history_end(&self) -> EventId {
+        self.history_end
     }
 
     /// The newest `limit` events after `after`, up to and including `until`, the oldest first.
@@ -166,102 +211,20 @@ impl Store {
         until: EventId,
         limit: usize,
     ) -> Result<Vec<(EventId, Event)>, StoreError> {
-        let read = || -> rusqlite::Result<Vec<(i64, String)>> {
-            let query = "SELECT id, json FROM history WHERE id > ? AND id <= ? ORDER BY id DESC LIMIT ?";
-            let limit = i64::try_from(limit).unwrap_or(i64::MAX);
-            let mut statement = self.connection.prepare(query)?;
-            statement.query_map([after.0, until.0, limit], |row| Ok((row.get(0)?, row.get(1)?)))?.collect()
+        let read = |connection: &_| reading::events(connection, after, until, limit);
+        let events = match &self.writer {
+            Some(writer) => read(&writer.connection),
+            None if self.damage.is_some() || self.history_end == EventId::default() => Ok(Vec::new()),
+            None => reading::open(&self.dir).and_then(|connection| read(&connection)),
         };
-        let parse = |(id, json): (i64, String)| match serde_json::from_str(&json) {
-            Ok(event) => Ok((EventId(id), event)),
-            Err(cause) => Err(self.damaged(format!("event {id}: {cause}"))),
-        };
-        read().map_err(|cause| self.error(cause))?.into_iter().rev().map(parse).collect()
+        events.map_err(|cause| self.error(cause))
     }
 }
 
-fn write(
-    connection: &mut Connection,
-    documents: &BTreeMap<Document, Value>,
-    events: &[Event],
-) -> rusqlite::Result<()> {
-    fn json(value: &impl Serialize) -> rusqlite::Result<String> {
-        serde_json::to_string(value).map_err(|cause| rusqlite::Error::ToSqlConversionFailure(cause.into()))
-    }
-    let transaction = connection.transaction()?;
-    for (document, value) in documents {
-        transaction.execute(
-            "INSERT OR REPLACE INTO documents VALUES (?, ?)",
-            params![document.name(), json(value)?],
-        )?;
-    }
-    for event in events {
-        transaction.execute(
-            "INSERT INTO history (serious, json) VALUES (?, ?)",
-            params![event.is_serious(), json(event)?],
-        )?;
-    }
-    for serious in
-        [false, true].into_iter().filter(|kind| events.iter().any(|event| event.is_serious() == *kind))
-    {
-        transaction.execute(
-            "DELETE FROM history WHERE serious = ?1
-                AND id <= (SELECT id FROM history WHERE serious = ?1 ORDER BY id DESC LIMIT 1 OFFSET ?2)",
-            params![serious, EVENTS_KEPT_OF_EACH_KIND],
-        )?;
-    }
-    transaction.commit()
-}
-
-#[cfg(test)]
-mod tests {
-    use chipmedic_core::Happening;
-
-    use super::*;
-
-    fn event(what: Happening) -> Event {
-        Event { time: jiff::Timestamp::UNIX_EPOCH, what }
-    }
-
-    #[test]
-    fn noise_is_bounded_and_never_pushes_out_a_serious_event() {
-        let dir = tempfile::tempdir().unwrap();
-        let mut store = Store::open(dir.path()).unwrap();
-        let noise = (0..6000).map(|lost| event(Happening::Gap { source: SourceName::new("log"), lost }));
-        let events: Vec<Event> = [event(Happening::Rebooted)].into_iter().chain(noise).collect();
-        store.commit(&BTreeMap::new(), &events).unwrap();
-
-        let kept = store.events(EventId(0), store.history_end().unwrap(), usize::MAX).unwrap();
-        assert_eq!(kept.len(), 5001);
-        assert_eq!(kept[0], (EventId(1), events[0].clone()));
-        assert_eq!(kept[5000], (EventId(6001), events[6000].clone()));
-    }
-
-    #[test]
-    fn a_file_that_we_cannot_read_is_refused_and_left_as_it_is() {
-        let refusal = |spoil: &dyn Fn(&Path)| {
-            let dir = tempfile::tempdir().unwrap();
-            drop(Store::open(dir.path()).unwrap());
-            spoil(&path_in(dir.path()));
-            let before = fs::read(path_in(dir.path())).unwrap();
-            let opened =
-                Store::open(dir.path()).and_then(|store| store.load::<chipmedic_core::State>(Document::Node));
-            assert_eq!(fs::read(path_in(dir.path())).unwrap(), before);
-            opened.unwrap_err().to_string()
-        };
-        let sql = |text: &'static str| {
-            move |path: &Path| Connection::open(path).unwrap().execute_batch(text).unwrap()
-        };
-        assert!(refusal(&sql("PRAGMA user_version = 99")).contains("format version 99"));
-        assert!(refusal(&sql("PRAGMA application_id = 7")).contains("is not chipmedic's"));
-        assert!(refusal(&sql("INSERT INTO documents VALUES ('node', '{')")).contains("is damaged"));
-        assert!(refusal(&|path| fs::write(path, [7; 8192]).unwrap()).contains("is damaged"));
-    }
-
-    #[test]
-    fn one_agent_to_a_folder() {
-        let dir = tempfile::tempdir().unwrap();
-        let _first = Store::open(dir.path()).unwrap();
-        assert!(matches!(Store::open(dir.path()), Err(StoreError::InUse(_))));
+/// Whether the path no longer leads to this file. A path that cannot be examined tells nothing.
+fn has_left(file: &fs::Metadata, path: &Path) -> bool {
+    match fs::metadata(path) {
+        Ok(there) => (there.dev(), there.ino()) != (file.dev(), file.ino()),
+        Err(cause) => cause.kind() == io::ErrorKind::NotFound,
     }
 }

@@ -119,4 +119,8 @@ impl Fault {
     pub fn count(&self) -> u64 {
         self.reports.iter().map(|report| report.count).max().unwrap_or(0)
     }
+
+    pub fn last_seen(&self) -> Tick {
+        self.reports.iter().map(|report| report.last_seen).max().unwrap_or_default()
+    }
 }

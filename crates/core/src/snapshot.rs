@@ -12,6 +12,13 @@ use crate::{
     RecoveryId, Sight, SourceName, Tick, WaitingOn,
 };
 
+/// It is among the sources only while the stored state is in doubt.
+pub(crate) const STATE_SOURCE: &str = "state";
+
+pub(crate) fn doubts_state(sources: &BTreeMap<SourceName, Sight>) -> bool {
+    sources.keys().any(|name| name.as_str() == STATE_SOURCE)
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Snapshot {
     pub tick: Tick,
@@ -62,6 +69,11 @@ impl Snapshot {
     /// Whether every source has said that it sees, or that it cannot.
     pub fn has_first_verdict(&self) -> bool {
         self.sources.values().all(|sight| *sight != Sight::Starting)
+    }
+
+    /// Whether a fault that is not here can be taken to be over.
+    pub fn may_give_all_clear(&self) -> bool {
+        self.has_first_verdict() && !doubts_state(&self.sources)
     }
 
     pub fn faults(&self) -> impl Iterator<Item = &Fault> {

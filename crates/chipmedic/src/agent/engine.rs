@@ -24,7 +24,7 @@ use crate::{
 
 /// Commands that can wait, and that are handled between two writes. A flood slows its source down.
 const QUEUE_LENGTH: usize = 256;
-/// Events held in memory while the store refuses them.
+/// Events held in memory while the store refuses them. The harmless ones go first.
 const UNSTORED_MAX: usize = 10_000;
 const STOP_WITHIN: Duration = Duration::from_secs(5);
 
@@ -157,8 +157,10 @@ pub struct Engine {
     unstored_events: Vec<Event>,
     unstored_documents: BTreeMap<Document, serde_json::Value>,
     store_is_failing: bool,
-    /// What the core was last told of that.
-    was_stored: bool,
+    /// Why the stored state may lack something.
+    doubt: Option<String>,
+    /// What the core was last told of those two.
+    was_durable: bool,
     /// Those that wait for the next write, and where they go after it.
     unstarted_tasks: Vec<Task>,
     tasks: mpsc::UnboundedSender<Task>,
@@ -179,7 +181,7 @@ impl Engine {
         let (progress, last_progress) = watch::channel(Instant::now());
         let mut engine = Self {
             node,
-            history_end: store.history_end()?,
+            history_end: store.history_end(),
             store,
             clock,
             counters,
@@ -187,7 +189,8 @@ impl Engine {
             unstored_events: Vec::new(),
             unstored_documents: BTreeMap::new(),
             store_is_failing: false,
-            was_stored: true,
+            doubt: None,
+            was_durable: true,
             unstarted_tasks: Vec::new(),
             tasks,
         };
@@ -250,9 +253,12 @@ impl Engine {
                     Verb::Reset => Node::reset,
                 };
                 let outcome = obey(&mut self.node, now, &device, &reason).map(|events| {
-                    let views = self.views(&events).collect();
+                    let mut views: Vec<EventView> = self.views(&events).collect();
                     self.record(events);
                     self.store_and_publish();
+                    for view in views.iter_mut().filter(|_| self.store_is_failing) {
+                        view.message += " (not stored yet, so a restart of the agent would undo it)";
+                    }
                     views
                 });
                 let _ = reply.send(outcome);
@@ -311,12 +317,19 @@ impl Engine {
 
     fn store_and_publish(&mut self) {
         self.write();
-        if !self.store_is_failing && !std::mem::replace(&mut self.was_stored, true) {
+        let doubt = self.store.doubt();
+        if doubt != self.doubt {
+            self.doubt.clone_from(&doubt);
+            let events = self.node.doubt_state(self.clock.now(), doubt);
+            self.record(events);
+            self.write();
+        }
+        if self.is_durable() && !std::mem::replace(&mut self.was_durable, true) {
             self.handle(Command::Hear(News::Durable(true)));
             self.write();
         }
         // Before the snapshot is taken, which then asks nothing of others that a restart would forget.
-        if self.store_is_failing && std::mem::replace(&mut self.was_stored, false) {
+        if !self.is_durable() && std::mem::replace(&mut self.was_durable, false) {
             self.handle(Command::Hear(News::Durable(false)));
         }
         let publication = Publication { snapshot: self.node.snapshot(), history_end: self.history_end };
@@ -324,10 +337,15 @@ impl Engine {
         self.start_tasks();
     }
 
+    /// A state that is in doubt may lack a budget that is spent, or a reset that is under way.
+    fn is_durable(&self) -> bool {
+        !self.store_is_failing && self.doubt.is_none()
+    }
+
     /// A reset cannot be undone, so none starts whose intent is not on disk.
     fn start_tasks(&mut self) {
         self.unstarted_tasks.extend(self.node.take_tasks());
-        let is_stored = !self.store_is_failing;
+        let is_stored = self.is_durable();
         for task in std::mem::take(&mut self.unstarted_tasks) {
             if is_stored || !matches!(task.work, Work::Errand(Errand::Reset { .. })) {
                 let _ = self.tasks.send(task);
@@ -361,6 +379,9 @@ impl Engine {
             }
             Err(cause) => {
                 self.counters.store_errors.inc();
+                if self.unstored_events.len() > UNSTORED_MAX {
+                    self.unstored_events.retain(Event::is_serious);
+                }
                 self.unstored_events.drain(..self.unstored_events.len().saturating_sub(UNSTORED_MAX));
                 if !self.store_is_failing {
                     error!(

@@ -75,7 +75,7 @@ impl Hooks {
                 told = Some(holdings.clone());
                 self.engine.hear(News::Holdings(holdings)).await;
             }
-            if self.run_next(&withdrawn, snapshot.has_first_verdict()).await {
+            if self.run_next(&withdrawn, snapshot.may_give_all_clear()).await {
                 continue;
             }
             let retry = self.failures.values().map(|(_, at)| *at).filter(|at| *at > Instant::now()).min();

@@ -15,6 +15,7 @@ use tokio::net::TcpListener;
 use tracing::{error, info, warn};
 
 use super::{
+    doorman::Doorman,
     engine::EngineHandle,
     metrics::{self, Counters},
 };
@@ -60,7 +61,7 @@ pub async fn serve(listener: TcpListener, site: Arc<Site>) {
     if site.compat.is_some() {
         router = router.fallback(get(scrape));
     }
-    if let Err(cause) = axum::serve(listener, router.with_state(site)).await {
+    if let Err(cause) = axum::serve(Doorman::new(listener), router.with_state(site)).await {
         error!("the HTTP server has stopped: {cause}");
     }
 }

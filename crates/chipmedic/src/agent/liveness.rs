@@ -10,11 +10,7 @@ use std::{
 use anyhow::Context;
 use axum::{Router, routing::get};
 use chipmedic_mindcluster::flags::{Healthz, TlsFiles};
-use tokio::{
-    net::{TcpListener, TcpStream},
-    task::JoinSet,
-    time::timeout,
-};
+use tokio::{net::TcpListener, task::JoinSet, time::timeout};
 use tokio_rustls::{
     TlsAcceptor,
     rustls::{
@@ -26,11 +22,14 @@ use tokio_rustls::{
 };
 use tracing::{error, info};
 
-use super::{engine::EngineHandle, http};
+use super::{
+    doorman::{Doorman, Guest},
+    engine::EngineHandle,
+    http,
+};
 use crate::cli::usage;
 
 const HANDSHAKE_WITHIN: Duration = Duration::from_secs(10);
-const HANDSHAKES_MAX: usize = 64;
 
 pub struct Endpoint {
     listener: TcpListener,
@@ -59,6 +58,7 @@ impl Endpoint {
         let (router, Self { listener, tls }) = (Router::new().route("/", get(answer)), self);
         let scheme = if tls.is_some() { "https" } else { "http" };
         listener.local_addr().iter().for_each(|address| info!("liveness is at {scheme}://{address}/"));
+        let listener = Doorman::new(listener);
         let outcome = match tls {
             Some(acceptor) => {
                 axum::serve(TlsListener { listener, acceptor, handshakes: JoinSet::new() }, router).await
@@ -94,21 +94,19 @@ fn acceptor(TlsFiles { certificate, key }: &TlsFiles) -> anyhow::Result<TlsAccep
 
 /// Shakes hands side by side, so that a client that says nothing cannot fail the kubelet's probe.
 struct TlsListener {
-    listener: TcpListener,
+    listener: Doorman,
     acceptor: TlsAcceptor,
-    handshakes: JoinSet<Option<(TlsStream<TcpStream>, SocketAddr)>>,
+    handshakes: JoinSet<Option<(TlsStream<Guest>, SocketAddr)>>,
 }
 
 impl axum::serve::Listener for TlsListener {
-    type Io = TlsStream<TcpStream>;
+    type Io = TlsStream<Guest>;
     type Addr = SocketAddr;
 
     async fn accept(&mut self) -> (Self::Io, Self::Addr) {
         loop {
             tokio::select! {
-                (stream, peer) = axum::serve::Listener::accept(&mut self.listener),
-                    if self.handshakes.len() < HANDSHAKES_MAX =>
-                {
+                (stream, peer) = axum::serve::Listener::accept(&mut self.listener) => {
                     let handshake = timeout(HANDSHAKE_WITHIN, self.acceptor.accept(stream));
                     self.handshakes.spawn(async move { Some((handshake.await.ok()?.ok()?, peer)) });
                 }
@@ -120,6 +118,6 @@ impl axum::serve::Listener for TlsListener {
     }
 
     fn local_addr(&self) -> std::io::Result<Self::Addr> {
-        self.listener.local_addr()
+        axum::serve::Listener::local_addr(&self.listener)
     }
 }

@@ -9,6 +9,7 @@ pub mod bus;
 mod child;
 pub mod cluster;
 mod die_policy;
+mod doorman;
 mod engine;
 mod errands;
 mod gpus;
@@ -237,7 +238,7 @@ async fn serve(mut spec: Spec) -> anyhow::Result<Exit> {
         of_gpus.map_or_else(|| watch::channel(None).1, |it| it.start(host, &boot, &engine, &mut workers));
     surroundings.start(&agent.node, host, &engine, gpus);
     spawn_local(errands::dispatch(tasks, workers, engine.clone()));
-    spawn_local(socket::serve(socket::bind(&spec.state_dir)?, agent.clone(), engine.clone()));
+    socket::start(spec.state_dir.clone(), agent.clone(), engine.clone());
     spawn_local(watchdog::serve(engine.clone()));
     liveness.map(|endpoint| spawn_local(endpoint.serve(engine.clone(), spec.stale_after)));
     if let Some(listener) = http_listener {

@@ -1,6 +1,12 @@
 //! The agent's end of the control socket.
 
-use std::{fs, io, os::unix::fs::PermissionsExt, path::Path, sync::Arc, time::Duration};
+use std::{
+    fs, io,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
 
 use anyhow::Context;
 use chipmedic_core::{EventId, Publication, Refusal};
@@ -10,6 +16,7 @@ use tokio::{
     task::spawn_local,
     time::{Instant, sleep, timeout},
 };
+use tracing::error;
 
 use super::engine::EngineHandle;
 use crate::{
@@ -18,6 +25,8 @@ use crate::{
 };
 
 const REQUEST_BYTES_MAX: u64 = 64 << 10;
+const REQUEST_WITHIN: Duration = Duration::from_secs(10);
+const RETRY_AFTER: Duration = Duration::from_secs(1);
 /// Just after a start, a command waits this long for the sources' first words.
 const FIRST_VERDICT_WITHIN: Duration = Duration::from_secs(3);
 /// So often a watcher hears that nothing has changed, and can tell that from a hang.
@@ -26,8 +35,23 @@ const REASSURE_EVERY: Duration = Duration::from_secs(5);
 const EXPLAIN_SEARCHES: usize = 1000;
 const EXPLAIN_SHOWS: usize = 12;
 
-/// Call it with the state folder locked: it removes the last agent's socket.
-pub fn bind(state_dir: &Path) -> anyhow::Result<UnixListener> {
+/// Call it with the state folder locked: it removes the last agent's socket. A folder that takes no socket
+/// stops no other output.
+pub fn start(state_dir: PathBuf, agent: AgentInfo, engine: EngineHandle) {
+    let mut bound = bind(&state_dir)
+        .inspect_err(|cause| error!("{cause:#}; no command is answered until it can be made"));
+    spawn_local(async move {
+        loop {
+            if let Ok(listener) = bound {
+                return serve(listener, agent, engine).await;
+            }
+            sleep(RETRY_AFTER).await;
+            bound = bind(&state_dir);
+        }
+    });
+}
+
+fn bind(state_dir: &Path) -> anyhow::Result<UnixListener> {
     let bound = with_socket_path(state_dir, |path| {
         let _ = fs::remove_file(&path);
         let listener = UnixListener::bind(&path)?;
@@ -37,7 +61,7 @@ pub fn bind(state_dir: &Path) -> anyhow::Result<UnixListener> {
     bound.with_context(|| format!("cannot make the control socket in {}", state_dir.display()))
 }
 
-pub async fn serve(listener: UnixListener, agent: AgentInfo, engine: EngineHandle) {
+async fn serve(listener: UnixListener, agent: AgentInfo, engine: EngineHandle) {
     let us = rustix::process::geteuid().as_raw();
     loop {
         match listener.accept().await {
@@ -46,14 +70,15 @@ pub async fn serve(listener: UnixListener, agent: AgentInfo, engine: EngineHandl
                 spawn_local(answer(stream, agent.clone(), engine.clone()));
             }
             Ok(_) => {}
-            Err(_) => sleep(Duration::from_secs(1)).await,
+            Err(_) => sleep(RETRY_AFTER).await,
         }
     }
 }
 
 async fn answer(mut stream: UnixStream, agent: AgentInfo, mut engine: EngineHandle) -> io::Result<()> {
     let mut line = String::new();
-    BufReader::new((&mut stream).take(REQUEST_BYTES_MAX)).read_line(&mut line).await?;
+    timeout(REQUEST_WITHIN, BufReader::new((&mut stream).take(REQUEST_BYTES_MAX)).read_line(&mut line))
+        .await??;
     let reply = match serde_json::from_str(&line) {
         Ok(Request::Status) => {
             Reply::Status(Status::of(&agent, &first_verdict(&mut engine).await.snapshot).into())

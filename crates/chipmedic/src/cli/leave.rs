@@ -13,21 +13,12 @@ use super::{Place, STATE_DIR, npu, usage};
 use crate::{
     agent::{Handover, cluster::conditions},
     logging,
-    store::{Store, StoreError},
+    store::{self, Store, StoreError},
 };
 
 /// Only these are deleted, so a state folder that was set to `/var/lib` by mistake costs nothing.
-const STATE_FILES: [&str; 8] = [
-    "state.db",
-    "state.db-wal",
-    "state.db-shm",
-    "agent.sock",
-    "persistence.json",
-    "persistence.draft",
-    "hooks.lock",
-    "lock",
-];
-const RESET_LOCKS: &str = "resets";
+const STATE_FILES: [&str; 5] = ["agent.sock", "persistence.json", "persistence.draft", "hooks.lock", "lock"];
+const STATE_FOLDERS: [&str; 2] = ["resets", store::DAMAGED];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -69,8 +60,8 @@ fn delete_state(dir: &Path) -> io::Result<()> {
     if dir.join("persistence.json").exists() {
         warn!("a reset was cut short, and left persistence mode off; to restore it: nvidia-smi -pm 1");
     }
-    let files = STATE_FILES.iter().map(|name| fs::remove_file(dir.join(name)));
-    for outcome in std::iter::once(fs::remove_dir_all(dir.join(RESET_LOCKS))).chain(files) {
+    let files = store::FILES.iter().chain(&STATE_FILES).map(|name| fs::remove_file(dir.join(name)));
+    for outcome in STATE_FOLDERS.iter().map(|name| fs::remove_dir_all(dir.join(name))).chain(files) {
         outcome.or_else(|cause| if cause.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(cause) })?;
     }
     if let Err(cause) = fs::remove_dir(dir) {

@@ -176,7 +176,10 @@ fn prospects(view: &DeviceView) -> (&'static str, &'static str) {
             "nothing is reset that might take down other devices",
             "if this lasts, check `group_size` and the driver",
         ),
-        WaitingOn::Store => (RESETS, "make room in the state folder, or make it writable"),
+        WaitingOn::Store => (
+            RESETS,
+            "make room in the state folder or make it writable, unless `chipmedic status` names a damaged file",
+        ),
         WaitingOn::Notice => (
             "the job gets time to act; if it cannot be told, the device is shown as unhealthy",
             "if this lasts, see in the agent's log whether it reaches the API server",

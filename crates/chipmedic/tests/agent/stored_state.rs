@@ -3,7 +3,10 @@
 
 use std::fs;
 
-use crate::support::{Connector, Monitor, Node, becomes};
+use crate::{
+    alone,
+    support::{Connector, Monitor, Node, becomes},
+};
 
 /// Gives the node this state, as if it were from the present boot.
 pub fn restore(node: &Node, sql: &str) {
@@ -64,4 +67,77 @@ fn format_2_opens_with_its_reset_its_job_its_budget_and_their_history() {
     ] {
         assert!(history.contains(part), "{part} is not in {history}");
     }
+}
+
+#[test]
+fn format_2_opens_with_its_gpus_faults_isolation_budgets_and_debts_and_finishes_its_reset() {
+    let node = Node::new("--node h100 --speed 5");
+    // As it had just before the state was written.
+    node.sim("reboot");
+    restore(&node, include_str!("fixtures/state-2-gpus.sql"));
+    node.sim("driver down");
+    let connector = Connector::new(&node);
+    let note = [
+        "/bin/sh",
+        "-c",
+        r#"touch "$0/$CHIPMEDIC_EVENT-$CHIPMEDIC_DEVICE""#,
+        &node.path("").to_string_lossy(),
+    ]
+    .map(str::to_owned);
+    let config = format!(
+        "boot_grace = '0s'\n[recovery.waits]\nboot = '1h'\n[hooks]\nwithdraw = {note:?}\nreturn = {note:?}\n\
+         [reboot]\ncommand = ['/bin/false']\nattempts = 1\n\
+         [nvsentinel]\nsocket = {:?}\nstrategy = 'STORE_ONLY'",
+        Connector::socket(&node)
+    );
+    let agent = alone::start(&node, "recover", &config);
+    assert_eq!(
+        agent.faults(),
+        [
+            "gpu0 isolated device:ISOLATED/isolate",
+            "gpu3 recovering xid:119/reset",
+            "gpu5 faulty dcgm:ROW_REMAP_FAILURE/retire",
+            "gpu6 degraded xid:92/degrade",
+        ]
+    );
+    assert_eq!(agent.device("gpu0")["faults"][0]["message"], "wrong results");
+    assert_eq!(["gpu1", "gpu2", "gpu3"].map(|name| agent.device(name)["reset_attempts"].clone()), [0, 1, 1]);
+    becomes(|| agent.device("gpu3")["reset_group"].to_string(), r#"["gpu3"]"#);
+    assert!(agent.history().contains(&"raised gpu7 xid:79".to_owned()));
+
+    // Only the state knows that gpu3 has had its reset, and who was told of gpu5.
+    node.sim("driver ok");
+    becomes(|| agent.faults().len(), 2);
+    becomes(|| ["return-gpu3", "return-gpu5"].map(|name| node.path(name).exists()), [true; 2]);
+    let is_all_clear_as_it_was_sent = |brief: &String| brief == "Mem GPU=5 ok";
+    becomes(|| connector.briefs().iter().any(is_all_clear_as_it_was_sent), true);
+    assert_eq!(node.resets(), [""; 0]);
+
+    node.sim("fault gpu7 xid:79 --until reboot");
+    becomes(|| agent.faults().iter().any(|it| it.contains("device:BUDGET_SPENT")), true);
+}
+
+#[test]
+fn format_2_opens_with_the_reboot_that_it_had_asked_for() {
+    let node = Node::new("--node h100 --speed 5 --no-dcgm");
+    restore(&node, include_str!("fixtures/state-2-reboot.sql"));
+    node.sim("reboot");
+    let config = format!(
+        "boot_grace = '5s'\n[hooks]\nwithdraw = ['/bin/true']\n[reboot]\nsentinel = {:?}",
+        node.path("sentinel")
+    );
+    let agent = alone::start(&node, "recover", &config);
+    agent.wait_for_steps(&["recovering", "rebooting", "recovered"]);
+    assert_eq!(agent.history(), ["raised gpu3 xid:79", "ended gpu3 device:LOST cleared"]);
+}
+
+#[test]
+fn format_2_opens_with_the_faults_of_an_a3s_switches() {
+    let node = Node::new("--node a3 --switch-library");
+    restore(&node, include_str!("fixtures/state-2-switches.sql"));
+    node.sim("driver down");
+    node.sim("switch driver down");
+    let status = node.start("").status();
+    assert_eq!(status["node_faults"][0]["code"], "switch:00F1FEF5_155912_NPU");
+    assert_eq!(status["devices"].as_array().unwrap().len(), 16);
 }

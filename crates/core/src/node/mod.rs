@@ -22,6 +22,7 @@ use crate::{
     presence::{self, Comparison},
     recovery::Recovery,
     removed::Removed,
+    snapshot::{STATE_SOURCE, doubts_state},
     time::Moment,
 };
 
@@ -159,6 +160,20 @@ impl Node {
         self.conclude(now, happenings)
     }
 
+    /// While the stored state may lack something, it counts as a blind source, and no device as healthy.
+    pub fn doubt_state(&mut self, now: Now, cause: Option<String>) -> Vec<Event> {
+        let source = SourceName::new(STATE_SOURCE);
+        let happenings = match cause {
+            Some(cause) => self.lose_sight(now, &source, BlindCause::Unreachable(cause)),
+            None => {
+                let happenings = self.regain_sight(now, &source);
+                self.sources.remove(&source);
+                happenings
+            }
+        };
+        self.conclude(now, happenings)
+    }
+
     /// Lets time pass. Call it about once a second.
     pub fn tick(&mut self, now: Now) -> Vec<Event> {
         let deaf = self.blind_sources();
@@ -218,6 +233,9 @@ impl Node {
                 measures.extend(its.clone());
                 readable = true;
             }
+        }
+        if doubts_state(&self.sources) {
+            (checks_run, readable) = (BTreeSet::new(), false);
         }
         let (recovery, id) = (&self.state.recovery, &device.info.id);
         let care = recovery.care(id);

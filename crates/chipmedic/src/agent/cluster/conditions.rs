@@ -62,7 +62,7 @@ impl Judge {
         ];
         let judged = all.into_iter().filter(|(kind, problem, ..)| match *kind {
             UNMONITORED if is_in_grace => false,
-            _ => problem.is_some() || snapshot.has_first_verdict(),
+            _ => problem.is_some() || snapshot.may_give_all_clear(),
         });
         judged
             .map(|(kind, problem, reason, message)| {
@@ -139,5 +139,9 @@ mod tests {
         assert_eq!(at(judge, 60, blind())[3], (UNMONITORED, true));
         assert_eq!(at(judge, 61, Sight::Seeing)[3], (UNMONITORED, false));
         assert_eq!(at(judge, 200, blind()), rest);
+
+        let in_doubt =
+            Snapshot { sources: [(SourceName::new("state"), blind())].into(), ..Snapshot::default() };
+        assert!(Judge::default().conditions(&in_doubt).is_empty());
     }
 }

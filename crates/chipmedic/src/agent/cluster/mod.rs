@@ -200,7 +200,7 @@ impl ClusterSpec {
             !recovery.fences.is_empty() || snapshot.devices.iter().any(|it| !it.is_schedulable());
         let (taint, fences) = match self.gpu_fence {
             Some(GpuFence::Taint) if is_any_out => (Taints::Yes, recovery.fences.clone()),
-            Some(GpuFence::Taint) if !snapshot.has_first_verdict() => (Taints::AsItIs, BTreeSet::new()),
+            Some(GpuFence::Taint) if !snapshot.may_give_all_clear() => (Taints::AsItIs, BTreeSet::new()),
             _ => (Taints::No, BTreeSet::<RecoveryId>::new()),
         };
         let pauses =

@@ -155,7 +155,7 @@ fn plan(args: &run::Args, place: &Place, findings: &mut Findings) -> anyhow::Res
 
 /// A state that cannot be read has a finding of its own, and must not hide the others.
 fn copy_or_blank(dir: &Path) -> Result<Store, crate::store::StoreError> {
-    state::read(dir).or_else(|_| Store::blank(dir))
+    Store::copy_of(dir).or_else(|_| Ok(Store::blank(dir)))
 }
 
 fn listen(listen: Listen, findings: &mut Findings) {

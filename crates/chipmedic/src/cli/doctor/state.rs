@@ -2,21 +2,15 @@
 
 use std::{fs, io, os::unix::fs::PermissionsExt, path::Path};
 
-use chipmedic_core::State;
 use rustix::fs::{Access, access, statfs};
 
 use super::findings::{Findings, Topic};
-use crate::store::{Document, Store, StoreError};
+use crate::store::{self, Store};
 
 /// A full history and its log fit into this.
 const FREE_BYTES_MIN: u64 = 16 << 20;
 /// As `statfs` names tmpfs and overlayfs.
 const FLEETING: [(i128, &str); 2] = [(0x0102_1994, "a reboot"), (0x794c_7630, "its container")];
-
-pub fn read(dir: &Path) -> Result<Store, StoreError> {
-    let store = Store::copy_of(dir)?;
-    store.load::<State>(Document::Node).map(|_| store)
-}
 
 pub fn examine(dir: &Path, has_agent: bool, findings: &mut Findings) {
     let shown = dir.display();
@@ -27,8 +21,8 @@ pub fn examine(dir: &Path, has_agent: bool, findings: &mut Findings) {
         return findings.fail(Topic::State, format!("cannot write in {}: {cause}", nearest.display()), fix);
     }
     // A running agent has read it, and may be writing while it is copied.
-    if !has_agent && let Err(cause) = read(dir) {
-        let message = cause.to_string();
+    let refusal = (!has_agent).then(|| Store::copy_of(dir).err()).flatten();
+    if let Some(message) = refusal.map(|cause| cause.to_string()).or_else(|| store::kept_aside(dir)) {
         let (message, fix) =
             message.rsplit_once("; ").unwrap_or((&message, "check the disk, and the file's owner"));
         return findings.fail(Topic::State, message, fix);

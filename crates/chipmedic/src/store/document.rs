@@ -1,0 +1,62 @@
+//! What is stored under which name.
+
+use chipmedic_core::{DeviceRef, SourceName, State};
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::Value;
+
+const DESCRIPTION: &str = "description/";
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Document {
+    Node,
+    Nvsentinel,
+    Mindcluster,
+    Kubernetes,
+    Hooks,
+    GpuResets,
+    /// What a source's probe last said of the hardware.
+    Description(SourceName),
+}
+
+impl Document {
+    pub(super) const FIXED: [Self; 6] =
+        [Self::Node, Self::Nvsentinel, Self::Mindcluster, Self::Kubernetes, Self::Hooks, Self::GpuResets];
+
+    pub(super) fn name(&self) -> String {
+        match self {
+            Document::Node => "node".to_owned(),
+            Document::Nvsentinel => "nvsentinel".to_owned(),
+            Document::Mindcluster => "mindcluster".to_owned(),
+            Document::Kubernetes => "kubernetes".to_owned(),
+            Document::Hooks => "hooks".to_owned(),
+            Document::GpuResets => "gpu-resets".to_owned(),
+            Document::Description(source) => format!("{DESCRIPTION}{source}"),
+        }
+    }
+
+    pub(super) fn named(name: &str) -> Option<Self> {
+        let description = name.strip_prefix(DESCRIPTION).map(|it| Self::Description(SourceName::new(it)));
+        description.or_else(|| Self::FIXED.into_iter().find(|it| it.name() == name))
+    }
+
+    /// The document as its owner understands it.
+    pub(super) fn parse(&self, json: &str) -> serde_json::Result<Value> {
+        fn through<T: DeserializeOwned + Serialize>(json: &str) -> serde_json::Result<Value> {
+            serde_json::to_value(serde_json::from_str::<T>(json)?)
+        }
+        match self {
+            Document::Node => through::<State>(json),
+            Document::Nvsentinel => through::<chipmedic_nvsentinel::report::Outbox>(json),
+            Document::Mindcluster => through::<chipmedic_mindcluster::Memory>(json),
+            Document::Kubernetes => through::<crate::agent::cluster::Memory>(json),
+            Document::Hooks => through::<Vec<DeviceRef>>(json),
+            Document::GpuResets => through::<chipmedic_nvidia::dcgm::Resets>(json),
+            Document::Description(_) => through::<Option<String>>(json),
+        }
+    }
+
+    /// An output that remembers a fault which the node has forgotten would tell of its end.
+    pub(super) fn outlives_damage(&self) -> bool {
+        matches!(self, Document::Node | Document::GpuResets | Document::Description(_))
+    }
+}

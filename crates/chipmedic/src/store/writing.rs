@@ -1,0 +1,115 @@
+//! The agent's one connection that writes.
+
+use std::{
+    fs::{self, File},
+    os::unix::fs::FileExt,
+    path::Path,
+    time::Duration,
+};
+
+use chipmedic_core::{Event, EventId};
+use rusqlite::{Connection, config::DbConfig, params};
+
+use super::{APPLICATION_ID, DATABASE, FORMAT_VERSION, LOG, WITNESS, has_left, path_in};
+
+/// Serious events and the rest are bounded apart, so that noise never pushes out what matters.
+const EVENTS_KEPT_OF_EACH_KIND: i64 = 5000;
+/// Every report waits while another program has the file locked, and the write is tried again anyway.
+const LOCK_WITHIN: Duration = Duration::from_millis(100);
+
+const TUNING: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA cache_size = -256;
+    PRAGMA wal_autocheckpoint = 250; PRAGMA journal_size_limit = 1048576;";
+const SCHEMA: &str = "
+    CREATE TABLE documents (name TEXT PRIMARY KEY, json TEXT NOT NULL) STRICT;
+    CREATE TABLE history (id INTEGER PRIMARY KEY, serious INTEGER NOT NULL, json TEXT NOT NULL) STRICT;
+    CREATE INDEX history_by_kind ON history (serious, id);";
+
+pub struct Writer {
+    pub connection: Connection,
+    files: Vec<(&'static str, fs::Metadata)>,
+    /// The last event in this file, and what the witness is known to say.
+    end: i64,
+    witnessed: Option<i64>,
+}
+
+impl Writer {
+    /// The file has been found sound, or is not there.
+    pub fn open(dir: &Path) -> rusqlite::Result<Self> {
+        let connection = Connection::open(path_in(dir))?;
+        connection.busy_timeout(LOCK_WITHIN)?;
+        connection.execute_batch(TUNING)?;
+        let number = |query: &str| connection.query_row(query, [], |row| row.get::<_, i64>(0));
+        let set_up = match number("PRAGMA user_version")? {
+            0 => Some(format!("{SCHEMA} PRAGMA application_id = {APPLICATION_ID};")),
+            // Version 2 only adds recoveries, which a release that knows none must not drop half-way.
+            1 => Some(String::new()),
+            _ => None,
+        };
+        if let Some(set_up) = set_up {
+            connection
+                .execute_batch(&format!("BEGIN; {set_up} PRAGMA user_version = {FORMAT_VERSION}; COMMIT;"))?;
+        }
+        let end = number("SELECT coalesce(max(id), 0) FROM history")?;
+        let file = |name| Some((name, fs::metadata(dir.join(name)).ok()?));
+        let files = [DATABASE, LOG].into_iter().filter_map(file).collect();
+        Ok(Self { connection, files, end, witnessed: None })
+    }
+
+    /// Leaves the files as they are. Closing would otherwise fold the log into a damaged database.
+    pub fn abandon(self) {
+        let _ = self.connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true);
+    }
+
+    pub fn has_lost_its_files(&self, dir: &Path) -> bool {
+        self.files.iter().any(|(name, file)| has_left(file, &dir.join(name)))
+    }
+
+    /// The events get the ids that follow `after`.
+    pub fn write<'a>(
+        &mut self,
+        dir: &Path,
+        documents: impl Iterator<Item = (&'a String, &'a String)>,
+        after: EventId,
+        events: &[Event],
+    ) -> rusqlite::Result<()> {
+        let transaction = self.connection.transaction()?;
+        for (name, json) in documents {
+            transaction.execute("INSERT OR REPLACE INTO documents VALUES (?, ?)", [name, json])?;
+        }
+        let mut id = after.0;
+        for event in events {
+            id = id.saturating_add(1);
+            let json = serde_json::to_string(event)
+                .map_err(|cause| rusqlite::Error::ToSqlConversionFailure(cause.into()))?;
+            // A commit that has failed may yet have reached the disk.
+            transaction.execute(
+                "INSERT OR REPLACE INTO history VALUES (?, ?, ?)",
+                params![id, event.is_serious(), json],
+            )?;
+        }
+        for serious in
+            [false, true].into_iter().filter(|kind| events.iter().any(|event| event.is_serious() == *kind))
+        {
+            transaction.execute(
+                "DELETE FROM history WHERE serious = ?1
+                    AND id <= (SELECT id FROM history WHERE serious = ?1 ORDER BY id DESC LIMIT 1 OFFSET ?2)",
+                params![serious, EVENTS_KEPT_OF_EACH_KIND],
+            )?;
+        }
+        transaction.commit()?;
+        if !events.is_empty() {
+            self.end = id;
+        }
+        self.tell_witness(dir);
+        Ok(())
+    }
+
+    /// After the commit and without a sync: it may be behind the file, but never ahead.
+    fn tell_witness(&mut self, dir: &Path) {
+        if self.witnessed != Some(self.end) {
+            let file = File::options().write(true).create(true).truncate(false).open(dir.join(WITNESS));
+            let written = file.and_then(|file| file.write_all_at(format!("{:20}\n", self.end).as_bytes(), 0));
+            self.witnessed = written.ok().map(|()| self.end);
+        }
+    }
+}
