@@ -75,6 +75,7 @@ async fn follow_history(
     loop {
         sleep(SETTLE).await;
         let latest = publications.borrow_and_update().clone();
+        residents.borrow_mut().allow_for_clock(Timestamp::now());
         let mut drafts = Vec::new();
         while cursor < latest.history_end {
             let until = latest.history_end.min(EventId(cursor.0.saturating_add(PAGE.into())));

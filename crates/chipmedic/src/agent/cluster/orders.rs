@@ -67,14 +67,20 @@ impl Executor for Context {
 impl Context {
     /// A release that has waited must not end a fault of which its operator cannot have known.
     async fn fault_since(&self, order: &Order, timing: Timing) -> Option<String> {
+        self.engine.tick().await;
         let given = Timestamp::now().checked_sub(timing.age).unwrap_or(Timestamp::MIN);
         let given = if timing.predates_agent { given.min(self.spec.began) } else { given };
         self.engine.settle().await;
         let history = self.engine.events_for_output(EventId(0), self.history_end(), EVENTS_SEARCHED).await;
-        history.iter().rev().filter(|(_, event)| event.time > given).find_map(|(_, event)| {
+        let (now, tick) = (Timestamp::now(), self.engine.latest().snapshot.tick);
+        history.iter().rev().find_map(|(_, event)| {
             let (Happening::Raised(fault) | Happening::Regraded(fault)) = &event.what else { return None };
             let is_on_it = fault.device.as_ref().is_some_and(|device| device.is_named(&order.device));
-            (is_on_it && fault.level > Level::Note).then(|| wording::heading(fault))
+            // The wall clock may have jumped. Uptime cannot, but it knows neither of a pause between two
+            // boots nor of when an old line was read.
+            let is_later = (given < event.time && event.time <= now)
+                || (!timing.predates_agent && tick.since(fault.last_seen()) < timing.age);
+            (is_on_it && is_later && fault.level > Level::Note).then(|| wording::heading(fault))
         })
     }
 }

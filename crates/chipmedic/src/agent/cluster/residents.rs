@@ -66,6 +66,14 @@ impl Residents {
         self.0.retain(|it| it.left.is_none_or(|left| now.duration_since(left) < KEPT_FOR));
     }
 
+    /// A time that is yet to come dates from before the clock was set back.
+    pub fn allow_for_clock(&mut self, now: Timestamp) {
+        self.0.retain(|it| it.left <= Some(now));
+        for resident in self.0.iter_mut().filter(|it| it.admitted > Some(now)) {
+            resident.admitted = Some(Timestamp::MIN);
+        }
+    }
+
     /// Those that held its device at that time. A switch or the node fails every pod that has a device.
     pub fn struck_by(
         &self,
@@ -127,5 +135,8 @@ mod tests {
         assert_eq!(struck("3", 109), ["first", "second"]);
         assert_eq!(struck("3", 110), ["second"]);
         assert_eq!(struck("4", 109), [""; 0]);
+
+        residents.allow_for_clock(at(50));
+        assert_eq!(residents.0.iter().map(|it| it.admitted).collect::<Vec<_>>(), [Some(Timestamp::MIN)]);
     }
 }
