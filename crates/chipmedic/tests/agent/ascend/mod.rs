@@ -4,7 +4,7 @@ mod allocate;
 mod family310;
 mod field_failures;
 mod health;
-mod kubelet;
+pub mod kubelet;
 mod nvsentinel;
 mod operations;
 mod recovery;
