@@ -53,7 +53,10 @@ pub fn start(state_dir: PathBuf, agent: AgentInfo, engine: EngineHandle) {
 
 fn bind(state_dir: &Path) -> anyhow::Result<UnixListener> {
     let bound = with_socket_path(state_dir, |path| {
-        let _ = fs::remove_file(&path);
+        match fs::remove_file(&path) {
+            Err(cause) if cause.kind() != io::ErrorKind::NotFound => return Err(cause),
+            _ => {}
+        }
         let listener = UnixListener::bind(&path)?;
         fs::set_permissions(&path, fs::Permissions::from_mode(0o600))?;
         Ok(listener)
