@@ -14,6 +14,7 @@ mod endurance;
 mod false_verdicts;
 mod field_failures;
 mod gpus;
+mod hardship;
 mod libraries;
 mod monitoring;
 mod operating;
