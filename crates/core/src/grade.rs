@@ -45,7 +45,7 @@ impl FromStr for Ending {
             "reset" => Ok(Ending::Reset),
             "reboot" => Ok(Ending::Reboot),
             "person" => Ok(Ending::Person),
-            other => humantime::parse_duration(other).map(Ending::Quiet).map_err(|_| {
+            other => human_duration::parse(other).map(Ending::Quiet).map_err(|_| {
                 format!("{text:?} is no way to end; use clears, reset, reboot, person, or a quiet time such as 10m")
             }),
         }

@@ -10,6 +10,8 @@ mod catalog;
 mod code;
 mod event;
 mod fault;
+#[cfg(test)]
+mod fuzz_tests;
 mod grade;
 mod ids;
 mod input;
@@ -23,7 +25,6 @@ mod presence;
 mod probe;
 mod recovery;
 mod removed;
-mod saved_text;
 mod snapshot;
 mod source;
 mod text;
@@ -53,7 +54,6 @@ pub use recovery::{
     Care, Clearance, Fence, Group, Holder, Holdings, Job, Mark, Method, Milestone, News, Notice, Plea,
     Progress, RankNotice, RebootBudget, RecoveryPolicy, Scope, Step, Task, WaitingOn, Waits, Wish, Work,
 };
-pub use saved_text::{SAVED_TEXT_READ_MAX, SavedTextError, saved_text};
 pub use snapshot::{DeviceState, DeviceView, Publication, RebootView, RecoveryView, Snapshot};
 pub use source::{BlindCause, Sight};
 pub use text::printable;

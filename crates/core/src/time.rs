@@ -53,10 +53,31 @@ pub mod human_duration {
 
     use serde::{Deserialize, Deserializer, de::Error};
 
+    const HINT: &str = "a duration needs quotes and a unit, such as \"30s\" or \"10m\"";
+    /// Any time that we add this to is still a time.
+    const LONGEST: Duration = Duration::from_secs(100 * 366 * 86_400);
+    /// `humantime` can panic on a sum near the largest duration, which these keep out of reach.
+    const DIGITS_MAX: usize = 10;
+    const LENGTH_MAX: usize = 100;
+
+    pub fn parse(text: &str) -> Result<Duration, &'static str> {
+        const TOO_LONG: &str = "a duration may be at most 100 years";
+        let digits = |number: &str| number.bytes().filter(u8::is_ascii_digit).count();
+        let mut numbers = text.split(|c: char| c.is_alphabetic() || c == '.');
+        if text.len() > LENGTH_MAX || numbers.any(|number| digits(number) > DIGITS_MAX) {
+            return Err(TOO_LONG);
+        }
+        if text.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M") {
+            return Err("M could mean minutes or months; write m or months");
+        }
+        let time = humantime::parse_duration(text.trim())
+            .map_err(|_| "a duration needs a unit, such as 30s or 10m")?;
+        if time > LONGEST { Err(TOO_LONG) } else { Ok(time) }
+    }
+
     pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
-        const HINT: &str = "a duration needs quotes and a unit, such as \"30s\" or \"10m\"";
         let text = String::deserialize(deserializer).map_err(|_| D::Error::custom(HINT))?;
-        humantime::parse_duration(text.trim()).map_err(|_| D::Error::custom(format!("{text:?}: {HINT}")))
+        parse(&text).map_err(|cause| D::Error::custom(format!("{text:?}: {cause}")))
     }
 
     pub fn optional<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {

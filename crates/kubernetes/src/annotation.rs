@@ -29,3 +29,24 @@ pub fn shortened(text: &str, bytes_max: usize) -> String {
     }
     format!("{}...", &text[..text.floor_char_boundary(bytes_max.saturating_sub(3))])
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use chipmedic_fuzz as fuzz;
+
+    use super::*;
+
+    #[test]
+    fn fuzz_what_is_read_is_plain_and_what_is_written_fits() {
+        fuzz::text_mutations(&[r#"{"a": ["b", "c\n\u009b"], "d": []}"#], |text| {
+            match parse::<BTreeMap<String, Vec<String>>>(text) {
+                Ok(lists) => lists.values().flatten().for_each(|text| fuzz::assert_plain(text)),
+                Err(cause) => fuzz::assert_plain(&cause),
+            }
+            assert!(shortened(text, 12).len() <= 12);
+        });
+        assert!(parse::<Value>(&"[".repeat(100_000)).unwrap_err().contains("recursion limit"));
+    }
+}

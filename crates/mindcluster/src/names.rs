@@ -29,7 +29,7 @@ impl Customization {
         let mut warnings = Vec::new();
         let loaded =
             json::read_file(&path).and_then(|text| Self::parse(&text.unwrap_or_default(), &mut warnings));
-        for warning in warnings {
+        for warning in warnings.iter().take(json::WARNINGS_MAX) {
             tracing::warn!("{}: {warning}", path.display());
         }
         loaded.unwrap_or_else(|problem| {
@@ -388,5 +388,18 @@ pub(crate) mod tests {
         assert_eq!(job_name(&labels), Some("k"));
         labels.insert("volcano.sh/job-name".to_owned(), "v".to_owned());
         assert_eq!((job_name(&labels), job_name(&BTreeMap::new())), (Some("v"), None));
+    }
+
+    #[test]
+    fn fuzz_an_operators_names_cannot_break_a_list() {
+        let sample = r#"[{"ResourceType": "Ascend910", "DevicePublicType": "example.com/chip",
+            "DevicePublicNamePre": "chip-", "PodConfigurationName": "example.com/chip-facts"}]"#;
+        chipmedic_fuzz::text_mutations(&[sample], |text| match Customization::parse(text, &mut Vec::new()) {
+            Ok(Customization(entries)) => {
+                let mut names = entries.values().flat_map(|entry| [&entry.resource, &entry.prefix]);
+                assert!(names.all(|name| name.bytes().all(|byte| byte.is_ascii_graphic() && byte != b',')));
+            }
+            Err(problem) => chipmedic_fuzz::assert_plain(&problem.to_string()),
+        });
     }
 }

@@ -1,11 +1,6 @@
 //! Keeps a copy of an A5's topology file in the cluster's shared folder for network diagnosis.
 
-use std::{
-    fs::{self, File},
-    io::{self, Read},
-    path::Path,
-    time::Duration,
-};
+use std::{path::Path, time::Duration};
 
 use chipmedic_ascend::hardware::{CardType, Hardware};
 use serde::de::IgnoredAny;
@@ -15,7 +10,7 @@ use tracing::warn;
 use crate::{Options, mirror, service::Context};
 
 const EVERY: Duration = Duration::from_secs(30);
-const SIZE_MAX: u64 = 50 << 20;
+const MIB_MAX: u64 = 50;
 
 pub(crate) async fn keep<A>(cx: &Context<'_, A>) {
     let Some(root) = &cx.options.ras_root else { return };
@@ -48,6 +43,7 @@ fn copy(options: &Options, hardware: &Hardware, root: &Path) -> Result<(), Strin
         return Ok(());
     }
     let source = options.on_node(source);
+    let read = |path| chipmedic_files::bytes(path, MIB_MAX);
     let bytes = read(&source).map_err(|cause| format!("{}: {cause}", source.display()))?;
     serde_json::from_slice::<IgnoredAny>(&bytes).map_err(|cause| format!("{}: {cause}", source.display()))?;
     let (rack, name) = (format!("rack-{}", pod.rack), format!("topo_{}.json", pod.server_index));
@@ -59,19 +55,12 @@ fn copy(options: &Options, hardware: &Hardware, root: &Path) -> Result<(), Strin
         .map_err(|cause| format!("{}: {cause}", target.display()))
 }
 
-fn read(path: &Path) -> io::Result<Vec<u8>> {
-    let metadata = fs::metadata(path)?;
-    if !metadata.is_file() || metadata.len() > SIZE_MAX {
-        return Err(io::Error::other("this is not a regular file of at most 50 MiB"));
-    }
-    let mut bytes = Vec::new();
-    File::open(path)?.take(SIZE_MAX).read_to_end(&mut bytes)?;
-    Ok(bytes)
-}
-
 #[cfg(test)]
 mod tests {
-    use std::os::unix::fs::{MetadataExt, symlink};
+    use std::{
+        fs,
+        os::unix::fs::{MetadataExt, symlink},
+    };
 
     use serde_json::json;
 

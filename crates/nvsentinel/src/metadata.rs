@@ -94,8 +94,6 @@ impl MetadataFile {
             return false;
         }
         let content = match status {
-            // Opening a pipe would block the agent.
-            Ok(status) if !status.is_file() => Err(Problem::of(&self.path, "is not a regular file")),
             Ok(_) => read(&self.path),
             Err(error) => Err(Problem::of(&self.path, format!("cannot be read: {error}"))),
         };
@@ -130,7 +128,8 @@ impl Stamp {
 }
 
 fn read(path: &Path) -> Result<Metadata, Problem> {
-    serde_json::from_str(&text::read(path)?).map_err(|error| {
+    let json = chipmedic_files::text(path).map_err(|error| text::problem(path, &error))?;
+    serde_json::from_str(&json).map_err(|error| {
         let message = error.to_string();
         let cause = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
         Problem::at(path, error.line(), format!("{cause} (column {})", error.column()))

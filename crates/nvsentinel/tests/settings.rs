@@ -255,7 +255,8 @@ fn a_bad_csv_is_refused_with_line_and_cause() {
         (&CSV.replace("NONE", "NONE;RESTART_VM"), "m.csv:2", "two actions"),
         (&CSV.replace("NONE", "\0"), "m.csv:2", "not text"),
         ("code,action\n", "m.csv", "no rows"),
-        (&" ".repeat((4 << 20) + 1), "m.csv", "4 MiB"),
+        (&" ".repeat((1 << 20) + 1), "m.csv", "1 MiB"),
+        (&CSV.repeat(3334), "m.csv", "more than 10000 lines"),
     ] {
         assert_says(&load(MINIMAL, csv).unwrap_err(), place, cause);
     }
@@ -351,4 +352,40 @@ fn reference_files_warn_only_of_codes_missing_from_the_test_catalog() {
     assert_eq!((settings.poll, settings.actions.len()), (secs(15), 134 - 3));
     assert_eq!(settings.actions[&code("dcgm:CLOCK_THROTTLE_THERMAL")], Action::None);
     assert!(settings.warnings.iter().all(|warning| warning.contains("unknown code name")));
+}
+
+fn assert_placed(outcome: Result<Settings, String>, file: &str) {
+    for message in outcome.map_or_else(|error| vec![error], |settings| settings.warnings) {
+        chipmedic_fuzz::assert_plain(&message);
+        assert!(message.starts_with(file), "{message}");
+    }
+}
+
+#[test]
+fn fuzz_an_ini_is_read_or_gets_a_place_and_a_plain_cause() {
+    chipmedic_fuzz::mutations(&[&ini()], |bytes| assert_placed(load(bytes, CSV), "i.ini:"));
+}
+
+#[test]
+fn fuzz_a_csv_is_read_or_gets_a_place_and_a_plain_cause() {
+    let sheet = "code;action;note\n\"DCGM_FR_XID_ERROR\";NONE;\"a\nb\"\n133\tRESTART_BM\n";
+    chipmedic_fuzz::mutations(&[CSV, sheet], |bytes| assert_placed(load(MINIMAL, bytes), "m.csv:"));
+}
+
+#[test]
+fn fuzz_every_row_counts_in_any_mix_of_spellings() {
+    use chipmedic_fuzz::{cases, pick, saved};
+    let clean = load(ini(), CSV).unwrap();
+    cases(|rng| {
+        let mut respelt = |text: &str, mark: &str, marks: &[&str]| {
+            let line = |line: &str| {
+                let line = line.replacen(mark, pick(marks, rng), 1);
+                line + pick(&["\n", " \n", "\n\n", "\n# a remark\n"], rng)
+            };
+            text.lines().map(line).collect::<String>()
+        };
+        let (ini, csv) =
+            (respelt(&ini(), " = ", &["=", ": ", "\t= "]), respelt(CSV, ",", &[",", ";", "\t", " | "]));
+        assert_eq!(load(saved(&ini, rng), saved(&csv, rng)).as_ref(), Ok(&clean));
+    });
 }

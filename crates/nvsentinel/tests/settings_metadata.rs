@@ -143,3 +143,15 @@ fn reference_metadata_has_eight_whole_gpus() {
     let is_whole = |gpu: &&Gpu| gpu.pci.is_some() && gpu.slowdown_limit_c == Some(-2);
     assert_eq!(file.current().gpus.iter().filter(is_whole).count(), 8);
 }
+
+#[test]
+fn fuzz_whatever_the_file_holds_its_texts_are_plain() {
+    // With no subscriber at all, `tracing` could turn the warning off for the test that reads it.
+    tracing::subscriber::with_default(Arc::new(Log::default()), || {
+        chipmedic_fuzz::mutations(&[JSON], |bytes| {
+            let Metadata { chassis_serial, gpus } = load(bytes);
+            let texts = gpus.into_iter().flat_map(|gpu| [gpu.uuid, gpu.name]).chain([chassis_serial]);
+            texts.flatten().for_each(|text| chipmedic_fuzz::assert_plain(&text));
+        });
+    });
+}

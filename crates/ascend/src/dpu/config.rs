@@ -1,12 +1,7 @@
 //! `dpu-config.json`: which network interfaces are DPUs.
 
-use std::{
-    fs::File,
-    io::{ErrorKind, Read},
-    path::Path,
-};
+use std::path::Path;
 
-use chipmedic_core::{SAVED_TEXT_READ_MAX, saved_text};
 use serde::Deserialize;
 
 use crate::hardware::{Dpu, DpuBus};
@@ -36,17 +31,15 @@ struct Document {
 impl Config {
     /// None if there is no such file.
     pub fn load(path: &Path) -> Result<Option<Self>, String> {
-        let mut bytes = Vec::new();
-        match File::open(path).and_then(|file| file.take(SAVED_TEXT_READ_MAX).read_to_end(&mut bytes)) {
-            Ok(_) => Self::parse(&bytes).map(Some),
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        match chipmedic_files::text(path) {
+            Ok(text) => Self::parse(&text).map(Some),
+            Err(error) if error.is_absence() => Ok(None),
             Err(error) => Err(error.to_string()),
         }
     }
 
-    fn parse(bytes: &[u8]) -> Result<Self, String> {
-        let text = saved_text(bytes).map_err(|error| error.to_string())?;
-        let document: Document = serde_json::from_str(&text).map_err(|error| error.to_string())?;
+    fn parse(text: &str) -> Result<Self, String> {
+        let document: Document = serde_json::from_str(text).map_err(|error| error.to_string())?;
         let first = document.config_list.into_iter().next().ok_or("configList is empty")?;
         let config: Self = serde_json::from_value(first).map_err(|error| format!("configList: {error}"))?;
         if config.selectors.vendor.iter().chain(&config.selectors.device_ids).all(Vec::is_empty) {
@@ -76,7 +69,7 @@ mod tests {
     fn with(selectors: &str) -> Result<Config, String> {
         let text =
             format!("\u{feff}{{\"configList\":[{{\"busType\":\"ub\",\r\n\"selectors\":{selectors}}},7]}}");
-        Config::parse(text.as_bytes())
+        Config::parse(&chipmedic_files::decode(text.as_bytes()).unwrap())
     }
 
     #[test]
@@ -92,9 +85,20 @@ mod tests {
     #[test]
     fn a_bad_file_is_refused_with_its_cause() {
         assert!(with(r#"{"devices":["eth2"]}"#).unwrap_err().contains("needs a vendor"));
-        let error = |text: &str| Config::parse(text.as_bytes()).unwrap_err();
+        let error = |text: &str| Config::parse(text).unwrap_err();
         assert!(error(r#"{"configList":[]}"#).contains("is empty"));
         assert!(error(r#"{"configList":[{"busType":"usb"}]}"#).contains("`ub` or `pcie`"));
         assert!(error("{\n\"configList\":[,").contains("line 2"));
+    }
+
+    #[test]
+    fn fuzz_no_file_selects_every_interface() {
+        let sample =
+            r#"{"configList": [{"busType": "ub", "selectors": {"vendor": ["0x19e5"], "devices": null}}]}"#;
+        let [name, operstate, vendor_id, device_id] = ["eth0", "up", "0x8086", "0x1521"].map(str::to_owned);
+        let stranger = Dpu { name, operstate, vendor_id, device_id };
+        chipmedic_fuzz::text_mutations(&[sample], |text| {
+            assert!(!Config::parse(text).is_ok_and(|config| config.selects(&stranger)), "{text}");
+        });
     }
 }

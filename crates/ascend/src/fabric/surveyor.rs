@@ -2,12 +2,11 @@
 
 use std::{
     collections::BTreeSet,
-    fs::{self, File},
-    io::{self, ErrorKind, Read, Write},
+    io::{self, Write},
     path::{Path, PathBuf},
 };
 
-use chipmedic_core::{SAVED_TEXT_READ_MAX, printable, saved_text};
+use chipmedic_core::printable;
 use serde::{Deserialize, de::DeserializeOwned};
 
 use super::{
@@ -16,6 +15,9 @@ use super::{
     nic_mapping::{self, NicMapping},
 };
 use crate::hardware::{Hardware, PcieCard};
+
+/// A topology is generated, and grows with the product.
+const FILE_MIB_MAX: u64 = 4;
 
 #[derive(Deserialize)]
 struct Topology {
@@ -102,18 +104,12 @@ impl Surveyor {
     /// None if there is no such file.
     fn load<T: DeserializeOwned>(&self, path: &Path) -> Result<Option<T>, String> {
         let path = self.root.join(path.strip_prefix("/").unwrap_or(path));
-        let read = || {
-            // Opening a pipe would block.
-            if !fs::metadata(&path)?.is_file() {
-                return Err(io::Error::other("this is not a regular file"));
-            }
-            let mut bytes = Vec::new();
-            File::open(&path)?.take(SAVED_TEXT_READ_MAX).read_to_end(&mut bytes)?;
-            Ok(serde_json::from_str(&saved_text(&bytes).map_err(io::Error::other)?)?)
-        };
-        match read() {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-            outcome => outcome.map(Some).map_err(|cause| format!("{}: {cause}", path.display())),
-        }
+        let parsed =
+            match chipmedic_files::bytes(&path, FILE_MIB_MAX).and_then(|it| chipmedic_files::decode(&it)) {
+                Ok(text) => serde_json::from_str(&text).map_err(|cause| cause.to_string()),
+                Err(error) if error.is_absence() => return Ok(None),
+                Err(error) => Err(error.to_string()),
+            };
+        parsed.map(Some).map_err(|cause| format!("{}: {cause}", path.display()))
     }
 }

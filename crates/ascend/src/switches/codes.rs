@@ -112,3 +112,17 @@ pub(crate) fn catalog() -> String {
     );
     text
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_a_switch_code_reads_back_in_both_spellings() {
+        chipmedic_fuzz::text_mutations(&["[0x00f1fef5,155912,npu,na]", "[0x1, NA, L2, na]"], |text| {
+            let Ok(code) = text.parse::<SwitchCode>() else { return };
+            assert_eq!(code.to_string().parse(), Ok(code));
+            assert_eq!(Code::from(code).as_str().parse().ok(), Some(Code::from(code)));
+        });
+    }
+}

@@ -1,15 +1,18 @@
 //! The file as text, and errors that name a place in it.
 
-use std::{
-    fs::File,
-    io::Read,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
-use chipmedic_core::{SAVED_TEXT_READ_MAX, printable, saved_text};
+use chipmedic_core::printable;
 use serde::de::DeserializeOwned;
+use toml::de::{DeTable, DeValue};
 
 use super::hints;
+
+/// Each of these marks can cost the parser a kilobyte. A grade for every code in the catalog takes far fewer.
+const MARKS: [char; 5] = ['=', ',', '.', '[', '{'];
+const MARKS_MAX: usize = 20_000;
+/// Our keys go 4 deep. The parser's own limit lets through enough to overflow the stack.
+const DEPTH_MAX: usize = 16;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{0}")]
@@ -23,22 +26,47 @@ pub struct ConfigFile {
 
 impl ConfigFile {
     pub fn read(path: &Path) -> Result<Self, ConfigError> {
-        let mut bytes = Vec::new();
-        let read = File::open(path).and_then(|file| file.take(SAVED_TEXT_READ_MAX).read_to_end(&mut bytes));
-        read.map_err(|cause| ConfigError::of_file(path, cause))?;
-        let text = saved_text(&bytes).map_err(|cause| ConfigError::of_file(path, cause))?;
+        let text = chipmedic_files::text_at_start(path).map_err(|cause| match cause.line() {
+            Some(line) => ConfigError(printable(&format!("{}:{line}: {cause}", path.display()))),
+            None => ConfigError::of_file(path, cause),
+        })?;
         Ok(Self { path: path.to_owned(), text })
     }
 
     pub(super) fn parse<T: DeserializeOwned>(&self) -> Result<T, ConfigError> {
+        self.check_limits()?;
         toml::from_str(&self.text).map_err(|error| {
             let offset = error.span().map_or(0, |span| span.start);
             ConfigError(self.at(offset, &hints::improved(error.message())))
         })
     }
 
+    fn check_limits(&self) -> Result<(), ConfigError> {
+        if self.text.matches(MARKS).count() > MARKS_MAX {
+            let cause =
+                format!("it has more than {MARKS_MAX} keys and values; check that this is the right file");
+            return Err(ConfigError::of_file(&self.path, cause));
+        }
+        let Ok(root) = DeTable::parse(&self.text) else { return Ok(()) };
+        let mut level: Vec<_> = root.get_ref().values().collect();
+        for _ in 0..DEPTH_MAX {
+            for value in std::mem::take(&mut level) {
+                match value.get_ref() {
+                    DeValue::Table(table) => level.extend(table.values()),
+                    DeValue::Array(items) => level.extend(items.iter()),
+                    _ => {}
+                }
+            }
+        }
+        let Some(too_deep) = level.first() else { return Ok(()) };
+        Err(ConfigError(
+            self.at(too_deep.span().start, &format!("this is nested more than {DEPTH_MAX} deep")),
+        ))
+    }
+
     pub(super) fn at(&self, offset: usize, cause: &str) -> String {
-        let line = self.text.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1;
+        let line =
+            memchr::memchr_iter(b'\n', self.text.as_bytes().get(..offset).unwrap_or_default()).count() + 1;
         printable(&format!("{}:{line}: {cause}", self.path.display()))
     }
 }

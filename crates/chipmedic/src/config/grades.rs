@@ -8,6 +8,9 @@ use toml::Spanned;
 use super::{ConfigError, ConfigFile};
 use crate::spelling::{did_you_mean, nearest_code};
 
+/// Several times the catalog. Each unknown code costs a search for what was meant.
+const GRADES_MAX: usize = 2000;
+
 pub type Faults = BTreeMap<Spanned<String>, GradeOverride>;
 
 /// With warnings. The catalog must have no grades of the operator's yet.
@@ -16,6 +19,9 @@ pub fn check(
     file: &ConfigFile,
     catalog: &Catalog,
 ) -> Result<(OwnGrades, Vec<String>), ConfigError> {
+    if faults.len() > GRADES_MAX {
+        return Err(ConfigError::of_file(&file.path, format!("it grades more than {GRADES_MAX} codes")));
+    }
     let (mut grades, mut warnings) = (OwnGrades::new(), Vec::new());
     for (key, change) in faults {
         let at = |cause: String| file.at(key.span().start, &cause);

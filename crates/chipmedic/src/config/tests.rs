@@ -92,3 +92,27 @@ fn a_slip_gets_a_hint() {
         assert!(complaint.ends_with(hint), "{text}: {complaint}");
     }
 }
+
+#[test]
+fn fuzz_a_file_is_shown_as_it_was_meant_or_gets_a_place_and_a_plain_cause() {
+    let samples = [
+        "mode = 'recover'\nlisten = '127.0.0.1:1'\nnode_name = \"a\"\nboot_grace = '1m'\n[dcgm]\naddress = 'a:1,/b'\n",
+        "[hooks]\nwithdraw = ['a', \"b\"]\n[brake]\nslots = 2\nhold = '1h'\n[recovery.waits]\nboot = '90s'\n",
+        "[faults]\n'xid:94' = { level = 'restart', ends = '30m' }\n\
+         'xid:13'.repeating = { times = 2, within = '1h', level = 'retire' }\n",
+    ];
+    // The whole catalog would take most of the time.
+    let catalog = Catalog::new(&["['xid:13']\nlevel = 'note'\nends = '1m'\nmeaning = 'm'"]).unwrap();
+    let load = |text: &str| {
+        let file = ConfigFile { path: "c".into(), text: text.to_owned() };
+        let (config, _) = Config::parse(file, &mut catalog.clone())?;
+        Effective::of(&config, config.mode)
+    };
+    chipmedic_fuzz::text_mutations(&samples, |text| match load(text) {
+        Ok(read) => assert_eq!(read.differences(&load(&read.to_toml()).unwrap()), [""; 0], "{text}"),
+        Err(ConfigError(message)) => {
+            chipmedic_fuzz::assert_plain(&message);
+            assert!(message.starts_with("c:"), "{message}");
+        }
+    });
+}

@@ -1,15 +1,12 @@
 //! Upstream's JSON settings, read as Go reads them, with a line for every complaint.
 
-use std::{
-    collections::BTreeMap,
-    fmt,
-    fs::{self, File},
-    io::{self, Read},
-    path::Path,
-};
+use std::{collections::BTreeMap, fmt, path::Path};
 
-use chipmedic_core::{SAVED_TEXT_READ_MAX, SavedTextError, printable, saved_text};
+use chipmedic_core::printable;
 use serde::de::{DeserializeOwned, IgnoredAny};
+
+/// A generated file can be wrong on every line.
+pub(crate) const WARNINGS_MAX: usize = 10;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Problem {
@@ -34,27 +31,14 @@ impl fmt::Display for Problem {
 
 /// None if there is no such file.
 pub(crate) fn read_file(path: &Path) -> Result<Option<String>, Problem> {
-    let read = || {
-        // Opening a pipe would block.
-        if !fs::metadata(path)?.is_file() {
-            return Err(io::Error::other("this is not a regular file"));
-        }
-        let mut bytes = Vec::new();
-        File::open(path)?.take(SAVED_TEXT_READ_MAX).read_to_end(&mut bytes)?;
-        Ok(bytes)
-    };
-    match read() {
-        Ok(bytes) => decode(&bytes).map(Some),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        Err(error) => Err(Problem::new(None, error)),
+    match chipmedic_files::text(path) {
+        Err(error) if error.is_absence() => Ok(None),
+        outcome => outcome.map(Some).map_err(|error| Problem::new(error.line(), error)),
     }
 }
 
 pub(crate) fn decode(bytes: &[u8]) -> Result<String, Problem> {
-    saved_text(bytes).map_err(|error| match error {
-        SavedTextError::Binary { line } => Problem::new(Some(line), error),
-        SavedTextError::TooLarge => Problem::new(None, error),
-    })
+    chipmedic_files::decode(bytes).map_err(|error| Problem::new(error.line(), error))
 }
 
 /// The text of one valid value. As in Go, `null` is the empty value of every type.

@@ -2,6 +2,8 @@
 
 mod codes;
 pub(crate) mod config_map;
+#[cfg(test)]
+mod fuzz_tests;
 pub(crate) mod json;
 mod level;
 mod rules;

@@ -8,11 +8,8 @@ use std::{
 
 use super::{
     CONFIG_MAP, NAMESPACE,
-    json::{self, Json, Problem},
+    json::{self, Json, Problem, WARNINGS_MAX},
 };
-
-/// A generated file can be wrong on every line.
-const WARNINGS_MAX: usize = 10;
 
 pub(super) trait Format: Sized {
     /// Of the file, and of the ConfigMap key that replaces it.

@@ -109,4 +109,28 @@ mod tests {
         }
         assert_eq!(integer("9223372036854775808"), None);
     }
+
+    #[test]
+    fn fuzz_integers_read_back_in_every_base() {
+        chipmedic_fuzz::cases(|rng| {
+            let n = rng.i64(0..);
+            for text in [format!("{n}"), format!("{n:#x}"), format!("0{n:o}"), format!("{n:#b}")] {
+                assert_eq!((integer(&text), integer(&format!("-{text}"))), (Some(n), Some(-n)));
+            }
+        });
+    }
+
+    #[test]
+    fn fuzz_a_command_line_is_read_or_its_fault_is_named() {
+        let samples = [
+            "-volcanoType=true --listWatchPeriod 0x5 -hotReset=-1 -shareDevCount=1 -maxAge=7 -logFile /a",
+            "-enable-healthz -healthz-address=[::1]:11251 -logLevel=0 -thirdPartyScanDelay=300",
+        ];
+        chipmedic_fuzz::text_mutations(&samples, |line| {
+            let arguments: Vec<String> = line.split(' ').map(str::to_owned).collect();
+            assert!(
+                crate::flags::parse(&arguments).err().is_none_or(|error| error.to_string().contains('-'))
+            );
+        });
+    }
 }

@@ -64,3 +64,20 @@ impl fmt::Display for Folder {
         write!(f, "{}.{}", self.namespace(), self.config_map())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_a_pods_names_make_one_folder_of_its_own_or_none() {
+        chipmedic_fuzz::text_mutations(&["team-a/train_7.b"], |text| {
+            let Some(job) = JobAddress::parse(&chipmedic_core::JobName::new(text)) else { return };
+            let folder = Folder { job, kind: Kind::Reset };
+            let name = folder.to_string();
+            chipmedic_fuzz::assert_plain(&name);
+            assert!(!name.contains('/') && !name.starts_with('.') && name.len() <= 255, "{name}");
+            assert_eq!(Folder::named(Kind::Reset, &name), Some(folder));
+        });
+    }
+}

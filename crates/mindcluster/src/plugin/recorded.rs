@@ -57,4 +57,11 @@ mod tests {
         assert_eq!(chips(&[(PREDICATE_TIME, "1"), (resource, "Ascend910-5")]), []);
         assert_eq!(chips(&[(PREDICATE_TIME, "1"), (REAL_DEVICES, "Ascend910-5")]), [PhysicalId(5)]);
     }
+
+    #[test]
+    fn fuzz_a_name_gives_no_chip_that_it_does_not_spell() {
+        chipmedic_fuzz::text_mutations(&["Ascend910-3", "npu3", "Ascend310P-4c.3cpu-100-3_0"], |name| {
+            assert!(chip_in(name).is_none_or(|chip| name.contains(&chip.to_string())), "{name:?}");
+        });
+    }
 }

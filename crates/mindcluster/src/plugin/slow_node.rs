@@ -113,4 +113,13 @@ mod tests {
             assert!(problem.starts_with(message), "{problem}");
         }
     }
+
+    #[test]
+    fn fuzz_a_value_is_fit_for_a_variable_or_is_refused() {
+        let sample = r#"{"data": {"PerfDumpPath": "/a/b/c/d", "PerfDumpConfig": "enable:true"}}"#;
+        chipmedic_fuzz::text_mutations(&[sample], |text| match parsed(&[text]) {
+            Ok(values) => assert!(!values.contains('\0')),
+            Err(cause) => chipmedic_fuzz::assert_plain(&cause),
+        });
+    }
 }

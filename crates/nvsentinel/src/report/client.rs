@@ -82,7 +82,7 @@ async fn within_deadline<T>(future: impl Future<Output = T>) -> Result<T, SendEr
 /// Read for every request: the kubelet rotates it.
 fn bearer(path: &Path) -> Result<AsciiMetadataValue, SendError> {
     let unusable = |cause: &dyn std::fmt::Display| SendError::Token(format!("{}: {cause}", path.display()));
-    let token = std::fs::read_to_string(path).map_err(|error| unusable(&error))?;
+    let token = chipmedic_files::text(path).map_err(|error| unusable(&error))?;
     if token.trim().is_empty() {
         return Err(unusable(&"the file is empty"));
     }

@@ -21,7 +21,7 @@ pub fn path(state_file: &Path) -> PathBuf {
 
 /// None without a marker; else the strategy with which the hang was sent, if it names one.
 pub fn read(path: &Path) -> Option<Option<Strategy>> {
-    let bytes = fs::read(path).ok()?;
+    let bytes = chipmedic_files::bytes(path, 1).ok()?;
     Some(String::from_utf8_lossy(&bytes).lines().nth(1).and_then(Strategy::from_name))
 }
 

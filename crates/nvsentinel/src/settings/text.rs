@@ -1,16 +1,26 @@
-use std::{fs::File, io::Read, path::Path};
+use std::path::Path;
 
-use chipmedic_core::{SAVED_TEXT_READ_MAX, SavedTextError, saved_text};
+use chipmedic_files::Error;
 
 use super::Problem;
 
-pub(crate) fn read(path: &Path) -> Result<String, Problem> {
-    let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(SAVED_TEXT_READ_MAX).read_to_end(&mut bytes))
-        .map_err(|error| Problem::of(path, format!("cannot be read: {error}; check the path")))?;
-    saved_text(&bytes).map_err(|error| match error {
-        SavedTextError::TooLarge => Problem::of(path, error),
-        SavedTextError::Binary { line } => Problem::at(path, line, error),
-    })
+/// Upstream's longest file has some 130. Each line may cost a warning.
+const LINES_MAX: usize = 10_000;
+
+pub(super) fn read(path: &Path) -> Result<String, Problem> {
+    let text = chipmedic_files::text_at_start(path).map_err(|error| problem(path, &error))?;
+    if text.lines().count() > LINES_MAX {
+        return Err(Problem::of(
+            path,
+            format!("has more than {LINES_MAX} lines; check that this is the right file"),
+        ));
+    }
+    Ok(text)
+}
+
+pub(crate) fn problem(path: &Path, error: &Error) -> Problem {
+    match error {
+        Error::Io(error) => Problem::of(path, format!("cannot be read: {error}; check the path")),
+        _ => Problem { line: error.line(), ..Problem::of(path, error) },
+    }
 }

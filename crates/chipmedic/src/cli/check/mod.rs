@@ -48,7 +48,7 @@ pub struct Args {
 }
 
 fn time_limit(text: &str) -> Result<Duration, &'static str> {
-    let time = text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text));
+    let time = text.parse().map(Duration::from_secs).or_else(|_| chipmedic_core::human_duration::parse(text));
     time.ok().filter(|it| (1..=3600).contains(&it.as_secs())).ok_or("it must be between 1s and 1h")
 }
 

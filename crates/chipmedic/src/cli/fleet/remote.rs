@@ -46,7 +46,7 @@ pub struct Answer {
 }
 
 fn timeout(text: &str) -> Result<Duration, String> {
-    let time = humantime::parse_duration(text).map_err(|cause| cause.to_string())?;
+    let time = chipmedic_core::human_duration::parse(text)?;
     let is_in_range = (Duration::from_secs(1)..=TIMEOUT_MAX).contains(&time);
     is_in_range.then_some(time).ok_or_else(|| format!("it must be from 1s to {}", roughly(TIMEOUT_MAX)))
 }

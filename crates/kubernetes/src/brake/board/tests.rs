@@ -101,3 +101,17 @@ fn the_switch_stops_the_holder_of_a_slot_too_but_leaves_it_the_slot() {
     fleet.set_switch(Some("false"));
     assert_eq!([fleet.ask("b", SLOT), fleet.ask("a", SLOT)], [full("a"), Clearance::Slot]);
 }
+
+#[test]
+fn fuzz_a_garbled_count_leaves_the_brake_with_an_answer_in_plain_text() {
+    let samples = ["2026-01-01T00:00:00Z=a -009999-01-02T01:59:59Z=b 9999-12-30T22:00:00Z=c"];
+    chipmedic_fuzz::text_mutations(&samples, |text| {
+        let mut fleet = Fleet::new(1, 2);
+        fleet.ask("a", None);
+        let notes = &mut fleet.0.leases.get_mut(SWITCHBOARD).unwrap().metadata.annotations;
+        notes.get_or_insert_default().insert(DISRUPTIONS.to_owned(), text.to_owned());
+        assert!(matches!(fleet.disrupt("a"), Clearance::Slot | Clearance::Stopped(_)));
+        fleet.set_switch(Some(text));
+        chipmedic_fuzz::assert_plain(&fleet.0.overview().paused.unwrap_or_default());
+    });
+}

@@ -121,3 +121,18 @@ fn a_record_that_cannot_be_read_is_named_and_left_alone() {
     }
     written(opening("n1").judge(&map("\u{feff}{\"status\": \"initialized\"}\r\n"), NOW));
 }
+
+#[test]
+fn fuzz_whatever_a_job_has_written_what_we_write_is_known_again() {
+    let samples = [
+        r#"{"RankList": [], "UpdateTime": 0, "RetryTime": 1, "Theirs": {"a": ["<b>", 1.5]}}"#,
+        r#"{"RankList": [{"RankId": 1, "Status": "unrecovered", "ErrorCode": [1]}], "UpdateTime": 1}"#,
+    ];
+    let letter = opening("n1");
+    chipmedic_fuzz::text_mutations(&samples, |text| match letter.judge(&map(text), NOW) {
+        Verdict::Write(map) => assert_eq!(letter.judge(&map, NOW), Verdict::Stands),
+        Verdict::Clash(map) => assert_eq!(record(&map)["RankList"][0]["Policy"], ISOLATE),
+        Verdict::Refuse(cause) => assert!(cause.contains("reset-config-train")),
+        Verdict::Stands => panic!("{text} is not ours"),
+    });
+}

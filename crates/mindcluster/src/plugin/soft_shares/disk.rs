@@ -59,7 +59,7 @@ pub fn standing(options: &Options) -> Vec<Folder> {
         subfolders(&path).filter_map(move |(path, name)| {
             let (chip, slot) = name.split_once('_')?;
             let (chip, slot) = (chip.parse().ok()?, slot.parse().ok()?);
-            let pod = fs::read_to_string(path.join(OWNER)).ok().map(PodUid);
+            let pod = chipmedic_files::text(&path.join(OWNER)).ok().map(PodUid);
             Some(Folder { path, job: job.clone(), pod, chip, slot })
         })
     });
