@@ -111,8 +111,8 @@ fn parse(text: &str, default_port: u16) -> Option<Address> {
         return (!path.contains('\0')).then(|| Address::Socket(path.into()));
     }
     let bare = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text);
-    if bare.parse::<Ipv6Addr>().is_ok() {
-        return Some(Address::Tcp { host: bare.to_owned(), port: default_port });
+    if let Ok(ip) = bare.parse::<Ipv6Addr>() {
+        return Some(Address::Tcp { host: ip.to_string(), port: default_port });
     }
     if let Ok(SocketAddr::V6(address)) = text.parse() {
         return (address.port() != 0)
@@ -187,5 +187,15 @@ mod tests {
         for text in ["0.0.0.0:5555", "dcgm.svc:5555", "/tmp/x", "localhost,localhost"] {
             assert!(Address::loopback(text).is_err(), "{text}");
         }
+    }
+
+    #[test]
+    fn fuzz_an_address_reaches_the_probe_as_it_was_read() {
+        chipmedic_fuzz::text_mutations(&["a.svc, b:1, [::1]:7", "unix:///run/he.sock", "::1:5555"], |text| {
+            for address in Address::list(text).unwrap_or_default() {
+                assert_eq!(address.to_string().parse().ok(), Some(address));
+            }
+            assert!(Address::loopback(text).ok().is_none_or(|address| address.ip().is_loopback()));
+        });
     }
 }

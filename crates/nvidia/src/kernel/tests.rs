@@ -193,3 +193,51 @@ fn damaged_messages_cause_no_panic() {
         }
     }
 }
+
+/// The kernel starts these with a process's name, and ends them with the name of a file that it had mapped.
+#[test]
+fn a_crash_of_a_process_named_like_an_xid_is_no_fault() {
+    for name in ["NVRM: Xid (7:0 ", "NVRM: Xid (0:0)", "NVRM: GPU 7:0 ", "nvidia-nvswitch"] {
+        for file in ["a): 79, gone", ": SXid (PCI:0000:0a:00.0): 20034, Fatal", " has fallen off the bus"] {
+            let text =
+                format!("{name}[411]: segfault at 0 ip 401106 sp 7ffd0 error 6 in {file}[401000+1000]");
+            assert_eq!(parse(&text), None, "{text}");
+        }
+    }
+}
+
+const FAULTS: [&str; 5] = [
+    "NVRM: Xid (PCI:0000:4c:00): 144, pid=1, name=a, SAW_MVB Nonfatal XC0 i0 Link 01 (0x21 0x2)",
+    "NVRM: Xid (PCI:0000:4c:00 GPU-I:03): 154, GPU recovery action changed from 0x0 (None) to 0x3 (Drain P2P)",
+    "nvidia-nvswitch2: SXid (PCI:0000:0a:00.0): 24007, Fatal, Link 3",
+    "NVRM: GPU 0000:4c:00.0: GPU has fallen off the bus.",
+    "NVRM: The NVIDIA GPU 0000:4c:00.0\nNVRM: (PCI ID: 10de:2330) installed in this system has\nNVRM: fallen off the bus",
+];
+
+#[test]
+fn fuzz_only_a_message_that_starts_as_the_drivers_is_a_fault() {
+    chipmedic_fuzz::text_mutations(&FAULTS, |text| {
+        let mut parser = Parser::default();
+        text.lines().for_each(|line| _ = parser.message(line));
+        assert!(parse(text).is_none() || MARKERS.iter().any(|marker| text.starts_with(marker)), "{text:?}");
+    });
+}
+
+#[test]
+fn fuzz_no_process_name_raises_a_fault_or_changes_one() {
+    let verdict = |line: Line| (line.retracts, summary(line));
+    let starts =
+        ["NVRM: Xid (7:0 ", "NVRM: Xid (f:0)", "NVRM: GPU 7:0 G", "nvidia-nvswitch", "a, Fatal XC0 i0"];
+    chipmedic_fuzz::text_mutations(&starts, |name| {
+        let name = &name[..name.floor_char_boundary(15)];
+        for file in FAULTS {
+            assert_eq!(parse(&format!("{name}[411]: segfault at 0 ip 0 sp 0 error 6 in {file}")), None);
+        }
+        for (number, text) in
+            [(145, "RLW_RXPIPE Nonfatal XC0 i0 Link 02 (0xc2 0x8)"), (13, "Graphics Exception")]
+        {
+            let named = |name| verdict(xid(&format!("{number}, pid=1, name={name}, {text}")));
+            assert_eq!(named(name), named("python"), "{name:?}");
+        }
+    });
+}

@@ -6,11 +6,19 @@ use super::{Line, numbered, nvlink};
 use crate::device;
 
 const RECOVERY_ACTION: u32 = 154;
+/// A process's name starts some kernel messages, and its 15 bytes can hold `NVRM: Xid (7:0 `, but not the
+/// address as the driver spells it.
+const ADDRESS_LENGTH_MIN: usize = "0000:07:00".len();
 
 pub(super) fn parse(message: &str) -> Option<Line> {
     let (place, rest) = message.strip_prefix("NVRM: Xid (")?.split_once("): ")?;
     // Under MIG the instance follows the address, as in `GPU-I:01 GPU-CI:00`.
-    let address = place.strip_prefix("PCI:").unwrap_or(place).split(' ').next()?;
+    let address = place
+        .strip_prefix("PCI:")
+        .unwrap_or(place)
+        .split(' ')
+        .next()
+        .filter(|it| it.trim().len() >= ADDRESS_LENGTH_MIN)?;
     let gpu = device::at(DeviceKind::Accelerator, address.parse().ok()?);
     let (number, text) = numbered(rest)?;
 

@@ -58,6 +58,13 @@ impl ResetCommand {
 
     /// It goes on to its end whatever becomes of this process.
     pub(super) fn run(&self, uuids: &[&str]) -> Result<(), String> {
+        // The driver's text must not become an option, a second GPU, or code for an operator's shell.
+        let is_uuid = |text: &str| {
+            text.starts_with("GPU-") && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
+        };
+        if let Some(odd) = uuids.iter().find(|text| !is_uuid(text)) {
+            return Err(format!("the driver gives {odd:?} as a GPU's UUID, so no command is run for it"));
+        }
         let (program, uuids) = (&self.program, uuids.join(","));
         let run = || -> io::Result<_> {
             // It would die writing to a pipe whose reader has been killed.
@@ -80,5 +87,19 @@ impl ResetCommand {
         let said =
             printable(&String::from_utf8_lossy(&said).split_whitespace().collect::<Vec<_>>().join(" "));
         Err(format!("{program} ended with {status}{}{said}", if said.is_empty() { "" } else { ": " }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_uuids_reach_the_command() {
+        let command = ResetCommand::like_nvidia_smi("true", &[]);
+        assert_eq!(command.run(&["GPU-6018366c-f658", "GPU-0b"]), Ok(()));
+        for odd in ["", "0", "--help", "GPU-a,1", "GPU-a; reboot"] {
+            assert!(command.run(&["GPU-0b", odd]).unwrap_err().contains("no command is run"), "{odd}");
+        }
     }
 }
