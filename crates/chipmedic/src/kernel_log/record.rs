@@ -81,4 +81,21 @@ mod tests {
             assert!(Record::parse(line.as_bytes()).is_none(), "{line}");
         }
     }
+
+    #[test]
+    fn fuzz_any_message_comes_back_as_the_kernel_escaped_it() {
+        chipmedic_fuzz::cases(|rng| {
+            let (text, priority, sequence) = (chipmedic_fuzz::text(rng), rng.u8(..16), rng.u64(..));
+            let escape = |byte: u8| match byte {
+                b' '..=b'~' if byte != b'\\' => char::from(byte).to_string(),
+                _ => format!("\\x{byte:02x}"),
+            };
+            let line = format!("{priority},{sequence},1,-;{}", text.bytes().map(escape).collect::<String>());
+            let record = Record::parse(line.as_bytes()).unwrap();
+            assert_eq!(
+                (record.is_kernels(), record.sequence, &*record.message()),
+                (priority < 8, sequence, &*text)
+            );
+        });
+    }
 }

@@ -13,7 +13,7 @@ use std::{
 
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
-    fs::{Mode, OFlags, inotify},
+    fs::{Mode, OFlags, inotify, makedev},
     io::Errno,
 };
 
@@ -29,7 +29,12 @@ pub trait Source: Read {
 
 pub fn open(path: &Path) -> io::Result<Box<dyn Source>> {
     let file = open_nonblocking(path)?;
-    let kind = file.metadata()?.file_type();
+    let metadata = file.metadata()?;
+    let kind = metadata.file_type();
+    // Some containers put `/dev/null` or the console in its place.
+    if kind.is_block_device() || (kind.is_char_device() && metadata.rdev() != makedev(1, 11)) {
+        return Err(io::Error::other("it is a device, but not the kernel's log"));
+    }
     Ok(if kind.is_file() {
         Box::new(Appended::new(file, path)?)
     } else if kind.is_fifo() {
@@ -58,7 +63,7 @@ struct Ring(File);
 impl Read for Ring {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         match self.0.read(buffer)? {
-            // The real one has no end. Some containers put `/dev/null` in its place.
+            // The real one has no end.
             0 => Err(io::Error::other("it is an empty device, not the kernel's log")),
             count => Ok(count),
         }

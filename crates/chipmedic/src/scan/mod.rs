@@ -11,7 +11,10 @@ use std::{
     borrow::Cow,
     fs::File,
     io::{self, BufWriter, ErrorKind, IsTerminal, Read, Write},
-    os::fd::AsFd,
+    os::{
+        fd::AsFd,
+        unix::fs::{FileTypeExt, MetadataExt},
+    },
     path::{Path, PathBuf},
 };
 
@@ -128,6 +131,13 @@ fn scan_files(
     if totals.lines > 0 || unreadable.is_empty() {
         report.finish(totals.lines)?;
     }
+    if let Some(first) = totals.first_bare_cr {
+        remark(&format!(
+            "Not searched: what follows a CR within a line, first at {}. If the log's lines end in CR, try: \
+             tr '\\r' '\\n' <FILE | chipmedic scan",
+            printable(&first),
+        ));
+    }
     if let Some(first) = totals.first_quotation {
         remark(&format!(
             "Not counted: {} with a GPU fault's text but no kernel log prefix, the first at {}.",
@@ -143,12 +153,22 @@ fn open(path: &Path, progress_label: Option<&str>) -> io::Result<Box<dyn Read>> 
         (size_of_file(io::stdin()), Box::new(io::stdin().lock()))
     } else {
         let file = File::open(path)?;
+        if is_endless_device(&file)? {
+            return Err(io::Error::other(
+                "it is a device, not a saved log; try: sudo dmesg | chipmedic scan",
+            ));
+        }
         (size_of_file(&file), Box::new(file))
     };
     decode::text(match progress_label {
         Some(label) => Box::new(Progress::new(raw, label, size)),
         None => raw,
     })
+}
+
+fn is_endless_device(file: &File) -> io::Result<bool> {
+    let (metadata, null) = (file.metadata()?, rustix::fs::makedev(1, 3));
+    Ok(metadata.file_type().is_char_device() && metadata.rdev() != null && !file.is_terminal())
 }
 
 /// None for a pipe, a terminal or a device.
@@ -162,6 +182,8 @@ fn remark(text: &str) {
     let _ = writeln!(io::stderr(), "{text}");
 }
 
+#[cfg(test)]
+mod fuzz_tests;
 #[cfg(test)]
 mod reference_tests;
 #[cfg(test)]

@@ -26,6 +26,8 @@ pub struct Totals {
     /// Lines that hold a fault's text but are not the kernel's, or are in a format that we do not know.
     pub quotations: u64,
     pub first_quotation: Option<String>,
+    /// A CR ends no line, or a user's line could hold one that passes for the kernel's.
+    pub first_bare_cr: Option<String>,
 }
 
 pub fn search(
@@ -70,6 +72,7 @@ struct Search<'a> {
 
 impl Search<'_> {
     fn block(&mut self, block: &[u8]) -> io::Result<()> {
+        self.note_bare_cr(block);
         let hits = self.finders.iter().flat_map(|finder| finder.find_iter(block));
         let mut hits: Vec<usize> = hits.collect();
         hits.sort_unstable();
@@ -85,6 +88,16 @@ impl Search<'_> {
         self.pass(&block[passed..]);
         // The log may be a pipe that now stays quiet for hours.
         self.report.flush()
+    }
+
+    fn note_bare_cr(&mut self, block: &[u8]) {
+        let is_bare = |at: &usize| !matches!(block.get(at + 1), Some(b'\r' | b'\n' | 0));
+        if self.totals.first_bare_cr.is_none()
+            && let Some(at) = memchr_iter(b'\r', block).find(is_bare)
+        {
+            let line = self.lines + 1 + memchr_iter(b'\n', &block[..at]).count() as u64;
+            self.totals.first_bare_cr = Some(format!("{}:{line}", self.file));
+        }
     }
 
     fn pass(&mut self, text: &[u8]) {

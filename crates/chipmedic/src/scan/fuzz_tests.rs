@@ -1,0 +1,73 @@
+use std::io::Cursor;
+
+use chipmedic_fuzz::{self as fuzz, Rng};
+use serde_json::Value;
+
+use super::*;
+
+const XID: &str = "NVRM: Xid (PCI:0000:4c:00): 79, gone";
+const PREFIXES: [&str; 6] = [
+    "[   12.500000][ T812] ",
+    "kern  :warn  : 2026-03-02T10:00:00,5+00:00 ",
+    "4,812,12500000,-;",
+    "Mon 2026-03-02 10:00:00 UTC node kernel: ",
+    "\x1b[32m[Mon Mar  2 10:00:00 2026] \x1b[0m",
+    r#"<4>1 - node kernel - - [a@1 b="\] "] "#,
+];
+
+/// Gives its bytes in pieces of any size, as a pipe may.
+struct Trickle(Cursor<Vec<u8>>, Rng);
+
+impl Read for Trickle {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = buffer.len().min(self.1.usize(1..64));
+        self.0.read(&mut buffer[..length])
+    }
+}
+
+fn faults(log: impl Read + 'static, catalog: &Catalog) -> Vec<Value> {
+    let mut out = Vec::new();
+    if let Ok(mut text) = decode::text(Box::new(log)) {
+        let _ = search::search(&mut *text, "log", catalog, &mut JsonLines(&mut out), &mut Totals::default());
+    }
+    serde_json::Deserializer::from_slice(&out).into_iter().map(Result::unwrap).collect()
+}
+
+#[test]
+fn fuzz_whatever_a_log_holds_the_report_is_plain() {
+    let catalog = Catalog::new(&[]).unwrap();
+    let mut samples = PREFIXES.map(|prefix| format!("{prefix}{XID}\n")).to_vec();
+    samples.push(format!(r#"{{"_TRANSPORT": "kernel", "__REALTIME_TIMESTAMP": "17", "MESSAGE": "{XID}"}}"#));
+    fuzz::mutations(&samples.iter().map(String::as_str).collect::<Vec<_>>(), |log| {
+        for fault in faults(Cursor::new(log.to_vec()), &catalog) {
+            ["message", "time"].iter().filter_map(|key| fault[key].as_str()).for_each(fuzz::assert_plain);
+        }
+    });
+}
+
+#[test]
+fn fuzz_the_kernels_lines_are_found_and_no_users_however_the_log_is_saved_and_cut() {
+    let catalog = Catalog::new(&[]).unwrap();
+    fuzz::cases(|rng| {
+        let (mut log, mut expected) = (String::new(), Vec::new());
+        for line in 1..rng.u64(2..8) {
+            let prefix = fuzz::pick(&PREFIXES, rng);
+            if rng.bool() {
+                expected.push(line);
+            } else {
+                // No logger lets these two through.
+                log += fuzz::pick(&["Mar  2 10:00:00 node alice: ", "12,1,1,-;", "<12>"], rng);
+                log += &fuzz::text(rng).replace(['\n', '\0'], "\r");
+            }
+            log += &format!("{prefix}{XID}\n");
+        }
+        let mut bytes = fuzz::saved(&log, rng);
+        if rng.u8(..8) == 0 {
+            let mut packer = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+            packer.write_all(&bytes).unwrap();
+            bytes = packer.finish().unwrap();
+        }
+        let found = faults(Trickle(Cursor::new(bytes), rng.fork()), &catalog);
+        assert_eq!(found.iter().map(|fault| fault["line"].clone()).collect::<Vec<_>>(), expected, "{log:?}");
+    });
+}
