@@ -14,6 +14,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::view::{CodeExplanation, DeviceExplanation, EventView, Status};
 
+pub const REQUEST_BYTES_MAX: u64 = 64 << 10;
+pub const REQUEST_TOO_LONG: &str = "the request is longer than 64 KiB";
 const ANSWER_WITHIN: Duration = Duration::from_secs(20);
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -89,6 +91,10 @@ pub struct Client(BufReader<UnixStream>);
 
 impl Client {
     pub fn ask(state_dir: &Path, request: &Request) -> anyhow::Result<Self> {
+        let line = serde_json::to_string(request)? + "\n";
+        if line.len() as u64 > REQUEST_BYTES_MAX {
+            return Err(crate::cli::usage(REQUEST_TOO_LONG));
+        }
         let dir = state_dir.display();
         let mut stream = with_socket_path(state_dir, UnixStream::connect).map_err(|error| match error.kind() {
             io::ErrorKind::PermissionDenied => anyhow!("only the agent's user may ask the agent in {dir}; try sudo"),
@@ -101,8 +107,7 @@ impl Client {
             stream.set_read_timeout(Some(ANSWER_WITHIN))?;
         }
         // Not with `?` alone: a broken pipe is taken to be standard output's.
-        writeln!(stream, "{}", serde_json::to_string(request)?)
-            .map_err(|error| Away(format!("the agent has stopped: {error}")))?;
+        stream.write_all(line.as_bytes()).map_err(|error| Away(format!("the agent has stopped: {error}")))?;
         Ok(Self(BufReader::new(stream)))
     }
 

@@ -12,9 +12,10 @@ use axum::{
 };
 use prometheus_client::encoding::prometheus_text;
 use tokio::net::TcpListener;
-use tracing::{error, info, warn};
+use tracing::{info, warn};
 
 use super::{
+    connections,
     engine::EngineHandle,
     metrics::{self, Counters},
 };
@@ -60,9 +61,7 @@ pub async fn serve(listener: TcpListener, site: Arc<Site>) {
     if site.compat.is_some() {
         router = router.fallback(get(scrape));
     }
-    if let Err(cause) = axum::serve(listener, router.with_state(site)).await {
-        error!("the HTTP server has stopped: {cause}");
-    }
+    connections::serve(listener, None, router.with_state(site)).await;
 }
 
 async fn scrape(State(site): State<Arc<Site>>) -> Response {

@@ -10,11 +10,7 @@ use std::{
 use anyhow::Context;
 use axum::{Router, routing::get};
 use chipmedic_mindcluster::flags::{Healthz, TlsFiles};
-use tokio::{
-    net::{TcpListener, TcpStream},
-    task::JoinSet,
-    time::timeout,
-};
+use tokio::net::TcpListener;
 use tokio_rustls::{
     TlsAcceptor,
     rustls::{
@@ -22,15 +18,11 @@ use tokio_rustls::{
         crypto::ring,
         pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
     },
-    server::TlsStream,
 };
-use tracing::{error, info};
+use tracing::info;
 
-use super::{engine::EngineHandle, http};
+use super::{connections, engine::EngineHandle, http};
 use crate::cli::usage;
-
-const HANDSHAKE_WITHIN: Duration = Duration::from_secs(10);
-const HANDSHAKES_MAX: usize = 64;
 
 pub struct Endpoint {
     listener: TcpListener,
@@ -59,27 +51,23 @@ impl Endpoint {
         let (router, Self { listener, tls }) = (Router::new().route("/", get(answer)), self);
         let scheme = if tls.is_some() { "https" } else { "http" };
         listener.local_addr().iter().for_each(|address| info!("liveness is at {scheme}://{address}/"));
-        let outcome = match tls {
-            Some(acceptor) => {
-                axum::serve(TlsListener { listener, acceptor, handshakes: JoinSet::new() }, router).await
-            }
-            None => axum::serve(listener, router).await,
-        };
-        outcome.unwrap_or_else(|cause| error!("the liveness endpoint has stopped: {cause}"));
+        connections::serve(listener, tls, router).await;
     }
 }
 
 fn acceptor(TlsFiles { certificate, key }: &TlsFiles) -> anyhow::Result<TlsAcceptor> {
     let named = |flag: &str, path: &Path| format!("-{flag} {}", path.display());
-    let chain: Vec<_> = CertificateDer::pem_file_iter(certificate)
-        .and_then(Iterator::collect)
+    let read = |flag, path| chipmedic_files::text_at_start(path).with_context(|| named(flag, path));
+    let chain: Vec<_> = CertificateDer::pem_slice_iter(read("tls-cert-file", certificate)?.as_bytes())
+        .collect::<Result<_, _>>()
         .with_context(|| named("tls-cert-file", certificate))?;
     anyhow::ensure!(
         !chain.is_empty(),
         "{}: it holds no PEM certificate",
         named("tls-cert-file", certificate)
     );
-    let secret = PrivateKeyDer::from_pem_file(key).with_context(|| named("tls-private-key-file", key))?;
+    let secret = PrivateKeyDer::from_pem_slice(read("tls-private-key-file", key)?.as_bytes())
+        .with_context(|| named("tls-private-key-file", key))?;
     #[allow(deprecated, reason = "the Kubernetes client uses ring too, and a liveness probe holds no secret")]
     let provider = Arc::new(ring::default_provider());
     let config = ServerConfig::builder_with_provider(provider)
@@ -90,36 +78,4 @@ fn acceptor(TlsFiles { certificate, key }: &TlsFiles) -> anyhow::Result<TlsAccep
             format!("{} does not go with its certificate", named("tls-private-key-file", key))
         })?;
     Ok(Arc::new(config).into())
-}
-
-/// Shakes hands side by side, so that a client that says nothing cannot fail the kubelet's probe.
-struct TlsListener {
-    listener: TcpListener,
-    acceptor: TlsAcceptor,
-    handshakes: JoinSet<Option<(TlsStream<TcpStream>, SocketAddr)>>,
-}
-
-impl axum::serve::Listener for TlsListener {
-    type Io = TlsStream<TcpStream>;
-    type Addr = SocketAddr;
-
-    async fn accept(&mut self) -> (Self::Io, Self::Addr) {
-        loop {
-            tokio::select! {
-                (stream, peer) = axum::serve::Listener::accept(&mut self.listener),
-                    if self.handshakes.len() < HANDSHAKES_MAX =>
-                {
-                    let handshake = timeout(HANDSHAKE_WITHIN, self.acceptor.accept(stream));
-                    self.handshakes.spawn(async move { Some((handshake.await.ok()?.ok()?, peer)) });
-                }
-                Some(done) = self.handshakes.join_next() => if let Ok(Some(connection)) = done {
-                    return connection;
-                },
-            }
-        }
-    }
-
-    fn local_addr(&self) -> std::io::Result<Self::Addr> {
-        self.listener.local_addr()
-    }
 }

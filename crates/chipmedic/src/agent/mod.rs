@@ -8,6 +8,7 @@ mod brake;
 pub mod bus;
 mod child;
 pub mod cluster;
+mod connections;
 mod die_policy;
 mod engine;
 mod errands;

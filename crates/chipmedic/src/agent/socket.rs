@@ -13,11 +13,11 @@ use tokio::{
 
 use super::engine::EngineHandle;
 use crate::{
-    control::{Reply, Request, Verb, with_socket_path},
+    control::{REQUEST_BYTES_MAX, REQUEST_TOO_LONG, Reply, Request, Verb, with_socket_path},
     view::{AgentInfo, DeviceExplanation, EventView, Status},
 };
 
-const REQUEST_BYTES_MAX: u64 = 64 << 10;
+const REQUEST_WITHIN: Duration = Duration::from_secs(60);
 /// Just after a start, a command waits this long for the sources' first words.
 const FIRST_VERDICT_WITHIN: Duration = Duration::from_secs(3);
 /// So often a watcher hears that nothing has changed, and can tell that from a hang.
@@ -52,9 +52,11 @@ pub async fn serve(listener: UnixListener, agent: AgentInfo, engine: EngineHandl
 }
 
 async fn answer(mut stream: UnixStream, agent: AgentInfo, mut engine: EngineHandle) -> io::Result<()> {
-    let mut line = String::new();
-    BufReader::new((&mut stream).take(REQUEST_BYTES_MAX)).read_line(&mut line).await?;
-    let reply = match serde_json::from_str(&line) {
+    let mut line = Vec::new();
+    let mut request = BufReader::new((&mut stream).take(REQUEST_BYTES_MAX + 1));
+    timeout(REQUEST_WITHIN, request.read_until(b'\n', &mut line)).await??;
+    let reply = match serde_json::from_slice(&line) {
+        _ if line.len() as u64 > REQUEST_BYTES_MAX => Reply::Refused(REQUEST_TOO_LONG.to_owned()),
         Ok(Request::Status) => {
             Reply::Status(Status::of(&agent, &first_verdict(&mut engine).await.snapshot).into())
         }
