@@ -32,9 +32,24 @@ pub fn table(out: &mut dyn Write, rows: &[Vec<Cell>]) -> io::Result<()> {
     for row in rows {
         for (column, ((style, text), width)) in row.iter().zip(&widths).enumerate() {
             let gap = if column + 1 < row.len() { width - text.chars().count() + 2 } else { 0 };
-            write!(out, "{style}{text}{style:#}{:gap$}", "")?;
+            // As a format's width, more than 65,535 would panic.
+            write!(out, "{style}{text}{style:#}{}", " ".repeat(gap))?;
         }
         writeln!(out)?;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cell_may_be_of_any_width() {
+        let rows =
+            ["x".repeat(70_000), String::new()].map(|text| vec![(PLAIN, text), (PLAIN, "end".to_owned())]);
+        let mut out = Vec::new();
+        table(&mut out, &rows).unwrap();
+        assert_eq!(out.len(), 2 * (70_000 + "  end\n".len()));
+    }
 }

@@ -56,14 +56,14 @@ impl Format {
             Format::Text => format!("{now:.3} {level:7} {}", printable(text)),
             Format::Nvsentinel => {
                 let mut entry = serde_json::json!({
-                    "event": text,
+                    "event": printable(text),
                     "level": level,
                     "timestamp": format!("{now:.6}"),
                     "module": chipmedic_nvsentinel::report::AGENT,
                     "version": crate::VERSION,
                 });
                 if let Some(exception) = exception {
-                    entry["exception"] = exception.into();
+                    entry["exception"] = printable(exception).into();
                 }
                 entry.to_string()
             }

@@ -12,6 +12,7 @@ mod defects;
 mod false_verdicts;
 mod field_failures;
 mod gpus;
+mod input;
 mod libraries;
 mod monitoring;
 mod operating;

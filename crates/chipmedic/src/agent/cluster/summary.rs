@@ -253,4 +253,16 @@ mod tests {
         assert!(!with(DeviceState::Unknown).is_news_since(&with(DeviceState::Healthy)));
         assert!(with(DeviceState::Degraded).is_news_since(&with(DeviceState::Healthy)));
     }
+
+    #[test]
+    fn fuzz_a_summary_that_is_understood_survives_being_written_again() {
+        chipmedic_fuzz::text_mutations(&[&faulty_node(2).encode()], |text| match Summary::decode(text) {
+            Ok(summary) => {
+                summary.devices.iter().for_each(|device| chipmedic_fuzz::assert_plain(&device.name));
+                let again = Summary::decode(&summary.clone().encode()).unwrap();
+                assert_eq!((again.state, again.devices.len()), (summary.state, summary.devices.len()));
+            }
+            Err(cause) => chipmedic_fuzz::assert_plain(&cause),
+        });
+    }
 }

@@ -150,3 +150,24 @@ pub fn registry(agent: &AgentInfo, snapshot: &Snapshot, counters: &Counters) -> 
 fn register(registry: &mut Registry, series: &Series, metric: &(impl Metric + Clone)) {
     registry.register(series.name, series.help, metric.clone());
 }
+
+#[cfg(test)]
+mod tests {
+    use prometheus_client::encoding::prometheus_text;
+
+    use super::*;
+
+    #[test]
+    fn fuzz_a_drivers_text_stays_within_its_label() {
+        chipmedic_fuzz::cases(|rng| {
+            let model = chipmedic_fuzz::text(rng);
+            let (mut registry, family) = (Registry::default(), Family::<Labels, Gauge>::default());
+            register(&mut registry, &series::DEVICE_INFO, &family);
+            family.get_or_create(&series::DEVICE_INFO.with(&["", "", "", "", &model])).set(1);
+            let mut page = String::new();
+            prometheus_text::encode(&mut page, &registry).unwrap();
+            let escaped = model.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
+            assert!(page.ends_with(&format!(",model=\"{escaped}\"}} 1\n")), "{page}");
+        });
+    }
+}
