@@ -7,7 +7,7 @@ mod brake;
 pub mod bus;
 mod child;
 pub mod cluster;
-mod doorman;
+mod connections;
 mod engine;
 mod errands;
 mod gpus;

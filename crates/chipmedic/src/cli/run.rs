@@ -90,8 +90,10 @@ pub fn plan(
     let surroundings = surroundings::plan(&mut config, &situation, args.unfenced, &mut recovery)?;
     let (probes, gpus) =
         has_gpus.then(|| gpu::plan(&config, &situation, &host, &state_dir)).transpose()?.unzip();
-    let node_name =
-        config.node_name.filter(|name| !name.trim().is_empty()).or_else(|| environment::variable("NODE_NAME"));
+    let node_name = config
+        .node_name
+        .filter(|name| !name.trim().is_empty())
+        .or_else(|| environment::variable("NODE_NAME"));
     let is_in_cluster = chipmedic_kubernetes::is_configured() || config.nvsentinel.is_some();
     let node_name = node_name
         .unwrap_or_else(|| named_after(&rustix::system::uname().nodename().to_string_lossy(), is_in_cluster));

@@ -15,6 +15,7 @@ mod false_verdicts;
 mod field_failures;
 mod gpus;
 mod hardship;
+mod input;
 mod libraries;
 mod monitoring;
 mod operating;

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use kube::Client;
 
-use crate::cli::usage;
+use crate::usage::usage;
 
 const NAME_LENGTH_MAX: usize = 253;
 
