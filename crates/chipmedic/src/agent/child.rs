@@ -29,6 +29,8 @@ async fn start(command: &str, order: &impl Serialize, kill_on_drop: bool) -> io:
     let child = Command::new("/proc/self/exe")
         .arg0("chipmedic")
         .arg(command)
+        // glibc would keep a heap for each of the threads that ask the GPUs, and let each grow.
+        .env("MALLOC_ARENA_MAX", "1")
         .stdin(OwnedFd::from(theirs))
         .stdout(Stdio::null())
         // One that is stuck in a driver would keep the pipe open, and whoever runs `check` waiting.
