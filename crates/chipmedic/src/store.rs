@@ -68,6 +68,7 @@ pub struct Store {
     dir: PathBuf,
     /// The folder itself, which can be locked though it is read-only. A copy has none, and writes nothing.
     lock: Option<File>,
+    _older_lock: Option<File>,
     /// All of them, so that a new file can be filled.
     documents: Documents,
     unwritten: BTreeSet<String>,
@@ -88,11 +89,13 @@ impl Store {
         let folder_error = |cause| StoreError::Folder { path: dir.to_owned(), cause };
         fs::DirBuilder::new().recursive(true).mode(0o700).create(dir).map_err(folder_error)?;
         let lock = File::open(dir).map_err(folder_error)?;
-        lock.try_lock().map_err(|error| match error {
+        // All that an older release locks. A full or read-only disk may not give it.
+        let older_lock = File::create(dir.join("lock")).or_else(|_| File::open(dir.join("lock"))).ok();
+        older_lock.iter().chain([&lock]).try_for_each(File::try_lock).map_err(|error| match error {
             TryLockError::WouldBlock => StoreError::InUse(dir.to_owned()),
             TryLockError::Error(cause) => folder_error(cause),
         })?;
-        Ok(Self { lock: Some(lock), ..Self::read(dir)? })
+        Ok(Self { lock: Some(lock), _older_lock: older_lock, ..Self::read(dir)? })
     }
 
     /// For the commands that must leave the agent's store as it is.
@@ -109,7 +112,15 @@ impl Store {
     }
 
     fn read(dir: &Path) -> Result<Self, StoreError> {
-        let reading::Contents { documents, history_end, damage } = reading::contents(dir)?;
+        let reading::Contents { mut documents, history_end, damage } = reading::contents(dir)?;
+        // The last agent may have died between moving a damaged file and filling the new one.
+        if documents.is_empty()
+            && damage.is_none()
+            && let Some(kept) = aside::newest(dir).and_then(|place| reading::contents(&place).ok())
+        {
+            documents = kept.documents;
+            documents.retain(|name, _| Document::named(name).is_some_and(|it| it.outlives_damage()));
+        }
         let has_kept_aside = kept_aside(dir).is_some();
         Ok(Self { documents, history_end, damage, has_kept_aside, ..Self::blank(dir) })
     }

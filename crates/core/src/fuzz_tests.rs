@@ -38,15 +38,22 @@ fn fuzz_every_address_and_duration_can_be_written() {
 #[test]
 fn a_duration_that_is_absurd_or_ambiguous_is_refused() {
     for (text, cause) in [
-        ("18446744073709551615s 1000000000ns", "100 years"),
-        ("1844674407 3709551615s 1000000000ns", "100 years"),
-        ("101y", "100 years"),
+        ("18446744073709551615s 1000000000ns", "10 digits"),
+        ("1844674407 3709551615s 1000000000ns", "10 digits"),
         ("30M", "minutes or months"),
         ("30", "needs a unit"),
     ] {
         assert!(human_duration::parse(text).unwrap_err().contains(cause), "{text}");
     }
     assert_eq!(human_duration::parse(" 1h 30m "), Ok(Duration::from_secs(5400)));
+}
+
+/// A stored ending that could not be read would make the whole state damaged.
+#[test]
+fn an_ending_that_means_never_is_read() {
+    let longest_window = Ending::Quiet(Duration::from_secs(u32::MAX.into()));
+    assert_eq!(longest_window.to_string().parse(), Ok(longest_window));
+    assert_eq!("99999y".parse(), Ok(Ending::Quiet(Duration::from_secs(1000 * 365 * 86_400))));
 }
 
 #[test]

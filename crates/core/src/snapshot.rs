@@ -73,7 +73,11 @@ impl Snapshot {
 
     /// Whether a fault that is not here can be taken to be over.
     pub fn may_give_all_clear(&self) -> bool {
-        self.has_first_verdict() && !doubts_state(&self.sources)
+        self.has_first_verdict() && !self.doubts_state()
+    }
+
+    pub fn doubts_state(&self) -> bool {
+        doubts_state(&self.sources)
     }
 
     pub fn faults(&self) -> impl Iterator<Item = &Fault> {

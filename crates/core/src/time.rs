@@ -54,14 +54,14 @@ pub mod human_duration {
     use serde::{Deserialize, Deserializer, de::Error};
 
     const HINT: &str = "a duration needs quotes and a unit, such as \"30s\" or \"10m\"";
-    /// Any time that we add this to is still a time.
-    const LONGEST: Duration = Duration::from_secs(100 * 366 * 86_400);
+    /// As good as never, and any time that we add it to is still a time. Longer ones are cut to it.
+    const LONGEST: Duration = Duration::from_secs(1000 * 365 * 86_400);
     /// `humantime` can panic on a sum near the largest duration, which these keep out of reach.
     const DIGITS_MAX: usize = 10;
     const LENGTH_MAX: usize = 100;
 
     pub fn parse(text: &str) -> Result<Duration, &'static str> {
-        const TOO_LONG: &str = "a duration may be at most 100 years";
+        const TOO_LONG: &str = "a number in a duration may have at most 10 digits";
         let digits = |number: &str| number.bytes().filter(u8::is_ascii_digit).count();
         let mut numbers = text.split(|c: char| c.is_alphabetic() || c == '.');
         if text.len() > LENGTH_MAX || numbers.any(|number| digits(number) > DIGITS_MAX) {
@@ -72,7 +72,7 @@ pub mod human_duration {
         }
         let time = humantime::parse_duration(text.trim())
             .map_err(|_| "a duration needs a unit, such as 30s or 10m")?;
-        if time > LONGEST { Err(TOO_LONG) } else { Ok(time) }
+        Ok(time.min(LONGEST))
     }
 
     pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {

@@ -19,8 +19,8 @@ use rustix::{
 
 pub use self::decode::decode;
 
-/// All that a ConfigMap can hold, and 60 times the largest file of upstream's.
-const TEXT_MIB_MAX: u64 = 1;
+/// Four times what a ConfigMap can hold.
+const TEXT_MIB_MAX: u64 = 4;
 /// Whoever feeds a named pipe may have been started just after us.
 const WRITER_WITHIN: Timespec = Timespec { tv_sec: 2, tv_nsec: 0 };
 

@@ -7,10 +7,10 @@ use super::*;
 #[test]
 fn a_file_may_be_just_as_large_as_its_limit() {
     let file = tempfile::NamedTempFile::new().unwrap();
-    fs::write(&file, "x".repeat(1 << 20)).unwrap();
-    assert_eq!(text(file.path()).unwrap().len(), 1 << 20);
-    fs::write(&file, "x".repeat((1 << 20) + 1)).unwrap();
-    assert!(matches!(text(file.path()), Err(Error::TooLarge { mib: 1 })));
+    fs::write(&file, "x".repeat(4 << 20)).unwrap();
+    assert_eq!(text(file.path()).unwrap().len(), 4 << 20);
+    fs::write(&file, "x".repeat((4 << 20) + 1)).unwrap();
+    assert!(matches!(text(file.path()), Err(Error::TooLarge { mib: 4 })));
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use chipmedic_core::{Catalog, Code, Ending, GradeOverride, Level};
+use chipmedic_core::{Catalog, Code, Ending, GradeOverride, Level, Mark};
 use chipmedic_nvidia::dcgm::vocabulary::{self as words, dcgm};
 
 use crate::{settings::Settings, wire::Action};
@@ -33,6 +33,8 @@ pub fn action_of(level: Level) -> Action {
 /// The code under which NVSentinel and its mapping know one of ours.
 pub fn known_as(code: &Code) -> Code {
     match (code.family(), code.name()) {
+        // The mapping would have the node rebooted for what an operator or a repair has set aside.
+        _ if Mark::of(code).is_some() => code.clone(),
         ("device", "UNLISTED" | "ABSENT") => dcgm("DEVICE_COUNT_MISMATCH"),
         ("device", _) | ("xid", "79") => dcgm("FALLEN_OFF_BUS"),
         ("xid", _) => dcgm("XID_ERROR"),

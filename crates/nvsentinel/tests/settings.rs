@@ -255,7 +255,7 @@ fn a_bad_csv_is_refused_with_line_and_cause() {
         (&CSV.replace("NONE", "NONE;RESTART_VM"), "m.csv:2", "two actions"),
         (&CSV.replace("NONE", "\0"), "m.csv:2", "not text"),
         ("code,action\n", "m.csv", "no rows"),
-        (&" ".repeat((1 << 20) + 1), "m.csv", "1 MiB"),
+        (&" ".repeat((4 << 20) + 1), "m.csv", "4 MiB"),
         (&CSV.repeat(3334), "m.csv", "more than 10000 lines"),
     ] {
         assert_says(&load(MINIMAL, csv).unwrap_err(), place, cause);

@@ -24,9 +24,17 @@ pub fn kept_aside(dir: &Path) -> Option<String> {
     })
 }
 
+fn place(dir: &Path, number: u8) -> PathBuf {
+    dir.join(DAMAGED).join(number.to_string())
+}
+
+pub fn newest(dir: &Path) -> Option<PathBuf> {
+    (1..=KEPT_MAX).rev().map(|number| place(dir, number)).find(|place| place.exists())
+}
+
 /// Gives the files' new place.
 pub fn keep(dir: &Path) -> io::Result<PathBuf> {
-    let place = |number: u8| dir.join(DAMAGED).join(number.to_string());
+    let place = |number: u8| place(dir, number);
     let is_free = |place: &PathBuf| FILES.iter().all(|name| !place.join(name).exists());
     let place = (1..KEPT_MAX).map(place).find(is_free).unwrap_or_else(|| place(KEPT_MAX));
     fs::create_dir_all(&place)?;

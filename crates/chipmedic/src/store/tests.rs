@@ -106,3 +106,21 @@ fn the_fixtures_have_every_kind_of_document_and_no_value_of_theirs_is_dropped() 
     }
     assert_eq!(unseen, BTreeSet::new());
 }
+
+#[test]
+fn a_kill_just_after_a_file_was_moved_aside_loses_nothing_that_could_be_saved() {
+    let dir = tempfile::tempdir().unwrap();
+    Store::open(dir.path()).unwrap().commit(&state(), &[event(Happening::Rebooted)]).unwrap();
+    fs::write(dir.path().join(WITNESS), "7").unwrap();
+    aside::keep(dir.path()).unwrap();
+    let mut store = Store::open(dir.path()).unwrap();
+    assert!(store.doubt().is_some() && store.documents.contains_key(&Document::Node.name()));
+}
+
+#[test]
+fn an_agent_of_an_older_release_keeps_ours_out() {
+    let dir = tempfile::tempdir().unwrap();
+    let theirs = File::create(dir.path().join("lock")).unwrap();
+    theirs.lock().unwrap();
+    assert!(matches!(Store::open(dir.path()), Err(StoreError::InUse(_))));
+}

@@ -344,3 +344,12 @@ fn d16_links_that_train_after_a_boot_get_no_event_until_they_are_up() {
     node.sim("link gpu2 all up");
     connector.expect(&["Nvlink GPU=2 ok"]);
 }
+
+#[test]
+fn an_operators_isolation_asks_for_no_reboot() {
+    let node = Node::h100();
+    let connector = Connector::new(&node);
+    let agent = Monitor::new(&node).greeted(&connector);
+    agent.ask(&["isolate", "gpu3"]);
+    connector.expect(&["All GPU=3 DEVICE_ISOLATED CONTACT_SUPPORT"]);
+}

@@ -42,9 +42,9 @@ fn a_configuration_past_a_limit_is_refused_in_little_memory() {
         (node.write("wide", tables(50_000)), "more than 20000 keys and values"),
         (node.write("widest", tables(1999)), "unknown field `x`"),
         (node.write("grades", grades), "more than 2000 codes"),
-        (node.write("time", "boot_grace = '18446744073709551615s 1000000000ns'"), "at most 100 years"),
+        (node.write("time", "boot_grace = '18446744073709551615s 1000000000ns'"), "at most 10 digits"),
         (node.write("binary", "\n\0"), "binary:2: this is not text"),
-        ("/dev/zero".into(), "larger than 1 MiB"),
+        ("/dev/zero".into(), "larger than 4 MiB"),
         (pipe(&node, "pipe"), "a pipe that nothing writes to"),
     ] {
         let (code, said) = capped(128, &["config", "check", "--config"], &file);

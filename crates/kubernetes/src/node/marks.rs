@@ -31,6 +31,8 @@ pub struct Wish {
     /// The recoveries that lean on the taint.
     pub fences: BTreeSet<RecoveryId>,
     pub cordon: Option<RecoveryId>,
+    /// The reboot that a cordon of ours was for may have been lost with the state.
+    pub keeps_cordon: bool,
     /// The labels to pause, if they are "true".
     pub pauses: &'static [&'static str],
     /// The fleet's brake holds every repair, so none is about to rely on a mark.
@@ -147,7 +149,9 @@ impl Change {
     fn towards(wish: &Wish, node: &Node) -> Option<Self> {
         let mut change = Self::default();
         change.taint(wish.taint, node);
-        change.cordon(wish.cordon.is_some(), node);
+        if wish.cordon.is_some() || !wish.keeps_cordon {
+            change.cordon(wish.cordon.is_some(), node);
+        }
         change.pause(wish.pauses, node);
         (!change.told.is_empty()).then_some(change)
     }
@@ -274,6 +278,8 @@ mod tests {
         assert_eq!(change(&Wish::default(), json!({}), cordoned()), Value::Null);
         let lifted = json!([{"unschedulable": null}, {}, {CORDONED: null}]);
         assert_eq!(change(&Wish::default(), by(AUTHOR), cordoned()), lifted);
+        let in_doubt = Wish { keeps_cordon: true, ..Wish::default() };
+        assert_eq!(change(&in_doubt, by(AUTHOR), cordoned()), Value::Null);
         assert_eq!(change(&Wish::default(), by("kubectl"), cordoned()), json!([{}, {}, {CORDONED: null}]));
     }
 

@@ -100,7 +100,8 @@ impl Watcher {
         }
         let mut answers = session.sampler.ask(&session.library, count, depth);
         // A count that is too high must add no GPUs, which would later be missed.
-        while answers.pop_if(|last| last.has_no_such_index()).is_some() {}
+        let known = self.hardware.gpus.len();
+        while answers.len() > known && answers.pop_if(|last| last.has_no_such_index()).is_some() {}
         // An Xid tells more than the counter that it raised, so it is to come first.
         self.tell_xids(session, now, tell);
         // A driver that has lost every GPU is not a working one, so its word on them is no fault.

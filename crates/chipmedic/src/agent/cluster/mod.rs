@@ -203,6 +203,7 @@ impl ClusterSpec {
             if self.pauses_operator && recovery.pauses_clients { kubelet::OPERATOR_CLIENTS } else { &[] };
         let mut waits = snapshot.devices.iter().filter_map(|it| it.waiting_on.as_ref()).peekable();
         let is_braked = waits.peek().is_some() && waits.all(|on| matches!(on, WaitingOn::Brake(_)));
-        Wish { taint, fences, cordon: recovery.reboot.map(|reboot| reboot.id), pauses, is_braked }
+        let (cordon, keeps_cordon) = (recovery.reboot.map(|reboot| reboot.id), snapshot.doubts_state());
+        Wish { taint, fences, cordon, keeps_cordon, pauses, is_braked }
     }
 }

@@ -55,6 +55,9 @@ impl Informer {
         if self.mode != Mode::Recover {
             return Ok(());
         }
+        if self.host.sim.is_none() && !rustix::process::geteuid().is_root() {
+            return Err("the agent is not root".to_owned());
+        }
         let command = self.command.as_ref().ok_or("that needs NVML, which is not in use")?;
         command.check().map_err(|cause| format!("{cause}; set reset_command under [nvml]"))?;
         nvml::check_pid_namespace(&self.host.root).map_err(|cause| format!("{cause}; its pod needs hostPID"))
