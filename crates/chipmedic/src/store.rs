@@ -38,6 +38,8 @@ const DATABASE: &str = "state.db";
 const LOG: &str = "state.db-wal";
 /// How far the history had come. SQLite drops a damaged log in silence, and only this shows the loss.
 const WITNESS: &str = "state.db-end";
+/// All that an older release locks.
+const OLDER_LOCK: &str = "lock";
 pub const FILES: [&str; 4] = [DATABASE, LOG, "state.db-shm", WITNESS];
 
 #[derive(Debug, thiserror::Error)]
@@ -88,14 +90,19 @@ impl Store {
     pub fn open(dir: &Path) -> Result<Self, StoreError> {
         let folder_error = |cause| StoreError::Folder { path: dir.to_owned(), cause };
         fs::DirBuilder::new().recursive(true).mode(0o700).create(dir).map_err(folder_error)?;
-        let lock = File::open(dir).map_err(folder_error)?;
-        // All that an older release locks. A full or read-only disk may not give it.
-        let older_lock = File::create(dir.join("lock")).or_else(|_| File::open(dir.join("lock"))).ok();
-        older_lock.iter().chain([&lock]).try_for_each(File::try_lock).map_err(|error| match error {
-            TryLockError::WouldBlock => StoreError::InUse(dir.to_owned()),
-            TryLockError::Error(cause) => folder_error(cause),
-        })?;
-        Ok(Self { lock: Some(lock), _older_lock: older_lock, ..Self::read(dir)? })
+        let hold = |file: File| match file.try_lock() {
+            Ok(()) => Ok(file),
+            Err(TryLockError::WouldBlock) => Err(StoreError::InUse(dir.to_owned())),
+            Err(TryLockError::Error(cause)) => Err(folder_error(cause)),
+        };
+        let lock = hold(File::open(dir).map_err(folder_error)?)?;
+        let mut older_lock = File::open(dir.join(OLDER_LOCK)).ok().map(hold).transpose()?;
+        let store = Self::read(dir)?;
+        // Only now is the folder known to be ours. A full or read-only disk may not give the file.
+        if older_lock.is_none() {
+            older_lock = File::create_new(dir.join(OLDER_LOCK)).ok().map(hold).transpose()?;
+        }
+        Ok(Self { lock: Some(lock), _older_lock: older_lock, ..store })
     }
 
     /// For the commands that must leave the agent's store as it is.

@@ -124,3 +124,21 @@ fn an_agent_of_an_older_release_keeps_ours_out() {
     theirs.lock().unwrap();
     assert!(matches!(Store::open(dir.path()), Err(StoreError::InUse(_))));
 }
+
+#[test]
+fn the_lock_file_of_another_program_is_not_emptied() {
+    let dir = tempfile::tempdir().unwrap();
+    fs::write(dir.path().join("lock"), "pid 7").unwrap();
+    Store::open(dir.path()).unwrap();
+    assert_eq!(fs::read_to_string(dir.path().join("lock")).unwrap(), "pid 7");
+}
+
+#[test]
+fn our_agent_keeps_one_of_an_older_release_out() {
+    let dir = tempfile::tempdir().unwrap();
+    for _first_and_later_start in 0..2 {
+        let _ours = Store::open(dir.path()).unwrap();
+        let theirs = File::create(dir.path().join("lock")).unwrap();
+        assert!(matches!(theirs.try_lock(), Err(TryLockError::WouldBlock)));
+    }
+}
