@@ -63,6 +63,7 @@ fn fuzz_printable_text_is_plain_and_short_and_keeps_its_words() {
         let shown = printable(&text);
         fuzz::assert_plain(&shown);
         assert!(shown.chars().count() <= 4096);
+        assert_eq!(printable(&shown), shown);
         let words = |text: &str| text.replace(|c: char| !c.is_ascii_graphic(), "");
         assert!(words(&text).starts_with(&words(&shown)));
         assert!(text.len() > 4096 || words(&text) == words(&shown));

@@ -8,5 +8,7 @@ pub fn printable(text: &str) -> String {
         c.is_control()
             || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
     };
-    text.trim().chars().take(LENGTH_MAX).map(|c| if is_unsafe(c) { ' ' } else { c }).collect()
+    let kept = text.trim_start_matches(|c: char| c.is_whitespace() || is_unsafe(c)).chars().take(LENGTH_MAX);
+    // Trimmed last, so that text which is read back passes unchanged.
+    kept.map(|c| if is_unsafe(c) { ' ' } else { c }).collect::<String>().trim_end().to_owned()
 }
