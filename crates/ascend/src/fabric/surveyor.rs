@@ -113,3 +113,57 @@ impl Surveyor {
         parsed.map(Some).map_err(|cause| format!("{}: {cause}", path.display()))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use chipmedic_fuzz as fuzz;
+    use serde_json::json;
+
+    use super::*;
+
+    const TOPOLOGY: &str = r#"{"edge_list": [
+        {"net_layer": 0, "link_type": "PEER2NET", "local_a": 0, "local_a_ports": ["1/4", "1/5"]},
+        {"net_layer": 0, "link_type": "PEER2PEER", "local_a": 0, "local_a_ports": null}]}"#;
+    const MAPPING: &str = r#"{"npuNics": [{"npuId": 0, "nicNames": ["eth9", " eth0"]}]}"#;
+
+    #[test]
+    fn fuzz_a_file_that_is_refused_is_named_and_changes_no_wiring() {
+        let chips = json!([{"physical": 0, "logic": 0, "vnpus": []}]);
+        let mut wired: Hardware = serde_json::from_value(json!({
+            "card": "A5", "chip_name": "", "ai_cores": "Unknown", "board_id": 0x1a, "mainboard_id": 0x6c, "chips": chips
+        }))
+        .unwrap();
+        let root = tempfile::tempdir().unwrap();
+        let write = |path: &Path, bytes: &[u8]| {
+            let path = root.path().join(path.strip_prefix("/").unwrap());
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, bytes).unwrap();
+        };
+        write(Path::new("/run/addresses"), b"eth0 192.0.2.1");
+        let files = [(wired.topology_file().unwrap(), TOPOLOGY), (nic_mapping::PATH.into(), MAPPING)];
+        files.iter().for_each(|(path, text)| write(path, text.as_bytes()));
+        Surveyor::new(root.path()).look(&mut wired);
+        assert_eq!(wired.chips[0].wiring.net_ports, Some(vec!["1/4".to_owned(), "1/5".to_owned()]));
+        assert_eq!(wired.chips[0].wiring.uplink, Some(Uplink::NicMapping([192, 0, 2, 1].into())));
+
+        for (path, sample) in files {
+            let look = |bytes: &[u8]| {
+                write(&path, bytes);
+                let (mut surveyor, mut hardware) = (Surveyor::new(root.path()), wired.clone());
+                let outcome =
+                    surveyor.read_net_ports(&mut hardware).and(surveyor.read_uplinks(&mut hardware));
+                (outcome, hardware)
+            };
+            fuzz::mutations(&[sample], |bytes| match look(bytes) {
+                (Ok(()), _) => {}
+                (Err(cause), hardware) if cause.contains(path.to_str().unwrap()) => {
+                    assert_eq!(hardware, wired)
+                }
+                (Err(cause), _) => assert!(cause.starts_with("no DPU or mapped interface"), "{cause}"),
+            });
+            fuzz::cases(|rng| assert_eq!(look(&fuzz::saved(sample, rng)), (Ok(()), wired.clone())));
+        }
+    }
+}

@@ -97,3 +97,31 @@ fn recorded_upgrades(
         .flat_map(|(name, upgrades)| upgrades.iter().filter_map(|upgrade| adopt(name, upgrade)))
         .collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::names::{Customization, tests::options};
+
+    const RECORDED: &str = r#"{"Ascend910-0": [{"upgrade_time": 1779990000000, "fault_code": "80E18402",
+        "fault_level": "ManuallySeparateNPU", "upgrade_type": "FaultFrequency"}]}"#;
+
+    #[test]
+    fn fuzz_a_recorded_reason_separates_no_chip_that_was_released() {
+        let chips = json!([{"physical": 0, "logic": 0, "vnpus": []}]);
+        let hardware = json!({"card": "A2", "chip_name": "910B3", "ai_cores": "Unknown", "chips": chips});
+        let names =
+            Names::new(&serde_json::from_value(hardware).unwrap(), &options(), &Customization::default());
+        let adopted = |text: &str, separated: &[PhysicalId]| {
+            let data = BTreeMap::from([(REASONS.to_owned(), text.to_owned())]);
+            recorded_upgrades(&data, &names, &separated.iter().copied().collect()).len()
+        };
+        assert_eq!(adopted(RECORDED, &[PhysicalId(0)]), 1);
+        chipmedic_fuzz::text_mutations(&[RECORDED], |text| {
+            assert!(adopted(text, &[PhysicalId(0)]) <= text.matches("upgrade_time").count());
+            assert!(adopted(text, &[]) == 0 || !text.contains("\"ManuallySeparateNPU\""), "{text}");
+        });
+    }
+}

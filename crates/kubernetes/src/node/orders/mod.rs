@@ -118,3 +118,26 @@ fn answer_in(annotations: &BTreeMap<String, String>, id: &str) -> Option<Result<
 fn encoded(value: &impl Serialize) -> Result<String, Error> {
     serde_json::to_string(value).map_err(|cause| Error::Api(cause.to_string()))
 }
+
+#[cfg(test)]
+mod tests {
+    use chipmedic_fuzz as fuzz;
+
+    use super::*;
+
+    const ISOLATE: &str = r#"{"verb": "isolate", "device": "gpu0", "reason": "smoke",
+        "given": "2026-01-01T00:00:00Z", "valid_seconds": 60}"#;
+
+    #[test]
+    fn fuzz_an_order_that_is_understood_is_plain_and_has_an_age_at_any_time() {
+        assert!(annotation::parse::<Order>(ISOLATE).unwrap().has_expired(Timestamp::MIN));
+        fuzz::text_mutations(&[ISOLATE], |text| {
+            let Ok(order) = annotation::parse::<Order>(text) else { return };
+            fuzz::assert_plain(&format!("{}{}", order.device, order.reason));
+            assert!(!order.has_expired(order.given));
+            assert!(order.age(Timestamp::MIN) < order.age(Timestamp::MAX));
+            let again: Order = annotation::parse(&encoded(&order).unwrap()).unwrap();
+            assert_eq!((again.verb, again.device, again.given), (order.verb, order.device, order.given));
+        });
+    }
+}
