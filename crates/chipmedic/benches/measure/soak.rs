@@ -17,6 +17,8 @@ use crate::{
 
 const YEAR: Duration = Duration::from_secs(365 * 86_400);
 const LOOKS: u32 = 12;
+const COLUMNS: &str =
+    "     days  faults  resets  anonymous MiB  without probes  descriptors  threads  state KiB  log KiB";
 /// No job and no brake holds a repair up, and no budget ends them.
 const CONFIG: &str = "[recovery]\nattempts = 255\nwindow = '1m'\n\
                       [recovery.waits]\nidle = '0s'\nsettle = '0s'\nboot = '24h'\n[brake]\nenabled = false";
@@ -57,9 +59,7 @@ fn soak(api: &ApiServer, name: &str, life: Life, kind: Kind, time: Duration) -> 
     let node = kind.node(&format!("--speed {speed} --reset-time 1s"));
     let member = Member::start(api, name, kind, &node, CONFIG);
     member.wait_until_well();
-    let mut table = format!(
-        "{life:?}, {kind:?}\n     days  faults  resets  anonymous MiB  descriptors  threads  state KiB  log KiB\n"
-    );
+    let mut table = format!("{life:?}, {kind:?}\n{COLUMNS}\n");
     let (start, born, mut faults) = (Instant::now(), node.uptime(), 0);
     for look in 1..=LOOKS {
         while start.elapsed() < time * look / LOOKS {
@@ -68,11 +68,13 @@ fn soak(api: &ApiServer, name: &str, life: Life, kind: Kind, time: Duration) -> 
         // A probe that is being replaced would be missing.
         sleep(Duration::from_millis(500));
         let Usage { anonymous, descriptors, threads, .. } = Usage::of(&family(member.agent.pid()));
+        // A probe holds the simulated driver, whose record grows with every fault.
+        let alone = Usage::of(&[member.agent.pid()]).anonymous;
         let [state, log] = ["state.db", "state.db-wal"]
             .map(|file| fs::metadata(node.state_dir().join(file)).unwrap().len() / 1024);
         let (days, resets) = ((node.uptime() - born).as_secs() / 86_400, member.resets().0);
         table += &format!(
-            "{days:9}{faults:8}{resets:8}{anonymous:15.1}{descriptors:13}{threads:9}{state:11}{log:9}\n"
+            "{days:9}{faults:8}{resets:8}{anonymous:15.1}{alone:16.1}{descriptors:13}{threads:9}{state:11}{log:9}\n"
         );
     }
     table
