@@ -33,7 +33,7 @@ impl Host {
                 sim: None,
             });
         };
-        let node = chipmedic_sim::Node::open(dir)?;
+        let node = chipmedic_simulator::Node::open(dir)?;
         Ok(Self {
             root: node.root_dir(),
             pci_devices: node.pci_devices_dir(),
@@ -54,7 +54,7 @@ impl Host {
 #[derive(Clone, Copy, Debug)]
 pub enum Clock {
     Real,
-    Simulated(chipmedic_sim::Clock),
+    Simulated(chipmedic_simulator::Clock),
 }
 
 impl Clock {

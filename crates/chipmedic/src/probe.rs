@@ -60,10 +60,10 @@ impl Order {
     fn start(self) -> anyhow::Result<Box<dyn Probe>> {
         match self.library {
             Library::Dcgm(settings) => {
-                let node = self.sim.as_deref().map(chipmedic_sim::Node::open).transpose()?;
+                let node = self.sim.as_deref().map(chipmedic_simulator::Node::open).transpose()?;
                 let linked = node.map(|node| {
-                    chipmedic_sim::dcgm::attach(node);
-                    chipmedic_sim::dcgm::symbol as dcgm::SymbolTable
+                    chipmedic_simulator::dcgm::attach(node);
+                    chipmedic_simulator::dcgm::symbol as dcgm::SymbolTable
                 });
                 Ok(Box::new(dcgm::Watcher::new(settings, linked, self.handover)))
             }
@@ -88,14 +88,14 @@ impl Order {
 
 pub fn simulated_nvml(sim: Option<&Path>) -> anyhow::Result<Option<chipmedic_nvidia::SymbolTable>> {
     let Some(dir) = sim else { return Ok(None) };
-    chipmedic_sim::nvml::attach(chipmedic_sim::Node::open(dir)?);
-    Ok(Some(chipmedic_sim::nvml::symbol))
+    chipmedic_simulator::nvml::attach(chipmedic_simulator::Node::open(dir)?);
+    Ok(Some(chipmedic_simulator::nvml::symbol))
 }
 
 pub fn simulated_dcmi(sim: Option<&Path>) -> anyhow::Result<Option<dcmi::SymbolTable>> {
     let Some(dir) = sim else { return Ok(None) };
-    chipmedic_sim::dcmi::attach(chipmedic_sim::Node::open(dir)?);
-    Ok(Some(chipmedic_sim::dcmi::symbol))
+    chipmedic_simulator::dcmi::attach(chipmedic_simulator::Node::open(dir)?);
+    Ok(Some(chipmedic_simulator::dcmi::symbol))
 }
 
 /// Ties this process's life to the agent's, and returns its order and the way back.

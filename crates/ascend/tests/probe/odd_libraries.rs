@@ -11,7 +11,11 @@ use crate::rig::{RECONCILE, Rig, seconds};
 macro_rules! replacing {
     ($symbol:literal, $function:expr) => {
         |name| {
-            if name == $symbol { Some($function as *const c_void) } else { chipmedic_sim::dcmi::symbol(name) }
+            if name == $symbol {
+                Some($function as *const c_void)
+            } else {
+                chipmedic_simulator::dcmi::symbol(name)
+            }
         }
     };
 }

@@ -10,7 +10,7 @@ use std::{
 
 use chipmedic_ascend::hardware::{CardId, DieId, Hardware, LogicId, PhysicalId};
 use chipmedic_core::{Boot, Channel, DeviceId, Devices, Errand, Mechanic, Occupancy, Outcome};
-use chipmedic_sim::dcmi::symbol;
+use chipmedic_simulator::dcmi::symbol;
 use serde_json::json;
 
 use crate::{

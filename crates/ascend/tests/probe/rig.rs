@@ -45,7 +45,7 @@ impl Rig {
             root: node.root_dir(),
             pci_devices: node.pci_devices_dir(),
         };
-        chipmedic_sim::dcmi::attach(node);
+        chipmedic_simulator::dcmi::attach(node);
         let uptime = Duration::from_secs(1000);
         let catalog = Catalog::new(&[&chipmedic_ascend::catalog()]).unwrap();
         let (core, _) = Node::start(
@@ -56,7 +56,7 @@ impl Rig {
             BootId::new("1"),
             at(uptime),
         );
-        let watcher = Watcher::new(settings.clone(), Some(chipmedic_sim::dcmi::symbol), None);
+        let watcher = Watcher::new(settings.clone(), Some(chipmedic_simulator::dcmi::symbol), None);
         let (said, pause) = Default::default();
         Self { watcher, core, description: None, said, pause, settings, uptime, dir, _turn: turn }
     }
@@ -70,11 +70,13 @@ impl Rig {
 
     /// A new probe, which is handed the last description.
     pub fn restart(&mut self) {
-        self.restart_with(chipmedic_sim::dcmi::symbol);
+        self.restart_with(chipmedic_simulator::dcmi::symbol);
     }
 
     pub fn restart_with(&mut self, table: SymbolTable) {
-        chipmedic_sim::dcmi::attach(chipmedic_sim::Node::open(&self.dir.path().join("node")).unwrap());
+        chipmedic_simulator::dcmi::attach(
+            chipmedic_simulator::Node::open(&self.dir.path().join("node")).unwrap(),
+        );
         self.watcher = Watcher::new(self.settings.clone(), Some(table), self.description.clone());
         self.poll();
     }
@@ -90,13 +92,14 @@ impl Rig {
 
     /// The lines of the hardware's log for one kind of event.
     pub fn logged(&self, event: &str) -> Vec<serde_json::Value> {
-        let log = chipmedic_sim::run_words(&["log", self.dir.path().join("node").to_str().unwrap()]).unwrap();
+        let log =
+            chipmedic_simulator::run_words(&["log", self.dir.path().join("node").to_str().unwrap()]).unwrap();
         let lines = log.lines().map(|line| serde_json::from_str(line).unwrap());
         lines.filter(|line: &serde_json::Value| line["event"] == event).collect()
     }
 
     pub fn repairer(&self) -> Repairer {
-        self.repairer_with(chipmedic_sim::dcmi::symbol, |_| {})
+        self.repairer_with(chipmedic_simulator::dcmi::symbol, |_| {})
     }
 
     /// `outdate` turns the description into one from before something changed.
@@ -196,10 +199,10 @@ fn at(uptime: Duration) -> Now {
     Now { uptime, wall: Default::default() }
 }
 
-fn sim(dir: &TempDir, command: &str) -> chipmedic_sim::Node {
+fn sim(dir: &TempDir, command: &str) -> chipmedic_simulator::Node {
     let folder = dir.path().join("node");
     let mut words: Vec<&str> = command.split_whitespace().collect();
     words.insert(1, folder.to_str().unwrap());
-    chipmedic_sim::run_words(&words).unwrap();
-    chipmedic_sim::Node::open(&folder).unwrap()
+    chipmedic_simulator::run_words(&words).unwrap();
+    chipmedic_simulator::Node::open(&folder).unwrap()
 }

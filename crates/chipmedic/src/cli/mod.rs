@@ -149,7 +149,7 @@ enum Command {
     Compat(compat::Program),
     /// Make a simulated node, and break it
     #[command(subcommand, after_help = "Example:\n  chipmedic sim new /tmp/node --node h100")]
-    Sim(chipmedic_sim::Command),
+    Sim(chipmedic_simulator::Command),
     #[command(hide = true)]
     Probe,
     #[command(hide = true)]
@@ -203,7 +203,8 @@ pub fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     }
     let _ = crate::screen::complain(|out| writeln!(out, "{BAD}error:{BAD:#} {error:#}"));
-    let is_usage = error.is::<Usage>() || error.downcast_ref().is_some_and(chipmedic_sim::Error::is_usage);
+    let is_usage =
+        error.is::<Usage>() || error.downcast_ref().is_some_and(chipmedic_simulator::Error::is_usage);
     ExitCode::from(if is_usage { 2 } else { 1 })
 }
 

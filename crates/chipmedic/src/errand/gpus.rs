@@ -34,7 +34,7 @@ pub fn desk(order: &Order) -> anyhow::Result<Desk> {
 
 pub fn find_library(order: &Order) -> anyhow::Result<()> {
     let is_dcgm = matches!(order.library, Library::Dcgm(_));
-    let Some(node) = order.sim.as_deref().map(chipmedic_sim::Node::open).transpose()? else {
+    let Some(node) = order.sim.as_deref().map(chipmedic_simulator::Node::open).transpose()? else {
         return if is_dcgm { dcgm::find_library() } else { nvml::find_library() }.map_err(|it| anyhow!(it));
     };
     ensure!(if is_dcgm { node.has_dcgm() } else { node.has_nvml() }, "the simulated node does not have it");

@@ -27,7 +27,7 @@ struct Rig {
 fn sim(dir: &TempDir, command: &str) {
     let mut words: Vec<_> = command.split(' ').collect();
     words.insert(1, dir.path().to_str().unwrap());
-    chipmedic_sim::run_words(&words).unwrap();
+    chipmedic_simulator::run_words(&words).unwrap();
 }
 
 impl Rig {
@@ -35,11 +35,11 @@ impl Rig {
         static TURN: Mutex<()> = Mutex::new(());
         let (turn, dir) = (TURN.lock().unwrap_or_else(PoisonError::into_inner), tempfile::tempdir().unwrap());
         sim(&dir, &format!("new --node a5 --form {form}"));
-        let node = chipmedic_sim::Node::open(dir.path()).unwrap();
+        let node = chipmedic_simulator::Node::open(dir.path()).unwrap();
         let settings =
             Settings { root: node.root_dir(), pci_devices: node.pci_devices_dir(), ..Default::default() };
-        chipmedic_sim::dcmi::attach(node);
-        let watcher = Watcher::new(settings, Some(chipmedic_sim::dcmi::symbol), None);
+        chipmedic_simulator::dcmi::attach(node);
+        let watcher = Watcher::new(settings, Some(chipmedic_simulator::dcmi::symbol), None);
         Self { dir, watcher, hardware: None, uptime: Duration::ZERO, _turn: turn }
     }
 

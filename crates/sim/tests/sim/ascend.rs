@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use chipmedic_sim::dcmi;
+use chipmedic_simulator::dcmi;
 
 use crate::dcmi_client::Chip::{V1, V2};
 use crate::dcmi_client::*;
@@ -65,8 +65,8 @@ fn a_node_has_only_its_own_functions() {
     }
     let (_nvidia, _turn) = crate::client::attach("--node h100");
     let ascend = Sim::new("--node 910b");
-    chipmedic_sim::dcgm::attach(ascend.node.clone());
-    assert_eq!(chipmedic_sim::dcgm::symbol("dcgmInit"), None);
+    chipmedic_simulator::dcgm::attach(ascend.node.clone());
+    assert_eq!(chipmedic_simulator::dcgm::symbol("dcgmInit"), None);
 }
 
 #[test]

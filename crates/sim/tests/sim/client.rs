@@ -5,7 +5,7 @@
 use std::ffi::CStr;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use chipmedic_sim::dcgm;
+use chipmedic_simulator::dcgm;
 
 use crate::Sim;
 
@@ -19,7 +19,7 @@ pub const HEALTH_V5: u32 = 0x0510_500c;
 /// Calls a DCGM function by name, with each argument given as `value => C type`.
 macro_rules! call {
     ($name:literal $(, $value:expr => $type:ty)*) => {{
-        let address = chipmedic_sim::dcgm::symbol($name).unwrap();
+        let address = chipmedic_simulator::dcgm::symbol($name).unwrap();
         // SAFETY: each use spells out the function's signature from DCGM's header.
         let function: extern "C" fn($($type),*) -> i32 = unsafe { std::mem::transmute(address) };
         function($($value),*)

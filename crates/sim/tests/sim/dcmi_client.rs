@@ -6,7 +6,7 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use chipmedic_sim::dcmi;
+use chipmedic_simulator::dcmi;
 
 use crate::Sim;
 

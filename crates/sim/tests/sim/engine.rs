@@ -16,7 +16,7 @@ fn timed<T>(sim: &Sim, call: impl FnOnce() -> T) -> (T, Duration) {
 fn careless_calls_are_refused() {
     let (sim, _turn) = attach("--node h100");
     assert_eq!(Client::connect().unwrap().ping_with_null(), -1);
-    chipmedic_sim::dcgm::attach(sim.node.clone());
+    chipmedic_simulator::dcgm::attach(sim.node.clone());
     assert_eq!(Client::connect().err(), Some(-10));
 }
 
@@ -110,6 +110,6 @@ fn client_that_crashes() {
     assert_eq!(init(), 0);
     let client = Client::connect().unwrap();
     client.field_group(c"held", &[311]).unwrap();
-    chipmedic_sim::run_words(&["driver", &dir, "crash"]).unwrap();
+    chipmedic_simulator::run_words(&["driver", &dir, "crash"]).unwrap();
     client.ping();
 }

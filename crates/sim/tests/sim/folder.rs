@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::Duration;
 
-use chipmedic_sim::{Command, Node, run_words};
+use chipmedic_simulator::{Command, Node, run_words};
 use clap::Subcommand;
 
 use crate::{Sim, eventually};

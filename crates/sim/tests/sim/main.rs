@@ -13,7 +13,7 @@ mod values;
 
 use std::time::{Duration, Instant};
 
-use chipmedic_sim::{Error, Node, run_words};
+use chipmedic_simulator::{Error, Node, run_words};
 use tempfile::TempDir;
 
 pub struct Sim {

@@ -106,7 +106,7 @@ fn field_groups_refuse_newer_fields_and_names_in_use() {
     assert_eq!(second.field_group(c"ecc", &[311]), Err(-26));
     first.disconnect();
     second.field_group(c"ecc", &[311]).unwrap();
-    assert!(chipmedic_sim::dcgm::symbol("dcgmConnect_v3").is_none());
+    assert!(chipmedic_simulator::dcgm::symbol("dcgmConnect_v3").is_none());
 }
 
 #[test]

@@ -47,7 +47,7 @@ async fn are_there(supervisor: &Supervisor, settings: dcmi::Settings, mut hardwa
     let has_library = async || {
         let (sim, settings) = (supervisor.host.sim.clone(), settings.clone());
         let look = move || match sim {
-            Some(dir) => chipmedic_sim::Node::open(&dir).is_ok_and(|node| node.has_switch_library()),
+            Some(dir) => chipmedic_simulator::Node::open(&dir).is_ok_and(|node| node.has_switch_library()),
             None => settings.has_switch_library(),
         };
         spawn_blocking(look).await.unwrap_or(false)

@@ -46,7 +46,7 @@ impl Stage {
         let dir = self.path("node");
         let (dir, mut words) = (dir.to_string_lossy(), command.split(' ').collect::<Vec<_>>());
         words.insert(1, &dir);
-        Ok(chipmedic_sim::run_words(&words)?)
+        Ok(chipmedic_simulator::run_words(&words)?)
     }
 
     /// Kills the agent, if there is one, and starts another. It has no way to find a Kubernetes.

@@ -113,7 +113,7 @@ fn bridge(node: &Node, folder: &std::path::Path, chips: &[u32]) -> mpsc::Sender<
             let wanted = fs::read_to_string(folder.join("workers")).unwrap_or_default().trim().to_owned();
             if !wanted.is_empty() && wanted != running {
                 for chip in &chips {
-                    chipmedic_sim::run_words(&["busy", &dir, &format!("npu{chip}"), &wanted]).unwrap();
+                    chipmedic_simulator::run_words(&["busy", &dir, &format!("npu{chip}"), &wanted]).unwrap();
                 }
                 fs::write(folder.join("running"), &wanted).unwrap();
                 running = wanted;

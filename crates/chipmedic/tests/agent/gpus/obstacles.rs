@@ -29,7 +29,8 @@ fn f19_another_holder_is_named_and_waited_for() {
 #[test]
 fn the_stand_in_for_nvidia_smi_refuses_a_gpu_that_is_held() {
     let node = h100("--reset-time 0s");
-    let reset = || chipmedic_sim::run_words(&["nvidia-smi", node.dir().to_str().unwrap(), "-r", "-i", "3"]);
+    let reset =
+        || chipmedic_simulator::run_words(&["nvidia-smi", node.dir().to_str().unwrap(), "-r", "-i", "3"]);
     node.sim("mig gpu3 2");
     let holds = [
         ("busy gpu3/1 1", "busy gpu3/1 0"),

@@ -89,7 +89,8 @@ fn a_nodes_only_gpu_is_reset_though_it_gives_no_data() {
 fn gpus_that_nvlink_ties_together_are_one_group() {
     let node = Node::new("--node gv100 --speed 5 --no-dcgm");
     assert!(
-        chipmedic_sim::run_words(&["nvidia-smi", node.dir().to_str().unwrap(), "-r", "-i", "3"]).is_err()
+        chipmedic_simulator::run_words(&["nvidia-smi", node.dir().to_str().unwrap(), "-r", "-i", "3"])
+            .is_err()
     );
     let agent = recovering(&node, "");
     node.sim("busy gpu2 1");

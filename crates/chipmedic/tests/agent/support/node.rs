@@ -52,7 +52,8 @@ impl Node {
     #[track_caller]
     pub fn sim_words(&self, words: &[&str]) -> String {
         let dir = self.dir();
-        chipmedic_sim::run_words(&[&words[..1], &[dir.to_str().unwrap()], &words[1..]].concat()).unwrap()
+        chipmedic_simulator::run_words(&[&words[..1], &[dir.to_str().unwrap()], &words[1..]].concat())
+            .unwrap()
     }
 
     pub fn metadata(&self) -> Value {
@@ -76,7 +77,7 @@ impl Node {
     }
 
     pub fn uptime(&self) -> Duration {
-        chipmedic_sim::Node::open(&self.dir()).unwrap().clock().unwrap().uptime()
+        chipmedic_simulator::Node::open(&self.dir()).unwrap().clock().unwrap().uptime()
     }
 
     /// Waits until the node's own clock has gone on by so many seconds.
