@@ -91,7 +91,7 @@ pub(crate) struct Recovery {
     resets: Vec<Reset>,
     outbox: Outbox,
     budget: Budget,
-    /// Those whose recovery failed. They get no other while they have a fault.
+    /// Those whose recovery failed. They get no other while they have a fault or a reset.
     failed: BTreeSet<HolderId>,
     rehearsed: Devices,
     #[serde(default)]
@@ -310,8 +310,10 @@ impl Recovery {
 
     fn step_jobs(&mut self, turn: &mut Turn) {
         let holdings = &turn.around.holdings;
+        // A new recovery would tell the job to carry on while the last one's reset is still on its way.
+        let is_in_reset = |devices| self.resets.iter().any(|reset| !reset.group.is_disjoint(devices));
         let may_forget = |id: &HolderId| match holdings.holders.iter().find(|holder| holder.id == *id) {
-            Some(holder) => turn.worst(&holder.devices).is_none(),
+            Some(holder) => turn.worst(&holder.devices).is_none() && !is_in_reset(&holder.devices),
             None => holdings.is_complete,
         };
         let forgotten = self.failed.extract_if(.., may_forget).count();

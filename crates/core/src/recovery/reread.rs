@@ -10,7 +10,7 @@ use crate::{DeviceId, Outcome, SourceName, Work};
 pub(super) struct Reread {
     inquiry: Inquiry,
     asking: Option<SourceName>,
-    /// How many readings each source had given when it promised fresh ones.
+    /// How many readings each source had given when the last had promised fresh ones.
     promised: BTreeMap<SourceName, u64>,
     was_refused: bool,
     is_done: bool,
@@ -43,8 +43,9 @@ impl Reread {
             self.asking = Some(source.clone());
             return;
         }
+        // Until now the group was in flux, so a reading raised no fault and proves nothing.
         for source in facts.iter().flat_map(|it| &it.listers) {
-            self.promised.entry((*source).clone()).or_insert_with(|| turn.readings_by(source));
+            self.promised.insert((*source).clone(), turn.readings_by(source));
         }
         self.is_done = true;
     }

@@ -27,8 +27,9 @@ impl Unmended {
         }
         let rebootable = reboot::in_need(turn, Need::Unsure);
         let emptied = resets.iter().filter(|reset| reset.has_evicted()).flat_map(|reset| &reset.group);
-        let newcomers =
-            emptied.filter(|id| awaits_reset(turn, id)).chain(rebootable.iter().filter(|_| is_rebooting));
+        let drained = turn.facts.keys().copied().filter(|_| is_rebooting);
+        let newcomers = (emptied.chain(drained).filter(|id| awaits_reset(turn, id)))
+            .chain(rebootable.iter().filter(|_| is_rebooting));
         let stays = |id: &&DeviceId| {
             let is_in_repair = is_rebooting || resets.iter().any(|reset| reset.group.contains(id));
             is_in_repair || awaits_reset(turn, id) || rebootable.contains(id)

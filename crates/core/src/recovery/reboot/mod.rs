@@ -134,7 +134,7 @@ impl Reboot {
 
     /// Returns whether it has ended.
     pub fn step(&mut self, turn: &mut Turn, is_resetting: bool, budget: &mut Budget) -> bool {
-        let is_cleared = turn.plead(Wish::Slot).is_none();
+        let is_cleared = turn.plead(Wish::Slot).is_none() && !turn.around.store_is_failing;
         let is_wanted = !in_need(turn, Need::Unsure).is_empty();
         // Whoever has the request may act on it hours later, when the brake no longer allows that.
         if self.stage == Stage::HandedOver && !(is_wanted && is_cleared) {

@@ -130,6 +130,10 @@ impl Reset {
         }
         let is_forgotten = !turn.facts.contains_key(&self.culprit);
         if !is_forgotten && !self.reread.has_come(turn, &self.culprit) {
+            // No reading will come, and a source that we paused may be waiting for the fence to go.
+            if turn.left_from(&self.culprit).is_some() && turn.has_passed(turn.waits().third_party, since) {
+                return self.give_up(turn, "it has left the bus after the reset".to_owned());
+            }
             let is_late = turn.has_passed(CLEAN_WITHIN, since);
             return ControlFlow::Continue(if is_late { WaitingOn::Data } else { WaitingOn::Check });
         }

@@ -106,9 +106,16 @@ impl Reset {
             return Ok(());
         }
         // A source that was paused may be unable to start again while the fence is up.
-        let stays_away = turn.has_passed(turn.waits().boot, *self.doubted_since.get_or_insert(turn.now));
+        let since = *self.doubted_since.get_or_insert(turn.now);
+        let stays_away = turn.has_passed(turn.waits().boot, since);
+        let doubted = turn.in_need(&self.group);
+        let are_lost = need == Need::Unsure && turn.facts_of(&doubted).all(|(_, facts)| facts.is_lost);
         Err(if self.may_back_off(turn) && turn.has_passed(turn.waits().drain, opens) {
             call_off(CAUSE)
+        } else if are_lost && turn.has_passed(turn.waits().third_party, since) {
+            // Nothing will confirm its fault, and its neighbours would stay fenced for ever.
+            self.suspects.extend(doubted);
+            self.give_up(turn, "the driver has lost it".to_owned())
         } else if !stays_away || !is_muted || self.job.is_some() {
             self.hold(WaitingOn::Data)
         } else if self.is_untouched() {
