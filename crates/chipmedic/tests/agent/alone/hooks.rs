@@ -22,6 +22,8 @@ fn hooks_hear_of_each_device_that_goes_and_returns_and_of_those_still_out() {
     ] {
         assert!(facts().contains(&format!("CHIPMEDIC_{name}={}\n", value.as_str().unwrap())), "{name}");
     }
+    // Or DCGM would tell of the Xid only after the release.
+    node.checked_again();
     agent.ask(&["release", "gpu3"]);
     becomes(|| calls(&node).len(), 3);
     agent.ask(&["release", "gpu5"]);
