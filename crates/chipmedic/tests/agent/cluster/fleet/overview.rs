@@ -41,8 +41,6 @@ fn cluster_fleet_shows_waits_repeat_offenders_the_brake_and_silent_nodes() {
     node.sim("fault gpu3 xid:62");
     node.sim("fault gpu3 xid:119");
     becomes(|| agent.device("gpu3")["faults"].as_array().unwrap().len(), 2);
-    // Or DCGM would tell of the Xid only after the release.
-    node.checked_again();
     node.sim("clear gpu3");
     agent.ask(&["release", "gpu3"]);
     agent.ask(&["isolate", "gpu5", "--reason", "wrong sums"]);
