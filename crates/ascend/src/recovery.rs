@@ -2,7 +2,7 @@
 
 use std::num::NonZeroU8;
 
-use chipmedic_core::{Care, Group, Level, Method};
+use chipmedic_core::{Group, Level, Method, SchedulingHold};
 
 use crate::hardware::{CardType, Hardware, Usage};
 
@@ -17,17 +17,17 @@ pub struct Treatment {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Style {
     /// A fault is given time to clear. An A3 is also reset out of band.
-    Patient,
-    /// As `Patient`, and what we cannot reset is then offered to a third party.
-    PatientWithHandOver,
+    WaitFirst,
+    /// As `WaitFirst`, and what we cannot reset is then offered to a third party.
+    WaitFirstThenHandOver,
     /// At once, and only in band: a spare replica costs less than a chip that is kept waiting.
     Inference,
 }
 
 pub fn groups(hardware: &Hardware, Treatment { usage, group_size, style }: Treatment) -> Vec<Group> {
     let methods = match (hardware.card, style) {
-        (CardType::A3, Style::Patient) => vec![Method::InBand, Method::OutOfBand],
-        (CardType::A3, Style::PatientWithHandOver) => {
+        (CardType::A3, Style::WaitFirst) => vec![Method::InBand, Method::OutOfBand],
+        (CardType::A3, Style::WaitFirstThenHandOver) => {
             vec![Method::InBand, Method::OutOfBand, Method::ThirdParty]
         }
         _ => vec![Method::InBand],
@@ -39,8 +39,8 @@ pub fn groups(hardware: &Hardware, Treatment { usage, group_size, style }: Treat
     };
     // Small jobs come and go on such a ring or card, so it would never be idle by itself.
     let drains = match (style, hardware.card, usage) {
-        (Style::Inference, CardType::A2, Usage::Infer) => Some(Care::Draining),
-        (Style::Inference, CardType::Ascend310P, _) => Some(Care::Fenced),
+        (Style::Inference, CardType::A2, Usage::Infer) => Some(SchedulingHold::Draining),
+        (Style::Inference, CardType::Ascend310P, _) => Some(SchedulingHold::Fenced),
         _ => None,
     };
     let groups = hardware.reset_groups(usage, group_size).into_iter().map(|chips| Group {

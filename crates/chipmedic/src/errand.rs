@@ -20,7 +20,7 @@ use std::{
 
 use anyhow::{Context, anyhow, bail};
 use chipmedic_ascend::dcmi;
-use chipmedic_core::{DeviceId, Errand, Mechanic, Outcome, PciAddress};
+use chipmedic_core::{DeviceId, DeviceOp, Outcome, PciAddress, ResetDriver};
 use chipmedic_nvidia::{hardware::Gpu, nvml};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
@@ -41,7 +41,7 @@ pub struct Order {
 /// Each is answered with an `Outcome`, but for `AskNvml` and `LocateLibrary`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Job {
-    Errand(Errand),
+    DeviceOp(DeviceOp),
     /// Done if one of NVIDIA's libraries is installed.
     FindLibrary,
     /// Answered with the file that the loader takes for one of NVIDIA's libraries, if any.
@@ -53,12 +53,12 @@ pub enum Job {
 pub fn main() -> anyhow::Result<()> {
     let (order, mut agent) = probe::take_order::<Order>()?;
     let outcome = match &order.job {
-        Job::Errand(errand) => order.run(errand),
+        Job::DeviceOp(errand) => order.run(errand),
         Job::FindLibrary => gpus::find_library(&order).map(|()| Outcome::Done),
         Job::LocateLibrary => return Ok(probe::write_line(&mut agent, &gpus::locate_library(&order))?),
         Job::RestorePersistence => gpus::restore_persistence(&order).map(|()| Outcome::Done),
         Job::AskNvml(gpu, request) => {
-            return Ok(probe::write_line(&mut agent, &gpus::desk(&order)?.serve(gpu, *request))?);
+            return Ok(probe::write_line(&mut agent, &gpus::session(&order)?.serve(gpu, *request))?);
         }
     };
     let outcome = outcome.unwrap_or_else(|cause| Outcome::Failed(format!("{cause:#}")));
@@ -66,20 +66,20 @@ pub fn main() -> anyhow::Result<()> {
 }
 
 impl Order {
-    fn run(&self, errand: &Errand) -> anyhow::Result<Outcome> {
+    fn run(&self, errand: &DeviceOp) -> anyhow::Result<Outcome> {
         let locks = match errand {
-            Errand::Survey(devices)
-            | Errand::Inspect { group: devices, .. }
-            | Errand::Foresee { group: devices, .. } => lock_devices(&self.state_dir, devices)?,
-            Errand::Reset { group, .. } => match lock_devices(&self.state_dir, group) {
+            DeviceOp::Survey(devices)
+            | DeviceOp::Inspect { group: devices, .. }
+            | DeviceOp::Foresee { group: devices, .. } => lock_devices(&self.state_dir, devices)?,
+            DeviceOp::Reset { group, .. } => match lock_devices(&self.state_dir, group) {
                 Ok(locks) => locks,
                 Err(cause) => return Ok(Outcome::NotTried(format!("{cause:#}"))),
             },
-            Errand::Rescan(_) | Errand::CheckBoot(_) => Vec::new(),
+            DeviceOp::Rescan(_) | DeviceOp::CheckBoot(_) => Vec::new(),
         };
         let host = Host::new(self.sim.as_deref())?;
         let is_on_bus = |at: PciAddress| host.pci_devices.join(at.to_string()).try_exists().unwrap_or(true);
-        let run = |mechanic: &dyn Mechanic| errand.run(mechanic, &is_on_bus);
+        let run = |driver: &dyn ResetDriver| errand.run(driver, &is_on_bus);
         match &self.library {
             Library::Dcmi(settings) => {
                 let hardware = self.hardware()?;
@@ -87,7 +87,7 @@ impl Order {
                     dcmi::Repairer::open(settings, probe::simulated_dcmi(self.sim.as_deref())?, hardware);
                 Ok(run(&repairer.map_err(|cause| anyhow!(cause))?))
             }
-            Library::Nvml(_) => gpus::with_mechanic(self, &host, &locks, run),
+            Library::Nvml(_) => gpus::with_reset_driver(self, &host, &locks, run),
             Library::Dcgm(_) | Library::Lingqu(_) => bail!("this library resets nothing"),
         }
     }

@@ -10,12 +10,12 @@ use crate::{BlindCause, DeviceId, DeviceRef, Devices, Fault, Milestone, SourceNa
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Event {
     pub time: Timestamp,
-    pub what: Happening,
+    pub what: EventDetail,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Happening {
+pub enum EventDetail {
     Raised(Fault),
     /// A standing fault has another level.
     Regraded(Fault),
@@ -73,26 +73,26 @@ impl Event {
     pub fn concerns(&self, id: &DeviceId) -> bool {
         let is_it = |device: &DeviceRef| device.info.id == *id;
         match &self.what {
-            Happening::Raised(fault) | Happening::Regraded(fault) | Happening::Ended { fault, .. } => {
+            EventDetail::Raised(fault) | EventDetail::Regraded(fault) | EventDetail::Ended { fault, .. } => {
                 fault.device.iter().any(is_it)
             }
-            Happening::Released { device, .. } => is_it(device),
-            Happening::Recovery { device, members, .. } => device.iter().any(is_it) || members.contains(id),
-            Happening::Blind { .. }
-            | Happening::SeeingAgain { .. }
-            | Happening::Gap { .. }
-            | Happening::Rebooted => false,
+            EventDetail::Released { device, .. } => is_it(device),
+            EventDetail::Recovery { device, members, .. } => device.iter().any(is_it) || members.contains(id),
+            EventDetail::Blind { .. }
+            | EventDetail::SeeingAgain { .. }
+            | EventDetail::Gap { .. }
+            | EventDetail::Rebooted => false,
         }
     }
 
     /// Whether it concerns a fault that takes a device out of service, its recovery, or a person's word.
     pub fn is_serious(&self) -> bool {
         match &self.what {
-            Happening::Raised(fault) | Happening::Regraded(fault) | Happening::Ended { fault, .. } => {
+            EventDetail::Raised(fault) | EventDetail::Regraded(fault) | EventDetail::Ended { fault, .. } => {
                 fault.level.effects().withdrawn
             }
-            Happening::Rebooted | Happening::Released { .. } | Happening::Recovery { .. } => true,
-            Happening::Blind { .. } | Happening::SeeingAgain { .. } | Happening::Gap { .. } => false,
+            EventDetail::Rebooted | EventDetail::Released { .. } | EventDetail::Recovery { .. } => true,
+            EventDetail::Blind { .. } | EventDetail::SeeingAgain { .. } | EventDetail::Gap { .. } => false,
         }
     }
 }

@@ -84,7 +84,7 @@ serial_numbers! {
     /// It lasts one run of the agent.
     TaskId,
     /// Likewise.
-    PleaId,
+    BrakeRequestId,
 }
 
 /// A device's place among all of its job's.

@@ -1,7 +1,7 @@
 //! What is true of a node's accelerators, and what to do about it.
 //!
 //! [`Node::handle`] takes the time and one [`Input`] and returns the [`Event`]s that follow from it.
-//! [`Node::hear`] does so for what only recovery needs, and [`Node::take_tasks`] gives what it wants done.
+//! [`Node::update`] does so for what only recovery needs, and [`Node::take_tasks`] gives what it wants done.
 //! Nothing here reads a clock, a file or a socket, or knows a vendor.
 
 #![forbid(unsafe_code)]
@@ -18,13 +18,13 @@ mod input;
 mod inventory;
 mod ledger;
 mod level;
-mod mechanic;
 mod node;
 mod pci;
 mod presence;
 mod probe;
 mod recovery;
 mod removed;
+mod reset_driver;
 mod snapshot;
 mod source;
 mod text;
@@ -32,12 +32,12 @@ mod time;
 
 pub use catalog::{Catalog, CatalogError, OwnGrades};
 pub use code::{Code, CodeError};
-pub use event::{EndReason, Event, Happening};
+pub use event::{EndReason, Event, EventDetail};
 pub use fault::{Escalation, EscalationKind, Fault, Report};
 pub use grade::{Aspect, Ending, Grade, GradeOverride, LastingRule, RepeatingRule};
 pub use ids::{
-    BootId, Check, DeviceId, DeviceIndex, EventId, FaultId, HolderId, Incident, JobName, Measure, NoticeId,
-    PleaId, Rank, RecoveryId, SourceName, TaskId, Variant, Vendor,
+    BootId, BrakeRequestId, Check, DeviceId, DeviceIndex, EventId, FaultId, HolderId, Incident, JobName,
+    Measure, NoticeId, Rank, RecoveryId, SourceName, TaskId, Variant, Vendor,
 };
 pub use input::{
     Binding, BusEntry, Claim, Cursor, Finding, Input, Occurrence, Persistence, Reading, ResetOf, SeenReset,
@@ -45,15 +45,16 @@ pub use input::{
 };
 pub use inventory::{DeviceInfo, DeviceKind, DeviceRef};
 pub use level::{Effects, JobEffect, Level, Repair};
-pub use mechanic::{Boot, Channel, Client, Devices, Errand, Mechanic, Occupancy, Outcome, Places};
 pub use node::{Node, Policy, Refusal, State};
 pub use pci::{PciAddress, PciAddressError};
 pub use presence::presence_check;
 pub use probe::{Handover, Probe, ProbeMessage, Statistic};
 pub use recovery::{
-    Care, Clearance, Fence, Group, Holder, Holdings, Job, Mark, Method, Milestone, News, Notice, Plea,
-    Progress, RankNotice, RebootBudget, RecoveryPolicy, Scope, Step, Task, WaitingOn, Waits, Wish, Work,
+    Allocations, BrakeReply, BrakeRequest, Fence, Group, Holder, Job, Mark, Method, Milestone, Notice,
+    Permit, Progress, RankNotice, RebootBudget, RecoveryPolicy, SchedulingHold, Scope, Step, Task, Update,
+    WaitingOn, Waits, Work,
 };
+pub use reset_driver::{Boot, Channel, Client, DeviceOp, Devices, Occupancy, Outcome, Places, ResetDriver};
 pub use snapshot::{DeviceState, DeviceView, Publication, RebootView, RecoveryView, Snapshot};
 pub use source::{BlindCause, Sight};
 pub use text::{printable, shortened};

@@ -8,8 +8,8 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Care, Check, DeviceRef, Devices, Effects, EventId, Fault, HolderId, Level, Mark, Measure, Notice, Plea,
-    RecoveryId, Sight, SourceName, Tick, WaitingOn,
+    BrakeRequest, Check, DeviceRef, Devices, Effects, EventId, Fault, HolderId, Level, Mark, Measure, Notice,
+    RecoveryId, SchedulingHold, Sight, SourceName, Tick, WaitingOn,
 };
 
 /// It is among the sources only while the stored state is in doubt.
@@ -32,7 +32,7 @@ pub struct Snapshot {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct RecoveryView {
-    /// The recoveries that the devices' [`Care`] stands for. Holdings confirm them.
+    /// The recoveries that the devices' [`SchedulingHold`] stands for. Holdings confirm them.
     pub fences: BTreeSet<RecoveryId>,
     pub notices: Vec<Notice>,
     /// Ask these to leave, again and again, for as long as they are here.
@@ -42,7 +42,7 @@ pub struct RecoveryView {
     /// The node should be cordoned while there is one.
     pub reboot: Option<RebootView>,
     /// The brake need not be asked, nor a slot kept, while there is none.
-    pub plea: Option<Plea>,
+    pub brake_request: Option<BrakeRequest>,
     /// A third party is asked to reset these.
     pub handed_over: Devices,
     /// A group is between our first reset call and its return.
@@ -101,7 +101,7 @@ pub struct DeviceView {
     /// The checks that have found something that has not yet lasted long enough to be a fault.
     pub checks_in_doubt: BTreeSet<Check>,
     pub measures: BTreeMap<Measure, i64>,
-    pub care: Option<Care>,
+    pub hold: Option<SchedulingHold>,
     /// There is one whenever it is not schedulable.
     pub waiting_on: Option<WaitingOn>,
     /// The resets that count against its budget.
@@ -112,7 +112,7 @@ pub struct DeviceView {
 
 impl DeviceView {
     pub fn is_schedulable(&self) -> bool {
-        !self.effects.withdrawn && self.withdrawn_by.is_none() && self.care < Some(Care::Fenced)
+        !self.effects.withdrawn && self.withdrawn_by.is_none() && self.hold < Some(SchedulingHold::Fenced)
     }
 
     pub fn marks(&self) -> impl Iterator<Item = Mark> {
@@ -136,9 +136,14 @@ impl DeviceState {
     pub const ALL: [DeviceState; 6] =
         [Self::Healthy, Self::Unknown, Self::Degraded, Self::Recovering, Self::Faulty, Self::Isolated];
 
-    pub(crate) fn of(faults: &[Fault], effects: Effects, readable: bool, care: Option<Care>) -> Self {
+    pub(crate) fn of(
+        faults: &[Fault],
+        effects: Effects,
+        readable: bool,
+        hold: Option<SchedulingHold>,
+    ) -> Self {
         let isolates = |fault: &Fault| Mark::of(&fault.code).is_some_and(Mark::isolates);
-        if care >= Some(Care::Fenced) {
+        if hold >= Some(SchedulingHold::Fenced) {
             DeviceState::Recovering
         } else if faults.iter().any(isolates) {
             DeviceState::Isolated

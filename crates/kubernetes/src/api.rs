@@ -10,7 +10,7 @@ use kube::{
 
 use crate::{
     Error,
-    manners::{ANSWER_BEGINS_WITHIN, with_manners},
+    retry_after::{ANSWER_BEGINS_WITHIN, with_retry_after},
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -67,7 +67,7 @@ pub async fn connect() -> Result<Option<Client>, Error> {
     config.default_retry = false;
     // rustls installs ring by itself, as the only provider that is compiled in.
     let client = Client::try_from(config).map_err(|error| Error::Client(error.to_string()))?;
-    Ok(Some(with_manners(client, ANSWER_BEGINS_WITHIN)))
+    Ok(Some(with_retry_after(client, ANSWER_BEGINS_WITHIN)))
 }
 
 /// For a person's command, which finds the cluster as kubectl does. It makes no request.

@@ -102,14 +102,14 @@ mod tests {
         let here =
             [pod("job", Origin::Ordinary), pod("other", Origin::Ordinary), pod("fixed", Origin::Static)];
         let (_pods, pods) = watch::channel(Arc::new(Pods::listed(here)));
-        let (wish, wanted) = watch::channel(["job", "fixed", "stranger"].map(HolderId::new).into());
+        let (permit, wanted) = watch::channel(["job", "fixed", "stranger"].map(HolderId::new).into());
         let (refusals, mut refused) = watch::channel(Refusals::new());
         let story = async {
             let first = refused.wait_for(|it| !it.is_empty()).await.unwrap().clone();
             assert_eq!(first, [(HolderId::new("job"), "Not now. Budget b".to_owned())].into());
-            wish.send_replace(BTreeSet::new());
+            permit.send_replace(BTreeSet::new());
             refused.wait_for(Refusals::is_empty).await.unwrap();
-            drop(wish);
+            drop(permit);
         };
         let both = async { tokio::join!(keep(&api.client, wanted, pods, &refusals), story) };
         tokio::time::timeout(Duration::from_secs(60), both).await.unwrap();

@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use chipmedic_core::{Care, DeviceView, Devices, Mark, Publication, RecoveryId, Snapshot};
+use chipmedic_core::{DeviceView, Devices, Mark, Publication, RecoveryId, SchedulingHold, Snapshot};
 use k8s_openapi::api::core::v1::Node;
 use kube::Client;
 use tokio::{
@@ -20,7 +20,7 @@ use crate::{
     error::within,
     node::OwnNode,
     plugin::{Health, Resource},
-    pods::Census,
+    pods::FreshPods,
     retry::Retry,
     update,
 };
@@ -109,7 +109,10 @@ pub fn is_out_for_a_repair(view: &DeviceView) -> bool {
             && report.level.effects().withdrawn
             && Mark::of(&report.claim.code) != Some(Mark::ResetAsked)
     });
-    !view.is_schedulable() && !is_faulty && view.withdrawn_by.is_none() && view.care != Some(Care::Tolerated)
+    !view.is_schedulable()
+        && !is_faulty
+        && view.withdrawn_by.is_none()
+        && view.hold != Some(SchedulingHold::Tolerated)
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -121,7 +124,7 @@ struct Untold {
 /// The ways to the scheduler, and back from it.
 pub struct Scheduler {
     node: OwnNode,
-    census: Census,
+    fresh_pods: FreshPods,
     counts: watch::Receiver<Counts>,
     /// The spared devices that a vendor's own channel to the scheduler shows as such, if there is one.
     announced: Option<watch::Receiver<Devices>>,
@@ -138,7 +141,7 @@ impl Scheduler {
     ) -> Self {
         Self {
             node: OwnNode::new(client.clone(), node_name.to_owned()),
-            census: Census::new(Some(client), node_name.to_owned(), pods),
+            fresh_pods: FreshPods::new(Some(client), node_name.to_owned(), pods),
             counts,
             announced,
             retry: Retry::new("tell the scheduler of a repair by a taint"),
@@ -198,11 +201,11 @@ impl Scheduler {
             }
             sleep(HEARD_WITHIN).await;
         }
-        while let Err(pause) = self.census.recount().await {
+        while let Err(pause) = self.fresh_pods.recount().await {
             sleep(pause).await;
         }
-        while self.census.pods().iter().any(awaits_devices) || !self.census.is_watched() {
-            self.census.changed().await;
+        while self.fresh_pods.pods().iter().any(awaits_devices) || !self.fresh_pods.is_watched() {
+            self.fresh_pods.changed().await;
         }
     }
 

@@ -3,6 +3,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod allocations;
 pub mod annotation;
 mod api;
 mod backoff;
@@ -17,13 +18,12 @@ pub mod gate;
 mod grpc;
 pub mod holders;
 mod ids;
-mod manners;
 pub mod node;
 pub mod plugin;
 pub mod pod_resources;
 pub mod pods;
 mod retry;
-pub mod tenancy;
+mod retry_after;
 pub mod watching;
 pub mod wire;
 

@@ -36,7 +36,7 @@ async fn keep_claims(
 }
 
 async fn warn_of_unknown_cores(cx: &Context<'_, impl Agent>) {
-    if cx.pictures.clone().take().await.hardware.ai_cores == AiCores::Unknown {
+    if cx.health_feed.clone().take().await.hardware.ai_cores == AiCores::Unknown {
         tracing::warn!("{} is not offered until the driver says how many a chip has", cores::RESOURCE);
     }
 }

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use chipmedic_ascend::hardware::{Chip, PhysicalId};
-use chipmedic_core::{Aspect, Event, EventId, Fault, Happening, Persistence};
+use chipmedic_core::{Aspect, Event, EventDetail, EventId, Fault, Persistence};
 use jiff::{Timestamp, tz::TimeZone};
 use k8s_openapi::{
     api::core::v1::{self as core, EventSource, ObjectReference},
@@ -21,7 +21,7 @@ use crate::{
     NAMESPACE,
     faults::FaultLevel,
     go_json,
-    picture::{self, Upgrade},
+    node_health::{self, Upgrade},
     retry::{Retry, has_status},
     service::{Agent, Context},
 };
@@ -56,7 +56,7 @@ enum Assertion {
 }
 
 #[derive(Debug, PartialEq)]
-enum News {
+enum Announcement {
     Code { code: String, assertion: Assertion, level: FaultLevel },
     Released(Vec<Upgrade>),
 }
@@ -71,20 +71,23 @@ impl Told {
             } else {
                 Assertion::Occur
             };
-            Some((picture::code_text(&report.claim.code)?, (assertion, picture::level_of(report))))
+            Some((node_health::code_text(&report.claim.code)?, (assertion, node_health::level_of(report))))
         });
-        Self { codes: codes.collect(), upgrades: picture::upgrades(fault).collect() }
+        Self { codes: codes.collect(), upgrades: node_health::upgrades(fault).collect() }
     }
 
-    fn news_since(&self, earlier: &Told) -> Vec<News> {
+    fn news_since(&self, earlier: &Told) -> Vec<Announcement> {
         let came = self.codes.iter().filter(|(code, _)| !earlier.codes.contains_key(*code));
-        let came =
-            came.map(|(code, &(assertion, level))| News::Code { code: code.clone(), assertion, level });
+        let came = came.map(|(code, &(assertion, level))| Announcement::Code {
+            code: code.clone(),
+            assertion,
+            level,
+        });
         let went = earlier
             .codes
             .iter()
             .filter(|(code, told)| told.0 == Assertion::Occur && !self.codes.contains_key(*code));
-        let went = went.map(|(code, &(_, level))| News::Code {
+        let went = went.map(|(code, &(_, level))| Announcement::Code {
             code: code.clone(),
             assertion: Assertion::Recovery,
             level,
@@ -95,22 +98,22 @@ impl Told {
                 .any(|new| (&new.fault_code, new.upgrade_type) == (&old.fault_code, old.upgrade_type))
         };
         let released: Vec<Upgrade> = earlier.upgrades.iter().filter(|old| !stands(old)).cloned().collect();
-        came.chain(went).chain((!released.is_empty()).then_some(News::Released(released))).collect()
+        came.chain(went).chain((!released.is_empty()).then_some(Announcement::Released(released))).collect()
     }
 }
 
 impl Memory {
     /// What the event has to tell, and of which device.
-    fn take<'a>(&mut self, event: &'a Event) -> Option<(&'a Fault, Vec<News>)> {
+    fn take<'a>(&mut self, event: &'a Event) -> Option<(&'a Fault, Vec<Announcement>)> {
         let (fault, now) = match &event.what {
-            Happening::Raised(fault) | Happening::Regraded(fault) => (fault, Some(Told::of(fault))),
-            Happening::Ended { fault, .. } => (fault, None),
+            EventDetail::Raised(fault) | EventDetail::Regraded(fault) => (fault, Some(Told::of(fault))),
+            EventDetail::Ended { fault, .. } => (fault, None),
             _ => return None,
         };
         let earlier = self.told.remove(&fault.id.0).unwrap_or_default();
-        let news = now.clone().unwrap_or_default().news_since(&earlier);
+        let announcement = now.clone().unwrap_or_default().news_since(&earlier);
         self.told.extend(now.map(|now| (fault.id.0, now)));
-        Some((fault, news))
+        Some((fault, announcement))
     }
 }
 
@@ -121,7 +124,7 @@ pub(crate) async fn publish(cx: &Context<'_, impl Agent>, client: kube::Client) 
     let api = Api::<core::Event>::namespaced(client, NAMESPACE);
     let zone = std::fs::read("/etc/localtime").ok().and_then(|data| TimeZone::tzif("local", &data).ok());
     let author = Author { pod, node: &cx.options.node_name, zone: zone.unwrap_or(TimeZone::UTC) };
-    let (mut publications, mut pictures) = (cx.agent.publications(), cx.pictures.clone());
+    let (mut publications, mut health_feed) = (cx.agent.publications(), cx.health_feed.clone());
     let mut memory = cx.recall().events;
     let mut cursor = memory.cursor.unwrap_or(publications.borrow().history_end);
     let mut retry = Retry::new("send Events");
@@ -136,15 +139,15 @@ pub(crate) async fn publish(cx: &Context<'_, impl Agent>, client: kube::Client) 
         else {
             return;
         };
-        let hardware = pictures.take().await.hardware;
+        let hardware = health_feed.take().await.hardware;
         let names = cx.names(&hardware);
         for (_, event) in cx.agent.events(cursor, until, BACKLOG_MAX).await {
-            let Some((fault, news)) = memory.take(&event) else { continue };
+            let Some((fault, announcement)) = memory.take(&event) else { continue };
             let is_its = |physical: PhysicalId| {
                 fault.device.as_ref().is_some_and(|device| device.info.id == physical.device_id())
             };
             let Some(chip) = hardware.chips.iter().find(|chip| is_its(chip.physical)) else { continue };
-            for news in news {
+            for announcement in announcement {
                 // Over the limit, what is harmless is dropped, and the rest waits its turn.
                 let wait =
                     paid_until.saturating_duration_since(Instant::now()).saturating_sub(PACE * (BURST - 1));
@@ -155,7 +158,7 @@ pub(crate) async fn publish(cx: &Context<'_, impl Agent>, client: kube::Client) 
                 tokio::time::sleep(wait).await;
                 paid_until = paid_until.max(Instant::now()) + PACE;
                 let time = Timestamp::from_millisecond(memory.last_ms).unwrap_or(event.time);
-                let object = author.event(&news, chip, &names.chip_name(chip.physical), time);
+                let object = author.event(&announcement, chip, &names.chip_name(chip.physical), time);
                 while retry.attempt(create(&api, &object)).await.is_none() {}
             }
         }
@@ -180,11 +183,17 @@ struct Author<'a> {
 }
 
 impl Author<'_> {
-    fn event(&self, news: &News, chip: &Chip, chip_name: &str, time: Timestamp) -> core::Event {
+    fn event(
+        &self,
+        announcement: &Announcement,
+        chip: &Chip,
+        chip_name: &str,
+        time: Timestamp,
+    ) -> core::Event {
         let Self { pod, node, .. } = *self;
         let ms = time.as_millisecond();
-        let (name, reason, action, message) = match news {
-            News::Code { code, assertion, level } => {
+        let (name, reason, action, message) = match announcement {
+            Announcement::Code { code, assertion, level } => {
                 let place = match chip.seat {
                     Some((card, die)) => format!("cardID:{card}, deviceID:{die}"),
                     None => format!("logicID:{}", chip.logic),
@@ -197,12 +206,12 @@ impl Author<'_> {
                 );
                 (format!("{pod}.{ms}{}", chip.logic), format!("{assertion:?}"), level, message)
             }
-            News::Released(upgrades) => {
+            Announcement::Released(upgrades) => {
                 let message = go_json::to_string(&BTreeMap::from([(chip_name, upgrades)]));
                 (format!("{pod}.{RELEASE}.{ms}"), RELEASE.to_owned(), RELEASE, message)
             }
         };
-        let is_warning = matches!(news, News::Code { assertion: Assertion::Occur, .. });
+        let is_warning = matches!(announcement, Announcement::Code { assertion: Assertion::Occur, .. });
         let text = |text: &str| Some(text.to_owned());
         core::Event {
             metadata: ObjectMeta { name: Some(name), namespace: text(NAMESPACE), ..ObjectMeta::default() },

@@ -5,7 +5,7 @@ use chipmedic_ascend::hardware::{CardType, Hardware};
 use crate::{Options, Slicing, family310, plugin::cores};
 
 #[derive(Debug, PartialEq, thiserror::Error)]
-pub enum Misfit {
+pub enum UnsupportedOptions {
     #[error("{0}")]
     DynamicVnpus(String),
     #[error("-softShareDevConfigDir needs chips of the 910 family, and this node's are {0}")]
@@ -15,7 +15,7 @@ pub enum Misfit {
 }
 
 /// What upstream passes over in silence is only warned of, so that its manifests go on working.
-pub(crate) fn check(options: &Options, hardware: &Hardware) -> Result<(), Misfit> {
+pub(crate) fn check(options: &Options, hardware: &Hardware) -> Result<(), UnsupportedOptions> {
     let chips = &hardware.chip_name;
     if !options.auto_stowing && !hardware.card.is_910_family() {
         tracing::warn!(
@@ -23,9 +23,11 @@ pub(crate) fn check(options: &Options, hardware: &Hardware) -> Result<(), Misfit
         );
     }
     match options.slicing {
-        Slicing::DynamicVnpus => cores::objection(hardware).map(Misfit::DynamicVnpus).map_or(Ok(()), Err),
+        Slicing::DynamicVnpus => {
+            cores::objection(hardware).map(UnsupportedOptions::DynamicVnpus).map_or(Ok(()), Err)
+        }
         Slicing::SoftShares { .. } if !hardware.card.is_910_family() => {
-            Err(Misfit::SoftShares(chips.clone()))
+            Err(UnsupportedOptions::SoftShares(chips.clone()))
         }
         Slicing::MixedInsert => check_mixed(hardware),
         Slicing::Static => {
@@ -41,14 +43,17 @@ pub(crate) fn check(options: &Options, hardware: &Hardware) -> Result<(), Misfit
     }
 }
 
-fn check_mixed(hardware: &Hardware) -> Result<(), Misfit> {
+fn check_mixed(hardware: &Hardware) -> Result<(), UnsupportedOptions> {
     let others: Vec<_> =
         hardware.chips.iter().filter(|chip| family310::mixed_device(chip).is_none()).collect();
     if let Some(product) = others.iter().find_map(|chip| chip.product.as_ref()) {
-        return Err(Misfit::MixedInsert(format!("an {product}")));
+        return Err(UnsupportedOptions::MixedInsert(format!("an {product}")));
     }
     if others.len() == hardware.chips.len() {
-        return Err(Misfit::MixedInsert(format!("{} chips that name no product", hardware.chip_name)));
+        return Err(UnsupportedOptions::MixedInsert(format!(
+            "{} chips that name no product",
+            hardware.chip_name
+        )));
     }
     for chip in others {
         tracing::warn!("npu{} is not offered until it says what product it is", chip.physical);
@@ -71,6 +76,6 @@ mod tests {
             check(&options, &from_value(hardware).unwrap())
         };
         assert_eq!(checked(CardType::A3), Ok(()));
-        assert_eq!(checked(CardType::Ascend310P), Err(Misfit::SoftShares("x".to_owned())));
+        assert_eq!(checked(CardType::Ascend310P), Err(UnsupportedOptions::SoftShares("x".to_owned())));
     }
 }

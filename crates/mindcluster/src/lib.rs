@@ -17,8 +17,8 @@ mod jobs;
 mod mirror;
 mod names;
 mod node;
+mod node_health;
 mod options;
-mod picture;
 mod plugin;
 mod rank_levels;
 mod reset_info;
@@ -27,7 +27,7 @@ mod service;
 mod topology_copy;
 
 pub use device_info::Switches;
-pub use fit::Misfit;
+pub use fit::UnsupportedOptions;
 pub use options::{HotReset, Options, Runtime, Slicing};
 pub use plugin::{cores::VnpuDriver, recorded::chips_of};
 pub use service::{Agent, Catalogs, Hints, Memory, Service};

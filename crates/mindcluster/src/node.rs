@@ -17,7 +17,7 @@ use crate::{
     device_info::stowing,
     go_json,
     names::Names,
-    picture::Picture,
+    node_health::NodeHealth,
     rank_levels::{self, RankLevel},
     reset_info::{self, ResetInfo},
     retry::Retry,
@@ -44,15 +44,15 @@ type Marks = BTreeMap<String, Option<String>>;
 
 pub(crate) async fn publish<A>(cx: &Context<'_, A>, client: kube::Client, facts: &watch::Sender<NodeFacts>) {
     let (nodes, name) = (Api::<Node>::all(client), &cx.options.node_name);
-    let mut pictures = cx.pictures.clone();
+    let mut health_feed = cx.health_feed.clone();
     let mut retry = Retry::new("label the node");
     loop {
-        let picture = pictures.take().await;
-        let shown = |picture: &Picture| (picture.hardware.clone(), ResetInfo::of(picture));
+        let node_health = health_feed.take().await;
+        let shown = |node_health: &NodeHealth| (node_health.hardware.clone(), ResetInfo::of(node_health));
         let update = async {
             let node = nodes.get(name).await?;
             set(facts, facts_of(&node));
-            if let Some(patch) = patch(&node, &picture, &cx.names(&picture.hardware), &cx.options) {
+            if let Some(patch) = patch(&node, &node_health, &cx.names(&node_health.hardware), &cx.options) {
                 nodes.patch_status(name, &PatchParams::default(), &Patch::Merge(patch)).await?;
             }
             Ok(())
@@ -60,8 +60,8 @@ pub(crate) async fn publish<A>(cx: &Context<'_, A>, client: kube::Client, facts:
         if retry.attempt(update).await.is_some() {
             let pause = if facts.borrow().address.is_some() { REREAD_EVERY } else { REREAD_FOR_ADDRESS };
             let news = async {
-                while shown(&pictures.take().await) == shown(&picture) {
-                    pictures.changed().await;
+                while shown(&health_feed.take().await) == shown(&node_health) {
+                    health_feed.changed().await;
                 }
             };
             let _ = tokio::time::timeout(pause, news).await;
@@ -80,9 +80,9 @@ fn facts_of(node: &Node) -> NodeFacts {
 }
 
 /// None if the node is as it should be.
-fn patch(node: &Node, picture: &Picture, names: &Names, options: &Options) -> Option<Value> {
+fn patch(node: &Node, node_health: &NodeHealth, names: &Names, options: &Options) -> Option<Value> {
     const FORMER_RESOURCE: &str = "huawei.com/Ascend910";
-    let hardware = &*picture.hardware;
+    let hardware = &*node_health.hardware;
     let mut labels = labels(hardware, names);
     if hardware.card != CardType::A5 && node.labels().contains_key("servertype") {
         labels.remove("servertype");
@@ -97,7 +97,7 @@ fn patch(node: &Node, picture: &Picture, names: &Names, options: &Options) -> Op
         node.labels().get(key) != value.as_ref() && value.as_deref().is_none_or(is_label_value)
     });
     let mut annotations = annotations(hardware, names, &facts_of(node).address.unwrap_or_default());
-    let resets = ResetInfo::of(picture);
+    let resets = ResetInfo::of(node_health);
     if node.annotations().contains_key(reset_info::KEY) || resets != ResetInfo::default() {
         annotations.insert(reset_info::KEY.to_owned(), Some(go_json::to_string(&resets)));
     }

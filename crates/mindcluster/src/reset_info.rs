@@ -3,7 +3,7 @@
 use chipmedic_ascend::hardware::{CardId, Chip, LogicId, PhysicalId};
 use serde::Serialize;
 
-use crate::picture::{Helper, Picture};
+use crate::node_health::{Helper, NodeHealth};
 
 pub(crate) const KEY: &str = "ResetInfo";
 
@@ -27,12 +27,13 @@ struct Entry {
 }
 
 impl ResetInfo {
-    pub fn of(picture: &Picture) -> Self {
+    pub fn of(node_health: &NodeHealth) -> Self {
         let card = |card: Option<CardId>| card.map_or(-1, |card| card.0.into());
         let list = |helper: Helper| {
-            let is_for =
-                |chip: &&Chip| picture.chips.get(&chip.physical).is_some_and(|it| it.helper == Some(helper));
-            let entries = picture.hardware.chips.iter().filter(is_for).map(|chip| Entry {
+            let is_for = |chip: &&Chip| {
+                node_health.chips.get(&chip.physical).is_some_and(|it| it.helper == Some(helper))
+            };
+            let entries = node_health.hardware.chips.iter().filter(is_for).map(|chip| Entry {
                 card_id: card(chip.seat.map(|(card, _)| card)),
                 device_id: chip.seat.map_or(-1, |(_, die)| die.0.into()),
                 associated_card_id: card(chip.brother_card),

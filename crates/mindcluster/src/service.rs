@@ -7,7 +7,7 @@ use std::{
 };
 
 use chipmedic_ascend::hardware::Hardware;
-use chipmedic_core::{Catalog, Event, EventId, Holdings, Input, News, Publication, RecoveryId};
+use chipmedic_core::{Allocations, Catalog, Event, EventId, Input, Publication, RecoveryId, Update};
 use chipmedic_kubernetes::{
     gate::{Gate, Scheduler},
     pods,
@@ -17,12 +17,12 @@ use tokio::sync::{Notify, watch};
 use tracing::warn;
 
 use crate::{
-    Misfit, Options, Slicing, Switches, VnpuDriver, device_info, dynamic_vnpus, events, faults, fit, jobs,
-    mirror,
+    Options, Slicing, Switches, UnsupportedOptions, VnpuDriver, device_info, dynamic_vnpus, events, faults,
+    fit, jobs, mirror,
     names::{Customization, Names},
     node::{self, NodeFacts},
-    picture::Pictures,
-    plugin::{self, Occupancy, Stock, cores},
+    node_health::HealthFeed,
+    plugin::{self, ChipInventory, Occupancy, cores},
     topology_copy,
 };
 
@@ -35,7 +35,7 @@ pub trait Agent {
     fn publications(&self) -> watch::Receiver<Arc<Publication>>;
     /// These three return once what follows from them is published.
     fn tell(&self, input: Input) -> impl Future<Output = ()>;
-    fn hear(&self, news: News) -> impl Future<Output = ()>;
+    fn update(&self, update: Update) -> impl Future<Output = ()>;
     fn regrade(&self, catalog: Catalog) -> impl Future<Output = ()>;
     /// The newest `limit` events after `after`, up to and including `until`, the oldest first.
     fn events(
@@ -89,7 +89,7 @@ pub(crate) struct Context<'a, A> {
     pub agent: &'a A,
     pub options: Arc<Options>,
     pub customization: Arc<Customization>,
-    pub pictures: Pictures,
+    pub health_feed: HealthFeed,
     pub switches: watch::Receiver<Switches>,
     pub switch_table: watch::Sender<device_info::SwitchTable>,
     memory: watch::Sender<Memory>,
@@ -119,13 +119,18 @@ impl<A> Context<'_, A> {
 impl Service {
     /// Returns only if the options do not fit the node, and then before anything is offered or written.
     /// Unless the options publish, `client` only shows the pods and tells the scheduler of repairs.
-    pub async fn run(self, agent: &impl Agent, client: Option<kube::Client>) -> Result<(), Misfit> {
+    pub async fn run(
+        self,
+        agent: &impl Agent,
+        client: Option<kube::Client>,
+    ) -> Result<(), UnsupportedOptions> {
         let (options, gate) = (Arc::new(self.options.clone()), watch::channel(Gate::Direct).1);
-        let mut pictures = Pictures::new(agent.publications(), self.hardware.clone(), gate, options.clone());
-        let misfit = async { fit::check(&options, &pictures.take().await.hardware) };
+        let mut health_feed =
+            HealthFeed::new(agent.publications(), self.hardware.clone(), gate, options.clone());
+        let unsupported = async { fit::check(&options, &health_feed.take().await.hardware) };
         tokio::select! {
             biased;
-            Err(misfit) = misfit => Err(misfit),
+            Err(unsupported) = unsupported => Err(unsupported),
             () = self.serve(agent, client) => Ok(()),
         }
     }
@@ -137,7 +142,12 @@ impl Service {
         let cx = Context {
             agent,
             customization: Arc::new(Customization::load(&options.config_dir)),
-            pictures: Pictures::new(agent.publications(), self.hardware, gate.subscribe(), options.clone()),
+            health_feed: HealthFeed::new(
+                agent.publications(),
+                self.hardware,
+                gate.subscribe(),
+                options.clone(),
+            ),
             switches: self.switches,
             switch_table: watch::Sender::default(),
             options,
@@ -150,11 +160,11 @@ impl Service {
             }
             None => (pods::none(), None),
         };
-        let (stock, facts) = (watch::Sender::new(None), watch::Sender::new(NodeFacts::default()));
+        let (inventory, facts) = (watch::Sender::new(None), watch::Sender::new(NodeFacts::default()));
         let (mirrored_key, graded) = (watch::Sender::new(None), watch::Sender::new(false));
         let adopted = watch::Sender::new(publisher.is_none() || cx.recall().device_info.has_seen_cluster());
         let (in_use_sender, in_use) = watch::channel(None);
-        let (holdings, counts) = (watch::Sender::default(), watch::Sender::default());
+        let (allocations, counts) = (watch::Sender::default(), watch::Sender::default());
         let announced = device_info::Announced::default();
         let (vnpus, serve_vnpus) = dynamic_vnpus::link(&cx, self.vnpu_driver);
 
@@ -163,8 +173,13 @@ impl Service {
             cx.customization.clone(),
             client.clone(),
             pods.clone(),
-            stock.subscribe(),
-            Occupancy { in_use: in_use_sender, holdings: holdings.clone(), counts: counts.clone(), vnpus },
+            inventory.subscribe(),
+            Occupancy {
+                in_use: in_use_sender,
+                allocations: allocations.clone(),
+                counts: counts.clone(),
+                vnpus,
+            },
             self.reregister,
         );
         let tell_scheduler = async {
@@ -189,8 +204,15 @@ impl Service {
             serve_vnpus,
             tell_scheduler,
             publish,
-            keep_stock(&cx, facts.subscribe(), adopted.subscribe(), &stock, &mirrored_key, &self.hints),
-            keep_holdings(&cx, holdings.subscribe(), announced.closed_fences.subscribe()),
+            keep_inventory(
+                &cx,
+                facts.subscribe(),
+                adopted.subscribe(),
+                &inventory,
+                &mirrored_key,
+                &self.hints
+            ),
+            keep_allocations(&cx, allocations.subscribe(), announced.closed_fences.subscribe()),
             keep_grades(&cx, publisher.clone(), self.catalogs, &graded, &self.hints),
             keep_memory(&cx),
             topology_copy::keep(&cx),
@@ -198,36 +220,36 @@ impl Service {
     }
 }
 
-async fn keep_stock(
+async fn keep_inventory(
     cx: &Context<'_, impl Agent>,
     mut facts: watch::Receiver<NodeFacts>,
     mut adopted: watch::Receiver<bool>,
-    stock: &watch::Sender<Option<Arc<Stock>>>,
+    inventory: &watch::Sender<Option<Arc<ChipInventory>>>,
     mirrored_key: &watch::Sender<Option<String>>,
     hints: &Hints,
 ) {
-    let mut pictures = cx.pictures.clone();
-    pictures.take().await;
+    let mut health_feed = cx.health_feed.clone();
+    health_feed.take().await;
     let _ = tokio::time::timeout(RECORDS_WITHIN, adopted.wait_for(|done| *done)).await;
     let mut unknown_templates = Vec::new();
     loop {
-        let picture = pictures.take().await;
+        let node_health = health_feed.take().await;
         let NodeFacts { address, labelled_infer } = facts.borrow_and_update().clone();
         let is_usage_known = labelled_infer.is_some() || !cx.options.publish;
         let labelled_infer = labelled_infer.unwrap_or(false);
         set(&hints.labelled_infer, labelled_infer);
-        let condition = picture.chips.iter().map(|(chip, health)| (*chip, health.condition)).collect();
-        let hardware = picture.hardware;
-        let fresh = Stock {
+        let condition = node_health.chips.iter().map(|(chip, health)| (*chip, health.condition)).collect();
+        let hardware = node_health.hardware;
+        let fresh = ChipInventory {
             usage: hardware.usage(labelled_infer),
             hardware: hardware.clone(),
             node_ip: address,
             condition,
-            fences: picture.fences,
-            closed_fences: picture.closed_fences,
+            fences: node_health.fences,
+            closed_fences: node_health.closed_fences,
             is_usage_known,
         };
-        set(stock, Some(Arc::new(fresh)));
+        set(inventory, Some(Arc::new(fresh)));
 
         let names = cx.names(&hardware);
         set(mirrored_key, hardware.card.is_910_family().then(|| names.base_resource().to_owned()));
@@ -238,29 +260,29 @@ async fn keep_stock(
         }
         unknown_templates = names.unknown_templates().to_vec();
         tokio::select! {
-            () = pictures.changed() => {}
+            () = health_feed.changed() => {}
             Ok(()) = facts.changed() => {}
         }
     }
 }
 
 /// A fence counts once Allocate refuses its chips and, where Volcano may be reading, the ConfigMap lists them.
-async fn keep_holdings(
+async fn keep_allocations(
     cx: &Context<'_, impl Agent>,
-    mut holdings: watch::Receiver<Holdings>,
+    mut allocations: watch::Receiver<Allocations>,
     mut announced: watch::Receiver<BTreeSet<RecoveryId>>,
 ) {
     loop {
         tokio::select! {
-            Ok(()) = holdings.changed() => {}
+            Ok(()) = allocations.changed() => {}
             Ok(()) = announced.changed() => {}
             else => return,
         }
-        let mut latest = holdings.borrow_and_update().clone();
+        let mut latest = allocations.borrow_and_update().clone();
         if cx.options.publish {
             latest.fences = &latest.fences & &announced.borrow_and_update();
         }
-        cx.agent.hear(News::Holdings(latest)).await;
+        cx.agent.update(Update::Allocations(latest)).await;
     }
 }
 

@@ -14,9 +14,9 @@ const MIB_MAX: u64 = 50;
 
 pub(crate) async fn keep<A>(cx: &Context<'_, A>) {
     let Some(root) = &cx.options.ras_root else { return };
-    let (mut pictures, mut last) = (cx.pictures.clone(), Ok(()));
+    let (mut health_feed, mut last) = (cx.health_feed.clone(), Ok(()));
     loop {
-        let (hardware, options, root) = (pictures.take().await.hardware, cx.options.clone(), root.clone());
+        let (hardware, options, root) = (health_feed.take().await.hardware, cx.options.clone(), root.clone());
         // The folder is on a network file system, which may hang.
         let copied = spawn_blocking(move || copy(&options, &hardware, &root)).await;
         let outcome = copied.unwrap_or_else(|cause| Err(cause.to_string()));

@@ -253,7 +253,7 @@ pub enum Command {
         #[command(flatten)]
         of: Folder,
         #[command(subcommand)]
-        order: switches::Order,
+        order: switches::SwitchCommand,
     },
     /// Have the driver call a device lost
     #[command(after_help = "Example:\n  chipmedic sim lose /tmp/node gpu3")]

@@ -11,7 +11,7 @@ mod lingqu;
 mod link;
 mod listing;
 mod locate;
-mod picture;
+mod probe_state;
 mod repairer;
 mod reporter;
 mod settings;

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, path::PathBuf};
 
-use chipmedic_core::{Boot, Channel, DeviceId, Devices, HolderId, Mechanic, Occupancy};
+use chipmedic_core::{Boot, Channel, DeviceId, Devices, HolderId, Occupancy, ResetDriver};
 use chipmedic_files::process;
 
 use super::{
@@ -113,7 +113,7 @@ impl Repairer {
     }
 }
 
-impl Mechanic for Repairer {
+impl ResetDriver for Repairer {
     fn occupancy(&self, device: &DeviceId) -> Occupancy {
         let target = match self.target(device) {
             Ok(target) => target,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use chipmedic_core::{BlindCause, Input, ProbeMessage, Reading};
 
-use super::{Tell, picture::Picture};
+use super::{Tell, probe_state::ProbeState};
 use crate::hardware::Hardware;
 
 /// The core's timers advance with readings.
@@ -34,8 +34,8 @@ impl Reporter {
         self.sight == Sight::Seeing
     }
 
-    pub fn see(&mut self, now: Duration, picture: &Picture, tell: Tell) {
-        self.send(now, picture, picture.reading(), tell);
+    pub fn see(&mut self, now: Duration, probe_state: &ProbeState, tell: Tell) {
+        self.send(now, probe_state, probe_state.reading(), tell);
         if std::mem::replace(&mut self.sight, Sight::Seeing) != Sight::Seeing {
             tell(ProbeMessage::Input(Input::Seeing));
         }
@@ -50,18 +50,18 @@ impl Reporter {
     }
 
     /// Sends a reading, unless the picture cannot be trusted.
-    pub fn report(&mut self, now: Duration, picture: &Picture, tell: Tell) {
+    pub fn report(&mut self, now: Duration, probe_state: &ProbeState, tell: Tell) {
         if self.sees() {
-            self.send(now, picture, picture.reading(), tell);
+            self.send(now, probe_state, probe_state.reading(), tell);
         }
     }
 
     /// As [`Self::report`], but only if there is news or it is time.
-    pub fn keep_up(&mut self, now: Duration, picture: &Picture, tell: Tell) {
-        let reading = picture.reading();
-        let is_news = reading != self.last || self.described.as_ref() != Some(&picture.hardware);
+    pub fn keep_up(&mut self, now: Duration, probe_state: &ProbeState, tell: Tell) {
+        let reading = probe_state.reading();
+        let is_news = reading != self.last || self.described.as_ref() != Some(&probe_state.hardware);
         if self.next_reading().is_some_and(|at| is_news || now >= at) {
-            self.send(now, picture, reading, tell);
+            self.send(now, probe_state, reading, tell);
         }
     }
 
@@ -69,12 +69,12 @@ impl Reporter {
         self.sees().then(|| self.follow_up_at.map_or(self.repeat_at, |at| at.min(self.repeat_at)))
     }
 
-    fn send(&mut self, now: Duration, picture: &Picture, reading: Reading, tell: Tell) {
-        if self.described.as_ref() != Some(&picture.hardware)
-            && let Ok(json) = serde_json::to_string(&picture.hardware)
+    fn send(&mut self, now: Duration, probe_state: &ProbeState, reading: Reading, tell: Tell) {
+        if self.described.as_ref() != Some(&probe_state.hardware)
+            && let Ok(json) = serde_json::to_string(&probe_state.hardware)
         {
             tell(ProbeMessage::Description(json));
-            self.described = Some(picture.hardware.clone());
+            self.described = Some(probe_state.hardware.clone());
         }
         tell(ProbeMessage::Input(Input::Reading(reading.clone())));
         self.follow_up_at = self.follow_up_at.filter(|at| *at > now);

@@ -77,7 +77,7 @@ impl Probe for SwitchWatcher {
     fn poll(&mut self, now: Duration, tell: &mut dyn FnMut(ProbeMessage)) -> Duration {
         let events = inbox::OF_SWITCHES.take().events;
         if !events.is_empty() {
-            events.into_iter().for_each(|event| self.standing.hear(now, wall_ms(), event));
+            events.into_iter().for_each(|event| self.standing.update(now, wall_ms(), event));
             self.report(tell);
         }
         if now >= self.list_at {

@@ -13,7 +13,7 @@ use super::{
     library::{Error, Library},
     link::LinkTool,
     listing::{Listing, Place},
-    picture::Picture,
+    probe_state::ProbeState,
     reporter::{READING_INTERVAL, Reporter},
 };
 use crate::{
@@ -43,7 +43,7 @@ pub struct Watcher {
     connection: Connection,
     /// The last description, until the driver has confirmed what kind of hardware this is.
     known: Option<Hardware>,
-    picture: Option<Picture>,
+    probe_state: Option<ProbeState>,
     reporter: Reporter,
     link_tool: LinkTool,
     dpus: dpu::Finder,
@@ -59,7 +59,7 @@ impl Watcher {
         Self {
             connection: Connection::new(settings.library.clone(), linked),
             known,
-            picture: None,
+            probe_state: None,
             reporter: Reporter::default(),
             link_tool: LinkTool::new(&settings.root),
             dpus: dpu::Finder::new(&settings.root, &settings.pci_devices),
@@ -72,7 +72,7 @@ impl Watcher {
     }
 
     /// Reports the events that have come. It calls no driver, so nothing can hold them up.
-    fn hear(&mut self, now: Duration, picture: &mut Picture, tell: Tell) {
+    fn update(&mut self, now: Duration, probe_state: &mut ProbeState, tell: Tell) {
         let batch = inbox::OF_CHIPS.take();
         if batch.events.is_empty() {
             return;
@@ -81,12 +81,12 @@ impl Watcher {
             self.reconcile_at = now;
         }
         for event in batch.events {
-            let Some(chip) = picture.with_logic_id(event.logic) else {
+            let Some(chip) = probe_state.with_logic_id(event.logic) else {
                 self.reconcile_at = now;
                 continue;
             };
-            let (physical, device) = (chip.physical, picture.info(chip));
-            let Some(state) = picture.states.get_mut(&physical) else { continue };
+            let (physical, device) = (chip.physical, probe_state.info(chip));
+            let Some(state) = probe_state.states.get_mut(&physical) else { continue };
             match event.assertion {
                 _ if event.code == RESET_FINISHED => state.ask_reread(now),
                 Assertion::Recovered => state.recover(&event, now),
@@ -97,34 +97,34 @@ impl Watcher {
                 }
             }
         }
-        self.reporter.report(now, picture, tell);
+        self.reporter.report(now, probe_state, tell);
     }
 
     fn reconcile(
         &mut self,
         now: Duration,
-        picture: &mut Option<Picture>,
+        probe_state: &mut Option<ProbeState>,
         tell: Tell,
     ) -> Result<(), BlindCause> {
         let library = self.connection.ready(now, tell)?;
         self.connection.set_misses_chips(true);
         announce(tell, "dcmi_get_card_list");
-        let listing = match (Listing::read(&library), picture.as_ref().filter(|_| self.reporter.sees())) {
+        let listing = match (Listing::read(&library), probe_state.as_ref().filter(|_| self.reporter.sees())) {
             (Ok(listing), _) => listing,
             // One bad card may spoil the list, and must not hide the others.
-            (Err(_), Some(picture)) => {
-                Listing::assume(picture.chips().map(|(chip, _)| Place::of(chip)).collect())
+            (Err(_), Some(probe_state)) => {
+                Listing::assume(probe_state.chips().map(|(chip, _)| Place::of(chip)).collect())
             }
             (Err(error), None) => return Err(unreachable(error)),
         };
         if listing.ids.is_empty() {
             return Err(BlindCause::NoDevices);
         }
-        let picture = match picture {
-            Some(picture) => picture,
+        let probe_state = match probe_state {
+            Some(probe_state) => probe_state,
             None => {
                 announce(tell, "dcmi_get_device_chip_info");
-                picture.insert(Picture::new(describe::identify(
+                probe_state.insert(ProbeState::new(describe::identify(
                     &library,
                     &listing.places,
                     self.known.as_ref(),
@@ -132,31 +132,33 @@ impl Watcher {
             }
         };
         // Before the lists are read, so that no fault falls between the two.
-        if picture.hardware.card.is_910_family() {
+        if probe_state.hardware.card.is_910_family() {
             self.connection.subscribe(&library, tell);
         }
         let mut failure = None;
-        for chip in roll_call(picture, &listing) {
-            match self.examine(now, &library, picture, chip, tell) {
+        for chip in roll_call(probe_state, &listing) {
+            match self.examine(now, &library, probe_state, chip, tell) {
                 // Events need not wait for the other chips, once this one has shown that the driver works.
-                Ok(()) if chip.1 == Listed::Fully && self.reporter.sees() => self.hear(now, picture, tell),
+                Ok(()) if chip.1 == Listed::Fully && self.reporter.sees() => {
+                    self.update(now, probe_state, tell)
+                }
                 outcome => failure = failure.or(outcome.err()),
             }
         }
-        if !picture.shows_working_driver() {
+        if !probe_state.shows_working_driver() {
             return Err(failure.map_or(BlindCause::NoData, unreachable));
         }
         if now >= self.describe_at {
             announce(tell, "dcmi_get_device_info");
-            describe::node(&library, &listing.places, &mut picture.hardware);
+            describe::node(&library, &listing.places, &mut probe_state.hardware);
             self.describe_at = now + DESCRIBE_INTERVAL;
         }
-        let has_all = listing.complete && picture.states.len() == picture.hardware.chips.len();
+        let has_all = listing.complete && probe_state.states.len() == probe_state.hardware.chips.len();
         self.connection.set_misses_chips(!has_all);
-        self.look_at_dpus(now, picture);
+        self.look_at_dpus(now, probe_state);
         // A code that was just listed may have an event on its way, and only that has its severity.
-        self.hear(now, picture, tell);
-        self.reporter.see(now, picture, tell);
+        self.update(now, probe_state, tell);
+        self.reporter.see(now, probe_state, tell);
         Ok(())
     }
 
@@ -165,7 +167,7 @@ impl Watcher {
         &self,
         now: Duration,
         library: &Library,
-        picture: &mut Picture,
+        probe_state: &mut ProbeState,
         (place, listed): (Place, Listed),
         tell: Tell,
     ) -> Result<(), Error> {
@@ -174,7 +176,7 @@ impl Watcher {
         let presence = match (health.map_err(Error::status), listed) {
             (Err(Some(abi::NOT_READY)), _) => Presence::Dropped,
             (_, Listed::No) | (Err(Some(abi::BAD_DEVICE_ID | abi::NO_SUCH_DEVICE)), Listed::ByCard) => {
-                picture.states.remove(&place.physical);
+                probe_state.states.remove(&place.physical);
                 return Ok(());
             }
             (Ok(_), _) => Presence::Answers,
@@ -187,50 +189,50 @@ impl Watcher {
                 library.codes(place.target())
             }
         };
-        let known = picture.hardware.chip(place.physical).cloned();
+        let known = probe_state.hardware.chip(place.physical).cloned();
         let mut chip = known.unwrap_or_else(|| describe::blank_chip(place));
-        let state = picture.states.entry(place.physical).or_default();
+        let state = probe_state.states.entry(place.physical).or_default();
         if presence != Presence::Dropped && (now >= state.describe_at || (codes.is_ok() && !state.is_read()))
         {
             announce(tell, "dcmi_get_device_info");
-            describe::chip(library, &picture.hardware, &self.settings.pci_devices, &mut chip);
+            describe::chip(library, &probe_state.hardware, &self.settings.pci_devices, &mut chip);
             state.describe_at = now + DESCRIBE_INTERVAL;
         }
         state.presence = presence;
         state.take_codes(now, codes.clone().ok());
-        picture.put(chip);
+        probe_state.put(chip);
         codes.map(drop)
     }
 
     /// Confirms recoveries and resets against the driver's lists.
-    fn reread(&mut self, now: Duration, picture: &mut Picture, tell: Tell) {
-        let due = picture.chips().filter(|(_, state)| state.next_reread().is_some_and(|at| now >= at));
+    fn reread(&mut self, now: Duration, probe_state: &mut ProbeState, tell: Tell) {
+        let due = probe_state.chips().filter(|(_, state)| state.next_reread().is_some_and(|at| now >= at));
         for place in due.map(|(chip, _)| Place::of(chip)).collect::<Vec<_>>() {
             let Some(library) = self.connection.current() else { return };
-            if self.examine(now, &library, picture, (place, Listed::Fully), tell).is_err() {
+            if self.examine(now, &library, probe_state, (place, Listed::Fully), tell).is_err() {
                 // Only a look at every chip tells a bad chip from a bad driver.
                 self.reconcile_at = now;
                 return;
             }
-            self.hear(now, picture, tell);
+            self.update(now, probe_state, tell);
         }
     }
 
-    fn look_at_dpus(&mut self, now: Duration, picture: &mut Picture) {
+    fn look_at_dpus(&mut self, now: Duration, probe_state: &mut ProbeState) {
         self.dpus_at = now + DPU_INTERVAL;
-        if picture.hardware.card == CardType::A5 {
-            picture.hardware.dpus = self.dpus.look(&picture.hardware.chips);
-            picture.dpus_are_off = self.dpus.is_off();
-            self.wiring.look(&mut picture.hardware);
+        if probe_state.hardware.card == CardType::A5 {
+            probe_state.hardware.dpus = self.dpus.look(&probe_state.hardware.chips);
+            probe_state.dpus_are_off = self.dpus.is_off();
+            self.wiring.look(&mut probe_state.hardware);
         }
     }
 
-    fn ask_links(&mut self, now: Duration, picture: &mut Picture) {
+    fn ask_links(&mut self, now: Duration, probe_state: &mut ProbeState) {
         for (physical, answer) in self.link_tool.take_answers() {
-            picture.states.entry(physical).and_modify(|state| state.take_link(answer));
+            probe_state.states.entry(physical).and_modify(|state| state.take_link(answer));
         }
-        if picture.has_links() {
-            for (physical, state) in &mut picture.states {
+        if probe_state.has_links() {
+            for (physical, state) in &mut probe_state.states {
                 if state.wants_link_asked(now) && self.link_tool.ask(*physical) {
                     state.link_asked(now);
                 }
@@ -241,9 +243,9 @@ impl Watcher {
     fn pause(&self, now: Duration) -> Duration {
         let mut times = vec![self.reconcile_at];
         times.extend(self.reporter.next_reading());
-        if let Some(picture) = self.picture.as_ref().filter(|_| self.reporter.sees()) {
+        if let Some(probe_state) = self.probe_state.as_ref().filter(|_| self.reporter.sees()) {
             times.extend([now + READING_INTERVAL, self.dpus_at]);
-            times.extend(picture.states.values().filter_map(|state| state.next_reread()));
+            times.extend(probe_state.states.values().filter_map(|state| state.next_reread()));
             times.extend(self.link_tool.is_busy().then_some(now + TOOL_PAUSE));
         }
         times.into_iter().min().unwrap_or(now).saturating_sub(now)
@@ -252,30 +254,30 @@ impl Watcher {
 
 impl Probe for Watcher {
     fn poll(&mut self, now: Duration, tell: &mut dyn FnMut(ProbeMessage)) -> Duration {
-        let mut picture = self.picture.take();
-        match &mut picture {
-            Some(picture) => self.hear(now, picture, tell),
+        let mut probe_state = self.probe_state.take();
+        match &mut probe_state {
+            Some(probe_state) => self.update(now, probe_state, tell),
             None => drop(inbox::OF_CHIPS.take()),
         }
-        if let Some(picture) = picture.as_mut().filter(|_| self.reporter.sees()) {
-            self.reread(now, picture, tell);
+        if let Some(probe_state) = probe_state.as_mut().filter(|_| self.reporter.sees()) {
+            self.reread(now, probe_state, tell);
         }
         if now >= self.reconcile_at {
             self.reconcile_at =
                 now.saturating_add(self.settings.reconcile_interval.max(RECONCILE_INTERVAL_MIN));
-            if let Err(cause) = self.reconcile(now, &mut picture, tell) {
+            if let Err(cause) = self.reconcile(now, &mut probe_state, tell) {
                 self.reconcile_at = self.reconcile_at.min(now + BLIND_INTERVAL_MAX);
                 self.reporter.go_blind(cause, tell);
             }
         }
-        if let Some(picture) = picture.as_mut().filter(|_| self.reporter.sees()) {
+        if let Some(probe_state) = probe_state.as_mut().filter(|_| self.reporter.sees()) {
             if now >= self.dpus_at {
-                self.look_at_dpus(now, picture);
+                self.look_at_dpus(now, probe_state);
             }
-            self.ask_links(now, picture);
-            self.reporter.keep_up(now, picture, tell);
+            self.ask_links(now, probe_state);
+            self.reporter.keep_up(now, probe_state, tell);
         }
-        self.picture = picture;
+        self.probe_state = probe_state;
         self.pause(now)
     }
 
@@ -285,15 +287,15 @@ impl Probe for Watcher {
 }
 
 /// Brings the ids in the picture up to date, and returns every chip that can be asked.
-fn roll_call(picture: &mut Picture, listing: &Listing) -> Vec<(Place, Listed)> {
+fn roll_call(probe_state: &mut ProbeState, listing: &Listing) -> Vec<(Place, Listed)> {
     let mut chips: Vec<_> = listing.places.iter().map(|place| (*place, Listed::Fully)).collect();
-    for chip in &mut picture.hardware.chips {
+    for chip in &mut probe_state.hardware.chips {
         let old = Place::of(chip);
         if let Some(place) = listing.places.iter().find(|place| place.physical == chip.physical) {
             (chip.logic, chip.seat) = (place.logic, place.seat);
         } else if chips.iter().any(|(place, _)| place.target() == old.target() || place.logic == old.logic) {
             // The ids have closed up, and another chip would answer in its name.
-            picture.states.remove(&chip.physical);
+            probe_state.states.remove(&chip.physical);
         } else {
             chips.push((old, if listing.mentions(old.target()) { Listed::ByCard } else { Listed::No }));
         }

@@ -26,7 +26,7 @@ impl Standing {
         self.alarms.values().copied().collect()
     }
 
-    pub fn hear(&mut self, now: Duration, wall_ms: i64, event: Alarm) {
+    pub fn update(&mut self, now: Duration, wall_ms: i64, event: Alarm) {
         self.heard.retain(|_, until| now < *until);
         self.heard.insert(event.site, now + EVENT_OUTRANKS_LIST_FOR);
         self.put(wall_ms, event);
@@ -65,8 +65,8 @@ mod tests {
         let at = Duration::from_secs;
         let (old, new) = (alarm(0, 1), alarm(0, 2));
         let mut standing = Standing::new(vec![old]);
-        standing.hear(at(10), 0, Alarm { assertion: 0, ..old });
-        standing.hear(at(10), 0, new);
+        standing.update(at(10), 0, Alarm { assertion: 0, ..old });
+        standing.update(at(10), 0, new);
         standing.take_list(at(14), 0, vec![old], false);
         assert_eq!(standing.alarms(), [new]);
         standing.take_list(at(15), 0, vec![old], true);

@@ -9,7 +9,7 @@ use std::{
 };
 
 use chipmedic_ascend::hardware::{CardId, DieId, Hardware, LogicId, PhysicalId};
-use chipmedic_core::{Boot, Channel, DeviceId, Devices, Errand, Mechanic, Occupancy, Outcome};
+use chipmedic_core::{Boot, Channel, DeviceId, DeviceOp, Devices, Occupancy, Outcome, ResetDriver};
 use chipmedic_simulator::dcmi::symbol;
 use serde_json::json;
 
@@ -48,8 +48,8 @@ fn on_every_card_a_reset_takes_down_just_its_group() {
         for chips in rig.hardware().reset_groups(rig.hardware().usage(false), None) {
             let group: Devices = chips.iter().map(|id| id.device_id()).collect();
             let (culprit, off_bus) = (chips.last().unwrap().device_id(), Default::default());
-            let errand = Errand::Reset { culprit, group: group.clone(), off_bus, channel: Channel::InBand };
-            assert_eq!(errand.run(&rig.repairer(), &|_| true), Outcome::Done, "{model}");
+            let op = DeviceOp::Reset { culprit, group: group.clone(), off_bus, channel: Channel::InBand };
+            assert_eq!(op.run(&rig.repairer(), &|_| true), Outcome::Done, "{model}");
             let names: Vec<_> = chips.iter().map(|id| format!("npu{id}")).collect();
             assert_eq!(rig.logged("reset").last().unwrap()["devices"], json!(names), "{model}");
             assert!(group.iter().all(|id| rig.repairer().boot(id) == Boot::Ready), "{model}");
@@ -121,7 +121,7 @@ fn ids_that_shift_within_or_into_the_group_are_an_objection() {
 #[test]
 fn an_unknown_chip_is_an_objection_but_a_silent_one_is_not() {
     let rig = Rig::started("910a");
-    let objection = |repairer: &dyn Mechanic| repairer.objection(&npu(0), &npus(0..4));
+    let objection = |repairer: &dyn ResetDriver| repairer.objection(&npu(0), &npus(0..4));
     let unaware = rig.repairer_with(symbol, |hardware| hardware.chips.truncate(7));
     assert!(objection(&unaware).unwrap().contains("npu7"));
     for command in ["lose npu7", "lose npu0", "unplug npu1", "unplug npu2 --keep-on-bus"] {
@@ -185,7 +185,7 @@ fn only_status_16_is_booted_and_then_the_network_decides() {
         answer.min(0)
     }
     let rig = Rig::started("910b");
-    let boot = |repairer: &dyn Mechanic, answer| {
+    let boot = |repairer: &dyn ResetDriver, answer| {
         ANSWER.store(answer, Ordering::Relaxed);
         repairer.boot(&npu(0))
     };

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use chipmedic_core::{Clearance, News, Wish};
+use chipmedic_core::{BrakeReply, Permit, Update};
 use chipmedic_kubernetes::{Backoff, brake::Brake};
 use tokio::time::sleep;
 use tracing::warn;
@@ -20,20 +20,20 @@ pub async fn follow(brake: Brake, engine: EngineHandle, clock: Clock) {
     let mut publications = engine.publications.clone();
     let (mut backoff, mut trouble, mut refusal) = (WHILE_REFUSED, None, None);
     loop {
-        let plea = publications.borrow_and_update().snapshot.recovery.plea;
-        let wish = plea.map(|plea| plea.wish);
+        let brake_request = publications.borrow_and_update().snapshot.recovery.brake_request;
+        let permit = brake_request.map(|brake_request| brake_request.permit);
         let answer = match refusal.take() {
-            Some(refusal) => brake.ask_again(wish, &refusal).await,
-            None => brake.ask(wish).await,
+            Some(refusal) => brake.ask_again(permit, &refusal).await,
+            None => brake.ask(permit).await,
         };
         let answer = answer.map_err(|cause| cause.to_string());
         let earlier = std::mem::replace(&mut trouble, answer.clone().err());
         if let Some(cause) = trouble.as_ref().filter(|_| trouble != earlier) {
             warn!("cannot ask the fleet's brake, so nothing is repaired: {cause}; will keep trying");
         }
-        let pause = match (wish, &answer) {
+        let pause = match (permit, &answer) {
             (None, Ok(_)) => Duration::MAX,
-            (_, Ok(Clearance::Slot)) | (Some(Wish::Leave), Ok(Clearance::NoSlot(_))) => {
+            (_, Ok(BrakeReply::Slot)) | (Some(Permit::IdleReset), Ok(BrakeReply::NoSlot(_))) => {
                 backoff.reset();
                 clock.real(CONFIRM_EVERY)
             }
@@ -42,14 +42,14 @@ pub async fn follow(brake: Brake, engine: EngineHandle, clock: Clock) {
                 backoff.pause()
             }
         };
-        if let Some(plea) = plea {
-            let clearance =
-                answer.unwrap_or_else(|cause| Clearance::Stopped(format!("it cannot be asked: {cause}")));
-            engine.hear(News::Clearance(plea.id, clearance)).await;
+        if let Some(brake_request) = brake_request {
+            let brake_reply =
+                answer.unwrap_or_else(|cause| BrakeReply::Stopped(format!("it cannot be asked: {cause}")));
+            engine.update(Update::BrakeReply(brake_request.id, brake_reply)).await;
         }
         tokio::select! {
             () = sleep(pause) => {}
-            change = publications.wait_for(|latest| latest.snapshot.recovery.plea != plea) => match change {
+            change = publications.wait_for(|latest| latest.snapshot.recovery.brake_request != brake_request) => match change {
                 Ok(_) => {
                     backoff.reset();
                     refusal = None;

@@ -8,8 +8,8 @@ use std::{
 };
 
 use chipmedic_core::{
-    Catalog, Code, Errand, Event, EventId, Input, News, Node, Outcome, OwnGrades, Publication, Refusal,
-    SourceName, Task, Work,
+    Catalog, Code, DeviceOp, Event, EventId, Input, Node, Outcome, OwnGrades, Publication, Refusal,
+    SourceName, Task, Update, Work,
 };
 use tokio::sync::{mpsc, oneshot, watch};
 use tracing::{error, info, warn};
@@ -32,7 +32,7 @@ type History = Result<Vec<(EventId, Event)>, StoreError>;
 
 enum Command {
     Input(SourceName, Box<Input>),
-    Hear(News),
+    Hear(Update),
     Tick,
     Events {
         after: EventId,
@@ -74,8 +74,8 @@ impl EngineHandle {
         self.commands.blocking_send(Command::Input(source.clone(), input.into())).is_ok()
     }
 
-    pub async fn hear(&self, news: News) {
-        let _ = self.commands.send(Command::Hear(news)).await;
+    pub async fn update(&self, update: Update) {
+        let _ = self.commands.send(Command::Hear(update)).await;
     }
 
     pub async fn tick(&self) {
@@ -234,8 +234,8 @@ impl Engine {
                 let is_recovering = self.publications.borrow().snapshot.recovery.is_under_way;
                 return self.record(events) || changes_sight || is_recovering;
             }
-            Command::Hear(news) => {
-                let events = self.node.hear(now, news);
+            Command::Hear(update) => {
+                let events = self.node.update(now, update);
                 self.record(events);
                 return true;
             }
@@ -333,12 +333,12 @@ impl Engine {
             self.write();
         }
         if self.is_durable() && !std::mem::replace(&mut self.was_durable, true) {
-            self.handle(Command::Hear(News::Durable(true)));
+            self.handle(Command::Hear(Update::Durable(true)));
             self.write();
         }
         // Before the snapshot is taken, which then asks nothing of others that a restart would forget.
         if !self.is_durable() && std::mem::replace(&mut self.was_durable, false) {
-            self.handle(Command::Hear(News::Durable(false)));
+            self.handle(Command::Hear(Update::Durable(false)));
         }
         let publication = Publication { snapshot: self.node.snapshot(), history_end: self.history_end };
         self.publications.send_replace(Arc::new(publication));
@@ -355,12 +355,12 @@ impl Engine {
         self.unstarted_tasks.extend(self.node.take_tasks());
         let is_stored = self.is_durable();
         for task in std::mem::take(&mut self.unstarted_tasks) {
-            if is_stored || !matches!(task.work, Work::Errand(Errand::Reset { .. })) {
+            if is_stored || !matches!(task.work, Work::DeviceOp(DeviceOp::Reset { .. })) {
                 let _ = self.tasks.send(task);
                 continue;
             }
             let refusal = Outcome::NotTried("its intent cannot be stored".to_owned());
-            self.handle(Command::Hear(News::Answer(task.id, refusal)));
+            self.handle(Command::Hear(Update::Answer(task.id, refusal)));
         }
     }
 

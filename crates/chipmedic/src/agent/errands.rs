@@ -4,7 +4,7 @@ mod waits;
 
 use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
-use chipmedic_core::{Errand, News, Outcome, SourceName, Task, TaskId, Work, printable};
+use chipmedic_core::{DeviceOp, Outcome, SourceName, Task, TaskId, Update, Work, printable};
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
     process::Child,
@@ -30,7 +30,7 @@ pub const RESET_WITHIN: Duration = Duration::from_secs(300);
 const EXIT_WITHIN: Duration = Duration::from_secs(5);
 
 /// Where a source's errands go, and where its rereads.
-pub type Workers = (mpsc::UnboundedSender<(TaskId, Errand)>, mpsc::UnboundedSender<TaskId>);
+pub type Workers = (mpsc::UnboundedSender<(TaskId, DeviceOp)>, mpsc::UnboundedSender<TaskId>);
 
 /// The core keeps few tasks open at once, which bounds the queues.
 pub async fn dispatch(
@@ -40,10 +40,10 @@ pub async fn dispatch(
 ) {
     while let Some(Task { id, source, work }) = tasks.recv().await {
         match (workers.get(&source), work) {
-            (Some((errands, _)), Work::Errand(errand)) => _ = errands.send((id, errand)),
+            (Some((errands, _)), Work::DeviceOp(errand)) => _ = errands.send((id, errand)),
             (Some((_, rereads)), Work::Reread) => _ = rereads.send(id),
             (None, _) => {
-                engine.hear(News::Answer(id, Outcome::Failed(format!("{source} is not in use")))).await
+                engine.update(Update::Answer(id, Outcome::Failed(format!("{source} is not in use")))).await
             }
         }
     }
@@ -53,7 +53,7 @@ pub async fn dispatch(
 pub async fn reread(mut tasks: mpsc::UnboundedReceiver<TaskId>, probes: Vec<Recaller>, engine: EngineHandle) {
     while let Some(id) = tasks.recv().await {
         let _pause = supervisor::recall(&probes).await;
-        engine.hear(News::Answer(id, Outcome::Done)).await;
+        engine.update(Update::Answer(id, Outcome::Done)).await;
     }
 }
 
@@ -69,25 +69,25 @@ pub struct Runner {
 }
 
 impl Runner {
-    pub async fn run(mut self, mut errands: mpsc::UnboundedReceiver<(TaskId, Errand)>) {
+    pub async fn run(mut self, mut errands: mpsc::UnboundedReceiver<(TaskId, DeviceOp)>) {
         let mut waits = Waits::default();
         while let Some((id, errand)) = errands.recv().await {
             let outcome = self.answer(errand, &mut waits).await;
-            self.engine.hear(News::Answer(id, outcome)).await;
+            self.engine.update(Update::Answer(id, outcome)).await;
         }
     }
 
-    pub async fn answer(&mut self, errand: Errand, waits: &mut Waits) -> Outcome {
+    pub async fn answer(&mut self, errand: DeviceOp, waits: &mut Waits) -> Outcome {
         if let Some(outcome) = waits.repeat(&errand, &self.host.root, self.host.clock.uptime()) {
             return outcome;
         }
-        let outcome = self.attempt(Job::Errand(errand.clone())).await;
+        let outcome = self.attempt(Job::DeviceOp(errand.clone())).await;
         waits.note(errand, &outcome, &self.host.root, self.host.clock.uptime());
         outcome
     }
 
     pub async fn attempt(&mut self, job: Job) -> Outcome {
-        let is_reset = matches!(job, Job::Errand(Errand::Reset { .. }));
+        let is_reset = matches!(job, Job::DeviceOp(DeviceOp::Reset { .. }));
         let not_begun = if is_reset { Outcome::NotTried } else { Outcome::Failed };
         self.stuck.take_if(|child| !matches!(child.try_wait(), Ok(None)));
         if let Some(pid) = self.stuck.as_ref().and_then(Child::id) {

@@ -9,8 +9,8 @@ use std::{
 };
 
 use chipmedic_core::{
-    Care, DeviceId, DeviceRef, DeviceState, DeviceView, Devices, Holder, HolderId, Holdings, News,
-    RecoveryId, Snapshot, printable,
+    Allocations, DeviceId, DeviceRef, DeviceState, DeviceView, Devices, Holder, HolderId, RecoveryId,
+    SchedulingHold, Snapshot, Update, printable,
 };
 use tokio::{
     sync::watch,
@@ -94,10 +94,10 @@ impl Hooks {
             let snapshot = &latest.snapshot;
             self.out.iter_mut().for_each(|device| *device = as_of_today(device, snapshot));
             self.doubt_for_new_fences(snapshot);
-            let holdings = Some(self.holdings(snapshot)).filter(|_| self.spec.is_fence);
-            if let Some(holdings) = holdings.filter(|it| told.as_ref() != Some(it)) {
-                told = Some(holdings.clone());
-                self.engine.hear(News::Holdings(holdings)).await;
+            let allocations = Some(self.allocations(snapshot)).filter(|_| self.spec.is_fence);
+            if let Some(allocations) = allocations.filter(|it| told.as_ref() != Some(it)) {
+                told = Some(allocations.clone());
+                self.engine.update(Update::Allocations(allocations)).await;
             }
             if let Some((hook, device)) = self.next_due(snapshot) {
                 self.run(hook, &device, snapshot).await;
@@ -125,7 +125,7 @@ impl Hooks {
     fn doubt_for_new_fences(&mut self, snapshot: &Snapshot) {
         let earlier = std::mem::replace(&mut self.fences, snapshot.recovery.fences.clone());
         if self.spec.is_fence && !self.fences.is_subset(&earlier) {
-            for view in snapshot.devices.iter().filter(|view| view.care >= Some(Care::Fenced)) {
+            for view in snapshot.devices.iter().filter(|view| view.hold >= Some(SchedulingHold::Fenced)) {
                 self.runs.remove(&view.device.info.id);
             }
         }
@@ -146,20 +146,20 @@ impl Hooks {
     }
 
     /// A hook that says "not yet" keeps new work away, and waits for the jobs that are there.
-    fn holdings(&self, snapshot: &Snapshot) -> Holdings {
+    fn allocations(&self, snapshot: &Snapshot) -> Allocations {
         let outcome = |view: &DeviceView| self.last(Hook::Withdraw, &view.device).map(|run| &run.outcome);
         let busy =
             || snapshot.devices.iter().filter(|it| matches!(outcome(it), Some(Err(Failure::NotYet(_)))));
         // A holder calls a reset off. If only healthy members had one, they would return and be fenced in a loop.
         let is_held = busy().any(|view| view::cause(view).is_some());
         let devices: Devices = busy().filter(|_| is_held).map(|view| view.device.info.id.clone()).collect();
-        let mut fenced = snapshot.devices.iter().filter(|view| view.care >= Some(Care::Fenced));
+        let mut fenced = snapshot.devices.iter().filter(|view| view.hold >= Some(SchedulingHold::Fenced));
         let is_up =
             fenced.all(|it| matches!(outcome(it), Some(Ok(()))) || devices.contains(&it.device.info.id));
         let fences = snapshot.recovery.fences.iter().copied().filter(|_| is_up).collect();
         let (id, name) = (HolderId::new("hook"), "the node's jobs".to_owned());
         let holder = is_held.then_some(Holder { id, name, devices, job: None, is_evictable: false });
-        Holdings { holders: Vec::from_iter(holder), is_complete: true, fences }
+        Allocations { holders: Vec::from_iter(holder), is_complete: true, fences }
     }
 
     /// The devices that are withdrawn, and those that were and have not been seen to be sound since.

@@ -2,10 +2,11 @@
 
 use std::{collections::BTreeMap, path::Path, sync::Arc};
 
-use chipmedic_core::{Catalog, Event, EventId, Input, News, Publication};
+use chipmedic_core::{Catalog, Event, EventId, Input, Publication, Update};
 use chipmedic_kubernetes::gate;
 use chipmedic_mindcluster::{
-    Agent, Catalogs, Hints, HotReset, Memory, Misfit, Options, Service, Switches, VnpuDriver, faults,
+    Agent, Catalogs, Hints, HotReset, Memory, Options, Service, Switches, UnsupportedOptions, VnpuDriver,
+    faults,
 };
 use tokio::{
     signal::unix::{SignalKind, signal},
@@ -71,7 +72,7 @@ impl Prepared {
         switches: watch::Receiver<Switches>,
         hints: Hints,
         vnpu_driver: VnpuDriver,
-    ) -> anyhow::Result<oneshot::Receiver<Misfit>> {
+    ) -> anyhow::Result<oneshot::Receiver<UnsupportedOptions>> {
         let (mut hangups, reregister) = (signal(SignalKind::hangup())?, Arc::new(Notify::new()));
         let Self { options, client, memory, catalogs } = self;
         let service = Service {
@@ -89,9 +90,11 @@ impl Prepared {
                 reregister.notify_one();
             }
         });
-        let (sender, misfit) = oneshot::channel();
-        spawn_local(async move { service.run(&engine, client).await.map_err(|misfit| sender.send(misfit)) });
-        Ok(misfit)
+        let (sender, unsupported) = oneshot::channel();
+        spawn_local(async move {
+            service.run(&engine, client).await.map_err(|unsupported| sender.send(unsupported))
+        });
+        Ok(unsupported)
     }
 }
 
@@ -105,8 +108,8 @@ impl Agent for EngineHandle {
         self.settle().await;
     }
 
-    async fn hear(&self, news: News) {
-        EngineHandle::hear(self, news).await;
+    async fn update(&self, update: Update) {
+        EngineHandle::update(self, update).await;
         self.settle().await;
     }
 

@@ -56,7 +56,7 @@ pub use self::{
     nvsentinel::NvsentinelSpec,
     reboot::{Handover, RebootSpec},
     reload::ReloadSpec,
-    surroundings::Surroundings,
+    surroundings::Integrations,
 };
 use crate::{
     config::Mode,
@@ -95,7 +95,7 @@ pub struct Spec {
     pub npu_recovery: Option<NpuRecovery>,
     /// Only `run` has it.
     pub gpus: Option<GpuSpec>,
-    pub surroundings: Surroundings,
+    pub surroundings: Integrations,
     /// Only `run` has it.
     pub reload: Option<ReloadSpec>,
     /// None leaves the driver's setting alone.
@@ -104,7 +104,7 @@ pub struct Spec {
 
 impl Spec {
     fn withdrawals(&self) -> Withdrawals {
-        let Surroundings { cluster, hooks, .. } = &self.surroundings;
+        let Integrations { cluster, hooks, .. } = &self.surroundings;
         let through = |has_kubernetes_fence: bool| match hooks {
             _ if has_kubernetes_fence && self.mode != Mode::Observe => Withdrawal::Kubernetes,
             Some(HookSpec { withdraw: Some(_), .. }) => Withdrawal::Hook,
@@ -232,7 +232,7 @@ async fn serve(mut spec: Spec) -> anyhow::Result<Exit> {
     let mut compat = spec.nvsentinel.and_then(|output| output.start(outbox, &engine));
     let compat_metrics = compat.as_ref().map(nvsentinel::CompatObserver::metrics);
     let mut workers = BTreeMap::new();
-    let mut misfit = None;
+    let mut unsupported = None;
     for (ProbeSpec { library, deadline }, cursor, description) in probes {
         let observer = compat
             .take_if(|_| matches!(library, Library::Dcgm(_)))
@@ -267,7 +267,7 @@ async fn serve(mut spec: Spec) -> anyhow::Result<Exit> {
         if let Library::Dcmi(settings) = &supervisor.library
             && let Some(followers) = of_npus.take()
         {
-            misfit = followers.start(&supervisor, settings)?;
+            unsupported = followers.start(&supervisor, settings)?;
         }
         spawn_local(supervisor.run(cursor, recalls));
     }
@@ -294,7 +294,7 @@ async fn serve(mut spec: Spec) -> anyhow::Result<Exit> {
         _ = interrupt.recv() => Ok(Exit::Stopped),
         Some(()) = async { reloader?.run(&engine).await; Some(()) } => Ok(Exit::Stopped),
         () = keep_time(host, &boot, &engine) => Ok(Exit::Rebooted),
-        Some(misfit) = async { misfit?.await.ok() } => Err(crate::usage::usage(misfit)),
+        Some(unsupported) = async { unsupported?.await.ok() } => Err(crate::usage::usage(unsupported)),
     };
     if matches!(exit, Ok(Exit::Stopped)) {
         finish_reset_call(host, &engine).await;

@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use chipmedic_core::{News, RebootView, Snapshot};
+use chipmedic_core::{RebootView, Snapshot, Update};
 use rustix::fs::{Access, access};
 use tokio::{task::spawn_blocking, time::sleep};
 use tracing::warn;
@@ -45,7 +45,7 @@ impl RebootSpec {
         loop {
             let obstacle = self.handover.check().err();
             if std::mem::replace(&mut told, obstacle.clone()) != obstacle {
-                engine.hear(News::RebootObstacle(obstacle)).await;
+                engine.update(Update::RebootObstacle(obstacle)).await;
             }
             if has_device_out(&engine.latest().snapshot) {
                 sleep(CHECK_PAUSE).await;
@@ -60,11 +60,11 @@ impl RebootSpec {
         loop {
             let reboot = publications.borrow_and_update().snapshot.recovery.reboot;
             if let Some(RebootView { id, .. }) = reboot.filter(|_| self.is_alone) {
-                engine.hear(News::Drain(id, Vec::new())).await;
+                engine.update(Update::Drain(id, Vec::new())).await;
             }
             let asked = reboot.filter(|it| it.is_asked);
             match (self.handover.set(asked.is_some(), &node_name).await, asked) {
-                (Err(cause), Some(asked)) => engine.hear(News::RebootFailed(asked.id, cause)).await,
+                (Err(cause), Some(asked)) => engine.update(Update::RebootFailed(asked.id, cause)).await,
                 (Err(cause), None) => warn!("{cause}"),
                 (Ok(()), _) => {}
             }

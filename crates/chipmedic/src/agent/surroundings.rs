@@ -22,7 +22,7 @@ use crate::{
 };
 
 #[derive(Default)]
-pub struct Surroundings {
+pub struct Integrations {
     /// If not, it is only for reports, and a client that cannot be set up stops no start.
     pub needs_api: bool,
     pub cluster: Option<ClusterSpec>,
@@ -33,14 +33,14 @@ pub struct Surroundings {
 
 /// With all that can fail done before the engine starts.
 pub struct Prepared {
-    spec: Surroundings,
+    spec: Integrations,
     client: Option<kube::Client>,
     of_cluster: cluster::Memory,
     of_hooks: hooks::Memory,
     hook_lock: PathBuf,
 }
 
-impl Surroundings {
+impl Integrations {
     pub async fn prepare(self, store: &Store, state_dir: &Path) -> anyhow::Result<Prepared> {
         let uses_api = self.cluster.is_some() || self.brake.is_some();
         let client = match if uses_api { chipmedic_kubernetes::connect().await } else { Ok(None) } {

@@ -118,7 +118,7 @@ enum Command {
     Isolate(orders::Args),
     /// Reset a device's group as soon as no job or process uses it
     #[command(after_help = "Example:\n  chipmedic reset npu3 --reason 'new firmware'")]
-    Reset(orders::Order),
+    Reset(orders::OrderArgs),
     /// End a device's faults on your word, or forget a device that was removed on purpose
     #[command(
         after_help = "Example:\n  chipmedic release gpu3 --reason 'reset by hand'\n  kubectl chipmedic release gpu3 --node node-7"
@@ -154,7 +154,7 @@ enum Command {
     #[command(hide = true)]
     Probe,
     #[command(hide = true)]
-    Errand,
+    DeviceOp,
     #[command(hide = true)]
     DiePolicy,
     #[command(hide = true)]
@@ -189,7 +189,7 @@ pub fn main() -> ExitCode {
         Command::Compat(compat::Program::Ascend { flags }) => compat::ascend::main(&flags, &place),
         Command::Sim(command) => command.run(&mut io::stdout()).map_err(Into::into),
         Command::Probe => probe::main(),
-        Command::Errand => errand::main(),
+        Command::DeviceOp => errand::main(),
         Command::DiePolicy => crate::die_policy::main(),
         Command::VnpuJob => crate::vnpu_job::main(),
         Command::Leave(args) => leave::main(&args, &place),

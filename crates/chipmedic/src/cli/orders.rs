@@ -16,7 +16,7 @@ use crate::{
 };
 
 #[derive(clap::Args)]
-pub struct Order {
+pub struct OrderArgs {
     /// Its short name, UUID or PCI address
     device: String,
 
@@ -29,7 +29,7 @@ pub struct Order {
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    order: Order,
+    order: OrderArgs,
     #[command(flatten)]
     remote: remote::Remote,
 }
@@ -46,7 +46,7 @@ pub fn main(verb: Verb, Args { order, remote }: Args, state_dir: &Path) -> anyho
     }
 }
 
-pub fn here(verb: Verb, Order { device, reason }: Order, state_dir: &Path) -> anyhow::Result<()> {
+pub fn here(verb: Verb, OrderArgs { device, reason }: OrderArgs, state_dir: &Path) -> anyhow::Result<()> {
     let caused = Client::ask(state_dir, &Request::order(verb, device.clone(), reason))?.events()?;
     print(verb, &device, &Answer { caused, mode: None })?;
     // The order stands even if this fails, as it does for a device that the release has forgotten.

@@ -32,8 +32,8 @@ pub fn policy(section: &config::Recovery, hot_reset: HotReset) -> RecoveryPolicy
 pub fn of_npus(section: &config::Recovery, mindcluster: Option<&Options>) -> NpuRecovery {
     let style = match section.policy {
         config::RecoveryKind::Inference => Style::Inference,
-        _ if mindcluster.is_some_and(|options| options.publish) => Style::PatientWithHandOver,
-        _ => Style::Patient,
+        _ if mindcluster.is_some_and(|options| options.publish) => Style::WaitFirstThenHandOver,
+        _ => Style::WaitFirst,
     };
     NpuRecovery {
         style,

@@ -8,7 +8,7 @@ use tracing::warn;
 
 use super::{cluster, environment, usage};
 use crate::{
-    agent::{HookSpec, RebootSpec, Surroundings},
+    agent::{HookSpec, Integrations, RebootSpec},
     config::{self, Config, Mode, defaults},
 };
 
@@ -51,7 +51,7 @@ pub fn plan(
     situation: &Situation,
     unfenced: bool,
     policy: &mut RecoveryPolicy,
-) -> anyhow::Result<Surroundings> {
+) -> anyhow::Result<Integrations> {
     let repairs = situation.mode == Mode::Recover;
     if unfenced && !repairs {
         return Err(usage("--unfenced concerns resets, so it needs the mode recover"));
@@ -106,7 +106,7 @@ pub fn plan(
     });
     let reboot = reboot.map(|section| RebootSpec { handover: section.handover, is_alone });
     let needs_api = repairs || (situation.mode == Mode::Protect && situation.tends_gpus());
-    Ok(Surroundings { needs_api, cluster, brake, hooks, reboot })
+    Ok(Integrations { needs_api, cluster, brake, hooks, reboot })
 }
 
 fn brake(section: &config::Brake) -> brake::Settings {

@@ -3,11 +3,11 @@
 use std::{fs::File, time::Duration};
 
 use anyhow::{anyhow, bail, ensure};
-use chipmedic_core::{Errand, Mechanic, Outcome};
+use chipmedic_core::{DeviceOp, Outcome, ResetDriver};
 use chipmedic_nvidia::{
     dcgm,
     hardware::Gpu,
-    nvml::{self, Desk, Repairer, Reply, Request, Suspensions},
+    nvml::{self, NvmlSession, Repairer, Reply, Request, Suspensions},
 };
 use rustix::{
     io::{FdFlags, fcntl_setfd},
@@ -28,8 +28,8 @@ fn settings(order: &Order) -> anyhow::Result<&nvml::Settings> {
     Ok(settings)
 }
 
-pub fn desk(order: &Order) -> anyhow::Result<Desk> {
-    Ok(Desk::new(settings(order)?, probe::simulated_nvml(order.sim.as_deref())?))
+pub fn session(order: &Order) -> anyhow::Result<NvmlSession> {
+    Ok(NvmlSession::new(settings(order)?, probe::simulated_nvml(order.sim.as_deref())?))
 }
 
 pub fn find_library(order: &Order) -> anyhow::Result<()> {
@@ -50,26 +50,26 @@ pub fn locate_library(order: &Order) -> Option<String> {
 }
 
 pub fn restore_persistence(order: &Order) -> anyhow::Result<()> {
-    let (desk, boot) = (desk(order)?, Host::new(order.sim.as_deref())?.boot_id()?);
-    let ask = |gpu: &Gpu, request| desk.serve(gpu, request);
+    let (session, boot) = (session(order)?, Host::new(order.sim.as_deref())?.boot_id()?);
+    let ask = |gpu: &Gpu, request| session.serve(gpu, request);
     Suspensions::new(&order.state_dir, boot).restore(&ask).map_err(|cause| anyhow!(cause))
 }
 
-pub fn with_mechanic(
+pub fn with_reset_driver(
     order: &Order,
     host: &Host,
     locks: &[File],
-    run: impl FnOnce(&dyn Mechanic) -> Outcome,
+    run: impl FnOnce(&dyn ResetDriver) -> Outcome,
 ) -> anyhow::Result<Outcome> {
-    let is_reset = matches!(order.job, Job::Errand(Errand::Reset { .. }));
+    let is_reset = matches!(order.job, Job::DeviceOp(DeviceOp::Reset { .. }));
     if is_reset {
         // The reset command inherits the locks, so no second reset starts while it lives.
         locks.iter().try_for_each(|lock| fcntl_setfd(lock, FdFlags::empty()))?;
     }
-    let desk = desk(order)?;
+    let session = session(order)?;
     let ask = |gpu: &Gpu, request| {
         if !is_reset {
-            return desk.serve(gpu, request);
+            return session.serve(gpu, request);
         }
         // From here on there is something to undo, so the agent's death must not be ours.
         if matches!(request, Request::SetPersistence(_)) {

@@ -1,9 +1,9 @@
-use chipmedic_core::{Happening, SourceName, State};
+use chipmedic_core::{EventDetail, SourceName, State};
 use rusqlite::Connection;
 
 use super::*;
 
-fn event(what: Happening) -> Event {
+fn event(what: EventDetail) -> Event {
     Event { time: jiff::Timestamp::UNIX_EPOCH, what }
 }
 
@@ -19,8 +19,8 @@ fn history(store: &Store) -> Vec<(EventId, Event)> {
 fn noise_is_bounded_and_never_pushes_out_a_serious_event() {
     let dir = tempfile::tempdir().unwrap();
     let mut store = Store::open(dir.path()).unwrap();
-    let noise = (0..6000).map(|lost| event(Happening::Gap { source: SourceName::new("log"), lost }));
-    let events: Vec<Event> = [event(Happening::Rebooted)].into_iter().chain(noise).collect();
+    let noise = (0..6000).map(|lost| event(EventDetail::Gap { source: SourceName::new("log"), lost }));
+    let events: Vec<Event> = [event(EventDetail::Rebooted)].into_iter().chain(noise).collect();
     store.commit(&BTreeMap::new(), &events).unwrap();
 
     let kept = history(&store);
@@ -33,7 +33,7 @@ fn noise_is_bounded_and_never_pushes_out_a_serious_event() {
 fn an_event_that_cannot_be_read_hides_no_other() {
     let dir = tempfile::tempdir().unwrap();
     let mut store = Store::open(dir.path()).unwrap();
-    store.commit(&state(), &vec![event(Happening::Rebooted); 3]).unwrap();
+    store.commit(&state(), &vec![event(EventDetail::Rebooted); 3]).unwrap();
     store
         .writer
         .as_ref()
@@ -49,7 +49,7 @@ fn any_byte_may_be_spoiled_or_cut_off_and_the_loss_is_never_silent() {
     let sound = tempfile::tempdir().unwrap();
     let mut store = Store::open(sound.path()).unwrap();
     for _ in 0..3 {
-        store.commit(&state(), &[event(Happening::Rebooted)]).unwrap();
+        store.commit(&state(), &[event(EventDetail::Rebooted)]).unwrap();
     }
     let stored = history(&store);
     for (name, is_cut) in [(DATABASE, false), (DATABASE, true), (LOG, false), (LOG, true)] {
@@ -110,7 +110,7 @@ fn the_fixtures_have_every_kind_of_document_and_no_value_of_theirs_is_dropped() 
 #[test]
 fn a_kill_just_after_a_file_was_moved_aside_loses_nothing_that_could_be_saved() {
     let dir = tempfile::tempdir().unwrap();
-    Store::open(dir.path()).unwrap().commit(&state(), &[event(Happening::Rebooted)]).unwrap();
+    Store::open(dir.path()).unwrap().commit(&state(), &[event(EventDetail::Rebooted)]).unwrap();
     fs::write(dir.path().join(WITNESS), "7").unwrap();
     aside::keep(dir.path()).unwrap();
     let mut store = Store::open(dir.path()).unwrap();

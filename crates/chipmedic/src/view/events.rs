@@ -1,6 +1,6 @@
 //! The JSON of `events`.
 
-use chipmedic_core::{EndReason, Event, EventId, Fault, Happening, Level, SourceName};
+use chipmedic_core::{EndReason, Event, EventDetail, EventId, Fault, Level, SourceName};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -70,28 +70,28 @@ impl EventView {
             ..view(kind, message)
         };
         match &event.what {
-            Happening::Raised(fault) => Self {
+            EventDetail::Raised(fault) => Self {
                 source: fault.reports.first().map(|report| report.source.clone()),
                 ..of_fault(EventKind::Raised, fault, &fault.message)
             },
-            Happening::Regraded(fault) => of_fault(EventKind::Regraded, fault, &fault.message),
-            Happening::Ended { fault, reason } => {
+            EventDetail::Regraded(fault) => of_fault(EventKind::Regraded, fault, &fault.message),
+            EventDetail::Ended { fault, reason } => {
                 Self { ended_by: Some(*reason), ..of_fault(EventKind::Ended, fault, why_ended(*reason)) }
             }
-            Happening::Blind { source, cause } => of_source(EventKind::Blind, source, cause.to_string()),
-            Happening::SeeingAgain { source, blind_for, .. } => {
+            EventDetail::Blind { source, cause } => of_source(EventKind::Blind, source, cause.to_string()),
+            EventDetail::SeeingAgain { source, blind_for, .. } => {
                 of_source(EventKind::Seeing, source, format!("it sees again after {}", roughly(*blind_for)))
             }
-            Happening::Gap { source, lost } => {
+            EventDetail::Gap { source, lost } => {
                 of_source(EventKind::Gap, source, format!("{lost} records were lost unread"))
             }
-            Happening::Rebooted => view(EventKind::Rebooted, "the node has rebooted".to_owned()),
-            Happening::Released { device, reason } => Self {
+            EventDetail::Rebooted => view(EventKind::Rebooted, "the node has rebooted".to_owned()),
+            EventDetail::Released { device, reason } => Self {
                 device: Some(device.name.clone()),
                 device_id: Some(device.info.id.clone()),
                 ..view(EventKind::Released, reason.clone())
             },
-            Happening::Recovery { device, group, milestone, .. } => {
+            EventDetail::Recovery { device, group, milestone, .. } => {
                 let (kind, message) = recovery::milestone(milestone, group);
                 Self {
                     device: device.as_ref().map(|device| device.name.clone()),

@@ -218,7 +218,7 @@ impl Status {
         // Programs take a null to mean that nothing is repaired. `waiting_kind` and `explain` answer anyway.
         let device = |view: &DeviceView| {
             let mut device = Device::of(view, snapshot, agent);
-            device.waiting_on.take_if(|_| agent.mode != Mode::Recover && view.care.is_none());
+            device.waiting_on.take_if(|_| agent.mode != Mode::Recover && view.hold.is_none());
             device
         };
         Self {
@@ -262,7 +262,7 @@ fn source(name: &SourceName, sight: &Sight) -> Source {
 impl Device {
     fn of(view: &DeviceView, snapshot: &Snapshot, agent: &AgentInfo) -> Self {
         let in_words = |on: &WaitingOn| match on {
-            WaitingOn::Holdings if agent.withdrawals.of(view) != Withdrawal::Kubernetes => {
+            WaitingOn::Allocations if agent.withdrawals.of(view) != Withdrawal::Kubernetes => {
                 "a fence: a reset needs Kubernetes, a withdraw hook or --unfenced".to_owned()
             }
             WaitingOn::Data if view.withdrawn_by.is_some() && !view.effects.withdrawn => {

@@ -1,7 +1,7 @@
 //! What will happen to a device, and what a person should do, from its state and the node's set-up.
 
 use chipmedic_core::{
-    Care, DeviceKind, DeviceView, Ending, Fault, Level, Mark, Repair, Sight, Snapshot, WaitingOn,
+    DeviceKind, DeviceView, Ending, Fault, Level, Mark, Repair, SchedulingHold, Sight, Snapshot, WaitingOn,
 };
 
 use super::{
@@ -25,7 +25,7 @@ impl Prospects<'_> {
     /// Gives what comes next, and the advice.
     pub fn tell(&self) -> (String, String) {
         let view = self.view;
-        let is_under_repair = view.care >= Some(Care::Fenced);
+        let is_under_repair = view.hold >= Some(SchedulingHold::Fenced);
         let (next, advice) = match (&view.waiting_on, &view.withdrawn_by) {
             _ if view.is_schedulable() => self.in_service(),
             (_, Some(fault)) if !is_under_repair && !view.faults.iter().any(Fault::withdraws) => {
@@ -67,7 +67,7 @@ impl Prospects<'_> {
                         .to_owned(),
                 }),
             ),
-            None if view.care == Some(Care::Draining) => {
+            None if view.hold == Some(SchedulingHold::Draining) => {
                 ("new work is steered elsewhere, so that its group becomes idle for a reset", of_fault)
             }
             None => ("it stays in service", of_fault),
@@ -108,7 +108,7 @@ impl Prospects<'_> {
                 "nothing is reset on missing data",
                 "bring back the source that `chipmedic status` shows as blind, also if you stopped it",
             ),
-            WaitingOn::Holdings | WaitingOn::Fence => match self.withdrawal() {
+            WaitingOn::Allocations | WaitingOn::Fence => match self.withdrawal() {
                 Withdrawal::Kubernetes => (
                     then,
                     "if this lasts, see in the agent's log whether it reaches the kubelet and the API server",
@@ -179,7 +179,7 @@ impl Prospects<'_> {
         };
         let mend_first = match view.waiting_on {
             Some(WaitingOn::Objection(_)) => "remove what stands in the way of the agent's repair, or ",
-            Some(WaitingOn::Holdings) => "set `withdraw` under [hooks] so that the agent resets it, or ",
+            Some(WaitingOn::Allocations) => "set `withdraw` under [hooks] so that the agent resets it, or ",
             _ => "",
         };
         self.kept_out(&until, format!("{mend_first}{advice}"))

@@ -30,7 +30,7 @@ pub fn waiting_on(on: &WaitingOn, snapshot: &Snapshot) -> String {
         }
         WaitingOn::Objection(objection) => format!("a person, since its repair cannot run: {objection}"),
         WaitingOn::Data => "a source to confirm or clear the fault".to_owned(),
-        WaitingOn::Holdings => "Kubernetes to say who holds which device; without it, a reset needs a withdraw hook or --unfenced".to_owned(),
+        WaitingOn::Allocations => "Kubernetes to say who holds which device; without it, a reset needs a withdraw hook or --unfenced".to_owned(),
         WaitingOn::Fence => "the group's withdrawal to be confirmed".to_owned(),
         WaitingOn::Store => "the state file, since no reset begins without a record".to_owned(),
         WaitingOn::Notice => "the job to be told".to_owned(),

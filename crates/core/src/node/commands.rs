@@ -2,7 +2,7 @@
 
 use super::Node;
 use crate::{
-    Care, DeviceRef, EndReason, Event, Happening, Mark, Now, PciAddress, Scope, Subject,
+    DeviceRef, EndReason, Event, EventDetail, Mark, Now, PciAddress, SchedulingHold, Scope, Subject,
     inventory::{Device, Listing, OnBus},
     printable,
 };
@@ -47,14 +47,14 @@ impl Node {
         let (named, device) = self.find(name)?;
         let id = named.info.id.clone();
         let is_gone = match device.listing() {
-            _ if self.state.recovery.care(&id) >= Some(Care::Fenced) => false,
+            _ if self.state.recovery.hold(&id) >= Some(SchedulingHold::Fenced) => false,
             Listing::Absent => true,
             Listing::Unknown | Listing::Lost => !matches!(device.on_bus, OnBus::Yes(_)),
             Listing::Readable { .. } | Listing::Unreadable => false,
         };
         let removed = is_gone.then(|| device.clone());
         let subject = Subject::Device(id.clone());
-        let mut happenings = vec![Happening::Released { device: named, reason: printable(reason) }];
+        let mut happenings = vec![EventDetail::Released { device: named, reason: printable(reason) }];
         happenings.extend(self.apply(now, |ledger, _| ledger.end_all_of(&subject, EndReason::Released)));
         if let Some(device) = removed {
             self.state.inventory.forget(&id);

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Node;
 use crate::{
-    Code, Cursor, Finding, Happening, Now, Occurrence, PciAddress, Persistence, Sight, SourceName, Subject,
+    Code, Cursor, EventDetail, Finding, Now, Occurrence, PciAddress, Persistence, Sight, SourceName, Subject,
     Tick, ledger::Key,
 };
 
@@ -48,7 +48,12 @@ impl Explanations {
 }
 
 impl Node {
-    pub(super) fn occur(&mut self, now: Now, source: &SourceName, occurrence: Occurrence) -> Vec<Happening> {
+    pub(super) fn occur(
+        &mut self,
+        now: Now,
+        source: &SourceName,
+        occurrence: Occurrence,
+    ) -> Vec<EventDetail> {
         let Some(key) = self.locate(source, &occurrence) else { return Vec::new() };
         if let Some(explainer) = self.explainer(&key.code)
             && let Some(pci) = occurrence.device.pci
@@ -95,7 +100,7 @@ impl Node {
     }
 
     /// Drops the bare numbers whose line has come, and files those whose line will not.
-    pub(super) fn settle_held(&mut self, now: Now) -> Vec<Happening> {
+    pub(super) fn settle_held(&mut self, now: Now) -> Vec<EventDetail> {
         let (tick, mut happenings) = (self.advance(now).tick, Vec::new());
         for held in std::mem::take(&mut self.state.explanations.held) {
             let Occurrence { device, claim, .. } = &held.occurrence;

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use super::Node;
 use crate::{
-    Binding, Check, Claim, Code, DeviceId, DeviceKind, Finding, Happening, Now, Persistence, SourceName,
+    Binding, Check, Claim, Code, DeviceId, DeviceKind, EventDetail, Finding, Now, Persistence, SourceName,
     Subject, Tick, Vendor, Visibility, inventory::OnBus, ledger::Silence,
 };
 
@@ -73,7 +73,7 @@ impl Node {
         }
     }
 
-    pub(super) fn raise_hangs(&mut self, now: Now) -> Vec<Happening> {
+    pub(super) fn raise_hangs(&mut self, now: Now) -> Vec<EventDetail> {
         let tick = self.advance(now).tick;
         let is_unread = |id: &DeviceId| {
             self.state.inventory.devices().iter().any(|device| device.info.id == *id && !self.reads(device))

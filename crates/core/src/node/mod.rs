@@ -13,9 +13,9 @@ use serde::{Deserialize, Serialize};
 pub use self::commands::Refusal;
 use self::{explanations::Explanations, hangs::Hangs};
 use crate::{
-    BlindCause, BootId, Catalog, Check, Claim, Cursor, DeviceId, EndReason, Event, Finding, Happening, Input,
-    Now, Occurrence, Persistence, Reading, RecoveryPolicy, ResetOf, SeenReset, Sight, SourceName, Subject,
-    Tick, Vendor, Visibility,
+    BlindCause, BootId, Catalog, Check, Claim, Cursor, DeviceId, EndReason, Event, EventDetail, Finding,
+    Input, Now, Occurrence, Persistence, Reading, RecoveryPolicy, ResetOf, SeenReset, Sight, SourceName,
+    Subject, Tick, Vendor, Visibility,
     fault::Entry,
     inventory::{Device, Inventory, Listing, Shift},
     ledger::{Change, Context, Key, Ledger, Silence},
@@ -121,7 +121,7 @@ impl Node {
         node.state.recovery.resume(tick, rebooted);
         let mut happenings = Vec::new();
         if rebooted {
-            happenings.push(Happening::Rebooted);
+            happenings.push(EventDetail::Rebooted);
             happenings.extend(node.apply(now, |ledger, _| ledger.reboot()));
         }
         happenings.extend(node.apply(now, Ledger::regrade));
@@ -158,7 +158,7 @@ impl Node {
                 self.note_driver_hang(now, source, &vendor, lasted);
                 self.raise_hangs(now)
             }
-            Input::Gap(lost) => vec![Happening::Gap { source: source.clone(), lost }],
+            Input::Gap(lost) => vec![EventDetail::Gap { source: source.clone(), lost }],
             Input::Bus(entries) => {
                 self.state.inventory.see_bus(&entries);
                 self.state.removed.see_bus(&entries);
@@ -240,7 +240,7 @@ impl Node {
     }
 
     /// Runs one of the ledger's rules and puts its changes into words.
-    fn apply<C>(&mut self, now: Now, rule: impl FnOnce(&mut Ledger, Context) -> C) -> Vec<Happening>
+    fn apply<C>(&mut self, now: Now, rule: impl FnOnce(&mut Ledger, Context) -> C) -> Vec<EventDetail>
     where
         C: IntoIterator<Item = Change>,
     {
@@ -267,20 +267,20 @@ impl Node {
             )
         };
         let describe = |change: &Change| match change {
-            Change::Raised(entry) => fault(entry).map(Happening::Raised),
-            Change::Regraded(entry) => fault(entry).map(Happening::Regraded),
+            Change::Raised(entry) => fault(entry).map(EventDetail::Raised),
+            Change::Regraded(entry) => fault(entry).map(EventDetail::Regraded),
             Change::Ended(entry, reason) => {
-                fault(entry).map(|fault| Happening::Ended { fault, reason: *reason })
+                fault(entry).map(|fault| EventDetail::Ended { fault, reason: *reason })
             }
         };
         changes.iter().filter_map(describe).collect()
     }
 
-    fn regain_sight(&mut self, now: Now, source: &SourceName) -> Vec<Happening> {
+    fn regain_sight(&mut self, now: Now, source: &SourceName) -> Vec<EventDetail> {
         let tick = self.advance(now).tick;
         match self.sources.insert(source.clone(), Sight::Seeing) {
             Some(Sight::Blind { cause, since_tick, .. }) => {
-                vec![Happening::SeeingAgain {
+                vec![EventDetail::SeeingAgain {
                     source: source.clone(),
                     cause,
                     blind_for: tick.since(since_tick),
@@ -290,7 +290,7 @@ impl Node {
         }
     }
 
-    fn lose_sight(&mut self, now: Now, source: &SourceName, cause: BlindCause) -> Vec<Happening> {
+    fn lose_sight(&mut self, now: Now, source: &SourceName, cause: BlindCause) -> Vec<EventDetail> {
         let moment = self.advance(now);
         // A source that is merely slow must still get a condition past its debouncing.
         if !matches!(cause, BlindCause::Stalled { .. }) {
@@ -321,7 +321,7 @@ impl Node {
                 true
             }
         };
-        if is_news { vec![Happening::Blind { source: source.clone(), cause }] } else { Vec::new() }
+        if is_news { vec![EventDetail::Blind { source: source.clone(), cause }] } else { Vec::new() }
     }
 
     fn locate(&mut self, source: &SourceName, occurrence: &Occurrence) -> Option<Key> {
@@ -331,7 +331,7 @@ impl Node {
         Some(Key { subject, source: source.clone(), check: None, code: occurrence.claim.code.clone() })
     }
 
-    fn take_reset(&mut self, now: Now, source: &SourceName, seen: SeenReset) -> Vec<Happening> {
+    fn take_reset(&mut self, now: Now, source: &SourceName, seen: SeenReset) -> Vec<EventDetail> {
         let at = self.advance(now).earlier_by(seen.age).tick;
         self.state.cursors.extend(seen.cursor.map(|cursor| (source.clone(), cursor)));
         // An idle GPU may be started anew for every look, and an idle node writes nothing.
@@ -347,7 +347,7 @@ impl Node {
         self.apply(now, |ledger, _| ledger.end_by_reset(&devices, at))
     }
 
-    fn read(&mut self, now: Now, source: &SourceName, reading: Reading) -> Vec<Happening> {
+    fn read(&mut self, now: Now, source: &SourceName, reading: Reading) -> Vec<EventDetail> {
         let tick = self.advance(now).tick;
         if !self.sees(source) {
             self.state.ledger.resume(tick, source);
@@ -414,7 +414,7 @@ impl Node {
         happenings
     }
 
-    fn read_node(&mut self, now: Now, source: &SourceName, claims: Vec<Claim>) -> Vec<Happening> {
+    fn read_node(&mut self, now: Now, source: &SourceName, claims: Vec<Claim>) -> Vec<EventDetail> {
         if !self.sees(source) {
             let tick = self.advance(now).tick;
             self.state.ledger.resume(tick, source);
@@ -427,7 +427,7 @@ impl Node {
         self.apply(now, |ledger, cx| ledger.observe(cx, source, findings, silence))
     }
 
-    fn follow(&mut self, now: Now, shift: Shift) -> Vec<Happening> {
+    fn follow(&mut self, now: Now, shift: Shift) -> Vec<EventDetail> {
         match shift {
             Shift::Identified { from, to } => {
                 self.state.inventory.identify(&from, &to);
@@ -444,7 +444,7 @@ impl Node {
         }
     }
 
-    fn compare(&mut self, now: Now, source: &SourceName, comparison: Comparison) -> Vec<Happening> {
+    fn compare(&mut self, now: Now, source: &SourceName, comparison: Comparison) -> Vec<EventDetail> {
         let Comparison { judged, findings } = comparison;
         let silence = |key: &Key| {
             let is_ours = key.check == Some(presence::presence_check()) && judged.contains(&key.subject);
@@ -454,6 +454,6 @@ impl Node {
     }
 }
 
-fn stamp(now: Now, happenings: Vec<Happening>) -> Vec<Event> {
+fn stamp(now: Now, happenings: Vec<EventDetail>) -> Vec<Event> {
     happenings.into_iter().map(|what| Event { time: now.wall, what }).collect()
 }

@@ -2,8 +2,8 @@
 
 use super::{Node, stamp};
 use crate::{
-    DeviceId, DeviceRef, Event, Happening, Mark, News, Now, Sight, Task,
-    recovery::{Order, facts},
+    DeviceId, DeviceRef, Event, EventDetail, Mark, Now, Sight, Task, Update,
+    recovery::{LedgerChange, facts},
 };
 
 /// A pass moves each recovery by one stage, and most stages wait for the world. This only guards against
@@ -11,9 +11,9 @@ use crate::{
 const PASSES_MAX: usize = 64;
 
 impl Node {
-    pub fn hear(&mut self, now: Now, news: News) -> Vec<Event> {
+    pub fn update(&mut self, now: Now, update: Update) -> Vec<Event> {
         let tick = self.advance(now).tick;
-        self.unsaved |= self.state.recovery.hear(tick, news, &mut self.policy.recovery);
+        self.unsaved |= self.state.recovery.update(tick, update, &mut self.policy.recovery);
         self.conclude(now, Vec::new())
     }
 
@@ -23,7 +23,7 @@ impl Node {
     }
 
     /// Ends every call that changes the node, so no snapshot has a fault that recovery has not seen.
-    pub(super) fn conclude(&mut self, now: Now, mut happenings: Vec<Happening>) -> Vec<Event> {
+    pub(super) fn conclude(&mut self, now: Now, mut happenings: Vec<EventDetail>) -> Vec<Event> {
         let tick = self.advance(now).tick;
         for shift in self.state.removed.take_returned(&mut self.state.inventory) {
             happenings.extend(self.follow(now, shift));
@@ -55,7 +55,12 @@ impl Node {
                     let mut group: Vec<&DeviceRef> = devices.iter().filter_map(named).collect();
                     group.sort_by_key(|named| named.info.index);
                     let group = group.into_iter().map(|named| named.name.clone()).collect();
-                    Happening::Recovery { device: named(&about).cloned(), group, members: devices, milestone }
+                    EventDetail::Recovery {
+                        device: named(&about).cloned(),
+                        group,
+                        members: devices,
+                        milestone,
+                    }
                 }));
             }
             let revision = self.state.ledger.report_count();
@@ -71,13 +76,13 @@ impl Node {
         stamp(now, happenings)
     }
 
-    fn obey(&mut self, now: Now, order: Order) -> Vec<Happening> {
+    fn obey(&mut self, now: Now, order: LedgerChange) -> Vec<EventDetail> {
         match order {
-            Order::Mark(id, mark, message) => {
+            LedgerChange::Mark(id, mark, message) => {
                 self.apply(now, |ledger, cx| ledger.mark(cx, id, mark, message))
             }
-            Order::Unmark(id, mark) => self.apply(now, |ledger, _| ledger.unmark(&id, mark)),
-            Order::WasReset(id, at) => {
+            LedgerChange::Unmark(id, mark) => self.apply(now, |ledger, _| ledger.unmark(&id, mark)),
+            LedgerChange::WasReset(id, at) => {
                 let blind = self.blind_sources();
                 self.apply(now, |ledger, _| {
                     let cured = ledger.was_reset(&id, at, |source| !blind.contains(source));

@@ -59,8 +59,8 @@ impl Node {
             (checks_run, readable) = (BTreeSet::new(), false);
         }
         let (recovery, id) = (&self.state.recovery, &device.info.id);
-        let care = recovery.care(id);
-        let state = DeviceState::of(&faults, effects, readable, care);
+        let hold = recovery.hold(id);
+        let state = DeviceState::of(&faults, effects, readable, hold);
         let checks_in_doubt = self.state.ledger.checks_in_doubt(&subject);
         let only_hangs = faults.iter().filter(|it| it.withdraws()).all(|it| it.code == hangs::code());
         let waiting_on = recovery
@@ -76,7 +76,7 @@ impl Node {
             checks_in_doubt,
             measures,
             listed_this_boot: device.listed_this_boot,
-            care,
+            hold,
             group: recovery.group_of(id).map(|group| group.devices.clone()).unwrap_or_default(),
             waiting_on,
             attempts: recovery.attempts(id, self.state.tick, &self.policy.recovery),

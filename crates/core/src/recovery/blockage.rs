@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{facts::Need, turn::Turn};
+use super::{facts::Need, pass::Pass};
 use crate::{DeviceId, SourceName, Tick, WaitingOn};
 
 /// When each device's present obstacle will have stayed too long to go by itself. It is not stored.
@@ -13,15 +13,15 @@ pub(super) struct Blockages(BTreeMap<DeviceId, Tick>);
 
 impl Blockages {
     /// Those of a pass that has named every wait.
-    pub fn after(&self, turn: &Turn) -> Self {
-        let deadlines = turn.out.waiting.iter().filter_map(|(id, on)| {
+    pub fn after(&self, pass: &Pass) -> Self {
+        let deadlines = pass.out.waiting.iter().filter_map(|(id, on)| {
             let grace = match on {
-                WaitingOn::Clients { .. } if turn.pausable(on).is_some() => return None,
-                WaitingOn::Clients { .. } | WaitingOn::Objection(_) => turn.waits().drain,
-                WaitingOn::Processes { .. } => turn.waits().patience,
+                WaitingOn::Clients { .. } if pass.pausable(on).is_some() => return None,
+                WaitingOn::Clients { .. } | WaitingOn::Objection(_) => pass.waits().drain,
+                WaitingOn::Processes { .. } => pass.waits().patience,
                 _ => return None,
             };
-            let deadline = turn.now.plus(grace);
+            let deadline = pass.now.plus(grace);
             Some((id.clone(), self.0.get(id).map_or(deadline, |earlier| deadline.min(*earlier))))
         });
         Self(deadlines.collect())
@@ -54,12 +54,12 @@ impl SourcesToStop {
     }
 
     /// Call it on a pass that has named every wait. Returns whether anything has changed.
-    pub(super) fn update(&mut self, turn: &Turn) -> bool {
-        let need = |id: &DeviceId| turn.facts.get(id).map(|facts| facts.need).unwrap_or_default();
+    pub(super) fn update(&mut self, pass: &Pass) -> bool {
+        let need = |id: &DeviceId| pass.facts.get(id).map(|facts| facts.need).unwrap_or_default();
         let mut sources = self.0.clone();
         sources.retain(|id, _| need(id) != Need::None);
         for (id, on) in
-            turn.out.waiting.iter().filter(|(id, on)| need(id) == Need::Sure && turn.pausable(on).is_none())
+            pass.out.waiting.iter().filter(|(id, on)| need(id) == Need::Sure && pass.pausable(on).is_none())
         {
             if let WaitingOn::Clients { clients, .. } = on {
                 sources

@@ -2,28 +2,28 @@
 
 use std::time::Duration;
 
-use crate::{PleaId, Tick, WaitingOn};
+use crate::{BrakeRequestId, Tick, WaitingOn};
 
 /// A brake that has gone silent allows nothing.
 const ANSWER_HOLDS: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Plea {
+pub struct BrakeRequest {
     /// A new one voids all earlier grants of a slot.
-    pub id: PleaId,
-    pub wish: Wish,
+    pub id: BrakeRequestId,
+    pub permit: Permit,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Wish {
+pub enum Permit {
     /// To reset what nobody uses.
-    Leave,
+    IdleReset,
     /// To evict or reboot. The slot is kept for as long as it is wished for.
     Slot,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Clearance {
+pub enum BrakeReply {
     /// It is paused, has tripped, or cannot be asked.
     Stopped(String),
     /// Repair may go on, but the node has no slot.
@@ -33,40 +33,40 @@ pub enum Clearance {
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Brake {
-    last: PleaId,
-    wish: Option<Wish>,
-    answer: Option<(Clearance, Tick)>,
+    last: BrakeRequestId,
+    permit: Option<Permit>,
+    answer: Option<(BrakeReply, Tick)>,
 }
 
 impl Brake {
-    pub fn plea(&self) -> Option<Plea> {
-        self.wish.map(|wish| Plea { id: self.last, wish })
+    pub fn brake_request(&self) -> Option<BrakeRequest> {
+        self.permit.map(|permit| BrakeRequest { id: self.last, permit })
     }
 
-    pub fn plead(&mut self, wish: Option<Wish>) {
+    pub fn request(&mut self, permit: Option<Permit>) {
         // What was given up may be gone by the time it is wished for again.
-        if wish < self.wish {
-            self.last = PleaId(self.last.0 + 1);
-            self.answer.take_if(|_| wish.is_none());
+        if permit < self.permit {
+            self.last = BrakeRequestId(self.last.0 + 1);
+            self.answer.take_if(|_| permit.is_none());
             // The leave that came with the slot holds, and other resets may be relying on it.
-            if let Some((clearance @ Clearance::Slot, _)) = &mut self.answer {
-                *clearance = Clearance::NoSlot("a slot is being asked for".to_owned());
+            if let Some((brake_reply @ BrakeReply::Slot, _)) = &mut self.answer {
+                *brake_reply = BrakeReply::NoSlot("a slot is being asked for".to_owned());
             }
         }
-        self.wish = wish;
+        self.permit = permit;
     }
 
-    pub fn hear(&mut self, now: Tick, id: PleaId, clearance: Clearance) {
-        let is_stop = matches!(clearance, Clearance::Stopped(_));
-        if self.plea().is_some_and(|plea| plea.id == id || is_stop) {
-            self.answer = Some((clearance, now));
+    pub fn update(&mut self, now: Tick, id: BrakeRequestId, brake_reply: BrakeReply) {
+        let is_stop = matches!(brake_reply, BrakeReply::Stopped(_));
+        if self.brake_request().is_some_and(|brake_request| brake_request.id == id || is_stop) {
+            self.answer = Some((brake_reply, now));
         }
     }
 
-    pub fn obstacle(&self, now: Tick, wish: Wish) -> Option<WaitingOn> {
+    pub fn obstacle(&self, now: Tick, permit: Permit) -> Option<WaitingOn> {
         match &self.answer {
-            Some((Clearance::Stopped(cause), _)) => Some(WaitingOn::Brake(cause.clone())),
-            Some((Clearance::NoSlot(cause), _)) if wish == Wish::Slot => {
+            Some((BrakeReply::Stopped(cause), _)) => Some(WaitingOn::Brake(cause.clone())),
+            Some((BrakeReply::NoSlot(cause), _)) if permit == Permit::Slot => {
                 Some(WaitingOn::Brake(cause.clone()))
             }
             Some((_, at)) if now.since(*at) <= ANSWER_HOLDS => None,

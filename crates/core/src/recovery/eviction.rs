@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Wish,
-    turn::{self, Turn},
+    Permit,
+    pass::{self, Pass},
 };
 use crate::{DeviceId, Devices, Holder, HolderId, Milestone, WaitingOn};
 
@@ -33,15 +33,15 @@ impl Evictions {
     /// Call it behind a confirmed fence, or the holder's successor would take its place.
     pub fn ask(
         &mut self,
-        turn: &mut Turn,
+        pass: &mut Pass,
         culprit: &DeviceId,
         devices: &Devices,
         holders: &[&Holder],
     ) -> WaitingOn {
-        if let Some(on) = turn.plead(Wish::Slot) {
+        if let Some(on) = pass.request(Permit::Slot) {
             return on;
         }
-        if turn.around.store_is_failing {
+        if pass.observed.store_is_failing {
             return WaitingOn::Store;
         }
         if !self.has_begun() {
@@ -49,16 +49,16 @@ impl Evictions {
         }
         let new: Vec<&Holder> = holders.iter().copied().filter(|it| !self.asked.contains(&it.id)).collect();
         if self.asked.len() + new.len() > self.at_first + LATECOMERS_MAX {
-            return turn::names(&new);
+            return pass::names(&new);
         }
         for holder in holders {
             if self.asked.insert(holder.id.clone()) {
-                turn.note(culprit, devices, Milestone::Evicting { holder: holder.name.clone() });
+                pass.note(culprit, devices, Milestone::Evicting { holder: holder.name.clone() });
             }
-            turn.out.evictions.insert(holder.id.clone());
+            pass.out.evictions.insert(holder.id.clone());
         }
         let refusal = |holder: &&Holder| {
-            let cause = turn.around.refusals.get(&holder.id)?.clone();
+            let cause = pass.observed.refusals.get(&holder.id)?.clone();
             Some(WaitingOn::Refusal { holder: holder.name.clone(), cause })
         };
         let names = || WaitingOn::Eviction(holders.iter().map(|holder| holder.name.clone()).collect());

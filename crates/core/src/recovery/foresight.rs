@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::turn::{Inquiry, Turn};
-use crate::{DeviceId, Devices, Errand, Holder, Outcome, Tick, WaitingOn, Work};
+use super::pass::{Pass, PendingTask};
+use crate::{DeviceId, DeviceOp, Devices, Holder, Outcome, Tick, WaitingOn, Work};
 
 const LOOK_PAUSE: Duration = Duration::from_secs(5);
 const ANSWER_HOLDS: Duration = Duration::from_secs(30);
@@ -11,7 +11,7 @@ const ANSWER_HOLDS: Duration = Duration::from_secs(30);
 /// It is not stored: after a restart nobody is evicted before a new look.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Foresight {
-    inquiry: Inquiry,
+    pending_task: PendingTask,
     answer: Option<(Outcome, Tick)>,
 }
 
@@ -19,31 +19,31 @@ impl Foresight {
     /// What would hold up the group's reset once these holders have left.
     pub fn before_reset(
         &mut self,
-        turn: &mut Turn,
+        pass: &mut Pass,
         group: &Devices,
         leaving: &[&Holder],
     ) -> Option<WaitingOn> {
-        let culprit = turn.in_need(group).pop_first();
-        let Some(survey) = self.survey(turn, culprit, group, leaving) else { return Some(WaitingOn::Turn) };
-        turn.obstacle(group, &survey).filter(|it| turn.pausable(it).is_none())
+        let culprit = pass.in_need(group).pop_first();
+        let Some(survey) = self.survey(pass, culprit, group, leaving) else { return Some(WaitingOn::Turn) };
+        pass.obstacle(group, &survey).filter(|it| pass.pausable(it).is_none())
     }
 
     /// The latest survey of the devices without these holders, unless there is no recent one.
     pub fn survey(
         &mut self,
-        turn: &mut Turn,
+        pass: &mut Pass,
         culprit: Option<DeviceId>,
         devices: &Devices,
         leaving: &[&Holder],
     ) -> Option<Outcome> {
         let about = culprit.clone().or_else(|| devices.first().cloned())?;
-        let errand = || {
+        let op = || {
             let leaving = leaving.iter().map(|holder| holder.id.clone()).collect();
-            Work::Errand(Errand::Foresee { culprit, group: devices.clone(), leaving })
+            Work::DeviceOp(DeviceOp::Foresee { culprit, group: devices.clone(), leaving })
         };
-        if let Some(outcome) = self.inquiry.poll(turn, &about, LOOK_PAUSE, errand) {
-            self.answer = Some((outcome, turn.now));
+        if let Some(outcome) = self.pending_task.poll(pass, &about, LOOK_PAUSE, op) {
+            self.answer = Some((outcome, pass.now));
         }
-        self.answer.clone().filter(|(_, at)| !turn.has_passed(ANSWER_HOLDS, *at)).map(|(outcome, _)| outcome)
+        self.answer.clone().filter(|(_, at)| !pass.has_passed(ANSWER_HOLDS, *at)).map(|(outcome, _)| outcome)
     }
 }

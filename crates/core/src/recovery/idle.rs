@@ -4,12 +4,12 @@
 use std::time::Duration;
 
 use super::{
-    Care, Wish, eviction,
+    Permit, SchedulingHold, eviction,
     facts::Need,
     foresight::Foresight,
     isolation::{Budget, Mark},
+    pass::{self, Pass, PendingTask},
     reset::Occasion,
-    turn::{self, Inquiry, Turn},
 };
 use crate::{Group, Tick, WaitingOn};
 
@@ -20,78 +20,78 @@ const READ_AGAIN_WITHIN: Duration = Duration::from_secs(10);
 /// It is not stored: after a restart the group is watched afresh.
 #[derive(Clone, Debug, Default)]
 pub(super) struct IdleWatch {
-    survey: Inquiry,
+    survey: PendingTask,
     obstacle: Option<WaitingOn>,
     idle_since: Option<Tick>,
     pub foresight: Foresight,
 }
 
 /// How long the group's faults are given to clear by themselves.
-pub(super) fn tolerance(turn: &Turn, group: &Group) -> Duration {
+pub(super) fn tolerance(pass: &Pass, group: &Group) -> Duration {
     let is_urgent =
-        turn.facts_of(&group.devices).filter(|(_, it)| it.need != Need::None).any(|(_, facts)| {
+        pass.facts_of(&group.devices).filter(|(_, it)| it.need != Need::None).any(|(_, facts)| {
             facts.has(Mark::ResetAsked)
                 || facts.curable().any(|report| group.at_once_from.is_some_and(|level| report.level >= level))
         });
-    if is_urgent { Duration::ZERO } else { turn.waits().idle }
+    if is_urgent { Duration::ZERO } else { pass.waits().idle }
 }
 
 impl IdleWatch {
     /// Says when the group's reset is due. The brake is asked first, so that it fences no healthy device.
-    pub fn step(&mut self, turn: &mut Turn, group: &Group, budget: &Budget) -> Option<Occasion> {
-        let holders = turn.holders_of(&group.devices).filter(|holders| !holders.is_empty());
+    pub fn step(&mut self, pass: &mut Pass, group: &Group, budget: &Budget) -> Option<Occasion> {
+        let holders = pass.holders_of(&group.devices).filter(|holders| !holders.is_empty());
         let leaving = holders
-            .filter(|it| group.evicts && budget.may_evict(turn, &group.devices) && eviction::can_evict(it));
+            .filter(|it| group.evicts && budget.may_evict(pass, &group.devices) && eviction::can_evict(it));
         let evicts = leaving.is_some();
         let obstacle = match leaving {
             Some(leaving) => {
                 *self = Self { foresight: std::mem::take(&mut self.foresight), ..Self::default() };
-                self.foresight.before_reset(turn, &group.devices, &leaving)
+                self.foresight.before_reset(pass, &group.devices, &leaving)
             }
-            None => self.obstacle(turn, group),
+            None => self.obstacle(pass, group),
         };
         let on = match obstacle {
             Some(on) => on,
-            None if !evicts && turn.is_asked_for(&group.devices) => return Some(Occasion::Idle),
-            None if budget.enforce(turn, &group.devices) => WaitingOn::Turn,
-            None => match turn.plead(if evicts { Wish::Slot } else { Wish::Leave }) {
+            None if !evicts && pass.is_asked_for(&group.devices) => return Some(Occasion::Idle),
+            None if budget.enforce(pass, &group.devices) => WaitingOn::Turn,
+            None => match pass.request(if evicts { Permit::Slot } else { Permit::IdleReset }) {
                 Some(on) => on,
                 None => return Some(if evicts { Occasion::Eviction } else { Occasion::Idle }),
             },
         };
         let may_come = on.leads_to_reset() && !matches!(on, WaitingOn::Data | WaitingOn::UnknownUse { .. });
-        if let Some(care) = group.drains.filter(|_| may_come && !budget.enforce(turn, &group.devices)) {
-            let sound = &group.devices - &turn.in_need(&group.devices);
-            turn.care_for(&group.devices, Care::Draining);
-            turn.care_for(&sound, care);
-            turn.wait(sound.iter().filter(|_| care == Care::Fenced), &on);
+        if let Some(hold) = group.drains.filter(|_| may_come && !budget.enforce(pass, &group.devices)) {
+            let sound = &group.devices - &pass.in_need(&group.devices);
+            pass.hold_back(&group.devices, SchedulingHold::Draining);
+            pass.hold_back(&sound, hold);
+            pass.wait(sound.iter().filter(|_| hold == SchedulingHold::Fenced), &on);
         }
-        turn.wait(&turn.in_need(&group.devices), &on);
+        pass.wait(&pass.in_need(&group.devices), &on);
         None
     }
 
-    fn obstacle(&mut self, turn: &mut Turn, group: &Group) -> Option<WaitingOn> {
-        let held = match turn.holders_of(&group.devices) {
-            _ if turn.need(&group.devices) != Need::Sure => Some(WaitingOn::Data),
-            None => Some(WaitingOn::Holdings),
-            Some(holders) => (!holders.is_empty()).then(|| turn::names(&holders)),
+    fn obstacle(&mut self, pass: &mut Pass, group: &Group) -> Option<WaitingOn> {
+        let held = match pass.holders_of(&group.devices) {
+            _ if pass.need(&group.devices) != Need::Sure => Some(WaitingOn::Data),
+            None => Some(WaitingOn::Allocations),
+            Some(holders) => (!holders.is_empty()).then(|| pass::names(&holders)),
         };
         if held.is_some() {
             *self = Self::default();
             return held;
         }
-        if let Some(culprit) = turn.in_need(&group.devices).first()
-            && let Some(survey) = self.survey.inspect(turn, culprit, &group.devices, SURVEY_PAUSE)
+        if let Some(culprit) = pass.in_need(&group.devices).first()
+            && let Some(survey) = self.survey.inspect(pass, culprit, &group.devices, SURVEY_PAUSE)
         {
             let was_silent = matches!(self.obstacle, Some(WaitingOn::UnknownUse { .. }));
-            let from = if was_silent { turn.now.plus(READ_AGAIN_WITHIN) } else { turn.now };
-            self.obstacle = turn.obstacle(&group.devices, &survey).filter(|it| turn.pausable(it).is_none());
+            let from = if was_silent { pass.now.plus(READ_AGAIN_WITHIN) } else { pass.now };
+            self.obstacle = pass.obstacle(&group.devices, &survey).filter(|it| pass.pausable(it).is_none());
             self.idle_since = self.obstacle.is_none().then(|| self.idle_since.unwrap_or(from));
         }
         let Some(since) = self.idle_since else {
             return Some(self.obstacle.clone().unwrap_or(WaitingOn::Turn));
         };
-        let until = since.plus(tolerance(turn, group));
-        (turn.now < until).then_some(WaitingOn::Clearing { until })
+        let until = since.plus(tolerance(pass, group));
+        (pass.now < until).then_some(WaitingOn::Clearing { until })
     }
 }

@@ -8,10 +8,10 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use super::{
+    pass::{LedgerChange, Pass, PendingTask},
     reread::Reread,
-    turn::{Inquiry, Order, Turn},
 };
-use crate::{Boot, Code, DeviceId, Devices, Errand, Outcome, SourceName, Tick, Work};
+use crate::{Boot, Code, DeviceId, DeviceOp, Devices, Outcome, SourceName, Tick, Work};
 
 const PROBATION_PAUSE: Duration = Duration::from_secs(10);
 pub(super) const FAILURES: [Mark; 2] = [Mark::ResetFailed, Mark::RepairFailed];
@@ -90,35 +90,35 @@ impl Budget {
     }
 
     /// Those whose own faults ask for a reset. A person's word costs nothing.
-    fn payers(turn: &Turn, group: &Devices) -> Devices {
-        let mut payers = turn.in_need(group);
-        payers.retain(|id| turn.facts.get(id).is_some_and(|facts| !facts.has(Mark::ResetAsked)));
+    fn payers(pass: &Pass, group: &Devices) -> Devices {
+        let mut payers = pass.in_need(group);
+        payers.retain(|id| pass.facts.get(id).is_some_and(|facts| !facts.has(Mark::ResetAsked)));
         payers
     }
 
     /// Isolates the devices that would need one reset too many, and says whether there were any.
-    pub fn enforce(&self, turn: &mut Turn, group: &Devices) -> bool {
-        let (most, window) = (turn.policy.attempts, turn.policy.window);
-        let mut spent = Self::payers(turn, group);
-        spent.retain(|id| self.used(id, turn.now, window) >= most.into());
+    pub fn enforce(&self, pass: &mut Pass, group: &Devices) -> bool {
+        let (most, window) = (pass.policy.attempts, pass.policy.window);
+        let mut spent = Self::payers(pass, group);
+        spent.retain(|id| self.used(id, pass.now, window) >= most.into());
         for id in &spent {
             let within = humantime::format_duration(window);
             let message = format!("It needs another reset, and has had its {most} within {within}");
-            turn.out.orders.push(Order::Mark(id.clone(), Mark::BudgetSpent, message));
+            pass.out.orders.push(LedgerChange::Mark(id.clone(), Mark::BudgetSpent, message));
         }
         !spent.is_empty()
     }
 
     /// An operator's word makes a reset free, but evicts nobody for a device that has spent its own.
-    pub fn may_evict(&self, turn: &Turn, group: &Devices) -> bool {
-        let is_spent = |id| self.used(id, turn.now, turn.policy.window) >= turn.policy.attempts.into();
-        turn.facts_of(group).any(|(id, it)| it.stops_job && !(it.has(Mark::ResetAsked) && is_spent(id)))
+    pub fn may_evict(&self, pass: &Pass, group: &Devices) -> bool {
+        let is_spent = |id| self.used(id, pass.now, pass.policy.window) >= pass.policy.attempts.into();
+        pass.facts_of(group).any(|(id, it)| it.stops_job && !(it.has(Mark::ResetAsked) && is_spent(id)))
     }
 
     /// Returns those that paid.
-    pub fn charge(&mut self, turn: &Turn, group: &Devices) -> Devices {
-        let payers = Self::payers(turn, group);
-        self.charge_each(payers.clone(), turn.now, turn.policy.window);
+    pub fn charge(&mut self, pass: &Pass, group: &Devices) -> Devices {
+        let payers = Self::payers(pass, group);
+        self.charge_each(payers.clone(), pass.now, pass.policy.window);
         payers
     }
 
@@ -144,37 +144,37 @@ impl Budget {
 /// Lets a device whose repair failed return, once it has booted and a reading from after that is clean.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Probation {
-    inquiry: Inquiry,
+    pending_task: PendingTask,
     /// Once it has booted.
     reread: Option<Reread>,
 }
 
 impl Probation {
-    pub fn applies(turn: &Turn, id: &DeviceId) -> bool {
-        turn.facts.get(id).is_some_and(|it| {
+    pub fn applies(pass: &Pass, id: &DeviceId) -> bool {
+        pass.facts.get(id).is_some_and(|it| {
             FAILURES.into_iter().any(|mark| it.has(mark))
                 && !it.has_repairable_fault()
                 && !it.has(Mark::ResetAsked)
         })
     }
 
-    pub fn step(&mut self, turn: &mut Turn, id: &DeviceId) {
-        let is_readable = turn.facts.get(id).is_some_and(|facts| facts.is_readable);
-        let ask = || Work::Errand(Errand::CheckBoot([id.clone()].into()));
+    pub fn step(&mut self, pass: &mut Pass, id: &DeviceId) {
+        let is_readable = pass.facts.get(id).is_some_and(|facts| facts.is_readable);
+        let ask = || Work::DeviceOp(DeviceOp::CheckBoot([id.clone()].into()));
         if self.reread.is_none()
             && is_readable
-            && let Some(Outcome::Booted(boots)) = self.inquiry.poll(turn, id, PROBATION_PAUSE, ask)
+            && let Some(Outcome::Booted(boots)) = self.pending_task.poll(pass, id, PROBATION_PAUSE, ask)
             && boots.get(id).is_some_and(|boot| *boot != Boot::Pending)
         {
             self.reread = Some(Reread::default());
         }
         let Some(reread) = &mut self.reread else { return };
         if !reread.is_done() {
-            reread.ask(turn, id);
-        } else if reread.has_come(turn, id) {
+            reread.ask(pass, id);
+        } else if reread.has_come(pass, id) {
             let is_clean = is_readable && !reread.was_refused();
-            turn.out.orders.extend(
-                FAILURES.into_iter().filter(|_| is_clean).map(|mark| Order::Unmark(id.clone(), mark)),
+            pass.out.orders.extend(
+                FAILURES.into_iter().filter(|_| is_clean).map(|mark| LedgerChange::Unmark(id.clone(), mark)),
             );
             self.reread = None;
         }

@@ -13,13 +13,13 @@ mod isolation;
 mod job;
 mod milestone;
 mod notice;
+mod pass;
+mod pause_backoff;
 mod reboot;
 mod reread;
 mod reset;
 mod slot;
-mod stubborn;
 mod terms;
-mod turn;
 mod waiting;
 
 use std::{
@@ -29,7 +29,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::turn::{Order, Results};
+pub(crate) use self::pass::{LedgerChange, Results};
 use self::{
     blockage::SourcesToStop,
     facts::{AllFacts, Facts, Need},
@@ -37,19 +37,19 @@ use self::{
     isolation::{Budget, Probation},
     job::JobRecovery,
     notice::Outbox,
+    pass::{Observed, Pass, Tasks},
     reboot::Reboot,
-    reset::{Company, Reset},
-    slot::Unmended,
-    turn::{Surroundings, Tasks, Turn},
+    reset::{OtherRecoveries, Reset},
+    slot::SlotHolders,
 };
 pub use self::{
-    brake::{Clearance, Plea, Wish},
+    brake::{BrakeReply, BrakeRequest, Permit},
     isolation::Mark,
     milestone::Milestone,
     notice::{Notice, Progress, RankNotice, Step},
     terms::{
-        Fence, Group, Holder, Holdings, Job, Method, News, RebootBudget, RecoveryPolicy, Scope, Task, Waits,
-        Work,
+        Allocations, Fence, Group, Holder, Job, Method, RebootBudget, RecoveryPolicy, Scope, Task, Update,
+        Waits, Work,
     },
     waiting::WaitingOn,
 };
@@ -64,7 +64,7 @@ const HOLDERS_WITHIN: Duration = Duration::from_secs(5);
 
 /// What recovery wants the scheduler to know of a device, beyond its faults. The later wins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Care {
+pub enum SchedulingHold {
     /// Just after a start: it may turn out to be `Tolerated`, so a first word on it should wait.
     Undecided,
     /// New work should go elsewhere, so that its group becomes idle. None is refused.
@@ -102,17 +102,18 @@ pub(crate) struct Recovery {
     #[serde(default)]
     reboot_budget: Budget,
     #[serde(default)]
-    unmended: Unmended,
+    #[serde(rename = "unmended")]
+    slot_holders: SlotHolders,
     #[serde(default)]
     pub sources_to_stop: SourcesToStop,
     #[serde(skip)]
-    passing: Passing,
+    volatile: Volatile,
 }
 
 /// What a restart forgets.
 #[derive(Clone, Debug, Default)]
-struct Passing {
-    around: Surroundings,
+struct Volatile {
+    observed: Observed,
     tasks: Tasks,
     /// By the first device of the group.
     watches: BTreeMap<DeviceId, IdleWatch>,
@@ -120,7 +121,7 @@ struct Passing {
     hold_up: Option<reboot::HoldUp>,
     undecided_until: Tick,
     waiting: BTreeMap<DeviceId, WaitingOn>,
-    care: BTreeMap<DeviceId, Care>,
+    hold: BTreeMap<DeviceId, SchedulingHold>,
     evictions: BTreeSet<HolderId>,
 }
 
@@ -135,32 +136,32 @@ impl Recovery {
         self.jobs.iter_mut().for_each(|job| job.resume(now));
         self.reboot.iter_mut().for_each(|reboot| reboot.resume(now, has_rebooted));
         self.outbox.doubt_deliveries();
-        self.passing = Passing::default();
+        self.volatile = Volatile::default();
         self.await_first_verdict(now);
     }
 
     /// Returns whether something that is stored has changed.
-    pub fn hear(&mut self, now: Tick, news: News, policy: &mut RecoveryPolicy) -> bool {
-        let around = &mut self.passing.around;
-        match news {
-            News::Groups(groups) => around.groups = Some(groups),
-            News::Waits(waits) => policy.waits = waits,
-            News::Holdings(holdings) => around.holdings = holdings,
-            News::Pausable(programs) => around.pausable = Some(programs),
-            News::Durable(is_durable) => around.store_is_failing = !is_durable,
-            News::Clearance(id, clearance) => around.brake.hear(now, id, clearance),
-            News::Refusals(refusals) => around.refusals = refusals,
-            News::Drain(id, lodgers) => around.drain = Some((id, lodgers)),
-            News::RebootObstacle(cause) => around.reboot_obstacle = cause.as_deref().map(printable),
-            News::RebootFailed(id, cause) => {
+    pub fn update(&mut self, now: Tick, update: Update, policy: &mut RecoveryPolicy) -> bool {
+        let observed = &mut self.volatile.observed;
+        match update {
+            Update::Groups(groups) => observed.groups = Some(groups),
+            Update::Waits(waits) => policy.waits = waits,
+            Update::Allocations(allocations) => observed.allocations = allocations,
+            Update::Pausable(programs) => observed.pausable = Some(programs),
+            Update::Durable(is_durable) => observed.store_is_failing = !is_durable,
+            Update::BrakeReply(id, brake_reply) => observed.brake.update(now, id, brake_reply),
+            Update::Refusals(refusals) => observed.refusals = refusals,
+            Update::Drain(id, pods_to_drain) => observed.drain = Some((id, pods_to_drain)),
+            Update::RebootObstacle(cause) => observed.reboot_obstacle = cause.as_deref().map(printable),
+            Update::RebootFailed(id, cause) => {
                 self.reboot
                     .iter_mut()
                     .filter(|it| it.id == id)
                     .for_each(|it| it.failure = Some(printable(&cause)));
             }
-            News::Answer(id, outcome) => self.passing.tasks.take_answer(id, outcome),
-            News::Delivered(id) => return self.outbox.delivered(id, now),
-            News::Undeliverable(id, cause) => {
+            Update::Answer(id, outcome) => self.volatile.tasks.take_answer(id, outcome),
+            Update::Delivered(id) => return self.outbox.delivered(id, now),
+            Update::Undeliverable(id, cause) => {
                 let recovery = self.outbox.withdraw(id);
                 let its_job = self.jobs.iter_mut().filter(|job| Some(job.id) == recovery);
                 its_job.for_each(|job| job.doom(&printable(&cause)));
@@ -172,11 +173,11 @@ impl Recovery {
 
     /// Whatever gives devices out cannot know their holders before it knows the devices.
     pub fn await_first_verdict(&mut self, now: Tick) {
-        self.passing.undecided_until = now.plus(HOLDERS_WITHIN);
+        self.volatile.undecided_until = now.plus(HOLDERS_WITHIN);
     }
 
     pub fn count_reading(&mut self, source: &SourceName) {
-        *self.passing.around.readings.entry(source.clone()).or_default() += 1;
+        *self.volatile.observed.readings.entry(source.clone()).or_default() += 1;
     }
 
     pub fn refill_budget(&mut self, device: &DeviceId) {
@@ -189,28 +190,28 @@ impl Recovery {
     }
 
     pub fn take_tasks(&mut self) -> Vec<Task> {
-        std::mem::take(&mut self.passing.tasks.to_start)
+        std::mem::take(&mut self.volatile.tasks.to_start)
     }
 
     pub fn is_in_flux(&self, device: &DeviceId) -> bool {
         self.resets.iter().any(|reset| reset.is_in_flux() && reset.group.contains(device))
     }
 
-    pub fn care(&self, device: &DeviceId) -> Option<Care> {
-        self.passing.care.get(device).copied()
+    pub fn hold(&self, device: &DeviceId) -> Option<SchedulingHold> {
+        self.volatile.hold.get(device).copied()
     }
 
     pub fn waiting_on(&self, device: &DeviceId) -> Option<WaitingOn> {
-        self.passing.waiting.get(device).cloned()
+        self.volatile.waiting.get(device).cloned()
     }
 
     pub fn group_of(&self, device: &DeviceId) -> Option<&Group> {
-        self.passing.around.groups.iter().flatten().find(|group| group.devices.contains(device))
+        self.volatile.observed.groups.iter().flatten().find(|group| group.devices.contains(device))
     }
 
     pub fn view(&self) -> RecoveryView {
         // Nobody is asked to begin what a crash would make us forget.
-        let is_durable = !self.passing.around.store_is_failing;
+        let is_durable = !self.volatile.observed.store_is_failing;
         let handed_over = self.resets.iter().filter(|reset| is_durable && reset.is_handed_over());
         let notices = self.outbox.standing().filter(|notice| is_durable || !notice.opens);
         RecoveryView {
@@ -220,10 +221,10 @@ impl Recovery {
                 .map(|reset| reset.id)
                 .chain(self.reboot.as_ref().map(|it| it.id))
                 .collect(),
-            evictions: self.passing.evictions.iter().filter(|_| is_durable).cloned().collect(),
+            evictions: self.volatile.evictions.iter().filter(|_| is_durable).cloned().collect(),
             pauses_clients: self.resets.iter().any(Reset::pauses_clients),
             reboot: self.reboot.as_ref().map(|reboot| reboot.view(is_durable)),
-            plea: self.passing.around.brake.plea(),
+            brake_request: self.volatile.observed.brake.brake_request(),
             notices: notices.cloned().collect(),
             handed_over: handed_over.map(|reset| reset.culprit().clone()).collect(),
             is_resetting: self.resets.iter().any(Reset::is_in_our_hands),
@@ -236,14 +237,14 @@ impl Recovery {
         self.jobs.is_empty()
             && self.resets.is_empty()
             && self.reboot.is_none()
-            && self.unmended.is_empty()
+            && self.slot_holders.is_empty()
             && self.sources_to_stop.is_empty()
-            && self.passing.around.brake.plea().is_none()
-            && self.passing.evictions.is_empty()
+            && self.volatile.observed.brake.brake_request().is_none()
+            && self.volatile.evictions.is_empty()
             && self.outbox.is_empty()
             && self.failed.is_empty()
             && self.rehearsed.is_empty()
-            && self.passing.waiting.is_empty()
+            && self.volatile.waiting.is_empty()
     }
 
     pub fn pass(
@@ -253,63 +254,67 @@ impl Recovery {
         facts: &AllFacts,
         removed: &Places,
     ) -> Results {
-        let mut passing = std::mem::take(&mut self.passing);
-        let (around, tasks) = (&passing.around, &mut passing.tasks);
+        let mut volatile = std::mem::take(&mut self.volatile);
+        let (observed, tasks) = (&volatile.observed, &mut volatile.tasks);
         let is_rebooting = self.reboot.is_some();
-        let mut turn =
-            Turn { now, policy, around, removed, facts, is_rebooting, tasks, out: Results::default() };
-        turn.out.has_moved = self.outbox.expire(now, policy.waits.launcher);
-        self.step_resets(&mut turn);
-        if !turn.out.has_moved {
-            self.step_reboot(&mut turn, &mut passing.hold_up);
+        let mut pass =
+            Pass { now, policy, observed, removed, facts, is_rebooting, tasks, out: Results::default() };
+        pass.out.has_moved = self.outbox.expire(now, policy.waits.launcher);
+        self.step_resets(&mut pass);
+        if !pass.out.has_moved {
+            self.step_reboot(&mut pass, &mut volatile.hold_up);
         }
-        self.unmended.keep_slot(&mut turn, &self.resets, self.reboot.is_some());
+        self.slot_holders.keep_slot(&mut pass, &self.resets, self.reboot.is_some());
         // A job must not act on facts that a reset's end is about to change.
-        if !turn.out.has_moved {
-            self.step_jobs(&mut turn);
+        if !pass.out.has_moved {
+            self.step_jobs(&mut pass);
         }
-        if !turn.out.has_moved {
-            self.watch_idle_groups(&mut turn, &mut passing.watches);
-            self.watch_probations(&mut turn, &mut passing.probations);
-            if now < passing.undecided_until {
-                self.mark_undecided(&mut turn);
+        if !pass.out.has_moved {
+            self.watch_idle_groups(&mut pass, &mut volatile.watches);
+            self.watch_probations(&mut pass, &mut volatile.probations);
+            if now < volatile.undecided_until {
+                self.mark_undecided(&mut pass);
             }
             for (id, facts) in facts.iter().filter(|(_, facts)| !facts.reports.is_empty()) {
-                let on = reason_for_rest(&turn, facts);
-                turn.wait([*id], &on);
+                let on = reason_for_rest(&pass, facts);
+                pass.wait([*id], &on);
             }
         }
-        let blockages = passing.around.blockages.after(&turn);
-        if !turn.out.has_moved {
-            turn.out.has_moved = self.sources_to_stop.update(&turn);
+        let blockages = volatile.observed.blockages.after(&pass);
+        if !pass.out.has_moved {
+            pass.out.has_moved = self.sources_to_stop.update(&pass);
         }
-        let mut results = turn.out;
+        let mut results = pass.out;
         if !results.has_moved {
-            results.has_moved = passing.around.blockages.replace(blockages, now);
+            results.has_moved = volatile.observed.blockages.replace(blockages, now);
         }
         if !results.has_moved {
-            passing.tasks.end_pass();
-            passing.around.brake.plead(results.wish);
+            volatile.tasks.end_pass();
+            volatile.observed.brake.request(results.permit);
         }
-        (passing.waiting, passing.care) =
-            (std::mem::take(&mut results.waiting), std::mem::take(&mut results.care));
-        passing.around.stubborn.add(now, policy.waits.clients, std::mem::take(&mut results.stubborn));
-        passing.evictions = std::mem::take(&mut results.evictions);
-        self.passing = passing;
+        (volatile.waiting, volatile.hold) =
+            (std::mem::take(&mut results.waiting), std::mem::take(&mut results.hold));
+        volatile.observed.pause_backoff.add(
+            now,
+            policy.waits.clients,
+            std::mem::take(&mut results.pause_backoff),
+        );
+        volatile.evictions = std::mem::take(&mut results.evictions);
+        self.volatile = volatile;
         results
     }
 
-    fn step_resets(&mut self, turn: &mut Turn) {
+    fn step_resets(&mut self, pass: &mut Pass) {
         let mut place = 0;
         while let Some(reset) = self.resets.get(place) {
             let job = self.jobs.iter().find(|job| Some(job.id) == reset.job);
-            let company = Company {
+            let others = OtherRecoveries {
                 yielded: job.filter(|job| job.has_yielded(&reset.group, &self.outbox)).map(|job| &job.holder),
                 needs_network: job.is_some_and(JobRecovery::needs_network),
                 another_is_calling: self.resets.iter().any(Reset::is_calling),
                 are_clients_paused: self.resets.iter().any(Reset::pauses_clients),
             };
-            if self.resets[place].step(turn, &company, &mut self.budget) {
+            if self.resets[place].step(pass, &others, &mut self.budget) {
                 self.resets.remove(place);
             } else {
                 place += 1;
@@ -317,34 +322,34 @@ impl Recovery {
         }
     }
 
-    fn step_reboot(&mut self, turn: &mut Turn, hold_up: &mut Option<reboot::HoldUp>) {
+    fn step_reboot(&mut self, pass: &mut Pass, hold_up: &mut Option<reboot::HoldUp>) {
         let is_resetting = self.resets.iter().any(Reset::is_calling);
         match &mut self.reboot {
-            None => self.reboot = Reboot::begin(turn, &self.reboot_budget, &mut self.ids, hold_up),
+            None => self.reboot = Reboot::begin(pass, &self.reboot_budget, &mut self.ids, hold_up),
             Some(_) => {
-                _ = self.reboot.take_if(|it| it.step(turn, is_resetting, &mut self.reboot_budget, hold_up))
+                _ = self.reboot.take_if(|it| it.step(pass, is_resetting, &mut self.reboot_budget, hold_up))
             }
         }
     }
 
-    fn step_jobs(&mut self, turn: &mut Turn) {
-        let holdings = &turn.around.holdings;
+    fn step_jobs(&mut self, pass: &mut Pass) {
+        let allocations = &pass.observed.allocations;
         // A new recovery would tell the job to carry on while the last one's reset is still on its way.
         let is_in_reset = |devices| self.resets.iter().any(|reset| !reset.group.is_disjoint(devices));
-        let may_forget = |id: &HolderId| match holdings.holders.iter().find(|holder| holder.id == *id) {
-            Some(holder) => turn.worst(&holder.devices).is_none() && !is_in_reset(&holder.devices),
-            None => holdings.is_complete,
+        let may_forget = |id: &HolderId| match allocations.holders.iter().find(|holder| holder.id == *id) {
+            Some(holder) => pass.worst(&holder.devices).is_none() && !is_in_reset(&holder.devices),
+            None => allocations.is_complete,
         };
         let forgotten = self.failed.extract_if(.., may_forget).count();
-        turn.out.has_moved |= forgotten > 0;
+        pass.out.has_moved |= forgotten > 0;
 
-        for holder in holdings.holders.iter().filter(|_| turn.policy.scope == Scope::Jobs) {
+        for holder in allocations.holders.iter().filter(|_| pass.policy.scope == Scope::Jobs) {
             if !self.failed.contains(&holder.id) && self.jobs.iter().all(|job| job.holder.id != holder.id) {
-                self.jobs.extend(JobRecovery::begin(turn, holder, &mut self.ids));
+                self.jobs.extend(JobRecovery::begin(pass, holder, &mut self.ids));
             }
         }
         self.jobs.retain_mut(|job| {
-            let Some(end) = job.step(turn, &mut self.outbox, &mut self.resets, &mut self.ids) else {
+            let Some(end) = job.step(pass, &mut self.outbox, &mut self.resets, &mut self.ids) else {
                 return true;
             };
             self.resets
@@ -356,33 +361,33 @@ impl Recovery {
         });
     }
 
-    fn watch_idle_groups(&mut self, turn: &mut Turn, watches: &mut BTreeMap<DeviceId, IdleWatch>) {
+    fn watch_idle_groups(&mut self, pass: &mut Pass, watches: &mut BTreeMap<DeviceId, IdleWatch>) {
         let is_cured =
-            |id: &DeviceId| turn.facts.get(id).is_none_or(|facts| facts.curable().next().is_none());
+            |id: &DeviceId| pass.facts.get(id).is_none_or(|facts| facts.curable().next().is_none());
         let cured = self.rehearsed.extract_if(.., is_cured).count();
-        turn.out.has_moved |= cured > 0;
+        pass.out.has_moved |= cured > 0;
 
         let mut earlier = std::mem::take(watches);
-        for group in turn.groups() {
-            let need = turn.need(&group.devices);
+        for group in pass.groups() {
+            let need = pass.need(&group.devices);
             let is_taken = self.reboot.is_some()
                 || self.resets.iter().any(|reset| !reset.group.is_disjoint(&group.devices));
             let Some(key) = group.devices.first().filter(|_| need != Need::None && !is_taken) else {
                 continue;
             };
-            if turn.policy.scope == Scope::Rehearsal {
-                self.rehearse(turn, group);
+            if pass.policy.scope == Scope::Rehearsal {
+                self.rehearse(pass, group);
                 continue;
             }
-            if group.devices.iter().any(|id| turn.out.care.get(id) == Some(&Care::Tolerated)) {
-                let holders = turn.holders_of(&group.devices).filter(|holders| !holders.is_empty());
-                let on = holders.map_or(WaitingOn::Holdings, |holders| turn::names(&holders));
-                turn.wait(&turn.in_need(&group.devices), &on);
+            if group.devices.iter().any(|id| pass.out.hold.get(id) == Some(&SchedulingHold::Tolerated)) {
+                let holders = pass.holders_of(&group.devices).filter(|holders| !holders.is_empty());
+                let on = holders.map_or(WaitingOn::Allocations, |holders| pass::names(&holders));
+                pass.wait(&pass.in_need(&group.devices), &on);
                 continue;
             }
             let mut watch = earlier.remove(key).unwrap_or_default();
-            if let Some(occasion) = watch.step(turn, group, &self.budget) {
-                let reset = Reset::begin(turn, group, occasion, &mut self.ids);
+            if let Some(occasion) = watch.step(pass, group, &self.budget) {
+                let reset = Reset::begin(pass, group, occasion, &mut self.ids);
                 self.resets.extend(reset.map(|it| it.with_foresight(watch.foresight)));
             } else {
                 watches.insert(key.clone(), watch);
@@ -390,14 +395,14 @@ impl Recovery {
         }
     }
 
-    fn rehearse(&mut self, turn: &mut Turn, group: &Group) {
-        for (id, facts) in turn.facts_of(&group.devices).filter(|(_, facts)| facts.need == Need::Sure) {
+    fn rehearse(&mut self, pass: &mut Pass, group: &Group) {
+        for (id, facts) in pass.facts_of(&group.devices).filter(|(_, facts)| facts.need == Need::Sure) {
             if self.rehearsed.insert(id.clone()) {
-                turn.note(
+                pass.note(
                     id,
                     &group.devices,
                     Milestone::WouldReset {
-                        idle_for: idle::tolerance(turn, group),
+                        idle_for: idle::tolerance(pass, group),
                         evicts: group.evicts && facts.stops_job,
                     },
                 );
@@ -405,28 +410,28 @@ impl Recovery {
         }
     }
 
-    fn watch_probations(&self, turn: &mut Turn, probations: &mut BTreeMap<DeviceId, Probation>) {
+    fn watch_probations(&self, pass: &mut Pass, probations: &mut BTreeMap<DeviceId, Probation>) {
         let mut earlier = std::mem::take(probations);
-        for id in turn.facts.keys() {
-            if Probation::applies(turn, id) && self.resets.iter().all(|reset| !reset.group.contains(id)) {
+        for id in pass.facts.keys() {
+            if Probation::applies(pass, id) && self.resets.iter().all(|reset| !reset.group.contains(id)) {
                 let mut probation = earlier.remove(id).unwrap_or_default();
-                probation.step(turn, id);
+                probation.step(pass, id);
                 probations.insert((*id).clone(), probation);
             }
         }
     }
 
-    fn mark_undecided(&self, turn: &mut Turn) {
-        let is_known = turn.around.holdings.is_complete && turn.around.groups.is_some();
-        if turn.policy.scope == Scope::Jobs && !is_known {
-            let facts = turn.facts.iter().filter(|(_, it)| it.worst().and_then(job::first_step).is_some());
-            turn.care_for(facts.map(|(id, _)| *id), Care::Undecided);
+    fn mark_undecided(&self, pass: &mut Pass) {
+        let is_known = pass.observed.allocations.is_complete && pass.observed.groups.is_some();
+        if pass.policy.scope == Scope::Jobs && !is_known {
+            let facts = pass.facts.iter().filter(|(_, it)| it.worst().and_then(job::first_step).is_some());
+            pass.hold_back(facts.map(|(id, _)| *id), SchedulingHold::Undecided);
         }
     }
 }
 
 /// Why nothing is under way for a faulty device.
-fn reason_for_rest(turn: &Turn, facts: &Facts) -> WaitingOn {
+fn reason_for_rest(pass: &Pass, facts: &Facts) -> WaitingOn {
     if facts.reports.iter().any(|report| report.is_manual()) {
         WaitingOn::Person
     } else if facts.effects().repair == Repair::Reboot {
@@ -435,9 +440,9 @@ fn reason_for_rest(turn: &Turn, facts: &Facts) -> WaitingOn {
         WaitingOn::Repair
     } else if facts.need == Need::None {
         WaitingOn::Person
-    } else if turn.policy.scope == Scope::Rehearsal {
+    } else if pass.policy.scope == Scope::Rehearsal {
         WaitingOn::Mode
-    } else if turn.around.groups.is_none() {
+    } else if pass.observed.groups.is_none() {
         WaitingOn::Data
     } else {
         WaitingOn::Means

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use super::turn::{Inquiry, Turn};
+use super::pass::{Pass, PendingTask};
 use crate::{DeviceId, Outcome, SourceName, Work};
 
 /// It is not stored. Each source has a cache of its own, so one's fresh reading vouches for no other's.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Reread {
-    inquiry: Inquiry,
+    pending_task: PendingTask,
     asking: Option<SourceName>,
     /// How many readings each source had given when the last had promised fresh ones.
     promised: BTreeMap<SourceName, u64>,
@@ -26,35 +26,35 @@ impl Reread {
     }
 
     /// Asks the sources in turn. One that is blind has nothing old to give when it is back.
-    pub fn ask(&mut self, turn: &mut Turn, device: &DeviceId) {
-        let facts = turn.facts.get(device);
-        if self.inquiry.is_under_way(turn) {
+    pub fn ask(&mut self, pass: &mut Pass, device: &DeviceId) {
+        let facts = pass.facts.get(device);
+        if self.pending_task.is_under_way(pass) {
             return;
         }
         // An answer lasts one pass. If that went by, the source is asked again.
-        if let Some((source, outcome)) = self.asking.take().zip(self.inquiry.answer(turn)) {
+        if let Some((source, outcome)) = self.asking.take().zip(self.pending_task.answer(pass)) {
             self.was_refused |= outcome != Outcome::Done;
-            let so_far = turn.readings_by(&source);
+            let so_far = pass.readings_by(&source);
             self.promised.insert(source, so_far);
         }
         let mut owing = facts.iter().flat_map(|it| it.seen_by.iter().copied().chain(it.source));
         if let Some(source) = owing.find(|source| !self.promised.contains_key(source)) {
-            self.inquiry.ask_source(turn, source, Work::Reread);
+            self.pending_task.ask_source(pass, source, Work::Reread);
             self.asking = Some(source.clone());
             return;
         }
         // Until now the group was in flux, so a reading raised no fault and proves nothing.
         for source in facts.iter().flat_map(|it| &it.listers) {
-            self.promised.insert((*source).clone(), turn.readings_by(source));
+            self.promised.insert((*source).clone(), pass.readings_by(source));
         }
         self.is_done = true;
     }
 
     /// Whether a source sees the device, and each that does has read it since.
-    pub fn has_come(&self, turn: &Turn, device: &DeviceId) -> bool {
+    pub fn has_come(&self, pass: &Pass, device: &DeviceId) -> bool {
         let is_fresh =
-            |source: &&SourceName| turn.readings_by(source) > self.promised.get(source).copied().unwrap_or(0);
+            |source: &&SourceName| pass.readings_by(source) > self.promised.get(source).copied().unwrap_or(0);
         self.is_done
-            && turn.facts.get(device).is_some_and(|it| it.is_seen() && it.seen_by.iter().all(is_fresh))
+            && pass.facts.get(device).is_some_and(|it| it.is_seen() && it.seen_by.iter().all(is_fresh))
     }
 }

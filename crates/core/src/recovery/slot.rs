@@ -2,47 +2,47 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Wish, facts::Need, reboot, reset::Reset, turn::Turn};
+use super::{Permit, facts::Need, pass::Pass, reboot, reset::Reset};
 use crate::{DeviceId, Devices, Scope};
 
 /// The devices for whose faults somebody has been disrupted. It outlives their resets and reboots, which
 /// may be called off or cut short by a boot: a repair that breaks nodes must not move on to the next.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(transparent)]
-pub(super) struct Unmended(Devices);
+pub(super) struct SlotHolders(Devices);
 
-fn awaits_reset(turn: &Turn, id: &DeviceId) -> bool {
-    let has_means = turn.around.groups.is_none() || turn.groups().iter().any(|it| it.devices.contains(id));
-    has_means && turn.policy.scope != Scope::Rehearsal && turn.facts.get(id).is_some_and(|it| it.is_down)
+fn awaits_reset(pass: &Pass, id: &DeviceId) -> bool {
+    let has_means = pass.observed.groups.is_none() || pass.groups().iter().any(|it| it.devices.contains(id));
+    has_means && pass.policy.scope != Scope::Rehearsal && pass.facts.get(id).is_some_and(|it| it.is_down)
 }
 
-impl Unmended {
+impl SlotHolders {
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    pub fn keep_slot(&mut self, turn: &mut Turn, resets: &[Reset], is_rebooting: bool) {
-        if !turn.policy.has_brake && self.is_empty() {
+    pub fn keep_slot(&mut self, pass: &mut Pass, resets: &[Reset], is_rebooting: bool) {
+        if !pass.policy.has_brake && self.is_empty() {
             return;
         }
-        let rebootable = reboot::in_need(turn, Need::Unsure);
+        let rebootable = reboot::in_need(pass, Need::Unsure);
         let emptied = resets.iter().filter(|reset| reset.has_evicted()).flat_map(|reset| &reset.group);
-        let drained = turn.facts.keys().copied().filter(|_| is_rebooting);
-        let newcomers = (emptied.chain(drained).filter(|id| awaits_reset(turn, id)))
+        let drained = pass.facts.keys().copied().filter(|_| is_rebooting);
+        let newcomers = (emptied.chain(drained).filter(|id| awaits_reset(pass, id)))
             .chain(rebootable.iter().filter(|_| is_rebooting));
         let stays = |id: &&DeviceId| {
             let is_in_repair = is_rebooting || resets.iter().any(|reset| reset.group.contains(id));
             // A reset that has just failed may have ordered the mark that asks for a reboot.
-            let is_undecided = !turn.out.orders.is_empty();
-            is_in_repair || is_undecided || awaits_reset(turn, id) || rebootable.contains(id)
+            let is_undecided = !pass.out.orders.is_empty();
+            is_in_repair || is_undecided || awaits_reset(pass, id) || rebootable.contains(id)
         };
-        let can_go_on = |id: &&DeviceId| is_rebooting || !turn.is_blocked([*id]);
-        let unmended: Devices =
+        let can_go_on = |id: &&DeviceId| is_rebooting || !pass.is_blocked([*id]);
+        let slot_holders: Devices =
             self.0.iter().filter(stays).chain(newcomers).filter(can_go_on).cloned().collect();
-        turn.out.has_moved |= unmended != self.0;
-        self.0 = unmended;
+        pass.out.has_moved |= slot_holders != self.0;
+        self.0 = slot_holders;
         if !self.is_empty() {
-            turn.plead(Wish::Slot);
+            pass.request(Permit::Slot);
         }
     }
 }

@@ -8,8 +8,8 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Care, Clearance, DeviceId, Devices, Errand, HolderId, JobName, Level, NoticeId, Outcome, PleaId, Rank,
-    RecoveryId, SourceName, TaskId,
+    BrakeReply, BrakeRequestId, DeviceId, DeviceOp, Devices, HolderId, JobName, Level, NoticeId, Outcome,
+    Rank, RecoveryId, SchedulingHold, SourceName, TaskId,
 };
 
 #[derive(Clone, Debug)]
@@ -20,7 +20,7 @@ pub struct RecoveryPolicy {
     pub attempts: u8,
     pub window: Duration,
     pub waits: Waits,
-    /// Whether a repair needs the fleet's [`Clearance`].
+    /// Whether a repair needs the fleet's [`BrakeReply`].
     pub has_brake: bool,
     /// Whether anyone follows [`crate::RecoveryView::pauses_clients`].
     pub can_pause_clients: bool,
@@ -46,7 +46,7 @@ pub enum Scope {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fence {
-    /// No reset without [`Holdings`] that confirm one.
+    /// No reset without [`Allocations`] that confirm one.
     Required,
     /// Nothing keeps new work away, and the operator has accepted that.
     Waived,
@@ -117,7 +117,7 @@ pub struct Group {
     /// From this level up, an idle group is not given time to clear its fault.
     pub at_once_from: Option<Level>,
     /// How new work is kept off the group's sound devices until its jobs have ended, if it is.
-    pub drains: Option<Care>,
+    pub drains: Option<SchedulingHold>,
     /// Whether its holders are evicted for a fault that stops their jobs anyway.
     pub evicts: bool,
 }
@@ -143,7 +143,7 @@ impl Method {
 
 /// Who has been given devices, as whatever gives them out sees it.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Holdings {
+pub struct Allocations {
     pub holders: Vec<Holder>,
     /// If not, any device may have a holder that is not listed.
     pub is_complete: bool,
@@ -176,11 +176,11 @@ pub struct Job {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum News {
+pub enum Update {
     /// They are disjoint. A device in none is never reset.
     Groups(Vec<Group>),
     Waits(Waits),
-    Holdings(Holdings),
+    Allocations(Allocations),
     /// The names of the programs that a pause would stop on this node. Until it is heard, any pausable one.
     Pausable(BTreeSet<String>),
     /// Every task must get one.
@@ -191,7 +191,7 @@ pub enum News {
     /// Whether the state reaches the disk.
     Durable(bool),
     /// Repeat it every few seconds while the plea stands.
-    Clearance(PleaId, Clearance),
+    BrakeReply(BrakeRequestId, BrakeReply),
     /// Why evictions were refused, of all that stand refused.
     Refusals(BTreeMap<HolderId, String>),
     /// The node was cordoned for this reboot before these were read: all that must leave it, devices or not.
@@ -211,7 +211,7 @@ pub struct Task {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Work {
-    Errand(Errand),
+    DeviceOp(DeviceOp),
     /// Answer once every later reading of the source will be of data from after this request.
     Reread,
 }

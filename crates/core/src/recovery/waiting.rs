@@ -31,7 +31,7 @@ pub enum WaitingOn {
     /// No source confirms or clears the fault.
     Data,
     /// It is not known who holds which device.
-    Holdings,
+    Allocations,
     Fence,
     Store,
     /// The job's notice has not been delivered.
@@ -80,7 +80,7 @@ impl WaitingOn {
             WaitingOn::Processes { .. } | WaitingOn::Clients { .. } => "process",
             WaitingOn::Eviction(_) | WaitingOn::Refusal { .. } => "eviction",
             WaitingOn::Brake(_) => "brake",
-            WaitingOn::UnknownUse { .. } | WaitingOn::Data | WaitingOn::Holdings => "blind",
+            WaitingOn::UnknownUse { .. } | WaitingOn::Data | WaitingOn::Allocations => "blind",
             WaitingOn::Fence => "fence",
             WaitingOn::Store => "store",
             WaitingOn::Notice => "notice",

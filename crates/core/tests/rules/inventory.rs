@@ -48,11 +48,11 @@ fn a_remembered_device_is_missed_once_the_boots_grace_is_over() {
         world.wait(wait);
         world.list(vec![readable(chip(0))]);
     }
-    assert_eq!(world.news(), NOTHING);
+    assert_eq!(world.update(), NOTHING);
     world.wait(1);
     world.list(vec![readable(chip(0))]);
     world.list(vec![readable(chip(0)), readable(chip(1))]);
-    assert_eq!(world.news(), ["+ABSENT", "-ABSENT Cleared"]);
+    assert_eq!(world.update(), ["+ABSENT", "-ABSENT Cleared"]);
 }
 
 #[test]

@@ -147,15 +147,15 @@ impl World {
 
     fn note(&mut self, events: Vec<Event>) {
         self.history.extend(events.into_iter().filter_map(|event| match event.what {
-            Happening::Raised(fault) => Some(format!("+{}", fault.code.name())),
-            Happening::Regraded(fault) => Some(format!("~{} {}", fault.code.name(), fault.level)),
-            Happening::Ended { fault, reason } => Some(format!("-{} {reason:?}", fault.code.name())),
+            EventDetail::Raised(fault) => Some(format!("+{}", fault.code.name())),
+            EventDetail::Regraded(fault) => Some(format!("~{} {}", fault.code.name(), fault.level)),
+            EventDetail::Ended { fault, reason } => Some(format!("-{} {reason:?}", fault.code.name())),
             _ => None,
         }));
     }
 
     /// The faults' events since the last call.
-    pub fn news(&mut self) -> Vec<String> {
+    pub fn update(&mut self) -> Vec<String> {
         std::mem::take(&mut self.history)
     }
 

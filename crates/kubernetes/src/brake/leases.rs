@@ -10,7 +10,7 @@ use kube::{
     core::Request,
 };
 
-use super::board::{Board, LABEL};
+use super::lease_state::{LABEL, LeaseState};
 use crate::{Error, dated, error::within};
 
 const DEADLINE: Duration = Duration::from_secs(5);
@@ -27,15 +27,15 @@ impl Leases {
     }
 
     /// With the API server's time, so that a node whose clock is wrong takes nobody's slot.
-    pub async fn read(&self) -> Result<Board, Error> {
+    pub async fn read(&self) -> Result<LeaseState, Error> {
         let (leases, now) = list(&self.client, &self.api).await?;
-        Ok(Board::new(self.namespace.clone(), leases, now))
+        Ok(LeaseState::new(self.namespace.clone(), leases, now))
     }
 
     /// From the API server's cache, which may be behind and costs etcd nothing.
-    pub async fn glance(&self) -> Result<Board, Error> {
+    pub async fn glance(&self) -> Result<LeaseState, Error> {
         let (leases, now) = list_with(&self.client, &self.api, ListParams::default().match_any()).await?;
-        Ok(Board::new(self.namespace.clone(), leases, now))
+        Ok(LeaseState::new(self.namespace.clone(), leases, now))
     }
 
     /// None if someone else came first.

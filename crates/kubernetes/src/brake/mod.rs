@@ -2,18 +2,18 @@
 //!
 //! There is no controller. Each write carries the version that was read, so of two nodes one loses.
 
-mod board;
+mod lease_state;
 mod leases;
 mod overview;
 
 use std::{num::NonZeroU8, time::Duration};
 
-use chipmedic_core::{Clearance, Wish};
+use chipmedic_core::{BrakeReply, Permit};
 use kube::Client;
 
-use self::{board::Move, leases::Leases};
+use self::{lease_state::Move, leases::Leases};
 pub use self::{
-    board::resume_command,
+    lease_state::resume_command,
     overview::{Overview, overviews},
 };
 use crate::Error;
@@ -45,16 +45,16 @@ impl Brake {
     }
 
     /// Takes or keeps a slot if that is the wish, and otherwise gives it back.
-    pub async fn ask(&self, wish: Option<Wish>) -> Result<Clearance, Error> {
-        let mut board = self.leases.read().await?;
+    pub async fn ask(&self, permit: Option<Permit>) -> Result<BrakeReply, Error> {
+        let mut lease_state = self.leases.read().await?;
         for _ in 0..ROUNDS {
-            let lease = match board.next_move(&self.node, wish, &self.settings) {
-                Move::Answer(clearance) => return Ok(clearance),
+            let lease = match lease_state.next_move(&self.node, permit, &self.settings) {
+                Move::Answer(brake_reply) => return Ok(brake_reply),
                 Move::Write(lease) => lease,
             };
             match self.leases.write(&lease).await? {
-                Some(written) => board.put(written),
-                None => board = self.leases.read().await?,
+                Some(written) => lease_state.put(written),
+                None => lease_state = self.leases.read().await?,
             }
         }
         Err(Error::Api("its Leases change too often".to_owned()))
@@ -62,15 +62,15 @@ impl Brake {
 
     /// For a node that has been refused, as in a storm nearly all are. Only the same refusal is taken from the
     /// API server's cache, so a cache that is behind can delay a repair, but allow none.
-    pub async fn ask_again(&self, wish: Option<Wish>, refusal: &Clearance) -> Result<Clearance, Error> {
-        match (self.leases.glance().await?.next_move(&self.node, wish, &self.settings), wish) {
-            (Move::Answer(answer @ Clearance::Stopped(_)), _)
-            | (Move::Answer(answer @ Clearance::NoSlot(_)), Some(Wish::Slot))
+    pub async fn ask_again(&self, permit: Option<Permit>, refusal: &BrakeReply) -> Result<BrakeReply, Error> {
+        match (self.leases.glance().await?.next_move(&self.node, permit, &self.settings), permit) {
+            (Move::Answer(answer @ BrakeReply::Stopped(_)), _)
+            | (Move::Answer(answer @ BrakeReply::NoSlot(_)), Some(Permit::Slot))
                 if answer == *refusal =>
             {
                 Ok(answer)
             }
-            _ => self.ask(wish).await,
+            _ => self.ask(permit).await,
         }
     }
 }
@@ -94,9 +94,9 @@ mod tests {
             let (slots, cool_down, hold) = (NonZeroU8::MIN, Duration::ZERO, Duration::MAX);
             let settings = Settings { namespace: None, slots, per_hour: 1, cool_down, hold };
             let brake = Brake::new(api.client.clone(), settings, "node".into());
-            let refusal = brake.ask(Some(Wish::Leave)).await.unwrap();
-            assert!(matches!(refusal, Clearance::Stopped(_)));
-            assert_eq!(brake.ask_again(Some(Wish::Leave), &refusal).await.unwrap(), refusal);
+            let refusal = brake.ask(Some(Permit::IdleReset)).await.unwrap();
+            assert!(matches!(refusal, BrakeReply::Stopped(_)));
+            assert_eq!(brake.ask_again(Some(Permit::IdleReset), &refusal).await.unwrap(), refusal);
             let requests = api.requests.borrow();
             requests.iter().skip(1).map(|it| it.path.contains("resourceVersion=0")).collect::<Vec<_>>()
         };

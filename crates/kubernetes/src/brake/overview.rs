@@ -6,7 +6,7 @@ use k8s_openapi::api::coordination::v1::Lease;
 use kube::{Api, Client};
 use serde::Serialize;
 
-use super::{board::Board, leases};
+use super::{lease_state::LeaseState, leases};
 use crate::Error;
 
 #[derive(Debug, Default, Serialize)]
@@ -37,5 +37,5 @@ pub async fn overviews(client: &Client, namespace: Option<&str>) -> Result<Vec<O
     for lease in leases {
         by_namespace.entry(lease.metadata.namespace.clone().unwrap_or_default()).or_default().push(lease);
     }
-    Ok(by_namespace.into_iter().map(|(name, leases)| Board::new(name, leases, now).overview()).collect())
+    Ok(by_namespace.into_iter().map(|(name, leases)| LeaseState::new(name, leases, now).overview()).collect())
 }

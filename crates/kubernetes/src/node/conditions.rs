@@ -57,12 +57,12 @@ impl Condition {
 }
 
 /// Ends when the wishes do.
-pub async fn keep(own: &OwnNode, mut wishes: watch::Receiver<Report>) {
+pub async fn keep(own: &OwnNode, mut desired_marks: watch::Receiver<Report>) {
     let mut nodes = own.latest.subscribe();
     let mut retry = Retry::new("write this node's conditions");
     let mut written = None;
     loop {
-        let wanted = wishes.borrow_and_update().clone();
+        let wanted = desired_marks.borrow_and_update().clone();
         let next = match reconcile(own, &wanted, &mut written).await {
             Ok(next) => next,
             Err(error) => {
@@ -74,7 +74,7 @@ pub async fn keep(own: &OwnNode, mut wishes: watch::Receiver<Report>) {
         tokio::select! {
             Some(()) = async { sleep_until(next?).await; Some(()) } => continue,
             Ok(()) = nodes.changed() => {}
-            change = wishes.changed() => if change.is_err() { return },
+            change = desired_marks.changed() => if change.is_err() { return },
         }
         sleep(SETTLE).await;
     }

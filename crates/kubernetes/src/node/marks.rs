@@ -28,7 +28,7 @@ const VERIFY_EVERY: Duration = Duration::from_secs(10);
 const REWRITE_AFTER: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Wish {
+pub struct DesiredMarks {
     pub taint: Taints,
     /// The [`crate::gate`] looks after its own taint. Without one, that is left from an earlier run.
     pub keeps_repair_taint: bool,
@@ -61,41 +61,41 @@ pub struct Confirmed {
 }
 
 impl Confirmed {
-    fn set(&self, wish: &Wish, node: Option<&Node>) {
+    fn set(&self, desired: &DesiredMarks, node: Option<&Node>) {
         let is_tainted = node.is_some_and(|node| has_taint(node, TAINT));
-        update(&self.fences, if is_tainted { wish.fences.clone() } else { BTreeSet::new() });
-        update(&self.cordon, wish.cordon.filter(|_| node.is_some_and(is_cordoned)));
+        update(&self.fences, if is_tainted { desired.fences.clone() } else { BTreeSet::new() });
+        update(&self.cordon, desired.cordon.filter(|_| node.is_some_and(is_cordoned)));
     }
 }
 
 /// Ends when the wishes do.
-pub async fn keep(own: &OwnNode, mut wishes: watch::Receiver<Wish>, confirmed: &Confirmed) {
+pub async fn keep(own: &OwnNode, mut desired_marks: watch::Receiver<DesiredMarks>, confirmed: &Confirmed) {
     let mut nodes = own.latest.subscribe();
     let mut retry = Retry::new("keep this node's taint, cordon and labels");
     let (mut keeper, mut look) = (Keeper { own, confirmed, last_write: None }, Look::Fresh);
     loop {
-        let wish = wishes.borrow_and_update().clone();
-        let outcome = match keeper.reconcile(&wish, look).await {
-            Err(error) if error.status() == Some(409) => keeper.reconcile(&wish, Look::Fresh).await,
+        let desired = desired_marks.borrow_and_update().clone();
+        let outcome = match keeper.reconcile(&desired, look).await {
+            Err(error) if error.status() == Some(409) => keeper.reconcile(&desired, Look::Fresh).await,
             other => other,
         };
-        let is_leaned_on = |wish: &Wish| !wish.fences.is_empty() || wish.cordon.is_some();
+        let is_leaned_on = |desired: &DesiredMarks| !desired.fences.is_empty() || desired.cordon.is_some();
         let pause = match &outcome {
             Ok(()) => {
                 retry.succeeded();
-                if is_leaned_on(&wish) { VERIFY_EVERY } else { Duration::MAX }
+                if is_leaned_on(&desired) { VERIFY_EVERY } else { Duration::MAX }
             }
             Err(error) => {
-                confirmed.set(&wish, None);
+                confirmed.set(&desired, None);
                 retry.failed(error)
             }
         };
         look = tokio::select! {
             // In a storm nearly every node is braked. The end of that is a new wish, and brings a fresh look.
-            () = sleep(pause) => if outcome.is_ok() && wish.is_braked { Look::Cached } else { Look::Fresh },
+            () = sleep(pause) => if outcome.is_ok() && desired.is_braked { Look::Cached } else { Look::Fresh },
             Ok(()) = nodes.changed(), if outcome.is_ok() => Look::Watched,
-            change = wishes.changed() => match change {
-                Ok(()) if outcome.is_err() || is_leaned_on(&wishes.borrow()) => Look::Fresh,
+            change = desired_marks.changed() => match change {
+                Ok(()) if outcome.is_err() || is_leaned_on(&desired_marks.borrow()) => Look::Fresh,
                 Ok(()) => Look::Watched,
                 Err(_) => return,
             },
@@ -117,7 +117,7 @@ fn was_paused(node: &Node, key: &str) -> bool {
 
 /// The patch that takes all our marks off the node, if it has any.
 pub(super) fn undoing(node: &Node) -> Option<Value> {
-    Change::towards(&Wish::default(), node).map(|change| change.patch(node))
+    Change::towards(&DesiredMarks::default(), node).map(|change| change.patch(node))
 }
 
 impl OwnNode {
@@ -148,25 +148,25 @@ enum Look {
 struct Keeper<'a> {
     own: &'a OwnNode,
     confirmed: &'a Confirmed,
-    last_write: Option<(Wish, Instant)>,
+    last_write: Option<(DesiredMarks, Instant)>,
 }
 
 impl Keeper<'_> {
-    async fn reconcile(&mut self, wish: &Wish, look: Look) -> Result<(), Error> {
+    async fn reconcile(&mut self, desired: &DesiredMarks, look: Look) -> Result<(), Error> {
         let node = match look {
             Look::Watched => self.own.known_or_read().await?,
             Look::Cached => self.own.glance().await?,
             Look::Fresh => self.own.read().await?,
         };
-        self.confirmed.set(wish, Some(&node));
-        let Some(change) = Change::towards(wish, &node) else { return Ok(()) };
-        if let Some((_, at)) = self.last_write.as_ref().filter(|(written, _)| written == wish) {
+        self.confirmed.set(desired, Some(&node));
+        let Some(change) = Change::towards(desired, &node) else { return Ok(()) };
+        if let Some((_, at)) = self.last_write.as_ref().filter(|(written, _)| written == desired) {
             sleep_until(*at + REWRITE_AFTER).await;
         }
         let node = self.own.patch(change.patch(&node)).await?;
         info!("{}", change.told.join("; "));
-        self.confirmed.set(wish, Some(&node));
-        self.last_write = Some((wish.clone(), Instant::now()));
+        self.confirmed.set(desired, Some(&node));
+        self.last_write = Some((desired.clone(), Instant::now()));
         Ok(())
     }
 }
@@ -180,14 +180,14 @@ struct Change {
 }
 
 impl Change {
-    fn towards(wish: &Wish, node: &Node) -> Option<Self> {
+    fn towards(desired: &DesiredMarks, node: &Node) -> Option<Self> {
         let mut change = Self::default();
-        let repair_taint = if wish.keeps_repair_taint { Taints::AsItIs } else { Taints::No };
-        change.taints(&[(TAINT, wish.taint), (REPAIR_TAINT, repair_taint)], node);
-        if wish.cordon.is_some() || !wish.keeps_cordon {
-            change.cordon(wish.cordon.is_some(), node);
+        let repair_taint = if desired.keeps_repair_taint { Taints::AsItIs } else { Taints::No };
+        change.taints(&[(TAINT, desired.taint), (REPAIR_TAINT, repair_taint)], node);
+        if desired.cordon.is_some() || !desired.keeps_cordon {
+            change.cordon(desired.cordon.is_some(), node);
         }
-        change.pause(wish.pauses, node);
+        change.pause(desired.pauses, node);
         (!change.told.is_empty()).then_some(change)
     }
 
@@ -198,10 +198,10 @@ impl Change {
         json!({"metadata": {"resourceVersion": version, "labels": labels, "annotations": annotations}, "spec": spec})
     }
 
-    fn taints(&mut self, wishes: &[(&str, Taints)], node: &Node) {
+    fn taints(&mut self, desired_marks: &[(&str, Taints)], node: &Node) {
         let mut all: Vec<Taint> = taints(node).cloned().collect();
-        for &(key, wish) in wishes {
-            match (wish, has_taint(node, key)) {
+        for &(key, desired) in desired_marks {
+            match (desired, has_taint(node, key)) {
                 (Taints::Yes, false) => {
                     all.push(Taint { key: key.to_owned(), effect: EFFECT.to_owned(), ..Taint::default() });
                     self.told.push(format!("tainted the node with {key}"));
@@ -284,28 +284,31 @@ mod tests {
     use super::*;
 
     /// What is written to the spec, the labels and the annotations.
-    fn change(wish: &Wish, metadata: Value, spec: Value) -> Value {
+    fn change(desired: &DesiredMarks, metadata: Value, spec: Value) -> Value {
         let node: Node = serde_json::from_value(json!({"metadata": metadata, "spec": spec})).unwrap();
-        Change::towards(wish, &node).map_or(Value::Null, |it| json!([it.spec, it.labels, it.annotations]))
+        Change::towards(desired, &node).map_or(Value::Null, |it| json!([it.spec, it.labels, it.annotations]))
     }
 
     #[test]
     fn only_our_taint_comes_and_goes() {
         let (ours, theirs) =
             (json!({"key": TAINT, "effect": EFFECT}), json!({"key": TAINT, "effect": "NoExecute"}));
-        let with =
-            |taint, taints| change(&Wish { taint, ..Wish::default() }, json!({}), json!({"taints": taints}));
+        let with = |taint, taints| {
+            change(&DesiredMarks { taint, ..DesiredMarks::default() }, json!({}), json!({"taints": taints}))
+        };
         assert_eq!(with(Taints::Yes, json!([theirs]))[0], json!({"taints": [theirs, ours]}));
         assert_eq!(with(Taints::No, json!([ours, theirs]))[0], json!({"taints": [theirs]}));
-        for (wish, taints) in [(Taints::Yes, &ours), (Taints::AsItIs, &ours), (Taints::AsItIs, &theirs)] {
-            assert_eq!(with(wish, json!([taints])), Value::Null);
+        for (desired, taints) in [(Taints::Yes, &ours), (Taints::AsItIs, &ours), (Taints::AsItIs, &theirs)] {
+            assert_eq!(with(desired, json!([taints])), Value::Null);
         }
     }
 
     #[test]
     fn only_our_cordon_is_lifted() {
-        let (wanted, cordoned) =
-            (Wish { cordon: Some(RecoveryId(1)), ..Wish::default() }, || json!({"unschedulable": true}));
+        let (wanted, cordoned) = (
+            DesiredMarks { cordon: Some(RecoveryId(1)), ..DesiredMarks::default() },
+            || json!({"unschedulable": true}),
+        );
         let by = |manager: &str| {
             let entry = json!({"manager": manager, "fieldsV1": {"f:spec": {"f:unschedulable": {}}}});
             json!({"annotations": {CORDONED: ""}, "managedFields": [entry]})
@@ -315,17 +318,20 @@ mod tests {
             json!([cordoned(), {}, {CORDONED: "for a reboot"}])
         );
         assert_eq!(change(&wanted, json!({}), cordoned()), Value::Null);
-        assert_eq!(change(&Wish::default(), json!({}), cordoned()), Value::Null);
+        assert_eq!(change(&DesiredMarks::default(), json!({}), cordoned()), Value::Null);
         let lifted = json!([{"unschedulable": null}, {}, {CORDONED: null}]);
-        assert_eq!(change(&Wish::default(), by(AUTHOR), cordoned()), lifted);
-        let in_doubt = Wish { keeps_cordon: true, ..Wish::default() };
+        assert_eq!(change(&DesiredMarks::default(), by(AUTHOR), cordoned()), lifted);
+        let in_doubt = DesiredMarks { keeps_cordon: true, ..DesiredMarks::default() };
         assert_eq!(change(&in_doubt, by(AUTHOR), cordoned()), Value::Null);
-        assert_eq!(change(&Wish::default(), by("kubectl"), cordoned()), json!([{}, {}, {CORDONED: null}]));
+        assert_eq!(
+            change(&DesiredMarks::default(), by("kubectl"), cordoned()),
+            json!([{}, {}, {CORDONED: null}])
+        );
     }
 
     #[test]
     fn a_label_that_a_person_has_changed_is_neither_paused_again_nor_restored() {
-        let pause = Wish { pauses: &["a", "b", "c", "d"], ..Wish::default() };
+        let pause = DesiredMarks { pauses: &["a", "b", "c", "d"], ..DesiredMarks::default() };
         let before = json!({"labels": {"a": "true", "b": "true", "c": "false", "other": "true"}});
         assert_eq!(
             change(&pause, before, json!({})),
@@ -334,6 +340,6 @@ mod tests {
         let edited = |b| json!({"labels": {"a": PAUSED, "b": b}, "annotations": {PAUSED_LABELS: "a,b"}});
         assert_eq!(change(&pause, edited("true"), json!({})), Value::Null);
         let restored = json!([{}, {"a": "true"}, {PAUSED_LABELS: null}]);
-        assert_eq!(change(&Wish::default(), edited("false"), json!({})), restored);
+        assert_eq!(change(&DesiredMarks::default(), edited("false"), json!({})), restored);
     }
 }

@@ -1,12 +1,12 @@
 //! This node's pods.
 
-mod census;
+mod fresh_pods;
 mod object;
 mod requests;
 
 use std::collections::BTreeMap;
 
-pub use census::Census;
+pub use fresh_pods::FreshPods;
 use jiff::Timestamp;
 pub(crate) use object::count;
 pub(crate) use requests::evict;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use chipmedic_ascend::hardware::{CardType, DpuBus, Dpus, SuperPod};
-use chipmedic_core::Care;
+use chipmedic_core::SchedulingHold;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -16,7 +16,7 @@ use crate::{
     go_json,
     names::{Names, Slice},
     node::UNKNOWN_ID,
-    picture::{CodeState, Codes, DpuHealth, Picture, Upgrade},
+    node_health::{CodeState, Codes, DpuHealth, NodeHealth, Upgrade},
     plugin::{ChipCondition, InUse},
 };
 
@@ -134,7 +134,7 @@ pub(super) fn presumed_in_use(data: &BTreeMap<String, String>, names: &Names) ->
 
 impl Content {
     pub fn of(
-        picture: &Picture,
+        node_health: &NodeHealth,
         names: &Names,
         in_use: &InUse,
         held: &Held,
@@ -143,10 +143,10 @@ impl Content {
         let [mut free, mut unhealthy, mut network, mut dpu, mut recovering] = [const { BTreeSet::new() }; 5];
         let mut faults = Vec::new();
         for device in names.devices() {
-            let Some(health) = picture.chips.get(&device.chip) else { continue };
+            let Some(health) = node_health.chips.get(&device.chip) else { continue };
             let name = &device.name;
             let (is_tolerated, is_fenced) =
-                (health.care == Some(Care::Tolerated), health.care == Some(Care::Fenced));
+                (health.hold == Some(SchedulingHold::Tolerated), health.hold == Some(SchedulingHold::Fenced));
             let is_healthy = match health.condition {
                 ChipCondition::Usable => true,
                 // The core has its job on record even while the kubelet is silent.
@@ -156,7 +156,7 @@ impl Content {
             };
             // By default Volcano ignores the free list. Only `-Recovering` keeps it off a chip and moves no job.
             let is_blocked = is_fenced
-                || health.care == Some(Care::Draining)
+                || health.hold == Some(SchedulingHold::Draining)
                 || held.chips.contains(&device.chip)
                 || (health.condition == ChipCondition::Retiring && is_healthy && !is_tolerated);
             let is_free =
@@ -169,7 +169,7 @@ impl Content {
             };
             unhealthy.extend((!is_healthy).then_some(listed_as));
             let is_cut_off = health.is_network_unhealthy() || held.networks.contains(&device.chip);
-            let is_ring_down = is_fenced && picture.hardware.card.is_910_family();
+            let is_ring_down = is_fenced && node_health.hardware.card.is_910_family();
             network.extend(((is_cut_off && !is_tolerated) || is_ring_down).then(|| name.clone()));
             recovering.extend(is_blocked.then(|| name.clone()));
             dpu.extend((health.dpus == DpuHealth::AllDown).then(|| name.clone()));
@@ -194,21 +194,21 @@ impl Content {
             ("-Unhealthy", joined(unhealthy)),
             ("-Fault", go_json::to_string(&faults)),
         ];
-        if picture.hardware.card.is_910_family() {
+        if node_health.hardware.card.is_910_family() {
             lists.extend([("-NetworkUnhealthy", joined(network)), ("-DPUUnhealthy", joined(dpu))]);
         }
-        if picture.hardware.card.is_910_family() || !recovering.is_empty() {
+        if node_health.hardware.card.is_910_family() || !recovering.is_empty() {
             lists.push(("-Recovering", joined(recovering)));
         }
-        let set_aside = picture
+        let set_aside = node_health
             .chips
             .iter()
             .filter(|(_, health)| health.is_set_aside())
             .map(|(chip, _)| names.chip_name(*chip));
-        let upgraded = picture.chips.iter().filter(|(_, health)| !health.upgrades.is_empty());
+        let upgraded = node_health.chips.iter().filter(|(_, health)| !health.upgrades.is_empty());
         Self {
-            card: picture.hardware.card,
-            super_pod: picture.hardware.super_pod,
+            card: node_health.hardware.card,
+            super_pod: node_health.hardware.super_pod,
             lists: lists
                 .into_iter()
                 .map(|(end, list)| (format!("{}{end}", names.list_key()), list))
@@ -217,7 +217,7 @@ impl Content {
             reasons: upgraded
                 .map(|(chip, health)| (names.chip_name(*chip), health.upgrades.clone()))
                 .collect(),
-            dpus: picture.hardware.dpus.clone(),
+            dpus: node_health.hardware.dpus.clone(),
             switches: None,
         }
     }
@@ -275,7 +275,7 @@ mod tests {
     use super::*;
     use crate::{
         names::Customization,
-        picture::{ChipHealth, UpgradeType},
+        node_health::{ChipHealth, UpgradeType},
     };
 
     #[test]
@@ -299,7 +299,7 @@ mod tests {
             network_codes: Codes::new(),
             dpus: DpuHealth::Up,
             upgrades: Vec::new(),
-            care: None,
+            hold: None,
             helper: None,
         };
         let code = |code: &str, fault_time, fault_level| {
@@ -327,7 +327,7 @@ mod tests {
             devices: ["Ascend910-0", "Ascend910-1"].map(String::from).into(),
         };
 
-        let picture = Picture {
+        let node_health = NodeHealth {
             hardware: Arc::new(hardware),
             chips,
             spared: BTreeSet::new(),
@@ -335,8 +335,8 @@ mod tests {
             closed_fences: BTreeSet::new(),
             is_resetting: false,
         };
-        let data =
-            Content::of(&picture, &names, &in_use, &Held::default(), &BTreeSet::new()).data(1_780_000_000);
+        let data = Content::of(&node_health, &names, &in_use, &Held::default(), &BTreeSet::new())
+            .data(1_780_000_000);
         let ending = r#""UpdateTime":1780000000},"SuperPodID":-2,"ServerIndex":-2,"CheckCode":"94747497f101774aea76cb628a3dac0c08f5db24dbd3144f82a8cf9cfb87f422"}"#;
         assert!(data[DEVICE_INFO].ends_with(ending), "{}", data[DEVICE_INFO]);
         assert_eq!(data[SEPARATED], "Ascend910-5");

@@ -24,7 +24,7 @@ use self::{content::Content, stowing::Held};
 use crate::{
     NAMESPACE,
     faults::config_map,
-    picture::{Picture, Pictures},
+    node_health::{HealthFeed, NodeHealth},
     plugin::InUse,
     retry::Retry,
     service::{Agent, Context, set},
@@ -59,9 +59,9 @@ pub(crate) struct Announced {
 }
 
 impl Announced {
-    fn set(&self, picture: Picture) {
-        set(&self.spared, picture.spared);
-        set(&self.closed_fences, picture.closed_fences);
+    fn set(&self, node_health: NodeHealth) {
+        set(&self.spared, node_health.spared);
+        set(&self.closed_fences, node_health.closed_fences);
     }
 }
 
@@ -70,7 +70,7 @@ struct Writer<'a, A> {
     maps: Api<ConfigMap>,
     nodes: Api<Node>,
     name: String,
-    pictures: Pictures,
+    health_feed: HealthFeed,
     switches: switches::Follower,
     in_use: watch::Receiver<Option<InUse>>,
     adopted: &'a watch::Sender<bool>,
@@ -96,13 +96,13 @@ pub(crate) async fn publish<'a, A: Agent>(
     let maps = Api::<ConfigMap>::namespaced(client.clone(), NAMESPACE);
     let name = format!("mindx-dl-deviceinfo-{}", cx.options.node_name);
     let mut edits = config_map::watch(client.clone(), NAMESPACE, &name);
-    let (nodes, pictures) = (Api::all(client), cx.pictures.clone());
+    let (nodes, health_feed) = (Api::all(client), cx.health_feed.clone());
     let mut writer = Writer {
         cx,
         maps,
         nodes,
         name,
-        pictures,
+        health_feed,
         switches: switches::Follower::new(
             cx.agent.publications(),
             cx.switches.clone(),
@@ -118,7 +118,7 @@ pub(crate) async fn publish<'a, A: Agent>(
     // What is on record is adopted under the cluster's own rules.
     let _ = graded.wait_for(|graded| *graded).await;
     loop {
-        writer.pictures.take().await;
+        writer.health_feed.take().await;
         if retry.attempt(writer.reconcile()).await.is_some() {
             writer.wait(&mut edits).await;
         }
@@ -134,7 +134,7 @@ impl<A: Agent> Writer<'_, A> {
             |state: &Option<ConfigMap>| state.as_ref().is_none_or(|map| map.resource_version() != version);
         let edited = async { while edits.next().await.is_some_and(|event| !is_foreign(&event)) {} };
         tokio::select! {
-            () = self.pictures.changed() => {}
+            () = self.health_feed.changed() => {}
             Ok(()) = self.in_use.changed() => {}
             () = self.switches.changed() => {}
             () = edited => {}
@@ -152,8 +152,8 @@ impl<A: Agent> Writer<'_, A> {
         let cx = self.cx;
         let standing = self.maps.get_opt(&self.name).await?;
         let data = standing.as_ref().and_then(|map| map.data.clone()).unwrap_or_default();
-        let names = cx.names(&self.pictures.take().await.hardware);
-        let listed = separation::take_in(cx, &mut self.pictures, &names, &data).await;
+        let names = cx.names(&self.health_feed.take().await.hardware);
+        let listed = separation::take_in(cx, &mut self.health_feed, &names, &data).await;
         set(self.adopted, true);
 
         // Faults must reach Volcano even while the kubelet is silent.
@@ -161,26 +161,26 @@ impl<A: Agent> Writer<'_, A> {
             let _ = timeout(HOLDERS_WITHIN, self.in_use.wait_for(Option::is_some)).await;
             self.switches.await_first_word().await;
         }
-        let picture = self.pictures.take_decided().await;
-        let switch_faults = self.switches.take().map(|faults| faults.given(&picture));
+        let node_health = self.health_feed.take_decided().await;
+        let switch_faults = self.switches.take().map(|faults| faults.given(&node_health));
         let in_use = self.in_use.borrow_and_update().clone();
         let in_use = in_use.unwrap_or_else(|| content::presumed_in_use(&data, &names));
-        let names = cx.names(&picture.hardware);
-        if !cx.options.auto_stowing && picture.hardware.card.is_910_family() {
-            let unhealthy = Held::unhealthy(&picture);
+        let names = cx.names(&node_health.hardware);
+        if !cx.options.auto_stowing && node_health.hardware.card.is_910_family() {
+            let unhealthy = Held::unhealthy(&node_health);
             let earlier = cx.recall().device_info.unhealthy;
             self.held =
                 stowing::update(&self.nodes, &cx.options.node_name, &names, &earlier, &unhealthy).await?;
             cx.remember(|memory| memory.device_info.unhealthy = unhealthy);
         }
-        let content = Content::of(&picture, &names, &in_use, &self.held, &listed.strangers);
+        let content = Content::of(&node_health, &names, &in_use, &self.held, &listed.strangers);
         let content = content.with_switches(switch_faults);
         let version = standing.as_ref().and_then(ResourceExt::resource_version);
         let is_current = |written: &Written| {
             written.content == content && written.version == version && written.at.elapsed() < HEARTBEAT
         };
         if self.written.as_ref().is_some_and(is_current) {
-            self.announced.set(picture);
+            self.announced.set(node_health);
             return Ok(());
         }
 
@@ -194,10 +194,10 @@ impl<A: Agent> Writer<'_, A> {
             None => self.maps.create(&PostParams::default(), &map).await?,
         };
         let separated =
-            picture.chips.iter().filter(|(_, health)| health.is_set_aside()).map(|(chip, _)| *chip);
+            node_health.chips.iter().filter(|(_, health)| health.is_set_aside()).map(|(chip, _)| *chip);
         cx.remember(|memory| memory.device_info.separated = Some(separated.collect()));
         self.written = Some(Written { content, version: stored.resource_version(), at: Instant::now() });
-        self.announced.set(picture);
+        self.announced.set(node_health);
         Ok(())
     }
 }

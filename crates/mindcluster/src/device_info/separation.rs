@@ -11,7 +11,7 @@ use super::content::{REASONS, SEPARATED};
 use crate::{
     faults::FaultLevel,
     names::Names,
-    picture::{self, Pictures, Upgrade, UpgradeType},
+    node_health::{self, HealthFeed, Upgrade, UpgradeType},
     service::{Agent, Context},
 };
 
@@ -25,13 +25,13 @@ pub(super) struct Listed {
 
 pub(super) async fn take_in(
     cx: &Context<'_, impl Agent>,
-    pictures: &mut Pictures,
+    health_feed: &mut HealthFeed,
     names: &Names,
     data: &BTreeMap<String, String>,
 ) -> Listed {
     // A ConfigMap that was deleted, or has lost the key, is nobody's release.
     let Some(text) = data.get(SEPARATED) else { return Listed::default() };
-    let known = pictures.take().await.chips;
+    let known = health_feed.take().await.chips;
     let mut listed = Listed::default();
     for name in
         text.split(|c: char| c == ',' || c == ';' || c.is_whitespace()).filter(|name| !name.is_empty())
@@ -54,13 +54,13 @@ pub(super) async fn take_in(
     for released in earlier.difference(&listed.chips).filter(|chip| known.contains_key(chip)) {
         cx.agent.tell(Input::Reinstated(released.device_id())).await;
     }
-    let known = pictures.take().await.chips;
+    let known = health_feed.take().await.chips;
     for added in listed
         .chips
         .difference(&earlier)
         .filter(|chip| known.get(chip).is_some_and(|health| !health.is_set_aside()))
     {
-        let (code, kind) = (picture::set_aside(), EscalationKind::ByHand);
+        let (code, kind) = (node_health::set_aside(), EscalationKind::ByHand);
         cx.agent
             .tell(Input::Adopted { device: added.device_id(), code, kind, since: Timestamp::now() })
             .await;

@@ -11,7 +11,7 @@ use kube::{
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::{names::Names, picture::Picture};
+use crate::{names::Names, node_health::NodeHealth};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Held {
@@ -20,9 +20,9 @@ pub(crate) struct Held {
 }
 
 impl Held {
-    pub fn unhealthy(picture: &Picture) -> Self {
-        let chips = picture.chips.iter().filter(|(_, health)| health.is_faulty);
-        let networks = picture.chips.iter().filter(|(_, health)| health.is_network_unhealthy());
+    pub fn unhealthy(node_health: &NodeHealth) -> Self {
+        let chips = node_health.chips.iter().filter(|(_, health)| health.is_faulty);
+        let networks = node_health.chips.iter().filter(|(_, health)| health.is_network_unhealthy());
         Self {
             chips: chips.map(|(chip, _)| *chip).collect(),
             networks: networks.map(|(chip, _)| *chip).collect(),

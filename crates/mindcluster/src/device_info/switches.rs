@@ -11,7 +11,7 @@ use chipmedic_core::{Code, Level, Publication, Snapshot};
 use serde::Serialize;
 use tokio::{sync::watch, time::timeout};
 
-use crate::{go_json, picture::Picture};
+use crate::{go_json, node_health::NodeHealth};
 
 /// The first write waits for the switch library's word, but the chips' faults must not wait for long.
 const FIRST_WORD_WITHIN: Duration = Duration::from_secs(3);
@@ -121,8 +121,8 @@ impl SwitchFaults {
     }
 
     /// A reset takes the chips' links to the switches down, and the scheduler must not act on that.
-    pub fn given(mut self, picture: &Picture) -> Self {
-        if picture.is_resetting {
+    pub fn given(mut self, node_health: &NodeHealth) -> Self {
+        if node_health.is_resetting {
             let levels = self.listed.iter_mut().map(|(_, level)| level).chain(&mut self.worst);
             levels.for_each(|level| *level = SwitchLevel::NotHandle);
         }

@@ -7,7 +7,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 pub(crate) use address::JobAddress;
 use chipmedic_ascend::hardware::Hardware;
-use chipmedic_core::{News, Notice, NoticeId, Progress};
+use chipmedic_core::{Notice, NoticeId, Progress, Update};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, api::PostParams};
 use record::{Letter, Verdict};
@@ -21,11 +21,11 @@ use crate::{
 const RECHECK_EVERY: Duration = Duration::from_secs(2);
 
 pub(crate) async fn publish(cx: &Context<'_, impl Agent>, client: kube::Client) {
-    let (mut publications, mut pictures) = (cx.agent.publications(), cx.pictures.clone());
+    let (mut publications, mut health_feed) = (cx.agent.publications(), cx.health_feed.clone());
     let mut retry = Retry::new("write a job's ConfigMap");
     let mut delivered = BTreeSet::<NoticeId>::new();
     loop {
-        let hardware = pictures.take().await.hardware;
+        let hardware = health_feed.take().await.hardware;
         let notices = publications.borrow_and_update().snapshot.recovery.notices.clone();
         delivered.retain(|id| notices.iter().any(|notice| notice.id == *id));
         let mut has_failed = false;
@@ -37,10 +37,10 @@ pub(crate) async fn publish(cx: &Context<'_, impl Agent>, client: kube::Client) 
             let is_new = !delivered.contains(&notice.id);
             match retry.attempt(deliver(&client, &cx.options.node_name, &hardware, notice, is_new)).await {
                 Some(Ok(())) if delivered.insert(notice.id) => {
-                    cx.agent.hear(News::Delivered(notice.id)).await
+                    cx.agent.update(Update::Delivered(notice.id)).await
                 }
                 Some(Ok(())) => {}
-                Some(Err(cause)) => cx.agent.hear(News::Undeliverable(notice.id, cause)).await,
+                Some(Err(cause)) => cx.agent.update(Update::Undeliverable(notice.id, cause)).await,
                 None => has_failed = true,
             }
         }

@@ -6,7 +6,7 @@ use chipmedic_ascend::hardware::{CardType, Usage};
 use chipmedic_kubernetes::{Pod, ResourceName};
 use serde::Serialize;
 
-use super::view::{Holdings, REAL_DEVICES, View};
+use super::view::{HeldDevices, REAL_DEVICES, View};
 use crate::{
     names::{PublicDevice, Slice},
     rank_levels::{self, RankLevel},
@@ -39,11 +39,11 @@ struct Device {
 }
 
 /// All that the pod should have. None if nothing is to be written, or not yet: they are written only once.
-pub fn of_pod(view: &View, holdings: &Holdings, pod: &Pod) -> Option<BTreeMap<String, String>> {
+pub fn of_pod(view: &View, allocations: &HeldDevices, pod: &Pod) -> Option<BTreeMap<String, String>> {
     if pod.terminating || pod.annotations.contains_key(REAL_DEVICES) {
         return None;
     }
-    let held: Vec<_> = holdings.iter().filter(|(_, holding)| holding.is_of(pod)).collect();
+    let held: Vec<_> = allocations.iter().filter(|(_, holding)| holding.is_of(pod)).collect();
     let base = view.base_resource();
     let resource: &ResourceName =
         if pod.lasting_request(&base) > 0 { &base } else { &held.first()?.0.resource };
@@ -61,7 +61,7 @@ pub fn of_pod(view: &View, holdings: &Holdings, pod: &Pod) -> Option<BTreeMap<St
         annotations.insert(KUBELET_DEVICES.to_owned(), ids.join(","));
         annotations.insert(REAL_DEVICES.to_owned(), Vec::from_iter(real).join(","));
     }
-    let hardware = &view.stock.hardware;
+    let hardware = &view.inventory.hardware;
     if hardware.card.is_910_family() || (hardware.is_all_duo() && *resource == base) {
         annotations.insert(view.names.configuration_key().to_owned(), configuration(view, pod, &devices)?);
     }
@@ -69,8 +69,8 @@ pub fn of_pod(view: &View, holdings: &Holdings, pod: &Pod) -> Option<BTreeMap<St
 }
 
 fn configuration(view: &View, pod: &Pod, devices: &[&PublicDevice]) -> Option<String> {
-    let hardware = &view.stock.hardware;
-    let node_ip = view.stock.node_ip.as_deref()?;
+    let hardware = &view.inventory.hardware;
+    let node_ip = view.inventory.node_ip.as_deref()?;
     let mut by_number = BTreeMap::new();
     for device in devices {
         let chip = hardware.chip(device.chip)?;
@@ -83,7 +83,7 @@ fn configuration(view: &View, pod: &Pod, devices: &[&PublicDevice]) -> Option<St
                 Some(chip.super_device_id.unwrap_or(0).to_string()),
             ),
         };
-        let device_ip = if view.stock.usage == Usage::Infer { String::new() } else { address };
+        let device_ip = if view.inventory.usage == Usage::Infer { String::new() } else { address };
         let levels = rank_levels::of(hardware, chip, node_ip);
         by_number.insert(
             number,

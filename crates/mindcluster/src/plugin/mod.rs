@@ -1,17 +1,17 @@
 //! The kubelet's side: what it is offered, what a container gets, and what pods are told of it.
 
+mod allocations;
+mod allocator;
 mod annotations;
 mod annotator;
-mod board;
 pub(crate) mod cores;
-mod desk;
 mod offer;
 pub(crate) mod recorded;
 mod refusal;
 mod response;
 mod slow_node;
+mod small_boards;
 mod soft_shares;
-mod tenancy;
 #[cfg(test)]
 mod tests;
 mod view;
@@ -22,17 +22,17 @@ use std::{
     sync::Arc,
 };
 
+use allocator::NpuAllocator;
 use chipmedic_ascend::hardware::{Hardware, PhysicalId, Usage};
-use chipmedic_core::{Holdings, RecoveryId};
+use chipmedic_core::{Allocations, RecoveryId};
 use chipmedic_kubernetes::{Pods, gate::Counts, plugin};
-use desk::Desk;
 use tokio::sync::{Notify, watch};
 
 use crate::{Options, names::Customization};
 
 /// The node's chips, and the verdict on each.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Stock {
+pub(crate) struct ChipInventory {
     pub hardware: Arc<Hardware>,
     pub usage: Usage,
     pub node_ip: Option<String>,
@@ -70,7 +70,7 @@ pub(crate) struct Occupancy {
     /// None while the holders are unknown.
     pub in_use: watch::Sender<Option<InUse>>,
     /// Its fences were in the stock before its holders were read.
-    pub holdings: watch::Sender<Holdings>,
+    pub allocations: watch::Sender<Allocations>,
     pub counts: watch::Sender<Counts>,
     /// Only with dynamic vNPUs.
     pub vnpus: Option<cores::Link>,
@@ -82,20 +82,21 @@ pub(crate) async fn serve(
     customization: Arc<Customization>,
     client: Option<kube::Client>,
     pods: watch::Receiver<Arc<Pods>>,
-    stock: watch::Receiver<Option<Arc<Stock>>>,
+    inventory: watch::Receiver<Option<Arc<ChipInventory>>>,
     occupancy: Occupancy,
     reregister: Arc<Notify>,
 ) {
     let folder = options.device_plugin_dir.clone();
-    let desk = Arc::new(Desk::new(options, customization, client.clone(), pods, stock, occupancy));
+    let allocator =
+        Arc::new(NpuAllocator::new(options, customization, client.clone(), pods, inventory, occupancy));
     let serve_kubelet = async {
-        desk.slow_node().first_answer().await;
-        plugin::serve(folder, desk.resources(), desk.clone(), reregister).await;
+        allocator.slow_node().first_answer().await;
+        plugin::serve(folder, allocator.resources(), allocator.clone(), reregister).await;
     };
     let annotate = async {
         if let Some(client) = client {
-            annotator::run(client, desk.patches()).await;
+            annotator::run(client, allocator.patches()).await;
         }
     };
-    tokio::join!(desk.run(), serve_kubelet, annotate);
+    tokio::join!(allocator.run(), serve_kubelet, annotate);
 }

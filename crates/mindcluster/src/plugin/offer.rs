@@ -10,18 +10,18 @@ use chipmedic_kubernetes::{
 
 use super::{
     ChipCondition, InUse, soft_shares,
-    view::{Holdings, View},
+    view::{HeldDevices, View},
 };
 use crate::names::{PublicDevice, Slice};
 
-pub fn resources(view: &View, holdings: &Holdings) -> Vec<Resource> {
+pub fn resources(view: &View, allocations: &HeldDevices) -> Vec<Resource> {
     let mut by_resource = BTreeMap::<_, Vec<_>>::new();
     for device in view.names.devices() {
         by_resource.entry((&device.resource, &device.socket)).or_default().push(device);
     }
     let resources = by_resource.into_iter().map(|((name, socket), devices)| {
         let name = ResourceName(name.clone());
-        let held = holdings.iter().filter(|(key, _)| key.resource == name);
+        let held = allocations.iter().filter(|(key, _)| key.resource == name);
         let held = held.map(|(key, holding)| (key.id.0.as_str(), holding.device(key))).collect();
         // Hints about ids that Volcano will replace would mislead, and packing shares would leave chips idle.
         let hints = view.options.placement_hints && !view.is_mapped(&name);
@@ -39,12 +39,12 @@ pub fn resources(view: &View, holdings: &Holdings) -> Vec<Resource> {
         };
         let devices = pairs.into_iter().map(|(id, real)| {
             let id = id.as_str();
-            let hardware = &view.stock.hardware;
+            let hardware = &view.inventory.hardware;
             let chip = hardware.chip(real.chip);
             Device {
                 id: id.into(),
                 health: health(view.condition(real.chip), held.contains_key(id)),
-                group: GroupId(chip.map_or(0, |chip| hardware.ring(chip, view.stock.usage).0)),
+                group: GroupId(chip.map_or(0, |chip| hardware.ring(chip, view.inventory.usage).0)),
                 numa_node: chip.and_then(|chip| chip.numa_node).filter(|_| hints).map(NumaNode),
             }
         });
@@ -80,17 +80,17 @@ fn pair<'a>(
     pairs.into_iter().map(|(place, id)| (id, devices[place])).collect()
 }
 
-pub fn in_use(view: &View, holdings: &Holdings, pods: &Pods) -> InUse {
-    let mut devices: BTreeSet<_> = holdings.iter().map(|(key, it)| it.device(key).to_owned()).collect();
+pub fn in_use(view: &View, allocations: &HeldDevices, pods: &Pods) -> InUse {
+    let mut devices: BTreeSet<_> = allocations.iter().map(|(key, it)| it.device(key).to_owned()).collect();
     // A kubelet that has just started lists no pod, though their containers run.
     let base = view.base_resource();
     let is_unlisted = |pod: &&Pod| {
         pod.phase == Phase::Running
             && pod.lasting_request(&base) > 0
-            && !holdings.values().any(|it| it.is_of(pod))
+            && !allocations.values().any(|it| it.is_of(pod))
     };
     let is_of_another_mode =
-        |pod: &&Pod| holdings.iter().any(|(key, it)| it.is_of(pod) && !view.is_offered(&key.resource));
+        |pod: &&Pod| allocations.iter().any(|(key, it)| it.is_of(pod) && !view.is_offered(&key.resource));
     devices.extend(
         pods.iter()
             .filter(|pod| is_unlisted(pod) || is_of_another_mode(pod))
@@ -99,7 +99,7 @@ pub fn in_use(view: &View, holdings: &Holdings, pods: &Pods) -> InUse {
     );
     let chips = devices.iter().filter_map(|name| view.names.chip_of_name(name)).collect();
     if view.is_softly_shared(&base) {
-        let with_room = soft_shares::with_room(view, holdings, pods);
+        let with_room = soft_shares::with_room(view, allocations, pods);
         devices.retain(|name| !with_room.contains(name));
     }
     InUse { chips, devices }

@@ -5,7 +5,7 @@ use chipmedic_kubernetes::{PodName, ResourceName};
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum Refusal {
     #[error("this node's NPUs are not known yet")]
-    NoStock,
+    NoInventory,
     #[error("this node no longer has {0}")]
     Gone(String),
     #[error("{0} is withdrawn from service; `chipmedic status` on the node tells why")]

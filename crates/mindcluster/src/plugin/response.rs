@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, fs};
 use chipmedic_ascend::hardware::{CardType, Hardware};
 use chipmedic_kubernetes::wire::plugin::{ContainerAllocateResponse, DeviceSpec};
 
-use super::{ChipCondition, board, refusal::Refusal, view::View};
+use super::{ChipCondition, refusal::Refusal, small_boards, view::View};
 use crate::{
     Options, Runtime,
     names::{PublicDevice, Slice},
@@ -25,7 +25,7 @@ pub fn answer(view: &View, real: &[String]) -> Result<ContainerAllocateResponse,
             return Err(Refusal::Withdrawn(view.names.chip_name(device.chip)));
         }
         is_virtual |= matches!(device.slice, Slice::Vnpu(_));
-        let number = number(&view.stock.hardware, device).ok_or_else(gone)?;
+        let number = number(&view.inventory.hardware, device).ok_or_else(gone)?;
         // Two shares may be of one chip.
         if seen.insert(number) {
             numbers.push(number.to_string());
@@ -37,14 +37,14 @@ pub fn answer(view: &View, real: &[String]) -> Result<ContainerAllocateResponse,
 
     let mut response = ContainerAllocateResponse::default();
     let mut set = |name: &str, value: String| response.envs.insert(name.to_owned(), value);
-    if let Some(file) = view.stock.hardware.topology_file() {
+    if let Some(file) = view.inventory.hardware.topology_file() {
         set("HCCL_TOPO_FILE_PATH", file.display().to_string());
     }
-    match board::runtime(view) {
+    match small_boards::runtime(view) {
         Runtime::Ascend => {
             set("ASCEND_VISIBLE_DEVICES", numbers.join(","));
             set("ASCEND_RUNTIME_OPTIONS", if is_virtual { "VIRTUAL" } else { "" }.to_owned());
-            if view.stock.hardware.card == CardType::Ascend310B {
+            if view.inventory.hardware.card == CardType::Ascend310B {
                 set("ASCEND_ALLOW_LINK", "True".to_owned());
             }
         }
@@ -70,12 +70,13 @@ pub fn number(hardware: &Hardware, device: &PublicDevice) -> Option<u32> {
 
 /// Looked up each time: the driver may have come after us.
 fn driver_nodes(view: &View) -> Result<Vec<DeviceSpec>, Refusal> {
-    let (options, manager) = (view.options, board::manager(view));
+    let (options, manager) = (view.options, small_boards::manager(view));
     if !options.on_node(manager).exists() {
         return Err(Refusal::NoManager);
     }
     let present = OPTIONAL_NODES.into_iter().filter(|path| options.on_node(path).exists());
-    let others = present.map(str::to_owned).chain(board::nodes(view)?).map(|path| node(path.clone(), path));
+    let others =
+        present.map(str::to_owned).chain(small_boards::nodes(view)?).map(|path| node(path.clone(), path));
     Ok([node(manager.to_owned(), MANAGER.to_owned())].into_iter().chain(others).collect())
 }
 

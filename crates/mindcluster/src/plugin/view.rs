@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use chipmedic_ascend::hardware::PhysicalId;
 use chipmedic_kubernetes::{DeviceKey, Pod, ResourceName, holders::Holder};
 
-use super::{ChipCondition, Stock, cores};
+use super::{ChipCondition, ChipInventory, cores};
 use crate::{
     Options, Slicing,
     names::{Names, PublicDevice},
@@ -16,14 +16,14 @@ pub const REAL_DEVICES: &str = "huawei.com/AscendReal";
 
 pub struct View<'a> {
     pub options: &'a Options,
-    pub stock: Arc<Stock>,
+    pub inventory: Arc<ChipInventory>,
     pub names: Names,
 }
 
 /// The held devices of our own resources, by the kubelet's ids.
-pub type Holdings = BTreeMap<DeviceKey, Holding>;
+pub type HeldDevices = BTreeMap<DeviceKey, HeldDevice>;
 
-pub struct Holding {
+pub struct HeldDevice {
     pub holder: Holder,
     /// None if Volcano chose it and we cannot tell what it chose.
     pub real: Option<String>,
@@ -68,7 +68,7 @@ impl View<'_> {
     }
 
     pub fn condition(&self, chip: PhysicalId) -> ChipCondition {
-        self.stock.condition.get(&chip).copied().unwrap_or(ChipCondition::Usable)
+        self.inventory.condition.get(&chip).copied().unwrap_or(ChipCondition::Usable)
     }
 
     /// What the pod's own record says it holds. None if it has none, or names a stranger.
@@ -78,7 +78,7 @@ impl View<'_> {
     }
 }
 
-impl Holding {
+impl HeldDevice {
     pub fn is_of(&self, pod: &Pod) -> bool {
         matches!(&self.holder, Holder::Pod(owner) if owner.is(pod))
     }

@@ -53,7 +53,7 @@ const LINK_FAULT_SXID: i64 = 20034;
 
 pub struct Judge<'a> {
     pub settings: &'a Settings,
-    pub roster: &'a Roster,
+    pub gpu_index: &'a Roster,
     pub trends: &'a Trends,
     pub values: &'a Values,
     pub links: &'a Links,
@@ -64,7 +64,7 @@ pub struct Judge<'a> {
 impl Judge<'_> {
     /// Whether the engine is sampling at all. After Xid 119 it stops, for every GPU.
     pub fn has_data(&self) -> bool {
-        self.roster
+        self.gpu_index
             .iter()
             .any(|(entity, member)| member.standing == Standing::Usable && self.trends.is_fresh(*entity))
     }
@@ -72,7 +72,7 @@ impl Judge<'_> {
     /// What the cheap fields show alone.
     pub fn fields(&self) -> Reading {
         let mut reading = Reading::default();
-        for (&entity, member) in self.roster {
+        for (&entity, member) in self.gpu_index {
             let visibility = match member.standing {
                 Standing::Lost => Visibility::Lost,
                 Standing::Usable if self.trends.is_fresh(entity) => {
@@ -104,7 +104,7 @@ impl Judge<'_> {
 
     fn topology(&self) -> Topology<'_> {
         let read = self
-            .roster
+            .gpu_index
             .iter()
             .filter(|(gpu, it)| it.standing == Standing::Usable && self.trends.is_fresh(**gpu));
         let gpus = read.map(|(&gpu, member)| {
@@ -125,7 +125,7 @@ impl Judge<'_> {
         let (mut reading, topology) = (self.fields(), self.topology());
         let steady = |entity: Entity, field: Field| self.values.steady_since(before, entity, field);
         let mut shared = BTreeMap::new();
-        for ((&entity, member), sighting) in self.roster.iter().zip(&mut reading.devices) {
+        for ((&entity, member), sighting) in self.gpu_index.iter().zip(&mut reading.devices) {
             let Visibility::Readable(verdict) = &mut sighting.visibility else { continue };
             if checked.complete.contains(&entity) {
                 verdict.checks.extend(words::watches());
@@ -201,7 +201,7 @@ impl Judge<'_> {
         if incident.entity.group == abi::GROUP_NONE {
             return Some(Finding { subject: Subject::Node, check, claim, persistence });
         }
-        let member = self.roster.get(&incident.entity)?;
+        let member = self.gpu_index.get(&incident.entity)?;
         let mistaken = match incident.code.name() {
             "POWER_UNREADABLE" => {
                 let wiring = self.hardware.gpu(&member.info.id).map(|gpu| &gpu.wiring);
@@ -236,7 +236,7 @@ impl Judge<'_> {
     fn is_only_a_link(&self, switch: Entity) -> bool {
         let is_older = |model: &str| ["V100", "A100", "A800"].iter().any(|name| model.contains(name));
         self.values.get(switch, Field::SwitchFatalError) == Value::Number(LINK_FAULT_SXID)
-            && !self.roster.values().any(|member| member.info.model.as_deref().is_some_and(is_older))
+            && !self.gpu_index.values().any(|member| member.info.model.as_deref().is_some_and(is_older))
     }
 
     /// Before 4.6, DCGM repeats Xids 42, 57 and 60 for ever under these codes. Only their still counter tells.

@@ -58,7 +58,7 @@ pub struct Session {
     library: Rc<Library>,
     handle: Handle,
     embedded: bool,
-    roster: Roster,
+    gpu_index: Roster,
     watches: Option<Watches>,
     xid_field: Option<FieldGroup>,
     fast_fields: Option<(FieldGroup, &'static [Field])>,
@@ -71,7 +71,7 @@ impl Session {
             library: Rc::clone(library),
             handle,
             embedded,
-            roster: Roster::new(),
+            gpu_index: Roster::new(),
             watches: None,
             xid_field: None,
             fast_fields: None,
@@ -102,13 +102,13 @@ impl Session {
         }
     }
 
-    pub fn roster(&self) -> &Roster {
-        &self.roster
+    pub fn gpu_index(&self) -> &Roster {
+        &self.gpu_index
     }
 
     pub fn usable(&self, group: i32) -> Vec<Entity> {
         let usable = self
-            .roster
+            .gpu_index
             .iter()
             .filter(|(entity, member)| entity.group == group && member.standing == Standing::Usable);
         usable.map(|(entity, _)| *entity).collect()
@@ -121,15 +121,15 @@ impl Session {
 
     /// Lists the entities anew, and watches those that are not watched yet.
     pub fn discover(&mut self) -> Result<()> {
-        let mut roster = self.discover_gpus()?;
+        let mut gpu_index = self.discover_gpus()?;
         // Without its NVSwitch module DCGM cannot list them, and that is no fault.
         let switches = optional(self.library.entities(self.handle, abi::GROUP_SWITCH, Scope::Usable))?;
-        roster.extend(switches.unwrap_or_default().into_iter().map(|entity| {
+        gpu_index.extend(switches.unwrap_or_default().into_iter().map(|entity| {
             let unnamed = || device::numbered(DeviceKind::Switch, DeviceIndex(entity.id));
-            let info = self.roster.get(&entity).map_or_else(unnamed, |member| member.info.clone());
+            let info = self.gpu_index.get(&entity).map_or_else(unnamed, |member| member.info.clone());
             (entity, Member { info, standing: Standing::Usable })
         }));
-        self.roster = roster;
+        self.gpu_index = gpu_index;
         let members = [self.usable(abi::GROUP_GPU), self.usable(abi::GROUP_SWITCH)].concat();
         let watched =
             |entity: &Entity| self.watches.as_ref().is_some_and(|watches| watches.members.contains(entity));
@@ -141,7 +141,7 @@ impl Session {
 
     fn discover_gpus(&self) -> Result<Roster> {
         let usable = self.library.entities(self.handle, abi::GROUP_GPU, Scope::Usable)?;
-        let mut roster = Roster::new();
+        let mut gpu_index = Roster::new();
         for entity in self.library.entities(self.handle, abi::GROUP_GPU, Scope::All)? {
             let standing = if usable.contains(&entity) {
                 Standing::Usable
@@ -152,13 +152,13 @@ impl Session {
             };
             // A GPU that is back may be another board, and one that is lost may no longer say who it is.
             let is_back = |known: &Member| standing == Standing::Usable && known.standing != standing;
-            let info = match self.roster.get(&entity) {
+            let info = match self.gpu_index.get(&entity) {
                 Some(known) if known.info.own_id().is_some() && !is_back(known) => known.info.clone(),
                 _ => self.identify(entity)?,
             };
-            roster.insert(entity, Member { info, standing });
+            gpu_index.insert(entity, Member { info, standing });
         }
-        Ok(roster)
+        Ok(gpu_index)
     }
 
     fn identify(&self, gpu: Entity) -> Result<DeviceInfo> {
@@ -175,11 +175,11 @@ impl Session {
     /// The address is what joins a switch to its lines in the kernel log.
     fn locate_switches(&mut self) -> Result<()> {
         let mut switches = self.usable(abi::GROUP_SWITCH);
-        switches.retain(|entity| self.roster.get(entity).is_some_and(|member| member.info.pci.is_none()));
+        switches.retain(|entity| self.gpu_index.get(entity).is_some_and(|member| member.info.pci.is_none()));
         let samples =
             optional(self.library.latest(self.handle, &switches, &Field::SWITCH_ADDRESS, Origin::Cache))?;
         let values = Values::new(&Field::SWITCH_ADDRESS, samples.unwrap_or_default());
-        for (entity, member) in self.roster.iter_mut().filter(|(entity, _)| switches.contains(entity)) {
+        for (entity, member) in self.gpu_index.iter_mut().filter(|(entity, _)| switches.contains(entity)) {
             if let [Some(domain), Some(bus @ 1..), Some(slot), Some(function)] =
                 Field::SWITCH_ADDRESS.map(|field| values.get(*entity, field).number())
                 && let Ok(pci) = format!("{domain:x}:{bus:x}:{slot:x}.{function:x}").parse::<PciAddress>()

@@ -166,7 +166,7 @@ impl Watcher {
             Ok(sight) => {
                 sight.into_iter().for_each(|sight| self.report(sight, tell));
                 // An embedded engine that started before the driver sees its GPUs only after a restart.
-                if !live.session.roster().is_empty() {
+                if !live.session.gpu_index().is_empty() {
                     let pause = pause_after(live.newest_sample_us);
                     self.live = Some(live);
                     return pause;
@@ -226,7 +226,7 @@ impl Live {
         memory: &mut Memory,
         tell: Tell,
     ) -> library::Result<Option<Input>> {
-        let is_first = self.session.roster().is_empty();
+        let is_first = self.session.gpu_index().is_empty();
         tell(ProbeMessage::Calling(
             if is_first { "dcgm_initialize_monitoring" } else { "dcgm_health_check" }.to_owned(),
         ));
@@ -245,7 +245,7 @@ impl Live {
         if gpus.is_empty() {
             return Ok(Some(self.tell_of_unusable(settings, &values, memory, tell)));
         }
-        for (gpu, member) in self.session.roster().iter().filter(|(entity, _)| gpus.contains(entity)) {
+        for (gpu, member) in self.session.gpu_index().iter().filter(|(entity, _)| gpus.contains(entity)) {
             let restarts = memory.restarts.entry(member.info.id.clone()).or_default();
             if restarts.see(now, SAMPLE_INTERVAL, values.get(*gpu, Field::Energy)) {
                 self.trends.see_restart(now, *gpu);
@@ -288,7 +288,7 @@ impl Live {
     /// With no usable GPU, the driver's word that it has lost one still counts, and so do their last Xids.
     fn tell_of_unusable(&self, settings: &Settings, values: &Values, memory: &Memory, tell: Tell) -> Input {
         let checked = Checked { incidents: self.xids.missing_from(&[]), ..Default::default() };
-        let has_lost = self.session.roster().values().any(|member| member.standing == Standing::Lost);
+        let has_lost = self.session.gpu_index().values().any(|member| member.standing == Standing::Lost);
         if has_lost || !checked.incidents.is_empty() {
             let mut reading = self.judge(settings, values, memory).health(&checked, values);
             for sighting in reading.devices.iter_mut().filter(|it| it.visibility != Visibility::Lost) {
@@ -308,7 +308,7 @@ impl Live {
     fn judge<'a>(&'a self, settings: &'a Settings, values: &'a Values, memory: &'a Memory) -> Judge<'a> {
         Judge {
             settings,
-            roster: self.session.roster(),
+            gpu_index: self.session.gpu_index(),
             trends: &self.trends,
             values,
             links: &self.links,
@@ -328,7 +328,7 @@ impl Live {
         let blanks = latest.iter().filter(|sample| !sample.value.is_set() || self.newest_sample_us == 0);
         let now_us = blanks.map(|sample| sample.time_us).fold(self.newest_sample_us, i64::max);
         for xid in &fresh {
-            let Some(member) = self.session.roster().get(&xid.gpu) else { continue };
+            let Some(member) = self.session.gpu_index().get(&xid.gpu) else { continue };
             let cursor = Cursor(xid.time_us.cast_unsigned());
             handover.cursor = handover.cursor.max(Some(cursor));
             tell(ProbeMessage::Input(Input::Occurred(Occurrence {
@@ -377,7 +377,7 @@ impl Live {
         wiring::remember(
             &mut memory.hardware,
             &settings.baseline,
-            self.session.roster(),
+            self.session.gpu_index(),
             &gpus,
             &self.links,
             &after,
@@ -391,7 +391,7 @@ impl Live {
         let reading = judge.health(&checked, before);
         let proof = |gpu: &Entity| {
             let (info, action) =
-                (&self.session.roster().get(gpu)?.info, after.get(*gpu, Field::RecoveryAction));
+                (&self.session.gpu_index().get(gpu)?.info, after.get(*gpu, Field::RecoveryAction));
             memory.restarts.get_mut(&info.id)?.proof(now, info, action, &reading)
         };
         let resets: Vec<Input> = gpus.iter().filter_map(proof).collect();

@@ -82,14 +82,14 @@ impl Links {
 pub fn remember(
     hardware: &mut Hardware,
     baseline: &Baseline,
-    roster: &Roster,
+    gpu_index: &Roster,
     gpus: &[Entity],
     links: &Links,
     values: &Values,
 ) {
-    let has_switch = roster.keys().any(|entity| entity.group == abi::GROUP_SWITCH);
-    let is_listed = |gpu: &Gpu| roster.values().any(|member| member.info.id == gpu.id);
-    for (entity, info) in gpus.iter().filter_map(|gpu| Some((*gpu, &roster.get(gpu)?.info))) {
+    let has_switch = gpu_index.keys().any(|entity| entity.group == abi::GROUP_SWITCH);
+    let is_listed = |gpu: &Gpu| gpu_index.values().any(|member| member.info.id == gpu.id);
+    for (entity, info) in gpus.iter().filter_map(|gpu| Some((*gpu, &gpu_index.get(gpu)?.info))) {
         let (Some(id), Some(index)) = (info.own_id(), info.index) else { continue };
         // Another board in its slot, or the same in another, starts anew. So does state from another machine.
         let is_foreign = !hardware.gpus.iter().any(is_listed);
@@ -112,12 +112,12 @@ pub fn remember(
             }
         }
     }
-    rule_out_peers(hardware, roster, gpus, links);
+    rule_out_peers(hardware, gpu_index, gpus, links);
 }
 
 /// DCGM does not say where a link leads. But a GPU with no link up is not the far end of one with all links up.
-fn rule_out_peers(hardware: &mut Hardware, roster: &Roster, gpus: &[Entity], links: &Links) {
-    let infos = || gpus.iter().filter_map(|gpu| Some((*gpu, &roster.get(gpu)?.info)));
+fn rule_out_peers(hardware: &mut Hardware, gpu_index: &Roster, gpus: &[Entity], links: &Links) {
+    let infos = || gpus.iter().filter_map(|gpu| Some((*gpu, &gpu_index.get(gpu)?.info)));
     let has_none_up =
         |states: &LinkStates, gpu| states.get(&gpu).is_some_and(|it| !it.iter().any(|link| link.is_set()));
     for (entity, info) in infos() {

@@ -6,9 +6,9 @@
 
 mod abi;
 mod audit;
-mod desk;
 mod events;
 mod examination;
+mod gpu_index;
 mod judge;
 mod library;
 mod means;
@@ -18,8 +18,8 @@ mod pace;
 mod persistence;
 mod repairer;
 mod reset_command;
-mod roster;
 mod sampler;
+mod session;
 mod trial;
 mod watcher;
 
@@ -29,7 +29,6 @@ use chipmedic_core::SourceName;
 use serde::{Deserialize, Serialize};
 
 pub use self::{
-    desk::{Desk, Reply, Request},
     library::find_library,
     means::{Obstacle, check_means},
     openers::{check_pid_namespace, monitors},
@@ -37,6 +36,7 @@ pub use self::{
     persistence::Suspensions,
     repairer::Repairer,
     reset_command::ResetCommand,
+    session::{NvmlSession, Reply, Request},
     trial::Trial,
     watcher::Watcher,
 };

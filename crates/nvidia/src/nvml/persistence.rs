@@ -9,7 +9,7 @@ use std::{
 use chipmedic_core::BootId;
 use serde::{Deserialize, Serialize};
 
-use super::desk::{Reply, Request};
+use super::session::{Reply, Request};
 use crate::hardware::Gpu;
 
 pub struct Suspensions {

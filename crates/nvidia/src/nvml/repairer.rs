@@ -2,13 +2,13 @@
 
 use std::{collections::BTreeSet, path::Path};
 
-use chipmedic_core::{Boot, Channel, DeviceId, Devices, HolderId, Mechanic, Occupancy};
+use chipmedic_core::{Boot, Channel, DeviceId, Devices, HolderId, Occupancy, ResetDriver};
 use chipmedic_files::process;
 
 use super::{
     ResetCommand, Suspensions, check_means,
-    desk::{Reply, Request},
     openers::{self, Openers},
+    session::{Reply, Request},
 };
 use crate::hardware::{Gpu, Hardware};
 
@@ -97,7 +97,7 @@ impl Repairer<'_> {
     }
 }
 
-impl Mechanic for Repairer<'_> {
+impl ResetDriver for Repairer<'_> {
     fn occupancy(&self, device: &DeviceId) -> Occupancy {
         self.occupancy_by(device, &|_| true)
     }

@@ -13,11 +13,11 @@ use chipmedic_core::{BlindCause, DeviceInfo, Handover, Input, Probe, ProbeMessag
 use super::{
     Demand, Pace, Settings, abi,
     events::Events,
+    gpu_index,
     judge::{Judge, Judgement},
     library::{Context, Library},
     module,
     pace::FabricWait,
-    roster,
     sampler::{Answers, Depth, Sampler},
 };
 use crate::{SymbolTable, hardware::Hardware};
@@ -207,7 +207,7 @@ impl Watcher {
         }
 
         let earlier = self.hardware.clone();
-        let infos = roster::update(&mut self.hardware, &answers, &self.settings.pci_devices);
+        let infos = gpu_index::update(&mut self.hardware, &answers, &self.settings.pci_devices);
         if self.hardware != earlier {
             tell(ProbeMessage::Description(serde_json::to_string(&self.hardware).unwrap_or_default()));
         }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use chipmedic_core::{DeviceKind, DeviceView, Event, Happening, Sight, Snapshot, presence_check};
+use chipmedic_core::{DeviceKind, DeviceView, Event, EventDetail, Sight, Snapshot, presence_check};
 use chipmedic_nvidia::{dcgm::vocabulary as words, nvml};
 use jiff::Timestamp;
 
@@ -66,10 +66,12 @@ impl Planner<'_> {
         let mut notices = Vec::new();
         for Event { time, what } in history {
             let (alerts, since) = match what {
-                Happening::Ended { fault, .. } if !arrived().any(|sent| sent.faults.contains(&fault.id)) => {
+                EventDetail::Ended { fault, .. }
+                    if !arrived().any(|sent| sent.faults.contains(&fault.id)) =>
+                {
                     (alert::of_faults(self.reporting, self.metadata, [fault].into_iter()), fault.since)
                 }
-                Happening::SeeingAgain { source, cause, blind_for }
+                EventDetail::SeeingAgain { source, cause, blind_for }
                     if *source == words::source()
                         && !arrived().any(|sent| sent.envelope.topic.about == About::Dcgm) =>
                 {

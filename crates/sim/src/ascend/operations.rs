@@ -207,7 +207,7 @@ impl Change<'_> {
         files::set_addresses(self.node, self.server, interface, addresses)
     }
 
-    pub fn switch(&mut self, order: &switches::Order) -> Result<(), Error> {
+    pub fn switch(&mut self, order: &switches::SwitchCommand) -> Result<(), Error> {
         switches::obey(self.server.switches.as_mut(), order, self.now)
     }
 

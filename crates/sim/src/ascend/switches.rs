@@ -15,7 +15,7 @@ const EVENTS_KEPT: usize = 256;
 const PEERS: [&str; 4] = ["cpu", "npu", "L2", "na"];
 
 #[derive(Clone, Debug, Subcommand)]
-pub enum Order {
+pub enum SwitchCommand {
     /// Raise a fault, and send its event
     Fault {
         /// As in SwitchFaultCode.json, such as '[0x00f1fef5,155912,npu,na]'
@@ -107,12 +107,12 @@ impl Switches {
         self.events.last().map_or(0, |(serial, _)| *serial)
     }
 
-    fn obey(&mut self, order: &Order, time: Micros) {
+    fn obey(&mut self, order: &SwitchCommand, time: Micros) {
         match *order {
-            Order::Fault { code, place, once: true, .. } => {
+            SwitchCommand::Fault { code, place, once: true, .. } => {
                 self.send(Event { code, place, assertion: Assertion::OneOff, time });
             }
-            Order::Fault { code, place, no_event, .. } => {
+            SwitchCommand::Fault { code, place, no_event, .. } => {
                 let event = Event { code, place, assertion: Assertion::Occurred, time };
                 self.faults.retain(|fault| (fault.code, fault.place) != (code, place));
                 self.faults.push(event);
@@ -120,14 +120,14 @@ impl Switches {
                     self.send(event);
                 }
             }
-            Order::Clear { code, no_event } => {
+            SwitchCommand::Clear { code, no_event } => {
                 let is_meant = |fault: &mut Event| code.is_none_or(|code| code == fault.code);
                 let ended: Vec<_> = self.faults.extract_if(.., is_meant).collect();
                 for fault in ended.into_iter().filter(|_| !no_event) {
                     self.send(Event { assertion: Assertion::Recovered, time, ..fault });
                 }
             }
-            Order::Driver { mode } => self.driver = mode,
+            SwitchCommand::Driver { mode } => self.driver = mode,
         }
     }
 
@@ -139,7 +139,7 @@ impl Switches {
     }
 }
 
-pub(crate) fn obey(switches: Option<&mut Switches>, order: &Order, now: Micros) -> Result<(), Error> {
+pub(crate) fn obey(switches: Option<&mut Switches>, order: &SwitchCommand, now: Micros) -> Result<(), Error> {
     let lack = || Error::BadValue("this is for an a3 that was made with --switch-library".to_owned());
     switches.map(|switches| switches.obey(order, now)).ok_or_else(lack)
 }

@@ -13,7 +13,7 @@ use crate::clock::{Micros, SECOND};
 use crate::hardware_log::{self, Event};
 use crate::mischief;
 use crate::node::Node;
-use crate::nvidia::procfs::{self, Grip};
+use crate::nvidia::procfs::{self, OpenDeviceFiles};
 use crate::state::{DriverMode, State};
 
 pub type Handle = usize;
@@ -31,7 +31,7 @@ struct Library {
     node: Option<Node>,
     is_initialised: bool,
     remote: Vec<Lifeline>,
-    embedded: Option<(Lifeline, Grip)>,
+    embedded: Option<(Lifeline, OpenDeviceFiles)>,
 }
 
 impl Library {
@@ -134,7 +134,7 @@ pub fn start_embedded() -> Outcome<Handle> {
     if !connection_of(EMBEDDED_HANDLE).is_ok_and(|id| state.dcgm.serving(id).is_ok()) {
         let lifeline =
             node.update(|state, now| state.dcgm.embed(&node, Engine::start(&state.devices, now)))?;
-        library().embedded = Some((lifeline, procfs::grip(&node, &state.devices)?));
+        library().embedded = Some((lifeline, procfs::open_files(&node, &state.devices)?));
     }
     Ok(EMBEDDED_HANDLE)
 }

@@ -56,7 +56,7 @@ pub fn load(node: &Node) -> Result<(), Error> {
 
 fn is_open(node: &Node, gpu: &Device) -> bool {
     let has_client = gpu.attachment.is_persistent || gpu.attachment.clients.iter().any(Option::is_some);
-    gpu.load() > 0 || has_client || procfs::is_gripped(node, gpu)
+    gpu.load() > 0 || has_client || procfs::is_held_open(node, gpu)
 }
 
 /// Starts the GPUs that the driver has stopped because nobody had them open. A host engine keeps them all running.

@@ -20,7 +20,7 @@ const IN_PODS: [&str; 4] =
     ["nvidia-device-plugin", "nv-hostengine", "dcgm-exporter", "gpu-feature-discovery"];
 
 /// A real process's hold on every GPU. The kernel lets go of it however the process ends.
-pub struct Grip {
+pub struct OpenDeviceFiles {
     _files: Vec<File>,
 }
 
@@ -41,9 +41,9 @@ pub fn create(node: &Node, devices: &[Device], driver_version: &str) -> Result<(
 }
 
 /// Opens the device files, and shows this process in the node's `/proc`. Like NVML, it loads a missing module.
-pub fn grip(node: &Node, devices: &[Device]) -> Result<Grip, Error> {
+pub fn open_files(node: &Node, devices: &[Device]) -> Result<OpenDeviceFiles, Error> {
     let proc = node.root_dir().join("proc");
-    let open = || -> io::Result<Grip> {
+    let open = || -> io::Result<OpenDeviceFiles> {
         for entry in fs::read_dir(&proc)?.flatten().filter(|entry| !entry.path().exists()) {
             fs::remove_file(entry.path()).ok();
         }
@@ -53,14 +53,16 @@ pub fn grip(node: &Node, devices: &[Device]) -> Result<Grip, Error> {
             let file = File::open(device_file(node, gpu))?;
             file.lock_shared().map(|()| file)
         };
-        Ok(Grip { _files: devices.iter().filter(|it| it.is_gpu()).map(open).collect::<io::Result<_>>()? })
+        Ok(OpenDeviceFiles {
+            _files: devices.iter().filter(|it| it.is_gpu()).map(open).collect::<io::Result<_>>()?,
+        })
     };
-    let grip = open().at(&proc)?;
+    let open_files = open().at(&proc)?;
     module::load(node)?;
-    hardware_log::record(node, Event::DriverOpened).map(|()| grip)
+    hardware_log::record(node, Event::DriverOpened).map(|()| open_files)
 }
 
-pub fn is_gripped(node: &Node, gpu: &Device) -> bool {
+pub fn is_held_open(node: &Node, gpu: &Device) -> bool {
     File::open(device_file(node, gpu))
         .is_ok_and(|file| matches!(file.try_lock(), Err(TryLockError::WouldBlock)))
 }

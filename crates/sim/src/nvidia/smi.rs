@@ -86,7 +86,8 @@ fn obstacle(node: &Node, gpu: &Device, now: Micros) -> Option<String> {
     let has_client = gpu.attachment.clients.iter().flatten().any(|name| name != "nv-fabricmanager");
     let what = if !gpu.answers(now) {
         "is lost"
-    } else if gpu.load() > 0 || has_client || module::drm_holds_gpus(node) || procfs::is_gripped(node, gpu) {
+    } else if gpu.load() > 0 || has_client || module::drm_holds_gpus(node) || procfs::is_held_open(node, gpu)
+    {
         "is in use by another process"
     } else if gpu.attachment.is_persistent {
         "is in persistence mode"

@@ -12,7 +12,7 @@ use crate::mischief;
 use crate::node::Node;
 use crate::nvidia::driver::XidEvent;
 use crate::nvidia::module;
-use crate::nvidia::procfs::{self, Grip};
+use crate::nvidia::procfs::{self, OpenDeviceFiles};
 use crate::state::{DriverMode, State};
 
 /// Real time between looks at the folder while a call is blocked.
@@ -50,7 +50,7 @@ struct Session {
     sets: BTreeMap<usize, BTreeMap<usize, u64>>,
     /// Made at the first wait for an event.
     changes: Option<Arc<Changes>>,
-    _grip: Grip,
+    _open_files: OpenDeviceFiles,
 }
 
 struct Library {
@@ -101,8 +101,14 @@ pub fn reach(function: &str, blocks: impl Fn(&State) -> bool) -> Outcome<Arc<Sta
 pub fn init() -> Outcome {
     let state = reach("nvmlInit_v2", |_| false)?;
     module::start_stopped_gpus(&node()?, &state)?;
-    let grip = procfs::grip(&node()?, &state.devices)?;
-    let fresh = Session { inits: 0, slots: Vec::new(), sets: BTreeMap::new(), changes: None, _grip: grip };
+    let open_files = procfs::open_files(&node()?, &state.devices)?;
+    let fresh = Session {
+        inits: 0,
+        slots: Vec::new(),
+        sets: BTreeMap::new(),
+        changes: None,
+        _open_files: open_files,
+    };
     library().session.get_or_insert(fresh).inits += 1;
     slots(&state).map(drop)
 }

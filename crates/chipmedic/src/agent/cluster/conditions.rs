@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, time::Duration};
 
-use chipmedic_core::{Care, DeviceView, Fault, Sight, Snapshot, Tick, printable};
+use chipmedic_core::{DeviceView, Fault, SchedulingHold, Sight, Snapshot, Tick, printable};
 use chipmedic_kubernetes::{
     events::MESSAGE_MAX,
     node::conditions::{Condition, Conditions, Urgency},
@@ -101,7 +101,7 @@ fn names<'a>(devices: impl IntoIterator<Item = &'a DeviceView>) -> String {
 
 fn repair(snapshot: &Snapshot) -> Problem {
     let cared_for: Vec<&DeviceView> =
-        snapshot.devices.iter().filter(|it| it.care >= Some(Care::Fenced)).collect();
+        snapshot.devices.iter().filter(|it| it.hold >= Some(SchedulingHold::Fenced)).collect();
     let parts = cared_for.chunk_by(|a, b| a.waiting_on == b.waiting_on).map(|run| {
         let names = names(run.iter().copied());
         match run.first().and_then(|it| it.waiting_on.as_ref()).filter(|on| !wording::counts_down(on)) {

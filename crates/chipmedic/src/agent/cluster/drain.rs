@@ -1,7 +1,7 @@
 //! Tells a reboot who is still on the node, from pods that were read behind its cordon.
 
-use chipmedic_core::{News, RecoveryId};
-use chipmedic_kubernetes::{PodName, tenancy};
+use chipmedic_core::{RecoveryId, Update};
+use chipmedic_kubernetes::{PodName, allocations};
 use tokio::time::sleep;
 
 use super::Context;
@@ -22,22 +22,22 @@ pub async fn tell(cx: &Context, own_pod: Option<PodName>) {
             () = follow => {}
         }
         // No reboot has this id, so it takes back what was said behind a cordon that has gone.
-        cx.engine.hear(News::Drain(RecoveryId::default(), Vec::new())).await;
+        cx.engine.update(Update::Drain(RecoveryId::default(), Vec::new())).await;
     }
 }
 
 async fn follow(cx: &Context, id: RecoveryId, own_pod: Option<&PodName>) {
-    let (mut census, mut told) = (cx.census(), None);
-    while let Err(pause) = census.recount().await {
+    let (mut fresh_pods, mut told) = (cx.fresh_pods(), None);
+    while let Err(pause) = fresh_pods.recount().await {
         sleep(pause).await;
     }
     loop {
-        let pods = census.pods();
-        let lodgers = tenancy::lodgers(&pods, own_pod);
-        if pods.is_listed() && told.as_ref() != Some(&lodgers) {
-            told = Some(lodgers.clone());
-            cx.engine.hear(News::Drain(id, lodgers)).await;
+        let pods = fresh_pods.pods();
+        let pods_to_drain = allocations::pods_to_drain(&pods, own_pod);
+        if pods.is_listed() && told.as_ref() != Some(&pods_to_drain) {
+            told = Some(pods_to_drain.clone());
+            cx.engine.update(Update::Drain(id, pods_to_drain)).await;
         }
-        census.changed().await;
+        fresh_pods.changed().await;
     }
 }

@@ -11,7 +11,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{Context, residents::Residents, teller::Teller};
+use super::{Context, event_builder::EventBuilder, recent_pods::RecentPods};
 use crate::store::Document;
 
 const PAGE: u16 = 250;
@@ -30,18 +30,23 @@ pub struct Memory {
 }
 
 pub async fn publish(cx: &Context, client: kube::Client, memory: Memory) {
-    let (residents, outbox) = (RefCell::default(), watch::Sender::new(memory.outbox.clone()));
+    let (recent_pods, outbox) = (RefCell::default(), watch::Sender::new(memory.outbox.clone()));
     tokio::join!(
-        follow_pods(cx, &residents),
-        follow_history(cx, &residents, &outbox, memory),
+        follow_pods(cx, &recent_pods),
+        follow_history(cx, &recent_pods, &outbox, memory),
         events::send(&client, &cx.node_name, &outbox),
     );
 }
 
-async fn follow_pods(cx: &Context, residents: &RefCell<Residents>) {
+async fn follow_pods(cx: &Context, recent_pods: &RefCell<RecentPods>) {
     let (mut pods, mut tables, mut rosters) = (cx.pods.clone(), cx.holders.subscribe(), cx.roster.clone());
     loop {
-        residents.borrow_mut().update(&pods.borrow(), &tables.borrow(), &rosters.borrow(), Timestamp::now());
+        recent_pods.borrow_mut().update(
+            &pods.borrow(),
+            &tables.borrow(),
+            &rosters.borrow(),
+            Timestamp::now(),
+        );
         tokio::select! {
             Ok(()) = pods.changed() => {}
             Ok(()) = tables.changed() => {}
@@ -53,7 +58,7 @@ async fn follow_pods(cx: &Context, residents: &RefCell<Residents>) {
 
 async fn follow_history(
     cx: &Context,
-    residents: &RefCell<Residents>,
+    recent_pods: &RefCell<RecentPods>,
     outbox: &watch::Sender<Outbox>,
     mut saved: Memory,
 ) {
@@ -63,7 +68,7 @@ async fn follow_history(
     };
     save(cx, &mut saved, cursor, outbox).await;
     let old_until = cx.engine.latest().history_end;
-    let mut teller = Teller::new(&cx.engine.latest().snapshot);
+    let mut event_builder = EventBuilder::new(&cx.engine.latest().snapshot);
     let (mut publications, mut pods, mut tables) =
         (cx.engine.publications.clone(), cx.pods.clone(), cx.holders.subscribe());
     let pods_known = async {
@@ -76,26 +81,32 @@ async fn follow_history(
     loop {
         sleep(SETTLE).await;
         let latest = publications.borrow_and_update().clone();
-        residents.borrow_mut().allow_for_clock(Timestamp::now());
+        recent_pods.borrow_mut().allow_for_clock(Timestamp::now());
         let mut drafts = Vec::new();
         while cursor < latest.history_end {
             let until = latest.history_end.min(EventId(cursor.0.saturating_add(PAGE.into())));
             for (id, event) in cx.engine.events_for_output(cursor, until, PAGE.into()).await {
                 // What has happened since the start is news, whatever the clock has done meanwhile.
                 if id > old_until || Timestamp::now().duration_since(event.time) < STALE_AFTER {
-                    drafts.extend(teller.of_event(id, &event, &latest.snapshot, &residents.borrow()));
+                    drafts.extend(event_builder.of_event(
+                        id,
+                        &event,
+                        &latest.snapshot,
+                        &recent_pods.borrow(),
+                    ));
                 }
             }
             cursor = until;
         }
-        drafts.extend(teller.of_repeats(&latest.snapshot, &residents.borrow(), Timestamp::now()));
+        drafts.extend(event_builder.of_repeats(&latest.snapshot, &recent_pods.borrow(), Timestamp::now()));
         if !drafts.is_empty() {
             outbox
                 .send_modify(|outbox| drafts.into_iter().for_each(|(lane, draft)| outbox.push(lane, draft)));
         }
         deliveries.mark_unchanged();
         save(cx, &mut saved, cursor, outbox).await;
-        let has_news = |it: &Arc<Publication>| it.history_end > cursor || teller.has_repeats(&it.snapshot);
+        let has_news =
+            |it: &Arc<Publication>| it.history_end > cursor || event_builder.has_repeats(&it.snapshot);
         tokio::select! {
             news = publications.wait_for(has_news) => if news.is_err() { return },
             _ = deliveries.changed() => {}

@@ -1,32 +1,32 @@
 //! Joins the engine to Kubernetes under `run`. Each output is a task of its own.
 
+mod allocations;
 pub mod conditions;
 mod drain;
+mod event_builder;
 mod events;
-mod holdings;
 mod orders;
 mod outages;
 mod plugin;
+mod recent_pods;
 mod report;
-mod residents;
 mod roster;
 pub mod summary;
 mod taint;
-mod teller;
 mod wording;
 
 use std::{collections::BTreeSet, path::PathBuf, sync::Arc};
 
-use chipmedic_core::{News, RecoveryId, Snapshot, WaitingOn};
+use chipmedic_core::{RecoveryId, Snapshot, Update, WaitingOn};
 use chipmedic_kubernetes::{
     PodName, Pods, evictions,
     holders::Holders,
     node::{
         self, OwnNode,
         conditions::Report,
-        marks::{self, Confirmed, Taints, Wish},
+        marks::{self, Confirmed, DesiredMarks, Taints},
     },
-    pods::{self, Census},
+    pods::{self, FreshPods},
     update,
 };
 use chipmedic_nvidia::{hardware::Hardware, kubelet};
@@ -37,7 +37,7 @@ use tokio::{sync::watch, task::spawn_local};
 pub use self::{
     conditions::KINDS as CONDITIONS, events::Memory, outages::WINDOW_DAYS as OUTAGE_DAYS, plugin::Injection,
 };
-use self::{plugin::Desk, roster::Roster, taint::Taint};
+use self::{plugin::GpuAllocator, roster::GpuIndex, taint::Taint};
 use super::engine::EngineHandle;
 use crate::config::Mode;
 
@@ -79,7 +79,7 @@ struct Context {
     engine: EngineHandle,
     pods: watch::Receiver<Arc<Pods>>,
     holders: Holders,
-    roster: watch::Receiver<Roster>,
+    roster: watch::Receiver<GpuIndex>,
     marks: Confirmed,
 }
 
@@ -87,14 +87,14 @@ impl ClusterSpec {
     pub fn start(self, wiring: Wiring) {
         let Wiring { client, node_name, engine, gpus, memory } = wiring;
         let reports = self.reports && client.is_some();
-        let tells_holdings = self.repairs && self.gpu_fence.is_some();
+        let tells_allocations = self.repairs && self.gpu_fence.is_some();
         let pods = client.clone().filter(|_| reports || self.repairs).map_or_else(pods::none, |client| {
             let start = if self.repairs { pods::Start::Fresh } else { pods::Start::FromCache };
             let (pods, watch) = pods::watch(client, &node_name, start);
             spawn_local(watch);
             pods
         });
-        let checkpoint_dir = (tells_holdings && client.is_none()).then(|| self.device_plugin_dir.clone());
+        let checkpoint_dir = (tells_allocations && client.is_none()).then(|| self.device_plugin_dir.clone());
         let cx = Arc::new(Context {
             holders: Holders::new(self.pod_resources_socket.clone(), pods.clone(), checkpoint_dir),
             roster: roster::follow(&engine, gpus),
@@ -105,15 +105,15 @@ impl ClusterSpec {
             engine,
             pods,
         });
-        if reports || tells_holdings {
+        if reports || tells_allocations {
             cx.spawn(async |cx| cx.holders.follow().await);
         }
         let fences = match cx.spec.gpu_fence {
-            Some(GpuFence::Plugin(injection)) => Desk::start(&cx, injection),
+            Some(GpuFence::Plugin(injection)) => GpuAllocator::start(&cx, injection),
             _ => cx.marks.fences.subscribe(),
         };
-        if tells_holdings {
-            cx.spawn(async |cx| holdings::tell(cx, fences).await);
+        if tells_allocations {
+            cx.spawn(async |cx| allocations::tell(cx, fences).await);
         }
         let Some(client) = cx.client.clone() else { return };
         cx.start_on_node(client.clone());
@@ -156,15 +156,15 @@ impl Context {
         receiver
     }
 
-    fn census(&self) -> Census {
-        Census::new(self.client.clone(), self.node_name.clone(), self.pods.clone())
+    fn fresh_pods(&self) -> FreshPods {
+        FreshPods::new(self.client.clone(), self.node_name.clone(), self.pods.clone())
     }
 
     /// In every mode, since an earlier run may have left marks.
     fn start_on_node(self: &Arc<Self>, client: Client) {
         let node = Arc::new(OwnNode::new(client, self.node_name.clone()));
         let (cx, mut taint) = (self.clone(), Taint::default());
-        let wishes = self.derive(move |snapshot| cx.spec.marks(snapshot, &mut taint));
+        let desired_marks = self.derive(move |snapshot| cx.spec.marks(snapshot, &mut taint));
         let reports = if self.spec.reports {
             let (sender, reports) = watch::channel(Report::default());
             self.spawn(async |cx| report::compose(cx, sender).await);
@@ -177,7 +177,7 @@ impl Context {
             self.spawn(async move |cx| cx.tell_pausable(&node).await);
         }
         let (marked, described, ordered) = (node.clone(), node.clone(), node.clone());
-        self.spawn(async move |cx| marks::keep(&marked, wishes, &cx.marks).await);
+        self.spawn(async move |cx| marks::keep(&marked, desired_marks, &cx.marks).await);
         self.spawn(async move |cx| node::orders::serve(&ordered, cx).await);
         spawn_local(async move { node::conditions::keep(&described, reports).await });
         spawn_local(async move { node.follow().await });
@@ -191,7 +191,7 @@ impl Context {
             let programs =
                 kubelet::stopped_by(|label| node.as_ref().is_some_and(|it| marks::can_pause(it, label)));
             if told.replace(programs.clone()).as_ref() != Some(&programs) {
-                self.engine.hear(News::Pausable(programs)).await;
+                self.engine.update(Update::Pausable(programs)).await;
             }
             if nodes.changed().await.is_err() {
                 return;
@@ -205,7 +205,7 @@ impl Context {
         let tell = async {
             while refusals.changed().await.is_ok() {
                 let latest = refusals.borrow_and_update().clone();
-                self.engine.hear(News::Refusals(latest)).await;
+                self.engine.update(Update::Refusals(latest)).await;
             }
         };
         tokio::join!(evictions::keep(&client, wanted, self.pods.clone(), &sender), tell);
@@ -213,10 +213,10 @@ impl Context {
 }
 
 impl ClusterSpec {
-    fn marks(&self, snapshot: &Snapshot, taint: &mut Taint) -> Wish {
+    fn marks(&self, snapshot: &Snapshot, taint: &mut Taint) -> DesiredMarks {
         let recovery = &snapshot.recovery;
         let (taint, fences) = match self.gpu_fence {
-            Some(GpuFence::Taint) => (taint.wish(snapshot), recovery.fences.clone()),
+            Some(GpuFence::Taint) => (taint.desired(snapshot), recovery.fences.clone()),
             _ => (Taints::No, BTreeSet::<RecoveryId>::new()),
         };
         let pauses =
@@ -225,6 +225,6 @@ impl ClusterSpec {
         let is_braked = waits.peek().is_some() && waits.all(|on| matches!(on, WaitingOn::Brake(_)));
         let (cordon, keeps_cordon) = (recovery.reboot.map(|reboot| reboot.id), snapshot.doubts_state());
         let keeps_repair_taint = self.repairs && self.gpu_fence != Some(GpuFence::Taint);
-        Wish { taint, keeps_repair_taint, fences, cordon, keeps_cordon, pauses, is_braked }
+        DesiredMarks { taint, keeps_repair_taint, fences, cordon, keeps_cordon, pauses, is_braked }
     }
 }

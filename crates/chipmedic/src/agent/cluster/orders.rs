@@ -3,8 +3,8 @@
 
 use std::time::Duration;
 
-use chipmedic_core::{Event, EventId, Happening, Level, Mark, shortened};
-use chipmedic_kubernetes::node::orders::{Executor, Order, Outcome, Timing, Verb};
+use chipmedic_core::{Event, EventDetail, EventId, Level, Mark, shortened};
+use chipmedic_kubernetes::node::orders::{Executor, OperatorOrder, Outcome, Timing, Verb};
 use jiff::Timestamp;
 use tokio::time::timeout;
 
@@ -29,7 +29,7 @@ impl Executor for Context {
         self.engine.latest().history_end
     }
 
-    async fn recall(&self, order: &Order, after: EventId) -> Option<Outcome> {
+    async fn recall(&self, order: &OperatorOrder, after: EventId) -> Option<Outcome> {
         let end = self.history_end();
         let history = self.engine.events(after, end, EVENTS_SEARCHED).await;
         let Some(history) = history.ok().filter(|it| after <= end && it.len() < EVENTS_SEARCHED) else {
@@ -41,7 +41,7 @@ impl Executor for Context {
         Some(done(caused.map(|(id, event)| EventView::of(*id, event))))
     }
 
-    async fn carry_out(&self, order: &Order, timing: Timing) -> Outcome {
+    async fn carry_out(&self, order: &OperatorOrder, timing: Timing) -> Outcome {
         let verb = match order.verb {
             Verb::Isolate => control::Verb::Isolate,
             Verb::Release => match self.fault_since(order, timing).await {
@@ -63,7 +63,7 @@ impl Executor for Context {
 
 impl Context {
     /// A release that has waited must not end a fault of which its operator cannot have known.
-    async fn fault_since(&self, order: &Order, timing: Timing) -> Option<String> {
+    async fn fault_since(&self, order: &OperatorOrder, timing: Timing) -> Option<String> {
         self.engine.tick().await;
         let given = Timestamp::now().checked_sub(timing.age).unwrap_or(Timestamp::MIN);
         let given = if timing.predates_agent { given.min(self.spec.began) } else { given };
@@ -71,7 +71,9 @@ impl Context {
         let history = self.engine.events_for_output(EventId(0), self.history_end(), EVENTS_SEARCHED).await;
         let (now, tick) = (Timestamp::now(), self.engine.latest().snapshot.tick);
         history.iter().rev().find_map(|(_, event)| {
-            let (Happening::Raised(fault) | Happening::Regraded(fault)) = &event.what else { return None };
+            let (EventDetail::Raised(fault) | EventDetail::Regraded(fault)) = &event.what else {
+                return None;
+            };
             let is_on_it = fault.device.as_ref().is_some_and(|device| device.is_named(&order.device));
             // The wall clock may have jumped. Uptime cannot, but it knows neither of a pause between two
             // boots nor of when an old line was read.
@@ -82,10 +84,10 @@ impl Context {
     }
 }
 
-fn is_caused_by(order: &Order, event: &Event) -> bool {
+fn is_caused_by(order: &OperatorOrder, event: &Event) -> bool {
     let (device, reason) = match (order.verb, &event.what) {
-        (Verb::Release, Happening::Released { device, reason }) => (Some(device), reason),
-        (Verb::Isolate, Happening::Raised(fault)) if Mark::of(&fault.code) == Some(Mark::Isolated) => {
+        (Verb::Release, EventDetail::Released { device, reason }) => (Some(device), reason),
+        (Verb::Isolate, EventDetail::Raised(fault)) if Mark::of(&fault.code) == Some(Mark::Isolated) => {
             (fault.device.as_ref(), &fault.message)
         }
         _ => return false,

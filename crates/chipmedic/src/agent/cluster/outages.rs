@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use chipmedic_core::{Code, DeviceId, Event, EventId, FaultId, Happening, Mark};
+use chipmedic_core::{Code, DeviceId, Event, EventDetail, EventId, FaultId, Mark};
 use jiff::{SignedDuration, Timestamp};
 
 use super::wording::{self, Weight};
@@ -36,10 +36,10 @@ struct Change {
 impl Change {
     fn of(event: &Event) -> Option<Self> {
         let (fault, bars) = match &event.what {
-            Happening::Raised(fault) | Happening::Regraded(fault) => {
+            EventDetail::Raised(fault) | EventDetail::Regraded(fault) => {
                 (fault, wording::weight(fault) == Weight::Withdraws && Mark::of(&fault.code).is_none())
             }
-            Happening::Ended { fault, .. } => (fault, false),
+            EventDetail::Ended { fault, .. } => (fault, false),
             _ => return None,
         };
         let device = fault.device.as_ref()?.info.id.clone();

@@ -14,7 +14,7 @@ use chipmedic_nvidia::{hardware::Gpu, kubelet};
 use tokio::{sync::watch, task::spawn_local};
 use tracing::info;
 
-use super::{Context, roster::Roster};
+use super::{Context, roster::GpuIndex};
 
 /// How the container runtime is told which GPUs to add.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,7 +23,7 @@ pub enum Injection {
     Cdi,
 }
 
-pub struct Desk {
+pub struct GpuAllocator {
     cx: Arc<Context>,
     injection: Injection,
     gate: watch::Sender<Gate>,
@@ -32,7 +32,7 @@ pub struct Desk {
     sent: watch::Sender<Option<Resource>>,
 }
 
-impl Desk {
+impl GpuAllocator {
     /// Gives the fences whose GPUs Allocate refuses, and the scheduler and the kubelet have been told of.
     pub(super) fn start(cx: &Arc<Context>, injection: Injection) -> watch::Receiver<BTreeSet<RecoveryId>> {
         let (gate, counts) = (watch::Sender::<Gate>::default(), watch::Sender::default());
@@ -42,16 +42,17 @@ impl Desk {
             gate.send_replace(Gate::staged());
             spawn_local(async move { scheduler.keep(publications, &gate).await });
         }
-        let desk = Arc::new(Self { cx: cx.clone(), injection, gate, counts, sent: watch::Sender::default() });
+        let allocator =
+            Arc::new(Self { cx: cx.clone(), injection, gate, counts, sent: watch::Sender::default() });
         let ((offer, resources), (raised, fences)) =
             (watch::channel(Vec::new()), watch::channel(BTreeSet::new()));
         spawn_local(plugin::serve(
             cx.spec.device_plugin_dir.clone(),
             resources,
-            desk.clone(),
+            allocator.clone(),
             Arc::default(),
         ));
-        spawn_local(async move { desk.publish(&offer, &raised).await });
+        spawn_local(async move { allocator.publish(&offer, &raised).await });
         fences
     }
 
@@ -87,7 +88,7 @@ impl Desk {
     }
 }
 
-impl Allocator for Desk {
+impl Allocator for GpuAllocator {
     type Refusal = String;
 
     /// It does not wait between judging the GPUs and recording the grant. So whoever sees a fence in the
@@ -126,7 +127,7 @@ impl Allocator for Desk {
     }
 }
 
-fn resource(snapshot: &Snapshot, roster: &Roster, gate: &Gate) -> Resource {
+fn resource(snapshot: &Snapshot, roster: &GpuIndex, gate: &Gate) -> Resource {
     let devices = roster.gpus.iter().filter(|gpu| gpu.instances.is_none()).map(|gpu| {
         let id = KubeletId(gpu.id.to_string());
         // GPUs that are reset together share a bridge, and are better given to one pod.
@@ -149,7 +150,7 @@ fn resource(snapshot: &Snapshot, roster: &Roster, gate: &Gate) -> Resource {
 /// Says why the GPU may not be given out, if so.
 fn check<'a>(
     snapshot: &Snapshot,
-    roster: &'a Roster,
+    roster: &'a GpuIndex,
     gate: &Gate,
     id: &KubeletId,
 ) -> Result<&'a Gpu, String> {

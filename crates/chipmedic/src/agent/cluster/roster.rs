@@ -5,7 +5,7 @@ use std::sync::Arc;
 use chipmedic_core::{DeviceKind, DeviceView, Devices, Snapshot};
 use chipmedic_kubernetes::{
     DeviceKey, ResourceName,
-    tenancy::{Meaning, Naming},
+    allocations::{Meaning, Naming},
     update,
 };
 use chipmedic_nvidia::{
@@ -18,7 +18,7 @@ use tokio::{sync::watch, task::spawn_local};
 use crate::agent::engine::EngineHandle;
 
 #[derive(Clone, Default, PartialEq)]
-pub struct Roster {
+pub struct GpuIndex {
     /// Those that a driver has named.
     pub gpus: Vec<Gpu>,
     all: Devices,
@@ -31,14 +31,14 @@ pub fn is_gpu(view: &DeviceView) -> bool {
 pub fn follow(
     engine: &EngineHandle,
     mut hardware: watch::Receiver<Option<Arc<Hardware>>>,
-) -> watch::Receiver<Roster> {
+) -> watch::Receiver<GpuIndex> {
     let (mut publications, (sender, receiver)) =
-        (engine.publications.clone(), watch::channel(Roster::default()));
+        (engine.publications.clone(), watch::channel(GpuIndex::default()));
     spawn_local(async move {
         loop {
             let (latest, described) =
                 (publications.borrow_and_update().clone(), hardware.borrow_and_update().clone());
-            update(&sender, Roster::of(&latest.snapshot, described.as_deref()));
+            update(&sender, GpuIndex::of(&latest.snapshot, described.as_deref()));
             tokio::select! {
                 change = publications.changed() => if change.is_err() { return },
                 Ok(()) = hardware.changed() => {}
@@ -48,7 +48,7 @@ pub fn follow(
     receiver
 }
 
-impl Roster {
+impl GpuIndex {
     /// Without NVML's description, UUIDs and indices are all that is known.
     pub fn of(snapshot: &Snapshot, hardware: Option<&Hardware>) -> Self {
         let infos = || snapshot.devices.iter().filter(|view| is_gpu(view)).map(|view| &view.device.info);
@@ -77,7 +77,7 @@ impl Roster {
     }
 }
 
-impl Naming for Roster {
+impl Naming for GpuIndex {
     fn is_ours(&self, resource: &ResourceName) -> bool {
         kubelet::is_resource(&resource.0)
     }

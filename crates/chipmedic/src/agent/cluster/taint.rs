@@ -13,7 +13,7 @@ pub struct Taint {
 
 impl Taint {
     /// It goes only when the devices that it was set for have been seen to be sound.
-    pub fn wish(&mut self, snapshot: &Snapshot) -> Taints {
+    pub fn desired(&mut self, snapshot: &Snapshot) -> Taints {
         // The first reading may show that an old line in the kernel log withdraws nothing.
         let is_only_old = |it: &DeviceView| {
             view::cause(it).is_some_and(|fault| fault.reports.iter().all(|report| report.unconfirmed))

@@ -2,7 +2,7 @@
 
 use std::{fs, path::Path, time::Duration};
 
-use chipmedic_core::{Errand, Occupancy, Outcome};
+use chipmedic_core::{DeviceOp, Occupancy, Outcome};
 
 /// A process may let go of a device and live on.
 const WHILE_THEY_LIVE: Duration = Duration::from_secs(60);
@@ -18,7 +18,7 @@ const FORGET_AFTER: Duration = Duration::from_secs(30);
 pub struct Waits(Vec<Wait>);
 
 struct Wait {
-    errand: Errand,
+    errand: DeviceOp,
     answer: Outcome,
     /// The processes in the answer. Empty unless `/proc` showed them all.
     watched: Vec<i32>,
@@ -28,7 +28,7 @@ struct Wait {
 }
 
 impl Waits {
-    pub fn repeat(&mut self, errand: &Errand, root: &Path, now: Duration) -> Option<Outcome> {
+    pub fn repeat(&mut self, errand: &DeviceOp, root: &Path, now: Duration) -> Option<Outcome> {
         self.0.retain(|wait| now < wait.asked_at + FORGET_AFTER);
         let wait = self.0.iter_mut().find(|wait| wait.errand == *errand)?;
         wait.asked_at = now;
@@ -36,7 +36,7 @@ impl Waits {
             .then(|| wait.answer.clone())
     }
 
-    pub fn note(&mut self, errand: Errand, answer: &Outcome, root: &Path, now: Duration) {
+    pub fn note(&mut self, errand: DeviceOp, answer: &Outcome, root: &Path, now: Duration) {
         let earlier = self.0.extract_if(.., |wait| wait.errand == errand).next();
         let Some(mut watched) = in_the_way(&errand, answer) else { return };
         // Other processes are progress, and start the count anew.
@@ -46,7 +46,7 @@ impl Waits {
         }
         let waited = now.saturating_sub(began);
         let good_for = match errand {
-            Errand::Survey(_) if waited < SURVEYS_FRESH_FOR => Duration::ZERO,
+            DeviceOp::Survey(_) if waited < SURVEYS_FRESH_FOR => Duration::ZERO,
             _ if watched.is_empty() => (waited / 4).min(UNWATCHED_MAX),
             _ => WHILE_THEY_LIVE,
         };
@@ -56,7 +56,7 @@ impl Waits {
 }
 
 /// None for an answer on which the core might reset or reboot.
-fn in_the_way(errand: &Errand, answer: &Outcome) -> Option<Vec<i32>> {
+fn in_the_way(errand: &DeviceOp, answer: &Outcome) -> Option<Vec<i32>> {
     let pids = |occupancy: &Occupancy| match occupancy {
         Occupancy::Busy(pids) => pids.clone(),
         Occupancy::Held(clients) => clients.iter().map(|client| client.pid).collect(),
@@ -66,8 +66,8 @@ fn in_the_way(errand: &Errand, answer: &Outcome) -> Option<Vec<i32>> {
         Outcome::Objected(_) => Some(Vec::new()),
         Outcome::Surveyed(devices) => {
             let may_repeat = match errand {
-                Errand::Foresee { .. } => true,
-                Errand::Inspect { .. } => devices.values().any(|it| *it == Occupancy::NotReady),
+                DeviceOp::Foresee { .. } => true,
+                DeviceOp::Inspect { .. } => devices.values().any(|it| *it == Occupancy::NotReady),
                 _ => false,
             };
             Some(devices.values().flat_map(pids).collect::<Vec<_>>())
@@ -94,7 +94,7 @@ mod tests {
         let (root, mut waits) = (root.path(), Waits::default());
         fs::create_dir_all(root.join("proc/7")).unwrap();
         std::os::unix::fs::symlink("python3", root.join("proc/7/exe")).unwrap();
-        let errand = Errand::Inspect { culprit: id.clone(), group: [id.clone()].into() };
+        let errand = DeviceOp::Inspect { culprit: id.clone(), group: [id.clone()].into() };
         let answer = |occupancy| Outcome::Surveyed([(id.clone(), occupancy)].into());
 
         for occupancy in [Occupancy::Idle, Occupancy::Dropped, Occupancy::Unknown(String::new())] {
@@ -103,7 +103,7 @@ mod tests {
             }
             assert_eq!(waits.repeat(&errand, root, at(20)), None);
         }
-        let ahead = Errand::Foresee { culprit: None, group: [id.clone()].into(), leaving: [].into() };
+        let ahead = DeviceOp::Foresee { culprit: None, group: [id.clone()].into(), leaving: [].into() };
         for (errand, occupancy) in [(&errand, Occupancy::NotReady), (&ahead, Occupancy::Idle)] {
             for time in [0, 20] {
                 waits.note(errand.clone(), &answer(occupancy.clone()), root, at(time));

@@ -2,7 +2,7 @@
 
 use std::{cell::RefCell, collections::BTreeMap, rc::Rc, time::Duration};
 
-use chipmedic_core::{BlindCause, Devices, Errand, Input, News, Outcome, SourceName, TaskId};
+use chipmedic_core::{BlindCause, DeviceOp, Devices, Input, Outcome, SourceName, TaskId, Update};
 use chipmedic_nvidia::{dcgm::Resets, nvml::Suspensions};
 use tokio::{
     sync::mpsc,
@@ -23,7 +23,7 @@ use crate::{
 const LOCK_POLL: Duration = Duration::from_millis(50);
 const RESTORE_AGAIN: Duration = Duration::from_secs(30);
 
-pub struct Crew {
+pub struct GpuRepairService {
     pub runner: Runner,
     pub hardware: Described,
     pub recallers: BTreeMap<SourceName, Recaller>,
@@ -31,10 +31,10 @@ pub struct Crew {
     pub resets: Rc<RefCell<Resets>>,
 }
 
-impl Crew {
+impl GpuRepairService {
     pub async fn run(
         mut self,
-        mut errands: mpsc::UnboundedReceiver<(TaskId, Errand)>,
+        mut errands: mpsc::UnboundedReceiver<(TaskId, DeviceOp)>,
         start_probes: impl FnOnce(),
     ) {
         let engine = self.runner.engine.clone();
@@ -51,24 +51,24 @@ impl Crew {
                 }
                 Some((id, errand)) = errands.recv() => {
                     let outcome = match &errand {
-                        Errand::Reset { group, .. } => self.reset(group.clone(), errand).await,
+                        DeviceOp::Reset { group, .. } => self.reset(group.clone(), errand).await,
                         _ => self.runner.answer(errand, &mut waits).await,
                     };
-                    engine.hear(News::Answer(id, outcome)).await;
+                    engine.update(Update::Answer(id, outcome)).await;
                 }
                 else => return,
             }
         }
     }
 
-    async fn reset(&mut self, group: Devices, errand: Errand) -> Outcome {
+    async fn reset(&mut self, group: Devices, errand: DeviceOp) -> Outcome {
         let pause = supervisor::recall(self.recallers.values()).await;
         if pause.has_stuck_probe {
             return Outcome::NotTried(
                 "a probe of ours is stuck in the driver, and holds the GPUs".to_owned(),
             );
         }
-        let outcome = self.runner.attempt(Job::Errand(errand)).await;
+        let outcome = self.runner.attempt(Job::DeviceOp(errand)).await;
         match outcome {
             Outcome::Done => {
                 self.resets.borrow_mut().add(&group, self.runner.host.clock.uptime());

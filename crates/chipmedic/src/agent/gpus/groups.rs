@@ -1,6 +1,6 @@
 //! Tells the core which GPUs are reset together.
 
-use chipmedic_core::{Group, Level, Method, News};
+use chipmedic_core::{Group, Level, Method, Update};
 use chipmedic_nvidia::nvml::{self, ResetCommand};
 use tokio::task::spawn_blocking;
 use tracing::warn;
@@ -8,7 +8,7 @@ use tracing::warn;
 use super::{Described, GpuRecovery};
 use crate::{agent::engine::EngineHandle, config::Mode, host::Host};
 
-pub struct Informer {
+pub struct GroupReporter {
     pub recovery: GpuRecovery,
     pub mode: Mode,
     pub host: Host,
@@ -16,13 +16,13 @@ pub struct Informer {
     pub command: Option<ResetCommand>,
 }
 
-impl Informer {
+impl GroupReporter {
     pub async fn run(self, engine: EngineHandle, mut described: Described) {
         // The other modes only say what this one would do.
         if self.mode == Mode::Recover {
             let Some(command) = self.command else {
                 warn!("no GPU is reset: that needs NVML, which is not in use");
-                return engine.hear(News::Groups(Vec::new())).await;
+                return engine.update(Update::Groups(Vec::new())).await;
             };
             // Only an early word: each reset asks again before it evicts anybody.
             spawn_blocking(move || {
@@ -39,7 +39,7 @@ impl Informer {
         loop {
             let groups = described.borrow_and_update().as_ref().map(|hardware| hardware.reset_groups());
             if let Some(groups) = groups {
-                engine.hear(News::Groups(groups.into_iter().map(group).collect())).await;
+                engine.update(Update::Groups(groups.into_iter().map(group).collect())).await;
             }
             if described.changed().await.is_err() {
                 return;

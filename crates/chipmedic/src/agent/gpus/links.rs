@@ -1,7 +1,7 @@
 //! What a probe cannot know of NVLinks: that the far end has a fault of its own, or that a person accepts the wiring.
 
 use chipmedic_core::{
-    DeviceId, EndReason, Fault, Finding, Happening, Input, Repair, SourceName, Subject, Visibility,
+    DeviceId, EndReason, EventDetail, Fault, Finding, Input, Repair, SourceName, Subject, Visibility,
 };
 use chipmedic_nvidia::{dcgm::vocabulary::dcgm, hardware::Hardware};
 use tokio::sync::watch;
@@ -83,7 +83,7 @@ pub async fn forget_released(engine: EngineHandle, memories: Vec<Memory>) {
         }
         for (_, event) in engine.events_for_output(earlier.history_end, latest.history_end, EVENTS_MAX).await
         {
-            if let Happening::Ended { fault, reason: EndReason::Released } = event.what
+            if let EventDetail::Ended { fault, reason: EndReason::Released } = event.what
                 && let Some(device) = fault.device.as_ref().filter(|_| has_link_down(&fault))
             {
                 forget(&engine, &memories, &device.info.id).await;

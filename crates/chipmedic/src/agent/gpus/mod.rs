@@ -19,7 +19,7 @@ use tokio::{
 };
 use tracing::error;
 
-use self::crew::Crew;
+use self::crew::GpuRepairService;
 use super::{
     engine::EngineHandle,
     errands::{self, Runner, Workers},
@@ -71,8 +71,8 @@ impl Gpus {
         let hardware = parse(description.clone());
         if let Some(recovery) = spec.recovery {
             let (host, command) = (host.clone(), of_nvml.map(|_| spec.nvml.reset_command.clone()));
-            let informer = groups::Informer { recovery, mode, host, command };
-            spawn_local(informer.run(engine.clone(), hardware.clone()));
+            let reporter = groups::GroupReporter { recovery, mode, host, command };
+            spawn_local(reporter.run(engine.clone(), hardware.clone()));
         }
 
         let resets = Rc::new(RefCell::new(resets.of_boot(boot.clone())));
@@ -100,7 +100,7 @@ impl Gpus {
             workers.insert(source, (errand_sender.clone(), reread_sender.clone()));
         }
         spawn_local(errands::reread(rereads, recallers.values().cloned().collect(), engine.clone()));
-        let crew = Crew {
+        let crew = GpuRepairService {
             suspensions: Suspensions::new(&state_dir, boot.clone()),
             runner: Runner {
                 library: Library::Nvml(spec.nvml),

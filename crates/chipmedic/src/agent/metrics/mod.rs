@@ -4,7 +4,7 @@ pub mod series;
 
 use std::{collections::BTreeMap, sync::atomic::AtomicU64, time::Duration};
 
-use chipmedic_core::{DeviceState, Happening, Milestone, Sight, Snapshot, SourceName};
+use chipmedic_core::{DeviceState, EventDetail, Milestone, Sight, Snapshot, SourceName};
 use prometheus_client::{
     metrics::{counter::Counter, family::Family, gauge::Gauge},
     registry::{Metric, Registry},
@@ -29,17 +29,17 @@ pub struct Counters {
 }
 
 impl Counters {
-    pub fn count(&self, what: &Happening) {
+    pub fn count(&self, what: &EventDetail) {
         match what {
-            Happening::Raised(fault) => {
+            EventDetail::Raised(fault) => {
                 self.faults_raised
                     .get_or_create(&series::FAULTS_RAISED.with(&[fault.code.as_str(), fault.level.as_str()]))
                     .inc();
             }
-            Happening::Gap { source, lost } => {
+            EventDetail::Gap { source, lost } => {
                 self.records_lost.get_or_create(&series::RECORDS_LOST.with(&[source.as_str()])).inc_by(*lost);
             }
-            Happening::Recovery { milestone, .. } => self.count_milestone(milestone),
+            EventDetail::Recovery { milestone, .. } => self.count_milestone(milestone),
             _ => {}
         }
     }

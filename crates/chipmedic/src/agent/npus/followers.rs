@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use chipmedic_ascend::dcmi::{DiePolicy, Settings};
-use chipmedic_mindcluster::{Catalogs, Hints, Misfit, faults};
+use chipmedic_mindcluster::{Catalogs, Hints, UnsupportedOptions, faults};
 use tokio::{
     sync::{oneshot, watch},
     task::spawn_local,
@@ -32,7 +32,7 @@ impl Followers {
         self,
         of_chips: &Supervisor,
         settings: &Settings,
-    ) -> anyhow::Result<Option<oneshot::Receiver<Misfit>>> {
+    ) -> anyhow::Result<Option<oneshot::Receiver<UnsupportedOptions>>> {
         let Supervisor { host, engine, .. } = of_chips;
         let (hardware, hints) = (npus::hardware(of_chips.description.subscribe()), Hints::default());
         spawn_local(self.recovery.inform(engine.clone(), hardware.clone(), hints.clone()));

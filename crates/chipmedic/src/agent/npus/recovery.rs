@@ -6,7 +6,7 @@ use chipmedic_ascend::{
     hardware::WorkMode,
     recovery::{self, Style, Treatment},
 };
-use chipmedic_core::News;
+use chipmedic_core::Update;
 use chipmedic_mindcluster::Hints;
 use tracing::warn;
 
@@ -28,7 +28,7 @@ impl NpuRecovery {
         let mut has_warned = false;
         loop {
             let waits = self.waits.over(*grace.borrow_and_update());
-            engine.hear(News::Waits(waits)).await;
+            engine.update(Update::Waits(waits)).await;
             let (hardware, is_infer) =
                 (described.borrow_and_update().clone(), *labelled_infer.borrow_and_update());
             if let Some(hardware) = hardware {
@@ -49,7 +49,7 @@ impl NpuRecovery {
                         );
                     }
                 }
-                engine.hear(News::Groups(groups)).await;
+                engine.update(Update::Groups(groups)).await;
             }
             tokio::select! {
                 Ok(()) = described.changed() => {}

@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::{Context, anyhow, bail};
 use chipmedic_core::printable;
-use chipmedic_kubernetes::node::orders::{Courier, Fate, Outcome, Verb};
+use chipmedic_kubernetes::node::orders::{Fate, OrderSender, Outcome, Verb};
 use tokio::{
     signal::unix::{SignalKind, signal},
     time::sleep,
@@ -61,14 +61,14 @@ impl Remote {
             return Ok(None);
         };
         self.access.with_client(async |client| {
-            let courier = match Courier::to(client, node).await {
+            let sender = match OrderSender::to(client, node).await {
                 Err(cause) if cause.status() == Some(404) => {
                     return Err(usage(format!("the cluster has no node {node}")));
                 }
                 other => other.with_context(|| format!("cannot read the node {node}"))?,
             };
-            let outcome = self.exchange(&courier, node, verb, device, reason).await?;
-            courier.clear_away().await;
+            let outcome = self.exchange(&sender, node, verb, device, reason).await?;
+            sender.clear_away().await;
             let events = match outcome {
                 Outcome::Done(events) => events,
                 Outcome::Refused(cause) => return Err(usage(format!("{node}: {cause}"))),
@@ -76,14 +76,14 @@ impl Remote {
             };
             let caused = serde_json::from_value(events.into())
                 .context("the order was carried out, but the answer is of another release")?;
-            let mode = courier.summary().and_then(|text| Summary::decode(text).ok()).map(|it| it.mode);
+            let mode = sender.summary().and_then(|text| Summary::decode(text).ok()).map(|it| it.mode);
             Ok(Some(Answer { caused, mode }))
         })
     }
 
     async fn exchange(
         &self,
-        courier: &Courier,
+        sender: &OrderSender,
         node: &str,
         verb: Verb,
         device: &str,
@@ -92,25 +92,25 @@ impl Remote {
         let (mut interrupt, mut terminate) =
             (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
         let patience = roughly(self.timeout);
-        let trouble = match courier.give(verb, &printable(device), &printable(reason), self.timeout).await {
+        let trouble = match sender.give(verb, &printable(device), &printable(reason), self.timeout).await {
             Err(cause) if cause.status().is_some_and(|status| status < 500) => {
                 bail!("cannot give an order to {node}: {cause}")
             }
             // It may have arrived all the same.
             Err(cause) => format!("cannot give an order to {node}: {cause}"),
             Ok(()) => tokio::select! {
-                outcome = courier.outcome() => return Ok(outcome),
+                outcome = sender.outcome() => return Ok(outcome),
                 () = sleep(self.timeout) => format!("no agent on {node} has answered within {patience}"),
                 _ = interrupt.recv() => "interrupted".to_owned(),
                 _ = terminate.recv() => "interrupted".to_owned(),
                 never = tell_of_the_wait(node, &patience) => never,
             },
         };
-        let hint = match courier.summary() {
+        let hint = match sender.summary() {
             Some(_) => "",
             None => ". The node has no summary: does `chipmedic run` run there?",
         };
-        Err(match courier.withdraw().await {
+        Err(match sender.withdraw().await {
             Ok(Fate::Answered(outcome)) => return Ok(outcome),
             Ok(Fate::Untouched) => {
                 anyhow!("{trouble}; the order is withdrawn, and will not be carried out{hint}")

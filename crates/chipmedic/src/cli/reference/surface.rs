@@ -136,7 +136,7 @@ fn environment(surface: &mut Surface) {
 fn kubernetes(surface: &mut Surface) {
     let is_name = |_: &str, text: &str| is_word(text) && text.starts_with(char::is_uppercase);
     surface.add("condition or its reason", literals("chipmedic/src/agent/cluster/conditions.rs", is_name));
-    surface.add("reason of an Event", literals("chipmedic/src/agent/cluster/teller.rs", is_name));
+    surface.add("reason of an Event", literals("chipmedic/src/agent/cluster/event_builder.rs", is_name));
     let is_ours = |_: &str, text: &str| {
         let has_our_name = ["chipmedic/", "chipmedic-"].iter().any(|it| text.starts_with(it));
         !text.contains(' ') && (has_our_name || text.ends_with("-chipmedic"))
@@ -145,7 +145,7 @@ fn kubernetes(surface: &mut Surface) {
         let names = literals(folder, is_ours);
         surface.add("annotation, label, taint or Lease", names.iter().flat_map(|it| it.split('{').next()));
     }
-    let complaint = serde_json::from_value::<orders::Order>(json!({"?": 1})).unwrap_err();
+    let complaint = serde_json::from_value::<orders::OperatorOrder>(json!({"?": 1})).unwrap_err();
     surface.add("field of an order", expected(&complaint.to_string()));
     surface.add("verb of an order", variants::<orders::Verb>());
     surface.add("outcome of an order", variants::<orders::Outcome>());

@@ -6,39 +6,39 @@ use super::{End, Flow, Reboot, Stage, give_up, in_need};
 use crate::{
     DeviceId, Devices, Holder, Milestone, Occupancy, Outcome, WaitingOn,
     recovery::{
-        POLL_PAUSE, Wish, eviction,
+        POLL_PAUSE, Permit, eviction,
         facts::Need,
         foresight::Foresight,
         isolation::{Budget, Mark},
-        turn::{self, Inquiry, Turn},
+        pass::{self, Pass, PendingTask},
     },
 };
 
 impl Reboot {
     /// A survey counts only if all else held from before it was asked for.
     pub(super) fn hold(&mut self, on: WaitingOn) -> Flow {
-        (self.inquiry, self.obstacle, self.unanswered_since) = (Inquiry::default(), None, None);
+        (self.pending_task, self.obstacle, self.unanswered_since) = (PendingTask::default(), None, None);
         self.busy_since = None;
         ControlFlow::Continue(on)
     }
 
-    pub(super) fn drain(&mut self, turn: &mut Turn, is_resetting: bool, budget: &mut Budget) -> Flow {
-        if turn.around.reboot_obstacle.is_some() && !self.may_come(turn) {
+    pub(super) fn drain(&mut self, pass: &mut Pass, is_resetting: bool, budget: &mut Budget) -> Flow {
+        if pass.observed.reboot_obstacle.is_some() && !self.may_come(pass) {
             return ControlFlow::Break(End::CalledOff("it could not be asked for"));
         }
         let was_harmless = self.is_harmless();
-        let flow = if in_need(turn, Need::Sure).is_empty() {
-            self.doubt(turn)
+        let flow = if in_need(pass, Need::Sure).is_empty() {
+            self.doubt(pass)
         } else {
             self.doubted_since = None;
-            let held = self.empty(turn).or_else(|| last_obstacle(turn, is_resetting).map(|on| self.hold(on)));
-            held.unwrap_or_else(|| self.hand_over(turn))
+            let held = self.empty(pass).or_else(|| last_obstacle(pass, is_resetting).map(|on| self.hold(on)));
+            held.unwrap_or_else(|| self.hand_over(pass))
         };
         // Or a fault that comes and goes would drain the node without end.
         if was_harmless && !self.is_harmless() {
-            self.culprits.extend(in_need(turn, Need::Unsure));
-            let window = turn.policy.reboots.map(|it| it.window).unwrap_or_default();
-            budget.charge_each(self.culprits.clone(), turn.now, window);
+            self.culprits.extend(in_need(pass, Need::Unsure));
+            let window = pass.policy.reboots.map(|it| it.window).unwrap_or_default();
+            budget.charge_each(self.culprits.clone(), pass.now, window);
         }
         flow
     }
@@ -48,76 +48,77 @@ impl Reboot {
     }
 
     /// A whole node does not stay cordoned on a blind source's word. That may even wait for the cordon to go.
-    fn doubt(&mut self, turn: &Turn) -> Flow {
-        let since = *self.doubted_since.get_or_insert(turn.now);
-        if turn.has_passed(turn.waits().boot, since) && !self.may_come(turn) {
+    fn doubt(&mut self, pass: &Pass) -> Flow {
+        let since = *self.doubted_since.get_or_insert(pass.now);
+        if pass.has_passed(pass.waits().boot, since) && !self.may_come(pass) {
             return ControlFlow::Break(End::CalledOff("no source confirms the fault"));
         }
         self.hold(WaitingOn::Data)
     }
 
     /// None once the node is cordoned, and all that must leave it have left.
-    fn empty(&mut self, turn: &mut Turn) -> Option<Flow> {
-        let devices: Devices = turn.facts.keys().map(|id| (*id).clone()).collect();
-        let drain = turn.around.drain.as_ref().filter(|(id, _)| *id == self.id && turn.is_fenced(self.id));
-        let Some((_, lodgers)) = drain else { return Some(self.hold(WaitingOn::Fence)) };
-        let Some(holders) = turn.holders_of(&devices) else { return Some(self.hold(WaitingOn::Holdings)) };
-        let by_id: BTreeMap<_, &Holder> = holders.into_iter().chain(lodgers).map(|it| (&it.id, it)).collect();
+    fn empty(&mut self, pass: &mut Pass) -> Option<Flow> {
+        let devices: Devices = pass.facts.keys().map(|id| (*id).clone()).collect();
+        let drain = pass.observed.drain.as_ref().filter(|(id, _)| *id == self.id && pass.is_fenced(self.id));
+        let Some((_, pods_to_drain)) = drain else { return Some(self.hold(WaitingOn::Fence)) };
+        let Some(holders) = pass.holders_of(&devices) else { return Some(self.hold(WaitingOn::Allocations)) };
+        let by_id: BTreeMap<_, &Holder> =
+            holders.into_iter().chain(pods_to_drain).map(|it| (&it.id, it)).collect();
         let mut holders: Vec<&Holder> = by_id.into_values().collect();
         if !eviction::can_evict(&holders) {
             holders.retain(|it| !it.is_evictable);
-            return Some(self.hold(turn::names(&holders)));
+            return Some(self.hold(pass::names(&holders)));
         }
-        (!holders.is_empty()).then(|| self.evict(turn, &holders))
+        (!holders.is_empty()).then(|| self.evict(pass, &holders))
     }
 
-    fn evict(&mut self, turn: &mut Turn, holders: &[&Holder]) -> Flow {
-        let devices = accelerators(turn);
-        let Some(survey) = self.foresight.survey(turn, None, &devices, holders) else {
+    fn evict(&mut self, pass: &mut Pass, holders: &[&Holder]) -> Flow {
+        let devices = accelerators(pass);
+        let Some(survey) = self.foresight.survey(pass, None, &devices, holders) else {
             return self.hold(if devices.is_empty() { WaitingOn::Data } else { WaitingOn::Turn });
         };
-        if let Some(on) = obstacle(turn, &devices, survey) {
-            (self.inquiry, self.obstacle) = Default::default();
-            return self.await_devices(turn, on);
+        if let Some(on) = obstacle(pass, &devices, survey) {
+            (self.pending_task, self.obstacle) = Default::default();
+            return self.await_devices(pass, on);
         }
-        let on = self.evictions.ask(turn, &self.first, &self.culprits, holders);
+        let on = self.evictions.ask(pass, &self.first, &self.culprits, holders);
         self.hold(on)
     }
 
-    fn hand_over(&mut self, turn: &mut Turn) -> Flow {
-        let devices = accelerators(turn);
+    fn hand_over(&mut self, pass: &mut Pass) -> Flow {
+        let devices = accelerators(pass);
         if devices.is_empty() {
             return ControlFlow::Continue(WaitingOn::Data);
         }
-        let Some(survey) = self.inquiry.survey(turn, &devices, POLL_PAUSE) else {
+        let Some(survey) = self.pending_task.survey(pass, &devices, POLL_PAUSE) else {
             return ControlFlow::Continue(self.obstacle.clone().unwrap_or(WaitingOn::Turn));
         };
-        self.obstacle = obstacle(turn, &devices, survey);
+        self.obstacle = obstacle(pass, &devices, survey);
         if let Some(on) = self.obstacle.clone() {
-            return self.await_devices(turn, on);
+            return self.await_devices(pass, on);
         }
-        self.culprits.extend(in_need(turn, Need::Unsure));
-        self.is_repeat = self.may_come(turn);
-        (self.stage, self.asked_at) = (Stage::HandedOver, Some(turn.now));
-        turn.note(&self.first, &self.culprits, Milestone::Rebooting);
+        self.culprits.extend(in_need(pass, Need::Unsure));
+        self.is_repeat = self.may_come(pass);
+        (self.stage, self.asked_at) = (Stage::HandedOver, Some(pass.now));
+        pass.note(&self.first, &self.culprits, Milestone::Rebooting);
         self.hold(WaitingOn::Reboot)
     }
 
     /// A process is waited for, but not for ever with a slot, nor a driver that cannot say whether there is one.
-    fn await_devices(&mut self, turn: &Turn, on: WaitingOn) -> Flow {
-        let is_busy = turn.policy.has_brake && matches!(on, WaitingOn::Processes { .. });
-        self.busy_since = is_busy.then(|| self.busy_since.unwrap_or(turn.now));
-        let has_lasted = self.busy_since.is_some_and(|since| turn.has_passed(turn.waits().patience, since));
-        if has_lasted && !self.may_come(turn) {
+    fn await_devices(&mut self, pass: &Pass, on: WaitingOn) -> Flow {
+        let is_busy = pass.policy.has_brake && matches!(on, WaitingOn::Processes { .. });
+        self.busy_since = is_busy.then(|| self.busy_since.unwrap_or(pass.now));
+        let has_lasted = self.busy_since.is_some_and(|since| pass.has_passed(pass.waits().patience, since));
+        if has_lasted && !self.may_come(pass) {
             return ControlFlow::Break(End::HeldUp(HoldUp { foresight: Foresight::default(), on }));
         }
         let WaitingOn::UnknownUse { cause, .. } = &on else {
             self.unanswered_since = None;
             return ControlFlow::Continue(on);
         };
-        let since = *self.unanswered_since.get_or_insert(turn.now);
-        if turn.has_passed(turn.waits().patience, since) && !self.may_come(turn) {
-            return give_up(turn, format!("it needs a reboot, which is not safe: {cause}"));
+        let since = *self.unanswered_since.get_or_insert(pass.now);
+        if pass.has_passed(pass.waits().patience, since) && !self.may_come(pass) {
+            return give_up(pass, format!("it needs a reboot, which is not safe: {cause}"));
         }
         ControlFlow::Continue(on)
     }
@@ -132,27 +133,27 @@ pub(in crate::recovery) struct HoldUp {
 
 impl HoldUp {
     /// None once no process would outlast a drain.
-    pub(super) fn obstacle(&mut self, turn: &mut Turn) -> Option<WaitingOn> {
-        let devices = accelerators(turn);
-        let holders = turn.holders_of(&devices).unwrap_or_default();
-        if let Some(survey) = self.foresight.survey(turn, None, &devices, &holders) {
+    pub(super) fn obstacle(&mut self, pass: &mut Pass) -> Option<WaitingOn> {
+        let devices = accelerators(pass);
+        let holders = pass.holders_of(&devices).unwrap_or_default();
+        if let Some(survey) = self.foresight.survey(pass, None, &devices, &holders) {
             self.on =
-                obstacle(turn, &devices, survey).filter(|on| matches!(on, WaitingOn::Processes { .. }))?;
+                obstacle(pass, &devices, survey).filter(|on| matches!(on, WaitingOn::Processes { .. }))?;
         }
         Some(self.on.clone())
     }
 }
 
-fn accelerators(turn: &Turn) -> Devices {
-    let listed = turn.facts.iter().filter(|(_, facts)| facts.is_accelerator && facts.source.is_some());
+fn accelerators(pass: &Pass) -> Devices {
+    let listed = pass.facts.iter().filter(|(_, facts)| facts.is_accelerator && facts.source.is_some());
     listed.map(|(id, _)| (*id).clone()).collect()
 }
 
 /// None only if the survey says that no work runs on any device.
-fn obstacle(turn: &Turn, devices: &Devices, mut survey: Outcome) -> Option<WaitingOn> {
+fn obstacle(pass: &Pass, devices: &Devices, mut survey: Outcome) -> Option<WaitingOn> {
     let was_reset = |id: &DeviceId| {
-        let mut groups = turn.groups().iter().filter(|group| group.devices.contains(id));
-        groups.any(|group| turn.facts_of(&group.devices).any(|(_, facts)| facts.has(Mark::ResetFailed)))
+        let mut groups = pass.groups().iter().filter(|group| group.devices.contains(id));
+        groups.any(|group| pass.facts_of(&group.devices).any(|(_, facts)| facts.has(Mark::ResetFailed)))
     };
     if let Outcome::Surveyed(answers) = &mut survey {
         for (id, occupancy) in answers {
@@ -162,17 +163,17 @@ fn obstacle(turn: &Turn, devices: &Devices, mut survey: Outcome) -> Option<Waiti
                 // Our own reset took it down while it was idle. Any other may still have its processes.
                 Occupancy::NotReady if was_reset(id) => *occupancy = Occupancy::Dropped,
                 // It will never answer, and is often what the reboot is for.
-                Occupancy::Unknown(_) if turn.facts.get(id).is_some_and(|facts| facts.is_lost) => {
+                Occupancy::Unknown(_) if pass.facts.get(id).is_some_and(|facts| facts.is_lost) => {
                     *occupancy = Occupancy::Dropped;
                 }
                 _ => {}
             }
         }
     }
-    turn.obstacle(devices, &survey)
+    pass.obstacle(devices, &survey)
 }
 
-fn last_obstacle(turn: &mut Turn, is_resetting: bool) -> Option<WaitingOn> {
-    let store = turn.around.store_is_failing.then_some(WaitingOn::Store);
-    turn.plead(Wish::Slot).or(store).or(is_resetting.then_some(WaitingOn::Turn))
+fn last_obstacle(pass: &mut Pass, is_resetting: bool) -> Option<WaitingOn> {
+    let store = pass.observed.store_is_failing.then_some(WaitingOn::Store);
+    pass.request(Permit::Slot).or(store).or(is_resetting.then_some(WaitingOn::Turn))
 }

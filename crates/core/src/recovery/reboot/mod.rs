@@ -8,12 +8,12 @@ use serde::{Deserialize, Serialize};
 
 pub(super) use self::drain::HoldUp;
 use super::{
-    Care, Ids, Wish,
+    Ids, Permit, SchedulingHold,
     eviction::Evictions,
     facts::{Facts, Need},
     foresight::Foresight,
     isolation::{Budget, Mark},
-    turn::{self, Inquiry, Order, Turn},
+    pass::{self, LedgerChange, Pass, PendingTask},
 };
 use crate::{DeviceId, Devices, Milestone, RebootView, RecoveryId, Repair, Tick, WaitingOn};
 
@@ -41,7 +41,7 @@ pub(super) struct Reboot {
     #[serde(skip)]
     is_repeat: bool,
     #[serde(skip)]
-    inquiry: Inquiry,
+    pending_task: PendingTask,
     #[serde(skip)]
     obstacle: Option<WaitingOn>,
     /// Since when no source has confirmed the fault.
@@ -77,59 +77,59 @@ enum End {
 type Flow = ControlFlow<End, WaitingOn>;
 
 /// The devices whose faults ask for a reboot at least so surely.
-pub(super) fn in_need(turn: &Turn, least: Need) -> Devices {
-    let needy = turn.facts.iter().filter(|(_, facts)| turn.may_reboot() && facts.reboot_need >= least);
+pub(super) fn in_need(pass: &Pass, least: Need) -> Devices {
+    let needy = pass.facts.iter().filter(|(_, facts)| pass.may_reboot() && facts.reboot_need >= least);
     needy.map(|(id, _)| (*id).clone()).collect()
 }
 
-fn give_up(turn: &Turn, cause: String) -> Flow {
-    ControlFlow::Break(End::GaveUp(in_need(turn, Need::Unsure), cause))
+fn give_up(pass: &Pass, cause: String) -> Flow {
+    ControlFlow::Break(End::GaveUp(in_need(pass, Need::Unsure), cause))
 }
 
 /// Waiting for a job that cannot be evicted needs neither a slot nor a cordon.
-fn lasting_holders(turn: &Turn) -> Option<WaitingOn> {
-    let mut holders = turn.holders_of(&turn.facts.keys().map(|id| (*id).clone()).collect())?;
+fn lasting_holders(pass: &Pass) -> Option<WaitingOn> {
+    let mut holders = pass.holders_of(&pass.facts.keys().map(|id| (*id).clone()).collect())?;
     holders.retain(|holder| !holder.is_evictable);
-    (!holders.is_empty()).then(|| turn::names(&holders))
+    (!holders.is_empty()).then(|| pass::names(&holders))
 }
 
 impl Reboot {
     /// The whole node is taken from the scheduler only with a slot.
     pub fn begin(
-        turn: &mut Turn,
+        pass: &mut Pass,
         budget: &Budget,
         ids: &mut Ids,
         hold_up: &mut Option<HoldUp>,
     ) -> Option<Self> {
-        hold_up.take_if(|_| in_need(turn, Need::Unsure).is_empty());
-        let (culprits, allowed) = (in_need(turn, Need::Sure), turn.policy.reboots?);
-        turn.wait(&(&in_need(turn, Need::Unsure) - &culprits), &WaitingOn::Data);
+        hold_up.take_if(|_| in_need(pass, Need::Unsure).is_empty());
+        let (culprits, allowed) = (in_need(pass, Need::Sure), pass.policy.reboots?);
+        pass.wait(&(&in_need(pass, Need::Unsure) - &culprits), &WaitingOn::Data);
         let first = culprits.first()?.clone();
-        if budget.used_by_all(turn.now, allowed.window) >= allowed.attempts.into() {
+        if budget.used_by_all(pass.now, allowed.window) >= allowed.attempts.into() {
             let (most, within) = (allowed.attempts, humantime::format_duration(allowed.window));
             let message = format!("It needs another reboot, and the node has had its {most} within {within}");
-            let isolate = |id| Order::Mark(id, Mark::BudgetSpent, message.clone());
-            turn.out.orders.extend(culprits.into_iter().map(isolate));
+            let isolate = |id| LedgerChange::Mark(id, Mark::BudgetSpent, message.clone());
+            pass.out.orders.extend(culprits.into_iter().map(isolate));
             return None;
         }
-        let store = turn.around.store_is_failing.then_some(WaitingOn::Store);
-        let obstacle = turn.around.reboot_obstacle.clone().map(WaitingOn::Objection);
-        let obstacle = obstacle.or_else(|| lasting_holders(turn)).or_else(|| {
-            let on = hold_up.as_mut()?.obstacle(turn);
+        let store = pass.observed.store_is_failing.then_some(WaitingOn::Store);
+        let obstacle = pass.observed.reboot_obstacle.clone().map(WaitingOn::Objection);
+        let obstacle = obstacle.or_else(|| lasting_holders(pass)).or_else(|| {
+            let on = hold_up.as_mut()?.obstacle(pass);
             hold_up.take_if(|_| on.is_none());
             on
         });
-        if let Some(on) = obstacle.or_else(|| turn.plead(Wish::Slot)).or(store) {
-            turn.wait(&culprits, &on);
+        if let Some(on) = obstacle.or_else(|| pass.request(Permit::Slot)).or(store) {
+            pass.wait(&culprits, &on);
             return None;
         }
-        turn.note(&first, &culprits, Milestone::Draining);
+        pass.note(&first, &culprits, Milestone::Draining);
         Some(Self {
             id: ids.next(),
             first,
             culprits,
             stage: Stage::Draining,
-            began: turn.now,
+            began: pass.now,
             asked_at: None,
             evictions: Evictions::default(),
             after_reset: Devices::new(),
@@ -137,7 +137,7 @@ impl Reboot {
             failure: None,
             is_asking: false,
             is_repeat: false,
-            inquiry: Inquiry::default(),
+            pending_task: PendingTask::default(),
             obstacle: None,
             doubted_since: None,
             unanswered_since: None,
@@ -161,85 +161,85 @@ impl Reboot {
     /// Returns whether it has ended.
     pub fn step(
         &mut self,
-        turn: &mut Turn,
+        pass: &mut Pass,
         is_resetting: bool,
         budget: &mut Budget,
         hold_up: &mut Option<HoldUp>,
     ) -> bool {
-        let is_cleared = turn.plead(Wish::Slot).is_none() && !turn.around.store_is_failing;
-        let is_wanted = !in_need(turn, Need::Unsure).is_empty();
-        for (id, _) in turn.facts.iter().filter(|(_, facts)| facts.has(Mark::ResetFailed)) {
-            turn.out.has_moved |= self.stage != Stage::Checking && self.after_reset.insert((*id).clone());
+        let is_cleared = pass.request(Permit::Slot).is_none() && !pass.observed.store_is_failing;
+        let is_wanted = !in_need(pass, Need::Unsure).is_empty();
+        for (id, _) in pass.facts.iter().filter(|(_, facts)| facts.has(Mark::ResetFailed)) {
+            pass.out.has_moved |= self.stage != Stage::Checking && self.after_reset.insert((*id).clone());
         }
         // Whoever has the request may act on it hours later, when the brake no longer allows that.
         if self.stage == Stage::HandedOver && !(is_wanted && is_cleared) {
-            (self.stage, self.asked_at) = (Stage::Draining, Some(turn.now));
-            turn.out.has_moved = true;
+            (self.stage, self.asked_at) = (Stage::Draining, Some(pass.now));
+            pass.out.has_moved = true;
         }
         let flow = match (self.stage, self.failure.take()) {
-            (Stage::Checking, _) => self.check(turn),
+            (Stage::Checking, _) => self.check(pass),
             // It may have been refused because the reboot is under way.
-            (_, Some(cause)) if self.is_repeat && self.may_come(turn) => {
+            (_, Some(cause)) if self.is_repeat && self.may_come(pass) => {
                 self.failure = Some(cause);
                 self.hold(WaitingOn::Reboot)
             }
-            (_, Some(cause)) => give_up(turn, format!("the reboot failed: {cause}")),
+            (_, Some(cause)) => give_up(pass, format!("the reboot failed: {cause}")),
             (Stage::HandedOver, None) => ControlFlow::Continue(WaitingOn::Reboot),
-            _ if is_wanted => self.drain(turn, is_resetting, budget),
-            _ if self.may_come(turn) => self.hold(WaitingOn::Reboot),
+            _ if is_wanted => self.drain(pass, is_resetting, budget),
+            _ if self.may_come(pass) => self.hold(WaitingOn::Reboot),
             _ => ControlFlow::Break(End::CalledOff("it is no longer wanted")),
         };
         self.is_asking = self.stage == Stage::HandedOver;
         match flow {
             ControlFlow::Continue(on) => {
-                let all = || turn.facts.keys().copied();
+                let all = || pass.facts.keys().copied();
                 let (fenced, waiting) = (all(), all());
-                turn.care_for(fenced, Care::Fenced);
-                turn.wait(waiting, &on);
+                pass.hold_back(fenced, SchedulingHold::Fenced);
+                pass.wait(waiting, &on);
                 false
             }
             ControlFlow::Break(end) => {
                 if let End::HeldUp(it) = &end {
                     *hold_up = Some(it.clone());
                 }
-                self.finish(turn, end);
+                self.finish(pass, end);
                 true
             }
         }
     }
 
     /// What was asked for may be on its way, and must not find new work.
-    fn may_come(&self, turn: &Turn) -> bool {
-        self.asked_at.is_some_and(|at| !turn.has_passed(turn.waits().patience, at))
+    fn may_come(&self, pass: &Pass) -> bool {
+        self.asked_at.is_some_and(|at| !pass.has_passed(pass.waits().patience, at))
     }
 
-    fn finish(&self, turn: &mut Turn, end: End) {
+    fn finish(&self, pass: &mut Pass, end: End) {
         let milestone = match end {
-            End::Returned => Milestone::Returned { took: turn.now.since(self.began) },
+            End::Returned => Milestone::Returned { took: pass.now.since(self.began) },
             End::CalledOff(cause) => Milestone::RebootCalledOff { cause: cause.to_owned() },
             End::HeldUp(_) => {
                 Milestone::RebootCalledOff { cause: "a process outside the pods holds it up".to_owned() }
             }
             End::GaveUp(uncured, cause) => {
-                let isolate = |id| Order::Mark(id, Mark::RepairFailed, cause.clone());
-                turn.out.orders.extend(uncured.into_iter().map(isolate));
+                let isolate = |id| LedgerChange::Mark(id, Mark::RepairFailed, cause.clone());
+                pass.out.orders.extend(uncured.into_iter().map(isolate));
                 Milestone::GaveUp { cause }
             }
         };
-        turn.note(&self.first, &self.culprits, milestone);
+        pass.note(&self.first, &self.culprits, milestone);
     }
 
-    fn check(&mut self, turn: &mut Turn) -> Flow {
+    fn check(&mut self, pass: &mut Pass) -> Flow {
         let is_ours = |facts: &Facts| !facts.reports.iter().any(|report| report.is_manual());
-        let culprits: Vec<_> = turn.facts_of(&self.culprits).filter(|(_, facts)| is_ours(facts)).collect();
+        let culprits: Vec<_> = pass.facts_of(&self.culprits).filter(|(_, facts)| is_ours(facts)).collect();
         if culprits.is_empty() {
             return ControlFlow::Break(End::CalledOff("a person has taken over"));
         }
-        if !turn.facts.values().any(|facts| facts.is_readable) {
+        if !pass.facts.values().any(|facts| facts.is_readable) {
             self.seen_since = None;
             return ControlFlow::Continue(WaitingOn::Data);
         }
-        let until = self.seen_since.get_or_insert(turn.now).plus(turn.waits().boot);
+        let until = self.seen_since.get_or_insert(pass.now).plus(pass.waits().boot);
         let is_cured = |id: &DeviceId, facts: &Facts| {
             let stands = facts.effects().repair == Repair::Reboot
                 || (self.after_reset.contains(id) && facts.has_repairable_fault());
@@ -252,7 +252,7 @@ impl Reboot {
             .collect();
         if uncured.is_empty() {
             ControlFlow::Break(End::Returned)
-        } else if turn.now < until {
+        } else if pass.now < until {
             ControlFlow::Continue(WaitingOn::Boot { until })
         } else {
             ControlFlow::Break(End::GaveUp(uncured, "the reboot has not mended it".to_owned()))

@@ -2,14 +2,14 @@
 
 use std::{collections::BTreeMap, ops::ControlFlow, time::Duration};
 
-use super::{Call, Company, End, Flow, Reset, Stage};
+use super::{Call, End, Flow, OtherRecoveries, Reset, Stage};
 use crate::{
-    Boot, DeviceId, Devices, Errand, Method, Outcome, Scope, Tick, WaitingOn, Work,
+    Boot, DeviceId, DeviceOp, Devices, Method, Outcome, Scope, Tick, WaitingOn, Work,
     recovery::{
         POLL_PAUSE,
         facts::Need,
         isolation::Mark,
-        turn::{Order, Turn},
+        pass::{LedgerChange, Pass},
     },
 };
 
@@ -23,53 +23,53 @@ const CLEAN_WITHIN: Duration = Duration::from_secs(10);
 
 impl Reset {
     /// How far each device has come, in the pass that brings the answer.
-    fn poll_boot(&mut self, turn: &mut Turn, pause: Duration) -> Option<BTreeMap<DeviceId, Boot>> {
-        let ask = || Work::Errand(Errand::CheckBoot(self.group.clone()));
-        let answers = match self.inquiry.poll(turn, &self.culprit, pause, ask)? {
+    fn poll_boot(&mut self, pass: &mut Pass, pause: Duration) -> Option<BTreeMap<DeviceId, Boot>> {
+        let ask = || Work::DeviceOp(DeviceOp::CheckBoot(self.group.clone()));
+        let answers = match self.pending_task.poll(pass, &self.culprit, pause, ask)? {
             Outcome::Booted(answers) => answers,
             _ => BTreeMap::new(),
         };
         Some(
-            turn.facts_of(&self.group)
+            pass.facts_of(&self.group)
                 .map(|(id, _)| (id.clone(), answers.get(id).copied().unwrap_or(Boot::Pending)))
                 .collect(),
         )
     }
 
-    pub(super) fn await_third_party(&mut self, turn: &mut Turn, since: Tick) -> Flow {
-        let call = Call::new(turn.now, false);
-        if turn.has_passed(turn.waits().third_party, since) || turn.policy.scope == Scope::Rehearsal {
-            return self.enter(turn, Stage::Rescanning(call));
+    pub(super) fn await_third_party(&mut self, pass: &mut Pass, since: Tick) -> Flow {
+        let call = Call::new(pass.now, false);
+        if pass.has_passed(pass.waits().third_party, since) || pass.policy.scope == Scope::Rehearsal {
+            return self.enter(pass, Stage::Rescanning(call));
         }
-        if turn.need(&self.group) == Need::None
-            && let Some(boots) = self.poll_boot(turn, THIRD_PARTY_PAUSE)
+        if pass.need(&self.group) == Need::None
+            && let Some(boots) = self.poll_boot(pass, THIRD_PARTY_PAUSE)
             && boots.iter().all(|(id, boot)| *boot != Boot::Pending || self.absentees.contains(id))
         {
             // The third party may only just have begun.
-            return self.enter(turn, Stage::Booting(call));
+            return self.enter(pass, Stage::Booting(call));
         }
         ControlFlow::Continue(WaitingOn::Reset(Method::ThirdParty))
     }
 
-    pub(super) fn rescan(&mut self, turn: &mut Turn, call: Call) -> Flow {
-        let ask = || Work::Errand(Errand::Rescan(self.culprit.clone()));
-        let is_due = turn.has_passed(RESCAN_AFTER, call.at);
-        match is_due.then(|| self.inquiry.poll(turn, &self.culprit, POLL_PAUSE, ask)).flatten() {
+    pub(super) fn rescan(&mut self, pass: &mut Pass, call: Call) -> Flow {
+        let ask = || Work::DeviceOp(DeviceOp::Rescan(self.culprit.clone()));
+        let is_due = pass.has_passed(RESCAN_AFTER, call.at);
+        match is_due.then(|| self.pending_task.poll(pass, &self.culprit, POLL_PAUSE, ask)).flatten() {
             None => ControlFlow::Continue(WaitingOn::Reset(self.method().unwrap_or(Method::OutOfBand))),
             // A rescan that failed, or that an earlier run had done already, shows in the boot.
-            Some(_) => self.enter(turn, Stage::Booting(Call { boots_from: turn.now, ..call })),
+            Some(_) => self.enter(pass, Stage::Booting(Call { boots_from: pass.now, ..call })),
         }
     }
 
-    pub(super) fn await_boot(&mut self, turn: &mut Turn, call: Call, company: &Company) -> Flow {
-        let until = call.boots_from.plus(turn.waits().boot);
-        let is_due = turn.has_passed(BOOT_POLL_AFTER, call.boots_from);
-        let Some(mut boots) = is_due.then(|| self.poll_boot(turn, POLL_PAUSE)).flatten() else {
+    pub(super) fn await_boot(&mut self, pass: &mut Pass, call: Call, others: &OtherRecoveries) -> Flow {
+        let until = call.boots_from.plus(pass.waits().boot);
+        let is_due = pass.has_passed(BOOT_POLL_AFTER, call.boots_from);
+        let Some(mut boots) = is_due.then(|| self.poll_boot(pass, POLL_PAUSE)).flatten() else {
             return ControlFlow::Continue(WaitingOn::Boot { until });
         };
-        let wanted = if company.needs_network { Boot::Ready } else { Boot::NoNetwork };
+        let wanted = if others.needs_network { Boot::Ready } else { Boot::NoNetwork };
         boots.retain(|_, boot| *boot < wanted);
-        if !boots.is_empty() && turn.now < until {
+        if !boots.is_empty() && pass.now < until {
             return ControlFlow::Continue(WaitingOn::Boot { until });
         }
         boots.retain(|id, _| !self.absentees.contains(id));
@@ -78,106 +78,106 @@ impl Reset {
         boots.retain(|_, boot| *boot == Boot::Pending);
         self.is_unbooted = !boots.is_empty();
         if boots.is_empty() {
-            return self.enter(turn, Stage::Checking { call, since: turn.now });
+            return self.enter(pass, Stage::Checking { call, since: pass.now });
         }
         self.lacks_network = false;
         self.suspects.extend(boots.into_keys());
-        let waited = humantime::format_duration(turn.waits().boot);
+        let waited = humantime::format_duration(pass.waits().boot);
         let cause = format!("the group did not boot within {waited}");
         // A call that was cut short says nothing of the method, and there is no other.
         if !call.is_certain && self.methods == [Method::InBand] {
-            return self.try_again(turn, cause);
+            return self.try_again(pass, cause);
         }
-        self.try_next_method(turn, cause)
+        self.try_next_method(pass, cause)
     }
 
     /// Asks for fresh readings, and starts the stage's time anew once they are promised.
-    fn ask_to_reread(&mut self, turn: &mut Turn) -> Flow {
-        self.reread.ask(turn, &self.culprit);
+    fn ask_to_reread(&mut self, pass: &mut Pass) -> Flow {
+        self.reread.ask(pass, &self.culprit);
         if self.reread.is_done()
             && let Stage::Checking { since, .. } | Stage::GivingUp { since } = &mut self.stage
         {
-            *since = turn.now;
+            *since = pass.now;
         }
         ControlFlow::Continue(WaitingOn::Check)
     }
 
     /// Their own faults may not have been raised while the group was in flux.
-    fn keep_absentees_out(&self, turn: &mut Turn) {
-        for (id, _) in turn.facts_of(&self.absentees).filter(|(_, facts)| !facts.is_readable) {
+    fn keep_absentees_out(&self, pass: &mut Pass) {
+        for (id, _) in pass.facts_of(&self.absentees).filter(|(_, facts)| !facts.is_readable) {
             let message = "it has not come back with its group".to_owned();
-            turn.out.orders.push(Order::Mark(id.clone(), Mark::RepairFailed, message));
+            pass.out.orders.push(LedgerChange::Mark(id.clone(), Mark::RepairFailed, message));
         }
     }
 
     /// Whatever of the group cannot be read afresh is isolated with the suspects.
-    pub(super) fn sort_out(&mut self, turn: &mut Turn, since: Tick) -> Flow {
+    pub(super) fn sort_out(&mut self, pass: &mut Pass, since: Tick) -> Flow {
         if !self.reread.is_done() {
-            return self.ask_to_reread(turn);
+            return self.ask_to_reread(pass);
         }
-        let is_read = self.reread.has_come(turn, &self.culprit);
-        if !is_read && !turn.has_passed(turn.waits().boot, since) {
+        let is_read = self.reread.has_come(pass, &self.culprit);
+        if !is_read && !pass.has_passed(pass.waits().boot, since) {
             return ControlFlow::Continue(WaitingOn::Check);
         }
-        let unread = turn.facts_of(&self.group).filter(|(_, facts)| !is_read || !facts.is_readable);
+        let unread = pass.facts_of(&self.group).filter(|(_, facts)| !is_read || !facts.is_readable);
         self.suspects.extend(unread.map(|(id, _)| id.clone()));
         ControlFlow::Break(End::GaveUp(self.failure.take().unwrap_or_default()))
     }
 
-    pub(super) fn check(&mut self, turn: &mut Turn, call: Call, since: Tick) -> Flow {
+    pub(super) fn check(&mut self, pass: &mut Pass, call: Call, since: Tick) -> Flow {
         if !self.reread.is_done() {
-            return self.ask_to_reread(turn);
+            return self.ask_to_reread(pass);
         }
-        let is_forgotten = !turn.facts.contains_key(&self.culprit);
-        if !is_forgotten && !self.reread.has_come(turn, &self.culprit) {
+        let is_forgotten = !pass.facts.contains_key(&self.culprit);
+        if !is_forgotten && !self.reread.has_come(pass, &self.culprit) {
             // No reading will come, and a source that we paused may be waiting for the fence to go.
-            if turn.left_from(&self.culprit).is_some() && turn.has_passed(turn.waits().patience, since) {
-                return self.give_up(turn, "it has left the bus after the reset".to_owned());
+            if pass.left_from(&self.culprit).is_some() && pass.has_passed(pass.waits().patience, since) {
+                return self.give_up(pass, "it has left the bus after the reset".to_owned());
             }
-            self.blind_until = turn.now;
-            let is_late = turn.has_passed(CLEAN_WITHIN, since);
+            self.blind_until = pass.now;
+            let is_late = pass.has_passed(CLEAN_WITHIN, since);
             return ControlFlow::Continue(if is_late { WaitingOn::Data } else { WaitingOn::Check });
         }
 
         let awaited = &self.group - &self.absentees;
         let awaits_source =
-            turn.facts_of(&awaited).any(|(_, facts)| facts.is_readable && facts.awaits_source);
-        if awaits_source && !turn.has_passed(turn.waits().boot, since) {
-            self.blind_until = turn.now;
+            pass.facts_of(&awaited).any(|(_, facts)| facts.is_readable && facts.awaits_source);
+        if awaits_source && !pass.has_passed(pass.waits().boot, since) {
+            self.blind_until = pass.now;
             return ControlFlow::Continue(WaitingOn::Data);
         }
         let since = since.max(self.blind_until);
         let (mut unreadable, mut uncured) = (Devices::new(), Devices::new());
-        for (id, facts) in turn.facts_of(&awaited) {
+        for (id, facts) in pass.facts_of(&awaited) {
             // A source that we paused may stay away while the fence is up, so the other's reading has to do.
             if !facts.is_readable || (facts.awaits_source && !self.pause.was_seen()) {
                 unreadable.insert(id.clone());
             } else if facts.curable().next().is_some() {
                 // What ends by a reset is ended only by one that is known to have happened.
-                turn.out.orders.extend(call.is_certain.then(|| Order::WasReset(id.clone(), call.at)));
+                pass.out.orders.extend(call.is_certain.then(|| LedgerChange::WasReset(id.clone(), call.at)));
                 // A neighbour's new fault starts a recovery of its own.
                 uncured.extend(self.suspects.contains(id).then(|| id.clone()));
             }
         }
-        let is_settling = turn.facts_of(&awaited).any(|(_, facts)| facts.is_settling);
-        if unreadable.is_empty() && is_settling && !turn.has_passed(turn.waits().boot, call.boots_from) {
+        let is_settling = pass.facts_of(&awaited).any(|(_, facts)| facts.is_settling);
+        if unreadable.is_empty() && is_settling && !pass.has_passed(pass.waits().boot, call.boots_from) {
             return ControlFlow::Continue(WaitingOn::Check);
         }
         if unreadable.is_empty() && uncured.is_empty() {
-            turn.out
+            pass.out
                 .orders
-                .extend(self.suspects.iter().map(|id| Order::Unmark(id.clone(), Mark::RepairFailed)));
-            self.keep_absentees_out(turn);
+                .extend(self.suspects.iter().map(|id| LedgerChange::Unmark(id.clone(), Mark::RepairFailed)));
+            self.keep_absentees_out(pass);
             return ControlFlow::Break(End::Returned);
         }
-        if !turn.has_passed(CLEAN_WITHIN, since) {
+        if !pass.has_passed(CLEAN_WITHIN, since) {
             return ControlFlow::Continue(WaitingOn::Check);
         }
-        if !unreadable.is_empty() && !turn.has_passed(turn.waits().boot, call.boots_from) {
-            return self.enter(turn, Stage::Booting(call));
+        if !unreadable.is_empty() && !pass.has_passed(pass.waits().boot, call.boots_from) {
+            return self.enter(pass, Stage::Booting(call));
         }
         if !call.is_certain && self.method() != Some(Method::ThirdParty) {
-            return self.try_again(turn, "it was cut short, and the fault stands".to_owned());
+            return self.try_again(pass, "it was cut short, and the fault stands".to_owned());
         }
         let cause = if uncured.is_empty() {
             "it gives no data after the reset"
@@ -185,7 +185,7 @@ impl Reset {
             "the fault stands after the reset"
         };
         self.suspects = &unreadable | &uncured;
-        self.keep_absentees_out(turn);
+        self.keep_absentees_out(pass);
         ControlFlow::Break(End::GaveUp(cause.to_owned()))
     }
 }

@@ -7,9 +7,9 @@ use super::{
 use crate::{
     Holder, WaitingOn,
     recovery::{
-        Wish, eviction,
+        Permit, eviction,
         isolation::Budget,
-        turn::{self, Turn},
+        pass::{self, Pass},
     },
 };
 
@@ -17,47 +17,47 @@ impl Reset {
     /// But for the one that has `yielded` the group.
     pub(super) fn has_no_holder(
         &mut self,
-        turn: &mut Turn,
+        pass: &mut Pass,
         yielded: Option<&Holder>,
         budget: &mut Budget,
     ) -> Condition {
-        let Some(mut holders) = turn.holders_of(&self.group) else {
-            return Err(self.hold(WaitingOn::Holdings));
+        let Some(mut holders) = pass.holders_of(&self.group) else {
+            return Err(self.hold(WaitingOn::Allocations));
         };
         holders.retain(|holder| yielded.is_none_or(|job| job.id != holder.id));
         if holders.is_empty() {
             return Ok(());
         }
         let has_cause = if self.has_evicted() {
-            turn.stops_jobs(&self.group)
+            pass.stops_jobs(&self.group)
         } else {
-            budget.may_evict(turn, &self.group)
+            budget.may_evict(pass, &self.group)
         };
         Err(if self.evictions.is_some() && has_cause && eviction::can_evict(&holders) {
-            self.evict(turn, &holders, budget)
-        } else if self.may_back_off(turn) {
+            self.evict(pass, &holders, budget)
+        } else if self.may_back_off(pass) {
             call_off("the group has a holder")
         } else {
-            self.hold(turn::names(&holders))
+            self.hold(pass::names(&holders))
         })
     }
 
-    fn evict(&mut self, turn: &mut Turn, holders: &[&Holder], budget: &mut Budget) -> Flow {
-        if let Some(on) = self.foresight.before_reset(turn, &self.group, holders) {
+    fn evict(&mut self, pass: &mut Pass, holders: &[&Holder], budget: &mut Budget) -> Flow {
+        if let Some(on) = self.foresight.before_reset(pass, &self.group, holders) {
             // A look that is only on its way is no reason to step back.
-            let is_hopeless = on != WaitingOn::Turn && self.may_back_off(turn);
+            let is_hopeless = on != WaitingOn::Turn && self.may_back_off(pass);
             return if is_hopeless { call_off("the reset could not run") } else { self.hold(on) };
         }
-        if self.may_back_off(turn) && turn.plead(Wish::Slot).is_some() {
+        if self.may_back_off(pass) && pass.request(Permit::Slot).is_some() {
             return call_off("the fleet's brake does not allow it");
         }
         let had_evicted = self.has_evicted();
-        let Some(evictions) = self.evictions.as_mut().filter(|_| turn.is_fenced(self.id)) else {
+        let Some(evictions) = self.evictions.as_mut().filter(|_| pass.is_fenced(self.id)) else {
             return self.hold(WaitingOn::Fence);
         };
-        let on = evictions.ask(turn, &self.culprit, &self.group, holders);
+        let on = evictions.ask(pass, &self.culprit, &self.group, holders);
         if self.is_untouched() && self.has_evicted() && !had_evicted {
-            self.prepaid = budget.charge(turn, &self.group);
+            self.prepaid = budget.charge(pass, &self.group);
         }
         self.hold(on)
     }

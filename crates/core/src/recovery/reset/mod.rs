@@ -12,13 +12,13 @@ use serde::{Deserialize, Serialize};
 
 use self::pause::Pause;
 use super::{
-    Care, Ids, Wish,
+    Ids, Permit, SchedulingHold,
     eviction::Evictions,
     facts::Facts,
     foresight::Foresight,
     isolation::{Budget, Mark},
+    pass::{LedgerChange, Pass, PendingTask},
     reread::Reread,
-    turn::{Inquiry, Order, Turn},
 };
 use crate::{DeviceId, Devices, Group, Holder, Method, Milestone, RecoveryId, Tick, WaitingOn};
 
@@ -69,7 +69,7 @@ pub(super) struct Reset {
     #[serde(skip)]
     false_starts: u32,
     #[serde(skip)]
-    inquiry: Inquiry,
+    pending_task: PendingTask,
     #[serde(skip)]
     foresight: Foresight,
     #[serde(skip)]
@@ -127,7 +127,7 @@ pub(super) enum Occasion {
 }
 
 /// What a reset must know of the other recoveries.
-pub(super) struct Company<'a> {
+pub(super) struct OtherRecoveries<'a> {
     /// Its job, once that has been told of this reset.
     pub yielded: Option<&'a Holder>,
     pub needs_network: bool,
@@ -146,17 +146,17 @@ type Flow = ControlFlow<End, WaitingOn>;
 
 impl Reset {
     /// None if no device of the group needs one.
-    pub fn begin(turn: &mut Turn, group: &Group, occasion: Occasion, ids: &mut Ids) -> Option<Self> {
-        let culprit = turn.in_need(&group.devices).pop_first()?;
-        turn.out.has_moved = true;
+    pub fn begin(pass: &mut Pass, group: &Group, occasion: Occasion, ids: &mut Ids) -> Option<Self> {
+        let culprit = pass.in_need(&group.devices).pop_first()?;
+        pass.out.has_moved = true;
         Some(Self {
             id: ids.next(),
             group: group.devices.clone(),
             job: if let Occasion::Job(job) = occasion { Some(job) } else { None },
             culprit,
             methods: group.methods.clone(),
-            stage: Stage::Gate { opens: turn.now },
-            began: turn.now,
+            stage: Stage::Gate { opens: pass.now },
+            began: pass.now,
             is_announced: false,
             charged_at: None,
             calls: 0,
@@ -173,7 +173,7 @@ impl Reset {
             doubted_since: None,
             unanswered_since: None,
             false_starts: 0,
-            inquiry: Inquiry::default(),
+            pending_task: PendingTask::default(),
             foresight: Foresight::default(),
             obstacle: None,
             reread: Reread::default(),
@@ -223,11 +223,11 @@ impl Reset {
     }
 
     /// Why its job, told at `since`, can wait no longer.
-    pub fn trouble_for_job(&self, turn: &Turn, since: Tick) -> Option<&'static str> {
+    pub fn trouble_for_job(&self, pass: &Pass, since: Tick) -> Option<&'static str> {
         match self.stage {
             _ if self.method() == Some(Method::ThirdParty) => Some("the reset is left to a third party"),
             _ if self.lacks_network => Some("the network did not come back after the reset"),
-            Stage::Gate { opens } if turn.has_passed(turn.waits().drain, opens.max(since)) => {
+            Stage::Gate { opens } if pass.has_passed(pass.waits().drain, opens.max(since)) => {
                 Some("the reset could not begin in time")
             }
             _ => None,
@@ -235,62 +235,62 @@ impl Reset {
     }
 
     /// Returns whether it has ended.
-    pub fn step(&mut self, turn: &mut Turn, company: &Company, budget: &mut Budget) -> bool {
-        if self.evictions.is_some() && !turn.is_blocked(&self.group) {
-            turn.plead(Wish::Slot);
+    pub fn step(&mut self, pass: &mut Pass, others: &OtherRecoveries, budget: &mut Budget) -> bool {
+        if self.evictions.is_some() && !pass.is_blocked(&self.group) {
+            pass.request(Permit::Slot);
         }
-        if company.are_clients_paused {
-            self.pause.witness(turn);
+        if others.are_clients_paused {
+            self.pause.witness(pass);
         }
         let flow = match self.stage {
-            Stage::Gate { opens } => self.pass_gate(turn, opens, company, budget),
-            Stage::Calling => self.await_call(turn, budget),
-            Stage::HandedOver { since } => self.await_third_party(turn, since),
-            Stage::Rescanning(call) => self.rescan(turn, call),
-            Stage::Booting(call) => self.await_boot(turn, call, company),
+            Stage::Gate { opens } => self.pass_gate(pass, opens, others, budget),
+            Stage::Calling => self.await_call(pass, budget),
+            Stage::HandedOver { since } => self.await_third_party(pass, since),
+            Stage::Rescanning(call) => self.rescan(pass, call),
+            Stage::Booting(call) => self.await_boot(pass, call, others),
             // A crash would bring back the hand-over that is on disk, so the fence must stay.
             Stage::Checking { .. } | Stage::GivingUp { .. }
-                if turn.around.store_is_failing && self.method() == Some(Method::ThirdParty) =>
+                if pass.observed.store_is_failing && self.method() == Some(Method::ThirdParty) =>
             {
                 ControlFlow::Continue(WaitingOn::Store)
             }
-            Stage::Checking { call, since } => self.check(turn, call, since),
-            Stage::GivingUp { since } => self.sort_out(turn, since),
+            Stage::Checking { call, since } => self.check(pass, call, since),
+            Stage::GivingUp { since } => self.sort_out(pass, since),
         };
         match flow {
             ControlFlow::Continue(on) => {
-                turn.care_for(&self.group, Care::Fenced);
-                turn.wait(&self.group, &on);
+                pass.hold_back(&self.group, SchedulingHold::Fenced);
+                pass.wait(&self.group, &on);
                 false
             }
             ControlFlow::Break(end) => {
-                self.finish(turn, end);
+                self.finish(pass, end);
                 true
             }
         }
     }
 
-    fn finish(&self, turn: &mut Turn, end: End) {
-        turn.out.has_moved = true;
+    fn finish(&self, pass: &mut Pass, end: End) {
+        pass.out.has_moved = true;
         let milestone = match end {
             End::CalledOff(_) if !self.is_announced => return,
             End::CalledOff(cause) => Milestone::CalledOff { cause: cause.to_owned() },
-            End::Returned => Milestone::Returned { took: turn.now.since(self.began) },
+            End::Returned => Milestone::Returned { took: pass.now.since(self.began) },
             End::GaveUp(cause) => {
                 // One asking is one attempt.
-                turn.out
+                pass.out
                     .orders
-                    .extend(self.group.iter().map(|id| Order::Unmark(id.clone(), Mark::ResetAsked)));
+                    .extend(self.group.iter().map(|id| LedgerChange::Unmark(id.clone(), Mark::ResetAsked)));
                 for id in &self.suspects {
                     let reboots =
-                        turn.may_reboot() && turn.facts.get(id).is_some_and(|it| self.has_failed(it));
+                        pass.may_reboot() && pass.facts.get(id).is_some_and(|it| self.has_failed(it));
                     let mark = if reboots { Mark::ResetFailed } else { Mark::RepairFailed };
-                    turn.out.orders.push(Order::Mark(id.clone(), mark, cause.clone()));
+                    pass.out.orders.push(LedgerChange::Mark(id.clone(), mark, cause.clone()));
                 }
                 Milestone::GaveUp { cause }
             }
         };
-        turn.note(&self.culprit, &self.group, milestone);
+        pass.note(&self.culprit, &self.group, milestone);
     }
 
     /// Whether it was tried, and the device is seen to be still faulty or down. Blindness proves neither.
@@ -313,14 +313,14 @@ impl Reset {
         self.methods.first().copied()
     }
 
-    fn enter(&mut self, turn: &mut Turn, stage: Stage) -> Flow {
+    fn enter(&mut self, pass: &mut Pass, stage: Stage) -> Flow {
         self.stage = stage;
         if !matches!(stage, Stage::Gate { .. } | Stage::Calling) {
-            self.pause.end(turn);
+            self.pause.end(pass);
         }
         self.was_down |= self.has_taken_effect();
-        (self.inquiry, self.obstacle, self.reread, self.doubted_since) = Default::default();
-        turn.out.has_moved = true;
+        (self.pending_task, self.obstacle, self.reread, self.doubted_since) = Default::default();
+        pass.out.has_moved = true;
         ControlFlow::Continue(WaitingOn::Turn)
     }
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Tick, WaitingOn, recovery::turn::Turn};
+use crate::{Tick, WaitingOn, recovery::pass::Pass};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Pause {
@@ -24,30 +24,30 @@ impl Pause {
         self.was_seen
     }
 
-    pub fn witness(&mut self, turn: &mut Turn) {
-        turn.out.has_moved |= !std::mem::replace(&mut self.was_seen, true);
+    pub fn witness(&mut self, pass: &mut Pass) {
+        pass.out.has_moved |= !std::mem::replace(&mut self.was_seen, true);
     }
 
-    pub fn end(&mut self, turn: &mut Turn) {
-        turn.out.has_moved |= self.since.take().is_some();
+    pub fn end(&mut self, pass: &mut Pass) {
+        pass.out.has_moved |= self.since.take().is_some();
     }
 
     /// Returns whether it has. Only the next pass knows who has stayed.
-    pub fn expire(&mut self, turn: &mut Turn) -> bool {
-        let is_over = self.since.is_some_and(|since| turn.has_passed(turn.waits().clients, since));
+    pub fn expire(&mut self, pass: &mut Pass) -> bool {
+        let is_over = self.since.is_some_and(|since| pass.has_passed(pass.waits().clients, since));
         if is_over {
-            turn.out.stubborn.append(&mut self.awaited);
-            self.end(turn);
+            pass.out.pause_backoff.append(&mut self.awaited);
+            self.end(pass);
         }
         is_over
     }
 
     /// Takes what a look has found in the way, and returns whether a pause begins with that.
-    pub fn meet(&mut self, turn: &Turn, obstacle: Option<&WaitingOn>) -> bool {
-        let clients = obstacle.and_then(|it| turn.pausable(it)).unwrap_or_default();
+    pub fn meet(&mut self, pass: &Pass, obstacle: Option<&WaitingOn>) -> bool {
+        let clients = obstacle.and_then(|it| pass.pausable(it)).unwrap_or_default();
         self.awaited = clients.iter().map(|client| client.pid).collect();
         let begins = !self.is_on() && !clients.is_empty();
-        self.since = self.since.or(begins.then_some(turn.now));
+        self.since = self.since.or(begins.then_some(pass.now));
         begins
     }
 }

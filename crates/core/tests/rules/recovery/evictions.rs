@@ -32,7 +32,7 @@ fn nobody_is_evicted_for_what_lets_a_job_go_on_or_for_an_operators_reset() {
     world.fault(2, Kind::Restart, Cure::Reset);
     world.command(Command::Reset, 3);
     world.run_for(60);
-    assert_eq!((world.story().len(), world.wanted().plea), (0, None));
+    assert_eq!((world.story().len(), world.wanted().brake_request), (0, None));
 }
 
 #[test]

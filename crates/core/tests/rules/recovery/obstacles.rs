@@ -1,6 +1,6 @@
 //! What stands in a repair's way is found before anybody is disturbed for it.
 
-use chipmedic_core::News;
+use chipmedic_core::Update;
 
 use super::{world::clients::Temper, *};
 
@@ -63,7 +63,7 @@ fn a_reboot_that_only_a_person_can_move_on_gives_the_node_back_until_they_have()
     for _ in 0..50 {
         world.run_for(10);
         assert_eq!((world.waits_on(0), world.view(1).is_schedulable()), (Some("process"), true));
-        assert!(world.agent.as_ref().unwrap().published.recovery.plea.is_none());
+        assert!(world.agent.as_ref().unwrap().published.recovery.brake_request.is_none());
     }
     world.run_to("returned");
 }
@@ -73,7 +73,7 @@ fn a_drain_is_called_off_once_the_reboot_could_not_be_asked_for() {
     let tell = |world: &mut World, cause| {
         let agent = world.agent.as_mut().unwrap();
         agent.told.ever_objected = true;
-        agent.inbox.push(Message::News(News::RebootObstacle(cause)));
+        agent.inbox.push(Message::Update(Update::RebootObstacle(cause)));
     };
     let mut world = World::with_pods(Setup::of_gpus(), Chips::ALL);
     world.hardware.start_stray(&world.cx, 3, world.in_seconds(100));

@@ -1,6 +1,6 @@
 //! The right behaviour where the Ascend device plugin goes wrong, by the numbers of those defects.
 
-use chipmedic_core::{Care, DeviceState, WaitingOn};
+use chipmedic_core::{DeviceState, SchedulingHold, WaitingOn};
 
 use super::*;
 
@@ -155,7 +155,7 @@ fn d17_only_a_ring_with_a_reset_pending_is_drained() {
     world.fault(2, Kind::Degrade, Cure::Never);
     world.fault(3, Kind::Network, Cure::Never);
     world.run_for(10);
-    let draining = Chips::ALL.filter(|chip| world.view(chip).care == Some(Care::Draining));
+    let draining = Chips::ALL.filter(|chip| world.view(chip).hold == Some(SchedulingHold::Draining));
     assert_eq!(draining, FIRST_RING);
 }
 

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use chipmedic_core::{
-    BootId, Errand, Event, Happening, Input, Method, Milestone, News, Node, Now, Outcome, Snapshot, State,
-    Task, TaskId, Work,
+    BootId, DeviceOp, Event, EventDetail, Input, Method, Milestone, Node, Now, Outcome, Snapshot, State,
+    Task, TaskId, Update, Work,
 };
 use jiff::Timestamp;
 
@@ -12,12 +12,12 @@ use super::{
     World,
     chips::{self, Chip, Chips},
     context::{Time, Trace},
-    errands::{Look, Worker},
-    fleet::{Pleader, Ruling},
-    hardware::Picture,
+    device_ops::{Look, Worker},
+    fleet::{Requester, Ruling},
+    hardware::DriverView,
     hazards::Hazard,
     kinds::CATALOG,
-    outputs::{Courier, Plugin},
+    outputs::{OrderSender, Plugin},
     promises::{Issue, Observation},
     sources::{self, Source, Sources},
     steward::Steward,
@@ -34,12 +34,12 @@ pub enum Command {
 
 #[derive(Debug)]
 pub enum Message {
-    Reading(Source, Picture),
+    Reading(Source, DriverView),
     Ruling(Ruling),
     Bus { off_bus: Chips, passing: Chips },
     Input(Source, Box<Input>),
     Answer(TaskId, Outcome, Option<Look>),
-    News(News),
+    Update(Update),
     Command(Command, Chip),
     Tick,
 }
@@ -53,9 +53,9 @@ pub struct Agent {
     pub sources: Sources,
     pub worker: Worker,
     pub plugin: Plugin,
-    pub courier: Courier,
+    pub sender: OrderSender,
     pub steward: Steward,
-    pub pleader: Pleader,
+    pub requester: Requester,
     pub groups_at: Option<Time>,
     pub ticks_at: Time,
     unstored: Vec<Event>,
@@ -63,7 +63,7 @@ pub struct Agent {
 }
 
 impl Agent {
-    pub fn is_out_of_errands(&self) -> bool {
+    pub fn is_out_of_ops(&self) -> bool {
         self.tasks.is_empty() && self.worker.is_idle()
     }
 }
@@ -94,9 +94,9 @@ impl World {
             published: Snapshot::default(),
             worker: Worker::default(),
             plugin: Plugin::default(),
-            courier: Courier::default(),
+            sender: OrderSender::default(),
             steward: Steward::default(),
-            pleader: Pleader::default(),
+            requester: Requester::default(),
             groups_at: Some(self.cx.soon()),
             ticks_at: 0,
             unstored: Vec::new(),
@@ -169,7 +169,7 @@ impl World {
             self.history.extend(events);
         }
         if works == agent.told.store_is_failing {
-            self.apply(agent, Message::News(News::Durable(works)));
+            self.apply(agent, Message::Update(Update::Durable(works)));
             if works && (agent.node.take_unsaved() || !agent.unstored.is_empty()) {
                 self.store(agent);
             }
@@ -178,7 +178,7 @@ impl World {
 
     /// A core that had stopped at its bound would go on at the next input, even one that tells it nothing.
     fn prove_that_the_passes_ended(&self, agent: &mut Agent) {
-        let events = agent.node.hear(self.clock(), News::Waits(self.setup.recovery().waits));
+        let events = agent.node.update(self.clock(), Update::Waits(self.setup.recovery().waits));
         assert!(
             events.is_empty() && !agent.node.take_unsaved(),
             "livelock: the passes did not end: {events:?}"
@@ -188,12 +188,12 @@ impl World {
     fn start_tasks(&mut self, agent: &mut Agent) {
         for Task { id, source, work } in agent.tasks.drain(..) {
             match work {
-                Work::Errand(Errand::Reset { .. }) if agent.told.store_is_failing => {
+                Work::DeviceOp(DeviceOp::Reset { .. }) if agent.told.store_is_failing => {
                     self.cx.reach("reset stopped by the store");
                     let outcome = Outcome::NotTried("the store fails".to_owned());
                     agent.inbox.push(Message::Answer(id, outcome, None));
                 }
-                Work::Errand(errand) => agent.worker.start(id, errand),
+                Work::DeviceOp(op) => agent.worker.start(id, op),
                 Work::Reread => {
                     agent.sources.drop_cache(Source::named(&source).unwrap());
                     agent.inbox.push(Message::Answer(id, Outcome::Done, None));
@@ -209,15 +209,17 @@ impl World {
         agent.told.note(self.cx.now, &message);
         let now = self.clock();
         let events = match message {
-            Message::Reading(source, picture) => {
-                self.observe(agent, Observation::Reading(source, &picture));
-                agent.node.handle(now, source.name(), sources::reading(&picture))
+            Message::Reading(source, driver_view) => {
+                self.observe(agent, Observation::Reading(source, &driver_view));
+                agent.node.handle(now, source.name(), sources::reading(&driver_view))
             }
-            Message::Ruling(it) => agent.node.hear(now, News::Clearance(it.plea, it.clearance)),
+            Message::Ruling(it) => {
+                agent.node.update(now, Update::BrakeReply(it.brake_request, it.brake_reply))
+            }
             Message::Bus { off_bus, .. } => agent.node.handle(now, Source::Bus.name(), sources::bus(off_bus)),
             Message::Input(source, input) => agent.node.handle(now, source.name(), *input),
-            Message::Answer(id, outcome, _) => agent.node.hear(now, News::Answer(id, outcome)),
-            Message::News(news) => agent.node.hear(now, news),
+            Message::Answer(id, outcome, _) => agent.node.update(now, Update::Answer(id, outcome)),
+            Message::Update(update) => agent.node.update(now, update),
             Message::Tick => agent.node.tick(now),
             Message::Command(command, chip) => {
                 let name = chips::info(chip).pci.unwrap().to_string();
@@ -239,7 +241,7 @@ impl World {
         for event in events {
             story::note(&mut self.cx, &event.what);
             self.observe(agent, Observation::Happened(&event.what));
-            if let Happening::Recovery { device: Some(device), milestone, .. } = &event.what
+            if let EventDetail::Recovery { device: Some(device), milestone, .. } = &event.what
                 && *milestone == (Milestone::Resetting { method: Method::ThirdParty })
             {
                 let culprit = chips::named(device);
@@ -249,7 +251,7 @@ impl World {
         }
         for task in agent.node.take_tasks() {
             self.cx.say(format_args!("  task {}: {:?}", task.id.0, task.work));
-            if let Work::Errand(Errand::Reset { culprit, group, off_bus, .. }) = &task.work {
+            if let Work::DeviceOp(DeviceOp::Reset { culprit, group, off_bus, .. }) = &task.work {
                 if !off_bus.is_empty() {
                     self.cx.reach("reset with a chip off the bus");
                 }

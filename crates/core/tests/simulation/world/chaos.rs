@@ -115,8 +115,8 @@ impl World {
     pub(super) fn start_any_client(&mut self) {
         let temper = self.cx.pick(&[
             Temper::Pausable,
-            Temper::Stubborn,
-            Temper::Stubborn,
+            Temper::PauseBackoff,
+            Temper::PauseBackoff,
             Temper::Foreign,
             Temper::Unlabelled,
         ]);

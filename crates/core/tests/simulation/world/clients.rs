@@ -16,7 +16,7 @@ pub enum Temper {
     /// As `Monitor`, but it cannot start again on a node that has a fence up.
     ShyMonitor,
     /// It looks pausable, and stays.
-    Stubborn,
+    PauseBackoff,
     Foreign,
     /// Of a pausable kind, but the node has no label that stops it.
     Unlabelled,
@@ -76,7 +76,8 @@ impl Clients {
 
     /// Those that a client has open which no pause is meant for.
     pub fn opened_for_good(&self) -> Chips {
-        let stays = |it: &&Process| it.pid.is_some() && !it.temper.obeys() && it.temper != Temper::Stubborn;
+        let stays =
+            |it: &&Process| it.pid.is_some() && !it.temper.obeys() && it.temper != Temper::PauseBackoff;
         self.processes.iter().filter(stays).fold(Chips::NONE, |all, it| all | it.chips)
     }
 

@@ -1,6 +1,6 @@
 //! The fleet's brake, and the part of the agent that puts pleas to it.
 
-use chipmedic_core::{Clearance, Plea, PleaId, Wish};
+use chipmedic_core::{BrakeReply, BrakeRequest, BrakeRequestId, Permit};
 
 use super::{
     agent::Message,
@@ -22,19 +22,19 @@ pub struct Fleet {
 
 #[derive(Clone, Debug)]
 pub struct Ruling {
-    pub plea: PleaId,
-    pub clearance: Clearance,
+    pub brake_request: BrakeRequestId,
+    pub brake_reply: BrakeReply,
     pub slots_returned: u32,
 }
 
 impl Fleet {
-    fn ask(&mut self, cx: &mut Context, wish: Option<Wish>) -> Clearance {
-        if wish != Some(Wish::Slot) && std::mem::take(&mut self.holds_slot) {
+    fn ask(&mut self, cx: &mut Context, permit: Option<Permit>) -> BrakeReply {
+        if permit != Some(Permit::Slot) && std::mem::take(&mut self.holds_slot) {
             cx.reach("slot given back");
             self.slots_returned += 1;
         }
         let is_free = cx.now >= self.full_until.max(self.paused_until);
-        if wish == Some(Wish::Slot) && !self.holds_slot && is_free {
+        if permit == Some(Permit::Slot) && !self.holds_slot && is_free {
             cx.reach("slot taken");
             self.holds_slot = true;
             if cx.strikes(Hazard::BrakeTrips) {
@@ -43,27 +43,27 @@ impl Fleet {
             }
         }
         if cx.now < self.paused_until {
-            Clearance::Stopped("it is paused".to_owned())
+            BrakeReply::Stopped("it is paused".to_owned())
         } else if self.holds_slot {
-            Clearance::Slot
+            BrakeReply::Slot
         } else {
-            Clearance::NoSlot("none is free".to_owned())
+            BrakeReply::NoSlot("none is free".to_owned())
         }
     }
 }
 
 /// One question at a time, as the real one asks.
 #[derive(Default)]
-pub struct Pleader {
+pub struct Requester {
     /// None until the brake has been reached once.
-    settled: Option<Option<Plea>>,
+    settled: Option<Option<BrakeRequest>>,
     asks_at: Time,
     in_transit: Option<(Time, Ruling)>,
 }
 
-impl Pleader {
-    pub fn is_behind(&self, plea: Option<Plea>) -> bool {
-        self.settled != Some(plea)
+impl Requester {
+    pub fn is_behind(&self, brake_request: Option<BrakeRequest>) -> bool {
+        self.settled != Some(brake_request)
     }
 
     pub fn follow(
@@ -71,31 +71,33 @@ impl Pleader {
         cx: &mut Context,
         fleet: &mut Fleet,
         is_reachable: bool,
-        plea: Option<Plea>,
+        brake_request: Option<BrakeRequest>,
         inbox: &mut Vec<Message>,
     ) {
         self.hand_in(cx, inbox);
-        if self.in_transit.is_some() || !(self.is_behind(plea) || (plea.is_some() && cx.now >= self.asks_at))
+        if self.in_transit.is_some()
+            || !(self.is_behind(brake_request) || (brake_request.is_some() && cx.now >= self.asks_at))
         {
             return;
         }
-        let clearance = if is_reachable && !cx.strikes(Hazard::ApiError) {
-            fleet.ask(cx, plea.map(|it| it.wish))
-        } else if plea.is_some() {
+        let brake_reply = if is_reachable && !cx.strikes(Hazard::ApiError) {
+            fleet.ask(cx, brake_request.map(|it| it.permit))
+        } else if brake_request.is_some() {
             cx.reach("brake unreachable");
-            Clearance::Stopped("it cannot be asked".to_owned())
+            BrakeReply::Stopped("it cannot be asked".to_owned())
         } else {
             return;
         };
-        (self.settled, self.asks_at) = (Some(plea), cx.now + CONFIRM_EVERY);
-        let Some(plea) = plea else { return };
+        (self.settled, self.asks_at) = (Some(brake_request), cx.now + CONFIRM_EVERY);
+        let Some(brake_request) = brake_request else { return };
         let arrives_at = if cx.strikes(Hazard::BrakeIsLate) {
             cx.reach("brake answers late");
             cx.after(3000..40_000)
         } else {
             cx.soon()
         };
-        let ruling = Ruling { plea: plea.id, clearance, slots_returned: fleet.slots_returned };
+        let ruling =
+            Ruling { brake_request: brake_request.id, brake_reply, slots_returned: fleet.slots_returned };
         self.in_transit = Some((arrives_at, ruling));
         self.hand_in(cx, inbox);
     }

@@ -60,7 +60,7 @@ impl Appearance {
     }
 }
 
-pub type Picture = [Appearance; CHIPS];
+pub type DriverView = [Appearance; CHIPS];
 
 #[derive(Debug, Default)]
 pub struct Card {
@@ -137,7 +137,7 @@ pub struct Hardware {
 }
 
 impl Hardware {
-    pub fn picture(&self, now: Time) -> Picture {
+    pub fn driver_view(&self, now: Time) -> DriverView {
         self.cards.each_ref().map(|card| card.appearance(now))
     }
 

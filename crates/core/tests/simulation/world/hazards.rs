@@ -56,7 +56,7 @@ hazards! {
     EventLost = 250,
     QueryFails = 30,
     BootQueryFails = 100,
-    ErrandLost = 25,
+    DeviceOpLost = 25,
     ResetFails = 280,
     ResetIsSlow = 150,
     ResetHangs = 120,

@@ -6,7 +6,7 @@ pub mod chips;
 pub mod clients;
 pub mod cluster;
 pub mod context;
-mod errands;
+mod device_ops;
 mod fleet;
 pub mod hardware;
 pub mod hazards;
@@ -21,7 +21,7 @@ mod steward;
 pub mod story;
 mod told;
 
-use chipmedic_core::{Event, News, Progress, Scope, State, Step};
+use chipmedic_core::{Event, Progress, Scope, State, Step, Update};
 
 use self::{
     agent::{Agent, Crash, Message},
@@ -64,10 +64,10 @@ impl World {
     /// One in which nothing goes wrong by itself.
     pub fn new(setup: Setup, seed: u64, trace: Trace) -> Self {
         let dice = fastrand::Rng::with_seed(seed);
-        Self::around(setup, Context { now: 10_000, dice, rates: Rates::NONE, trace, reached: Vec::new() })
+        Self::observed(setup, Context { now: 10_000, dice, rates: Rates::NONE, trace, reached: Vec::new() })
     }
 
-    fn around(setup: Setup, cx: Context) -> Self {
+    fn observed(setup: Setup, cx: Context) -> Self {
         let mut hardware = Hardware::default();
         setup.clients.iter().for_each(|temper| hardware.clients.start(&cx, *temper, Chips::ALL, NEVER));
         Self {
@@ -91,7 +91,7 @@ impl World {
 
     pub fn from_seed(seed: u64, trace: Trace) -> Self {
         let mut cx = Self::new(Setup::default(), seed, trace).cx;
-        let mut world = Self::around(Setup::draw(&mut cx), cx);
+        let mut world = Self::observed(Setup::draw(&mut cx), cx);
         world.cx.say(format_args!("{:?}", world.setup));
         let pods =
             if world.setup.recovery().scope == Scope::Jobs || world.setup.evicts { 1..3 } else { 0..2 };
@@ -119,7 +119,7 @@ impl World {
             !agent.inbox.is_empty()
                 || agent.worker.is_about_to_answer()
                 || agent.plugin.is_behind(&agent.published)
-                || (agent.courier.has_work(&agent.published) && self.cx.now >= self.cluster.api_down_until)
+                || (agent.sender.has_work(&agent.published) && self.cx.now >= self.cluster.api_down_until)
         })
     }
 
@@ -182,21 +182,21 @@ impl World {
         let cx = &mut self.cx;
         agent.plugin.take_up(cx, &agent.published);
         for notice in &agent.published.recovery.notices {
-            let news = agent.courier.deliver(cx, &mut self.cluster, notice);
-            if matches!(news, Some(News::Delivered(_)))
+            let update = agent.sender.deliver(cx, &mut self.cluster, notice);
+            if matches!(update, Some(Update::Delivered(_)))
                 && (notice.progress, notice.step) == (Progress::Recovered, Step::Reset)
             {
                 cx.reach("job recovered by a reset");
             }
-            agent.inbox.extend(news.map(Message::News));
+            agent.inbox.extend(update.map(Message::Update));
         }
         self.third_party.act(cx, &self.setup, &mut self.hardware, &agent.published);
         if agent.groups_at.take_if(|at| cx.now >= *at).is_some() {
-            agent.inbox.push(Message::News(News::Pausable([clients::LABELLED.to_owned()].into())));
-            agent.inbox.push(Message::News(News::Groups(self.setup.groups())));
+            agent.inbox.push(Message::Update(Update::Pausable([clients::LABELLED.to_owned()].into())));
+            agent.inbox.push(Message::Update(Update::Groups(self.setup.groups())));
         }
         if self.setup.has_kubelet {
-            agent.plugin.report_holdings(cx, &self.cluster, &mut agent.inbox);
+            agent.plugin.report_allocations(cx, &self.cluster, &mut agent.inbox);
         }
         let reports_first = cx.one_in(2);
         if reports_first {
@@ -221,7 +221,7 @@ impl World {
         let (cx, wanted, inbox) = (&mut self.cx, &agent.published.recovery, &mut agent.inbox);
         if self.setup.recovery().has_brake {
             let is_reachable = cx.now >= self.cluster.api_down_until;
-            agent.pleader.follow(cx, &mut self.fleet, is_reachable, wanted.plea, inbox);
+            agent.requester.follow(cx, &mut self.fleet, is_reachable, wanted.brake_request, inbox);
         }
         if self.setup.has_kubelet {
             agent.steward.follow(cx, &mut self.cluster, &mut self.hardware.clients, wanted, inbox);

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use chipmedic_core::{Holdings, News, Notice, NoticeId, Progress, RecoveryId, Snapshot};
+use chipmedic_core::{Allocations, Notice, NoticeId, Progress, RecoveryId, Snapshot, Update};
 
 use super::{
     agent::Message,
@@ -33,7 +33,7 @@ pub struct Plugin {
     takes_up_at: Option<Time>,
     /// The cluster's revision, and whether it was known, in the last holdings.
     last_read: Option<(u32, bool)>,
-    in_transit: VecDeque<(Time, Holdings)>,
+    in_transit: VecDeque<(Time, Allocations)>,
 }
 
 impl Plugin {
@@ -57,32 +57,32 @@ impl Plugin {
         self.offered.iter().for_each(|chip| self.offered_at[chip] = cx.now);
     }
 
-    pub fn report_holdings(&mut self, cx: &mut Context, cluster: &Cluster, inbox: &mut Vec<Message>) {
+    pub fn report_allocations(&mut self, cx: &mut Context, cluster: &Cluster, inbox: &mut Vec<Message>) {
         let is_complete = cx.now >= cluster.holders_unknown_until;
         if self.last_read.replace((cluster.revision, is_complete)) != Some((cluster.revision, is_complete)) {
             let known =
                 cluster.pods.iter().filter(|pod| !pod.chips.is_empty() && (is_complete || cx.one_in(2)));
             let holders = known.map(|pod| pod.holder()).collect();
-            let holdings = Holdings { holders, is_complete, fences: self.fences.clone() };
-            self.in_transit.push_back((cx.soon(), holdings));
+            let allocations = Allocations { holders, is_complete, fences: self.fences.clone() };
+            self.in_transit.push_back((cx.soon(), allocations));
         }
-        while let Some((_, holdings)) = self.in_transit.pop_front_if(|(at, _)| cx.now >= *at) {
-            inbox.push(Message::News(News::Holdings(holdings)));
+        while let Some((_, allocations)) = self.in_transit.pop_front_if(|(at, _)| cx.now >= *at) {
+            inbox.push(Message::Update(Update::Allocations(allocations)));
         }
     }
 }
 
 #[derive(Default)]
-pub struct Courier {
+pub struct OrderSender {
     delivered: Vec<NoticeId>,
 }
 
-impl Courier {
+impl OrderSender {
     pub fn has_work(&self, published: &Snapshot) -> bool {
         published.recovery.notices.iter().any(|notice| !self.delivered.contains(&notice.id))
     }
 
-    pub fn deliver(&mut self, cx: &mut Context, cluster: &mut Cluster, notice: &Notice) -> Option<News> {
+    pub fn deliver(&mut self, cx: &mut Context, cluster: &mut Cluster, notice: &Notice) -> Option<Update> {
         if cx.now < cluster.api_down_until || cx.strikes(Hazard::ApiError) {
             return None;
         }
@@ -108,7 +108,7 @@ impl Courier {
         };
         if let Some(cause) = refusal {
             cx.reach("notice undeliverable");
-            return Some(News::Undeliverable(notice.id, cause.to_owned()));
+            return Some(Update::Undeliverable(notice.id, cause.to_owned()));
         }
         cluster.write(cx, job, Record::Says(entry));
         cluster
@@ -121,7 +121,7 @@ impl Courier {
             return None;
         }
         self.delivered.push(notice.id);
-        Some(News::Delivered(notice.id))
+        Some(Update::Delivered(notice.id))
     }
 }
 

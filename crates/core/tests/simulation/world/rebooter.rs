@@ -1,6 +1,6 @@
 //! Whoever a reboot is handed over to. Its request is a file, which outlives the agent.
 
-use chipmedic_core::{News, RebootView};
+use chipmedic_core::{RebootView, Update};
 
 use super::{
     agent::Message,
@@ -27,7 +27,7 @@ impl Rebooter {
         };
         let takes_up_at = if self.lands_at.is_none() && cx.strikes(Hazard::HandOverFails) {
             cx.reach("hand-over fails");
-            inbox.push(Message::News(News::RebootFailed(asked.id, "it was refused".to_owned())));
+            inbox.push(Message::Update(Update::RebootFailed(asked.id, "it was refused".to_owned())));
             NEVER
         } else if cx.strikes(Hazard::HandOverIgnored) {
             cx.reach("hand-over ignored");

@@ -60,7 +60,8 @@ impl World {
             if last.0.as_ref() != Some(wanted) {
                 last = (Some(wanted.clone()), world.cx.now);
             }
-            let is_still = !wanted.is_under_way && wanted.plea.is_none() || world.cx.now - last.1 >= QUIET;
+            let is_still =
+                !wanted.is_under_way && wanted.brake_request.is_none() || world.cx.now - last.1 >= QUIET;
             (!is_still || wanted.pauses_clients).then_some("it flaps, or keeps clients paused")
         });
     }
@@ -106,11 +107,11 @@ impl World {
         let (published, told) = (&agent.published, &agent.told);
         let is_told = told.has_groups
             && !told.store_is_failing
-            && told.holdings.holders.is_empty()
-            && told.holdings.is_complete == self.setup.has_kubelet
+            && told.allocations.holders.is_empty()
+            && told.allocations.is_complete == self.setup.has_kubelet
             && Source::all_of(&self.setup).filter(|it| Source::LISTERS.contains(it)).all(|source| {
-                let truth = source.perceives(self.hardware.picture(self.cx.now));
-                told.reading(source).is_some_and(|(picture, _)| *picture == truth)
+                let truth = source.perceives(self.hardware.driver_view(self.cx.now));
+                told.reading(source).is_some_and(|(driver_view, _)| *driver_view == truth)
             });
         let is_booting = |chip: Chip| (self.cx.now + 1..NEVER).contains(&self.hardware.cards[chip].boots_at);
         // With every chip gone the driver is blind for good, and promise 3 lets a reset wait for that.
@@ -142,25 +143,26 @@ impl World {
         } else if published.devices.iter().any(waits_for_sight) {
             None
         } else {
-            (self.fleet.holds_slot || published.recovery.plea.is_some()).then_some("the brake is still asked")
+            (self.fleet.holds_slot || published.recovery.brake_request.is_some())
+                .then_some("the brake is still asked")
         }
     }
 
     fn is_blind(&self) -> bool {
-        let picture = self.hardware.picture(self.cx.now);
-        picture.iter().all(|it| matches!(it.presence, Presence::Unlisted | Presence::OffBus))
+        let driver_view = self.hardware.driver_view(self.cx.now);
+        driver_view.iter().all(|it| matches!(it.presence, Presence::Unlisted | Presence::OffBus))
     }
 
     fn untruth(&self, published: &Snapshot) -> Option<&'static str> {
-        let picture = self.hardware.picture(self.cx.now);
+        let driver_view = self.hardware.driver_view(self.cx.now);
         let is_blind = self.is_blind();
         let known: Chips = published.devices.iter().map(|view| chips::named(&view.device)).collect();
-        if (Chips::ALL - known).iter().any(|chip| picture[chip].presence == Presence::Listed) {
+        if (Chips::ALL - known).iter().any(|chip| driver_view[chip].presence == Presence::Listed) {
             return Some("a chip is not shown");
         }
         let has_faults_to_come = |view: &DeviceView| {
             let chip = chips::named(&view.device);
-            let is_gone = match picture[chip].presence {
+            let is_gone = match driver_view[chip].presence {
                 Presence::OffBus => true,
                 Presence::Unlisted => !is_blind && view.listed_this_boot,
                 Presence::Listed | Presence::Unreadable => false,
@@ -172,16 +174,16 @@ impl World {
             let mut reports = view.faults.iter().flat_map(|fault| &fault.reports);
             let has_true_reason = match &view.waiting_on {
                 None if view.marks().any(|mark| mark == Mark::Unverified) => true,
-                None => view.state != DeviceState::Unknown || picture[chip].presence != Presence::Listed,
+                None => view.state != DeviceState::Unknown || driver_view[chip].presence != Presence::Listed,
                 Some(WaitingOn::Person | WaitingOn::Reboot | WaitingOn::Repair) => true,
                 Some(WaitingOn::Mode | WaitingOn::Means) => true,
-                Some(WaitingOn::Data) => picture[chip].presence != Presence::Listed,
+                Some(WaitingOn::Data) => driver_view[chip].presence != Presence::Listed,
                 Some(WaitingOn::UnknownUse { device, .. }) => {
-                    picture[chips::with_id(device)].presence != Presence::Listed
+                    driver_view[chips::with_id(device)].presence != Presence::Listed
                 }
                 Some(_) => false,
             };
-            if has_faults_to_come(view) || !picture[chip].kinds.iter().all(|kind| shows(view, kind)) {
+            if has_faults_to_come(view) || !driver_view[chip].kinds.iter().all(|kind| shows(view, kind)) {
                 Some("a true fault is not shown")
             } else if !reports.all(|report| self.is_true(chip, view, report)) {
                 Some("a fault stands that is not true")

@@ -160,7 +160,7 @@ impl Setup {
             devices: ring.ids(),
             methods: self.methods.clone(),
             at_once_from: self.at_once_from,
-            drains: self.drains.then_some(chipmedic_core::Care::Draining),
+            drains: self.drains.then_some(chipmedic_core::SchedulingHold::Draining),
             evicts: self.evicts,
         };
         self.rings.iter().map(group).collect()

@@ -11,7 +11,7 @@ use super::{
     agent::Message,
     chips::{self, Chips},
     context::{Context, Time},
-    hardware::{Hardware, Picture, Presence},
+    hardware::{DriverView, Hardware, Presence},
     hazards::Hazard,
     kinds::Kind,
     setup::Setup,
@@ -45,14 +45,14 @@ impl Source {
     }
 
     /// What a lister makes of the truth.
-    pub fn perceives(self, mut picture: Picture) -> Picture {
+    pub fn perceives(self, mut driver_view: DriverView) -> DriverView {
         use Kind::*;
         let finds = |kind: &Kind| match self {
             Source::Monitor => matches!(kind, Degrade | Restart | Reset | Dropped | Reboot | Subtle | Grave),
             _ => !matches!(kind, Subtle | Grave),
         };
-        picture.iter_mut().for_each(|it| it.kinds = it.kinds.iter().filter(finds).collect());
-        picture
+        driver_view.iter_mut().for_each(|it| it.kinds = it.kinds.iter().filter(finds).collect());
+        driver_view
     }
 
     pub fn name(self) -> &'static SourceName {
@@ -66,7 +66,7 @@ pub struct Sources {
     sees: [Option<bool>; 4],
     listers: [Lister; 2],
     /// What the driver's events, the lost ones too, have covered. The monitor has none.
-    announced: Picture,
+    announced: DriverView,
     looks_at: Time,
     off_bus: Option<Chips>,
     lines_read: usize,
@@ -74,7 +74,7 @@ pub struct Sources {
 
 #[derive(Default)]
 struct Lister {
-    cache: Picture,
+    cache: DriverView,
     cache_ends: Time,
 }
 
@@ -88,7 +88,7 @@ impl Sources {
     }
 
     pub fn report(&mut self, cx: &mut Context, setup: &Setup, hardware: &Hardware, inbox: &mut Vec<Message>) {
-        let truth = hardware.picture(cx.now);
+        let truth = hardware.driver_view(cx.now);
         let is_due = cx.now >= self.looks_at;
         if is_due {
             self.looks_at = cx.now + READING_PERIOD;
@@ -127,7 +127,7 @@ impl Sources {
         self.read_log(cx, hardware, inbox);
     }
 
-    fn list(&mut self, cx: &Context, source: Source, truth: Picture, inbox: &mut Vec<Message>) {
+    fn list(&mut self, cx: &Context, source: Source, truth: DriverView, inbox: &mut Vec<Message>) {
         let lister = &mut self.listers[source as usize];
         if cx.now >= lister.cache_ends {
             (lister.cache, lister.cache_ends) = (source.perceives(truth), cx.now + CACHE_LIFE);
@@ -201,9 +201,9 @@ pub fn report_resets(cx: &Context, hardware: &mut Hardware, inbox: &mut Vec<Mess
     }
 }
 
-pub fn reading(picture: &Picture) -> Input {
+pub fn reading(driver_view: &DriverView) -> Input {
     let mut reading = Reading::default();
-    for (chip, it) in picture.iter().enumerate() {
+    for (chip, it) in driver_view.iter().enumerate() {
         let visibility = match it.presence {
             Presence::Listed => Visibility::Readable(Verdict {
                 checks: [CHECK.clone()].into(),

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use chipmedic_core::{HolderId, News, RecoveryId, RecoveryView};
+use chipmedic_core::{HolderId, RecoveryId, RecoveryView, Update};
 
 use super::{
     agent::Message,
@@ -18,7 +18,7 @@ pub struct Steward {
     marks_at: Option<Time>,
     /// The reboot, and the cluster's revision, in the last list of lodgers.
     last_read: Option<(RecoveryId, u32)>,
-    in_transit: VecDeque<(Time, News)>,
+    in_transit: VecDeque<(Time, Update)>,
 }
 
 impl Steward {
@@ -34,7 +34,7 @@ impl Steward {
             self.mark(cx, cluster, clients, wanted);
             self.evict(cx, cluster, wanted, inbox);
             if let Some(reboot) = wanted.reboot.filter(|_| cluster.is_cordoned) {
-                self.report_lodgers(cx, cluster, reboot.id, cluster.pods.iter());
+                self.report_pods_to_drain(cx, cluster, reboot.id, cluster.pods.iter());
             }
         }
         self.hand_in(cx, inbox);
@@ -49,14 +49,14 @@ impl Steward {
         inbox: &mut Vec<Message>,
     ) {
         if let Some(reboot) = wanted.reboot {
-            self.report_lodgers(cx, cluster, reboot.id, [].iter());
+            self.report_pods_to_drain(cx, cluster, reboot.id, [].iter());
         }
         self.hand_in(cx, inbox);
     }
 
     fn hand_in(&mut self, cx: &Context, inbox: &mut Vec<Message>) {
-        while let Some((_, news)) = self.in_transit.pop_front_if(|(at, _)| cx.now >= *at) {
-            inbox.push(Message::News(news));
+        while let Some((_, update)) = self.in_transit.pop_front_if(|(at, _)| cx.now >= *at) {
+            inbox.push(Message::Update(update));
         }
     }
 
@@ -98,20 +98,21 @@ impl Steward {
             if !refusals.is_empty() {
                 cx.reach("eviction refused");
             }
-            inbox.push(Message::News(News::Refusals(refusals.clone())));
+            inbox.push(Message::Update(Update::Refusals(refusals.clone())));
             self.refusals = refusals;
         }
     }
 
-    fn report_lodgers<'a>(
+    fn report_pods_to_drain<'a>(
         &mut self,
         cx: &mut Context,
         cluster: &Cluster,
         id: RecoveryId,
-        lodgers: impl Iterator<Item = &'a Pod>,
+        pods_to_drain: impl Iterator<Item = &'a Pod>,
     ) {
         if self.last_read.replace((id, cluster.revision)) != Some((id, cluster.revision)) {
-            self.in_transit.push_back((cx.soon(), News::Drain(id, lodgers.map(Pod::holder).collect())));
+            self.in_transit
+                .push_back((cx.soon(), Update::Drain(id, pods_to_drain.map(Pod::holder).collect())));
         }
     }
 }

@@ -1,14 +1,14 @@
 //! Puts what happens into words, for the trace and the coverage.
 
-use chipmedic_core::{Happening, Mark, Method, Milestone, News, RecoveryView, Snapshot, Step};
+use chipmedic_core::{EventDetail, Mark, Method, Milestone, RecoveryView, Snapshot, Step, Update};
 
 use super::{agent::Message, chips::Chips, context::Context, told::Told};
 
-pub fn situation(what: &Happening) -> Option<&'static str> {
+pub fn situation(what: &EventDetail) -> Option<&'static str> {
     let milestone = match what {
-        Happening::Recovery { milestone, .. } => milestone,
-        Happening::Raised(fault) if fault.code.name() == "HUNG" => return Some("hung"),
-        Happening::Raised(fault) => match Mark::of(&fault.code)? {
+        EventDetail::Recovery { milestone, .. } => milestone,
+        EventDetail::Raised(fault) if fault.code.name() == "HUNG" => return Some("hung"),
+        EventDetail::Raised(fault) => match Mark::of(&fault.code)? {
             Mark::BudgetSpent if fault.message.contains("reboot") => return Some("reboot budget spent"),
             Mark::BudgetSpent => return Some("budget spent"),
             Mark::RepairFailed => return Some("repair failed"),
@@ -41,13 +41,13 @@ pub fn situation(what: &Happening) -> Option<&'static str> {
     })
 }
 
-pub fn note(cx: &mut Context, what: &Happening) {
+pub fn note(cx: &mut Context, what: &EventDetail) {
     cx.reached.extend(situation(what));
     let (verb, fault, reason) = match what {
-        Happening::Raised(fault) => ("raised", fault, None),
-        Happening::Regraded(fault) => ("regraded", fault, None),
-        Happening::Ended { fault, reason } => ("ended", fault, Some(reason)),
-        Happening::Recovery { group, milestone, .. } => {
+        EventDetail::Raised(fault) => ("raised", fault, None),
+        EventDetail::Regraded(fault) => ("regraded", fault, None),
+        EventDetail::Ended { fault, reason } => ("ended", fault, Some(reason)),
+        EventDetail::Recovery { group, milestone, .. } => {
             return cx.say(format_args!("  core: {group:?} {milestone:?}"));
         }
         _ => return,
@@ -59,19 +59,19 @@ pub fn note(cx: &mut Context, what: &Happening) {
 pub fn trace_message(cx: &Context, told: &Told, message: &Message) {
     match message {
         Message::Tick => {}
-        Message::Reading(source, picture)
-            if told.reading(*source).is_some_and(|(last, _)| last == picture) =>
+        Message::Reading(source, driver_view)
+            if told.reading(*source).is_some_and(|(last, _)| last == driver_view) =>
         {
             cx.say(format_args!("> the same reading by {source:?}"));
         }
-        Message::Reading(source, picture) => {
+        Message::Reading(source, driver_view) => {
             cx.say(format_args!(
                 "> {source:?} reads {:?}",
-                picture.map(|it| format!("{:?}{:?}", it.presence, it.kinds))
+                driver_view.map(|it| format!("{:?}{:?}", it.presence, it.kinds))
             ));
         }
-        Message::News(News::Groups(_)) => cx.say(format_args!("> groups")),
-        Message::News(News::Holdings(it)) => {
+        Message::Update(Update::Groups(_)) => cx.say(format_args!("> groups")),
+        Message::Update(Update::Allocations(it)) => {
             let holders: Vec<_> = it.holders.iter().map(|it| (&it.name, Chips::of(&it.devices))).collect();
             cx.say(format_args!("> holders {holders:?}, complete: {}, {:?}", it.is_complete, it.fences));
         }
@@ -83,7 +83,7 @@ pub fn trace_message(cx: &Context, told: &Told, message: &Message) {
 pub fn lines(snapshot: &Snapshot) -> Vec<String> {
     let devices = snapshot.devices.iter().map(|view| {
         let codes: Vec<&str> = view.faults.iter().map(|fault| fault.code.name()).collect();
-        format!("{} {} {codes:?} {:?} {:?}", view.device.name, view.state, view.care, view.waiting_on)
+        format!("{} {} {codes:?} {:?} {:?}", view.device.name, view.state, view.hold, view.waiting_on)
     });
     let notices = snapshot.recovery.notices.iter().map(|it| {
         format!(
@@ -91,8 +91,8 @@ pub fn lines(snapshot: &Snapshot) -> Vec<String> {
             it.id.0, it.recovery, it.progress, it.step, it.opens
         )
     });
-    let RecoveryView { evictions, pauses_clients, reboot, plea, .. } = &snapshot.recovery;
-    let wishes = format!("evict {evictions:?}, pause: {pauses_clients}, {reboot:?}, {plea:?}");
+    let RecoveryView { evictions, pauses_clients, reboot, brake_request, .. } = &snapshot.recovery;
+    let wishes = format!("evict {evictions:?}, pause: {pauses_clients}, {reboot:?}, {brake_request:?}");
     devices.chain(notices).chain([wishes]).collect()
 }
 

@@ -2,27 +2,27 @@
 
 use std::collections::BTreeMap;
 
-use chipmedic_core::{Holder, HolderId, Holdings, Input, News, RecoveryId};
+use chipmedic_core::{Allocations, Holder, HolderId, Input, RecoveryId, Update};
 
 use super::{
     agent::Message,
     chips::{CHIPS, Chips},
     context::{Time, millis},
-    errands::Look,
+    device_ops::Look,
     fleet::Ruling,
-    hardware::{Picture, Presence},
+    hardware::{DriverView, Presence},
     sources::Source,
 };
 
 #[derive(Default)]
 pub struct Told {
     sees: [bool; 4],
-    readings: [Option<(Picture, Time)>; 2],
+    readings: [Option<(DriverView, Time)>; 2],
     pub off_bus: Chips,
     /// Those that are off the bus only for a reset.
     pub passing_off_bus: Chips,
     pub has_groups: bool,
-    pub holdings: Holdings,
+    pub allocations: Allocations,
     pub store_is_failing: bool,
     /// The last survey of each chip.
     pub looks: [Option<Look>; CHIPS],
@@ -51,16 +51,16 @@ impl Told {
     }
 
     /// The source's last reading, and when it came.
-    pub fn reading(&self, source: Source) -> Option<&(Picture, Time)> {
+    pub fn reading(&self, source: Source) -> Option<&(DriverView, Time)> {
         self.readings.get(source as usize)?.as_ref()
     }
 
     pub fn note(&mut self, now: Time, message: &Message) {
         match message {
             Message::Ruling(ruling) => self.ruling = Some((ruling.clone(), now)),
-            Message::Reading(source, picture) => {
-                self.readings[*source as usize] = Some((*picture, now));
-                for (since, it) in self.hung_since.iter_mut().zip(picture) {
+            Message::Reading(source, driver_view) => {
+                self.readings[*source as usize] = Some((*driver_view, now));
+                for (since, it) in self.hung_since.iter_mut().zip(driver_view) {
                     if it.is_hung {
                         since.get_or_insert(now);
                         self.hung_at = now;
@@ -72,7 +72,7 @@ impl Told {
                     }
                 }
                 let is_listed = |presence| matches!(presence, Presence::Listed | Presence::Unreadable);
-                self.sees[*source as usize] &= picture.iter().any(|it| is_listed(it.presence));
+                self.sees[*source as usize] &= driver_view.iter().any(|it| is_listed(it.presence));
             }
             Message::Bus { off_bus, passing } => (self.off_bus, self.passing_off_bus) = (*off_bus, *passing),
             Message::Input(source, input) => match **input {
@@ -96,11 +96,13 @@ impl Told {
                     self.last_look = Some(*look);
                 }
             }
-            Message::News(News::Refusals(refusals)) => self.refusals = refusals.clone(),
-            Message::News(News::Drain(id, lodgers)) => self.drain = Some((*id, lodgers.clone())),
-            Message::News(News::Groups(_)) => self.has_groups = true,
-            Message::News(News::Holdings(holdings)) => self.holdings = holdings.clone(),
-            Message::News(News::Durable(is_durable)) => self.store_is_failing = !is_durable,
+            Message::Update(Update::Refusals(refusals)) => self.refusals = refusals.clone(),
+            Message::Update(Update::Drain(id, pods_to_drain)) => {
+                self.drain = Some((*id, pods_to_drain.clone()))
+            }
+            Message::Update(Update::Groups(_)) => self.has_groups = true,
+            Message::Update(Update::Allocations(allocations)) => self.allocations = allocations.clone(),
+            Message::Update(Update::Durable(is_durable)) => self.store_is_failing = !is_durable,
             _ => {}
         }
     }

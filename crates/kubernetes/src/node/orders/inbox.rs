@@ -11,7 +11,9 @@ use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 use tracing::warn;
 
-use super::{ANSWER, Answer, ORDER, Order, Outcome, Reading, answer_in, answer_key, encoded, order_key};
+use super::{
+    ANSWER, Answer, ORDER, OperatorOrder, Outcome, Reading, answer_in, answer_key, encoded, order_key,
+};
 use crate::{Error, annotation, node::OwnNode, retry::Retry};
 
 /// For an operator who is slow to collect it.
@@ -28,9 +30,9 @@ pub trait Executor {
     fn history_end(&self) -> EventId;
 
     /// What came of an order that was taken at `after`, or None if it has surely not been carried out.
-    async fn recall(&self, order: &Order, after: EventId) -> Option<Outcome>;
+    async fn recall(&self, order: &OperatorOrder, after: EventId) -> Option<Outcome>;
 
-    async fn carry_out(&self, order: &Order, timing: Timing) -> Outcome;
+    async fn carry_out(&self, order: &OperatorOrder, timing: Timing) -> Outcome;
 }
 
 #[derive(Clone, Copy)]
@@ -44,9 +46,9 @@ pub struct Timing {
 #[derive(Debug)]
 enum Step {
     Take,
-    Finish(Order, EventId),
+    Finish(OperatorOrder, EventId),
     Refuse(String),
-    Expire(Order),
+    Expire(OperatorOrder),
     Sweep,
 }
 
@@ -86,7 +88,8 @@ fn ids_on(node: Option<&Node>) -> BTreeSet<String> {
 /// What has begun goes first, and then the oldest order.
 fn next_step(reading: &Reading) -> Option<(&str, Step)> {
     let step = |id| {
-        let order = reading.annotations.get(&order_key(id)).map(|text| annotation::parse::<Order>(text));
+        let order =
+            reading.annotations.get(&order_key(id)).map(|text| annotation::parse::<OperatorOrder>(text));
         let (waiting_since, step) = match (order, answer_in(&reading.annotations, id)) {
             (_, Some(Ok(Answer::Closed { time, .. })))
                 if reading.now.duration_since(time).unsigned_abs() < ANSWER_KEPT =>
@@ -146,7 +149,13 @@ impl<E: Executor> Inbox<'_, E> {
         self.write(json!({"annotations": {order_key(id): null, answer_key(id): answer}})).await
     }
 
-    async fn finish(&mut self, id: &str, order: &Order, after: EventId, reading: &Reading) -> Outcome {
+    async fn finish(
+        &mut self,
+        id: &str,
+        order: &OperatorOrder,
+        after: EventId,
+        reading: &Reading,
+    ) -> Outcome {
         if let Some(outcome) = self.unsent.get(id) {
             return outcome.clone();
         }
@@ -202,11 +211,11 @@ mod tests {
             EventId(7)
         }
 
-        async fn recall(&self, _: &Order, _: EventId) -> Option<Outcome> {
+        async fn recall(&self, _: &OperatorOrder, _: EventId) -> Option<Outcome> {
             None
         }
 
-        async fn carry_out(&self, _: &Order, _: Timing) -> Outcome {
+        async fn carry_out(&self, _: &OperatorOrder, _: Timing) -> Outcome {
             self.0.set(self.0.get() + 1);
             Outcome::Done(Vec::new())
         }

@@ -10,8 +10,8 @@
 //!
 //! So an order that is removed while it has no answer is never carried out. All times are the API server's.
 
-mod courier;
 mod inbox;
+mod sender;
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -27,8 +27,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use self::{
-    courier::{Courier, Fate},
     inbox::{Executor, Timing, serve},
+    sender::{Fate, OrderSender},
 };
 use crate::{Error, annotation, dated, error::within, retry::DEADLINE};
 
@@ -45,7 +45,7 @@ pub enum Verb {
 /// An agent refuses one with a field that it does not know, which may have been a proviso.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Order {
+pub struct OperatorOrder {
     pub verb: Verb,
     pub device: String,
     pub reason: String,
@@ -76,7 +76,7 @@ enum Answer {
     },
 }
 
-impl Order {
+impl OperatorOrder {
     fn age(&self, now: Timestamp) -> Duration {
         now.duration_since(self.given).try_into().unwrap_or_default()
     }
@@ -130,13 +130,13 @@ mod tests {
 
     #[test]
     fn fuzz_an_order_that_is_understood_is_plain_and_has_an_age_at_any_time() {
-        assert!(annotation::parse::<Order>(ISOLATE).unwrap().has_expired(Timestamp::MIN));
+        assert!(annotation::parse::<OperatorOrder>(ISOLATE).unwrap().has_expired(Timestamp::MIN));
         fuzz::text_mutations(&[ISOLATE], |text| {
-            let Ok(order) = annotation::parse::<Order>(text) else { return };
+            let Ok(order) = annotation::parse::<OperatorOrder>(text) else { return };
             fuzz::assert_plain(&format!("{}{}", order.device, order.reason));
             assert!(!order.has_expired(order.given));
             assert!(order.age(Timestamp::MIN) < order.age(Timestamp::MAX));
-            let again: Order = annotation::parse(&encoded(&order).unwrap()).unwrap();
+            let again: OperatorOrder = annotation::parse(&encoded(&order).unwrap()).unwrap();
             assert_eq!((again.verb, again.device, again.given), (order.verb, order.device, order.given));
         });
     }

@@ -9,7 +9,7 @@ use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{go_json, picture};
+use crate::{go_json, node_health};
 
 const RECORD: &str = "reset.json";
 const CHECK_CODE: &str = "checkCode";
@@ -79,7 +79,7 @@ impl Letter {
         };
         let entries = notice.ranks.iter().map(|rank| {
             let chip = hardware.chips.iter().find(|chip| chip.physical.device_id() == rank.device);
-            let mut codes: Vec<String> = rank.codes.iter().filter_map(picture::code_text).collect();
+            let mut codes: Vec<String> = rank.codes.iter().filter_map(node_health::code_text).collect();
             codes.sort();
             codes.dedup();
             Entry {

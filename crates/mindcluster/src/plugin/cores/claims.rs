@@ -10,10 +10,10 @@ use chipmedic_kubernetes::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{Order, RESOURCE, per_chip};
+use super::{CoreRequest, RESOURCE, per_chip};
 use crate::{
     names::{Names, type_suffix},
-    plugin::view::{Holding, Holdings, REAL_DEVICES, View},
+    plugin::view::{HeldDevice, HeldDevices, REAL_DEVICES, View},
 };
 
 /// Its serde form is stored, so it may only be added to.
@@ -139,12 +139,12 @@ impl Claims {
 
     /// What a pod was given by someone else. None unless only one thing fits.
     fn deduce(&self, view: &View, pods: &Pods, pod: &Pod) -> Option<Lot> {
-        let (chip, template) = match Order::of(view, pod).ok()? {
-            Order::Chips(chips) => return Some(Lot::Chips(chips)),
-            Order::Vnpu { chip, template } => (chip, template),
+        let (chip, template) = match CoreRequest::of(view, pod).ok()? {
+            CoreRequest::Chips(chips) => return Some(Lot::Chips(chips)),
+            CoreRequest::Vnpu { chip, template } => (chip, template),
         };
         let is_recorded = |id| pods.iter().any(|it| it.is_live() && recorded_vnpu(it) == Some((chip, id)));
-        let mut fitting = view.stock.hardware.chip(chip)?.vnpus.iter().filter(|vnpu| {
+        let mut fitting = view.inventory.hardware.chip(chip)?.vnpus.iter().filter(|vnpu| {
             let is_free = || !self.covers_vnpu(chip, vnpu.id) && !is_recorded(vnpu.id);
             vnpu.template == template && recorded_vnpu(pod).map_or_else(is_free, |it| it == (chip, vnpu.id))
         });
@@ -152,18 +152,18 @@ impl Claims {
     }
 
     /// The real device of a core is its chip, whether the pod has all of that or a vNPU on it.
-    pub fn holdings(&self, view: &View, table: &Table) -> Holdings {
+    pub fn allocations(&self, view: &View, table: &Table) -> HeldDevices {
         // What is left from the static mode. Its chips went by Volcano's word, not by the kubelet's ids.
         let is_static_vnpu =
             |key: &DeviceKey| ![RESOURCE, view.names.base_resource()].contains(&&*key.resource.0);
         let ours = table.holders.iter().filter(|(key, _)| view.is_ours(&key.resource));
-        let mut holdings: Holdings = ours
+        let mut allocations: HeldDevices = ours
             .map(|(key, holder)| {
                 let real = is_static_vnpu(key).then(|| key.id.to_string());
-                (key.clone(), Holding { holder: holder.clone(), real })
+                (key.clone(), HeldDevice { holder: holder.clone(), real })
             })
             .collect();
-        let Some(per_chip) = per_chip(&view.stock.hardware) else { return holdings };
+        let Some(per_chip) = per_chip(&view.inventory.hardware) else { return allocations };
         for claim in &self.0 {
             let mut held: Vec<_> = claim.holders(table).collect();
             held.retain(|(_, holder)| !matches!(holder, Holder::Pod(owner) if !claim.belongs_to(owner)));
@@ -172,9 +172,9 @@ impl Claims {
             for (nth, (key, holder)) in held.into_iter().enumerate() {
                 let chip = claim.lot.chip_of_core(nth, per_chip).or(claim.lot.chip_of_core(0, per_chip));
                 let real = chip.map(|chip| view.names.chip_name(chip));
-                holdings.insert(key.clone(), Holding { holder: holder.clone(), real });
+                allocations.insert(key.clone(), HeldDevice { holder: holder.clone(), real });
             }
         }
-        holdings
+        allocations
     }
 }

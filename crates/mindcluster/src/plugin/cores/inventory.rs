@@ -7,7 +7,7 @@ use chipmedic_ascend::{
     vnpu::Report,
 };
 
-use super::order::cores_of;
+use super::request::cores_of;
 
 #[derive(Default)]
 pub struct Inventory {

@@ -4,21 +4,21 @@
 //! The rules are here, free of I/O. `desk::cores` and `desk::sweep` act on them.
 
 mod claims;
+mod evidence;
 mod inventory;
 mod offer;
-mod order;
-mod witnesses;
+mod request;
 
 use chipmedic_ascend::{
     hardware::{AiCores, CardType, Hardware},
     vnpu::{Job, Report},
 };
 pub use claims::{Claims, Lot};
+pub use evidence::UsageEvidence;
 pub use inventory::Inventory;
 pub use offer::resource;
-pub use order::Order;
+pub use request::CoreRequest;
 use tokio::sync::{mpsc, oneshot};
-pub use witnesses::Witnesses;
 
 pub const RESOURCE: &str = "huawei.com/npu-core";
 

@@ -10,17 +10,17 @@ use chipmedic_kubernetes::{
 use super::{RESOURCE, per_chip};
 use crate::plugin::{
     ChipCondition,
-    view::{Holdings, View},
+    view::{HeldDevices, View},
 };
 
 /// A chip that is out of service takes with it the cores in use on it, and enough free ones to make a chip.
 /// The cores in use on a retiring chip stay healthy.
-pub fn resource(view: &View, holdings: &Holdings) -> Option<Resource> {
-    let hardware = &view.stock.hardware;
+pub fn resource(view: &View, allocations: &HeldDevices) -> Option<Resource> {
+    let hardware = &view.inventory.hardware;
     let per_chip = per_chip(hardware)?;
     let ids: Vec<_> =
         (0..hardware.chips.len() * per_chip).map(|n| KubeletId(format!("npu-core-{n}"))).collect();
-    let held = || holdings.iter().filter(|(key, _)| key.resource.0 == RESOURCE);
+    let held = || allocations.iter().filter(|(key, _)| key.resource.0 == RESOURCE);
     let mut free: BTreeSet<_> = ids.iter().collect();
     held().for_each(|(key, _)| _ = free.remove(&key.id));
 

@@ -24,7 +24,7 @@ const DRAFT: &str = ".draft";
 const FOLDER_MODE: u32 = 0o755;
 const FILE_MODE: u32 = 0o644;
 
-pub struct Order {
+pub struct ShareRequest {
     pub job: JobAddress,
     pub pod: PodUid,
     /// As in the name of its device node.
@@ -74,7 +74,7 @@ fn subfolders(parent: &Path) -> impl Iterator<Item = (PathBuf, String)> + use<> 
 }
 
 /// Returns the pod's folder, which appears whole or not at all.
-pub fn make(options: &Options, order: &Order) -> Result<PathBuf, Problem> {
+pub fn make(options: &Options, order: &ShareRequest) -> Result<PathBuf, Problem> {
     let on_chip = standing(options).into_iter().filter(|folder| folder.chip == order.chip);
     let used: BTreeSet<_> = on_chip.map(|folder| folder.slot).collect();
     let slot = (0..=u32::MAX).find(|slot| !used.contains(slot)).unwrap_or_default();
@@ -108,7 +108,11 @@ fn make_folders(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(FOLDER_MODE).create(path)
 }
 
-fn write_draft(draft: &Path, Order { pod, chip, die, quota, .. }: &Order, slot: u32) -> io::Result<()> {
+fn write_draft(
+    draft: &Path,
+    ShareRequest { pod, chip, die, quota, .. }: &ShareRequest,
+    slot: u32,
+) -> io::Result<()> {
     let config = [
         format!("physical-npu-id={chip}"),
         format!("virtual-npu-id={slot}"),

@@ -11,7 +11,7 @@ use chipmedic_kubernetes::{Pod, PodName, wire::plugin::Mount};
 pub use occupancy::{pair, with_room};
 pub use sweeper::sweep;
 
-use self::{disk::Order, quota::Quota};
+use self::{disk::ShareRequest, quota::Quota};
 use super::{refusal::Refusal, response, view::View, volcano};
 use crate::Slicing;
 
@@ -49,15 +49,21 @@ pub async fn prepare(view: &View<'_>, pod: &Pod) -> Result<Vec<Mount>, Refusal> 
     let [name] = chips.as_slice() else { return Err(Problem::SeveralChips(pod.full_name()).into()) };
     response::answer(view, &chips)?;
 
-    let (hardware, gone) = (&view.stock.hardware, || Refusal::Gone(name.clone()));
+    let (hardware, gone) = (&view.inventory.hardware, || Refusal::Gone(name.clone()));
     let device = view.device(name).ok_or_else(gone)?;
     let number = response::number(hardware, device).ok_or_else(gone)?;
     let die = hardware.chip(device.chip).and_then(|chip| chip.die_serial);
     let die = die.ok_or_else(|| Problem::NoDieId(name.clone()))?;
     let job = disk::job_of(pod).ok_or_else(|| Problem::Nameless(pod.full_name()))?;
     let shared_file = view.options.on_node(config_dir).join(number.to_string()).join(die.to_string());
-    let order =
-        Order { job, pod: pod.uid.clone(), chip: number, die, quota, shared_file: shared_file.clone() };
+    let order = ShareRequest {
+        job,
+        pod: pod.uid.clone(),
+        chip: number,
+        die,
+        quota,
+        shared_file: shared_file.clone(),
+    };
 
     let options = view.options.clone();
     let made = tokio::task::spawn_blocking(move || disk::make(&options, &order)).await;

@@ -7,7 +7,7 @@ use chipmedic_kubernetes::{Pod, Pods, pods::Phase};
 use super::{PER_CHIP, quota::Quota};
 use crate::{
     names::PublicDevice,
-    plugin::view::{Holdings, View},
+    plugin::view::{HeldDevices, View},
 };
 
 /// Each of the kubelet's ids with the chip whose health it shows. A held id shows the chip behind it, and the
@@ -39,14 +39,14 @@ struct Taken {
 }
 
 /// The chips in use that have both cores and memory left. A pod with no quota has its chips to itself.
-pub fn with_room(view: &View, holdings: &Holdings, pods: &Pods) -> BTreeSet<String> {
+pub fn with_room(view: &View, allocations: &HeldDevices, pods: &Pods) -> BTreeSet<String> {
     let mut taken = BTreeMap::<String, Taken>::new();
-    for name in holdings.values().filter_map(|holding| holding.real.clone()) {
+    for name in allocations.values().filter_map(|holding| holding.real.clone()) {
         taken.entry(name).or_default().cores += 1;
     }
     let base = view.base_resource();
     for pod in pods.iter().filter(|pod| pod.is_live() && pod.lasting_request(&base) > 0) {
-        let (listed, quota) = (listed_chips(holdings, pod), Quota::of(pod).ok());
+        let (listed, quota) = (listed_chips(allocations, pod), Quota::of(pod).ok());
         // A kubelet that has just started lists no pod, though their containers run.
         let is_unlisted = listed.is_empty() && pod.phase == Phase::Running;
         let chips = if is_unlisted { view.recorded_devices(pod).unwrap_or_default() } else { listed };
@@ -56,12 +56,12 @@ pub fn with_room(view: &View, holdings: &Holdings, pods: &Pods) -> BTreeSet<Stri
             taken.memory_mb += quota.map_or(0, |quota| u64::from(quota.memory_mb));
         }
     }
-    let memory_mb = view.stock.hardware.hbm_mb.unwrap_or(u64::MAX);
+    let memory_mb = view.inventory.hardware.hbm_mb.unwrap_or(u64::MAX);
     taken.retain(|_, taken| taken.cores < PER_CHIP && taken.memory_mb < memory_mb);
     taken.into_keys().collect()
 }
 
-fn listed_chips(holdings: &Holdings, pod: &Pod) -> Vec<String> {
-    let chips = holdings.values().filter(|holding| holding.is_of(pod)).filter_map(|it| it.real.as_ref());
+fn listed_chips(allocations: &HeldDevices, pod: &Pod) -> Vec<String> {
+    let chips = allocations.values().filter(|holding| holding.is_of(pod)).filter_map(|it| it.real.as_ref());
     BTreeSet::from_iter(chips).into_iter().cloned().collect()
 }

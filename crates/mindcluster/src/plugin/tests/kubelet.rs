@@ -11,14 +11,14 @@ async fn d13_nothing_is_registered_before_the_first_verdict_and_the_first_list_i
     node.list(&job, &["Ascend910-1"]);
     node.set(1, ChipCondition::Retiring);
     node.set(4, ChipCondition::Withdrawn);
-    let verdict = node.stock.send_replace(None);
+    let verdict = node.inventory.send_replace(None);
     node.spawn();
     assert!(
         tokio::time::timeout(Duration::from_millis(200), node.kubelet.plugin(RESOURCE, 1)).await.is_err()
     );
     assert_eq!(*node.in_use.borrow(), None);
 
-    node.stock.send_replace(verdict);
+    node.inventory.send_replace(verdict);
     let plugin = soon(node.kubelet.plugin(RESOURCE, 1)).await.unwrap();
     assert_eq!(next_unhealthy(&mut plugin.list_and_watch().await.unwrap()).await, ["Ascend910-4"]);
     assert_eq!(node.kubelet.registrations()[0].endpoint, "Ascend910.sock");
@@ -95,7 +95,7 @@ async fn field_failure_7_chips_that_come_late_are_offered() {
     assert_eq!(soon(lists.next()).await.unwrap().unwrap().len(), 1);
     // The change alone must send it: not the kubelet's first answer, nor the end of the wait for that.
     node.chips_in_use_become(&[]).await;
-    node.change_stock(|stock| stock.hardware = Arc::new(a2()));
+    node.change_inventory(|inventory| inventory.hardware = Arc::new(a2()));
     let list = tokio::time::timeout(Duration::from_secs(2), lists.next()).await.unwrap();
     assert_eq!(list.unwrap().unwrap().len(), 8);
 }

@@ -1,9 +1,9 @@
 //! The plugin between a fake kubelet, on real sockets, and a fake API server.
 
+mod allocations;
 mod annotations;
 mod kubelet;
 mod soft_shares;
-mod tenancy;
 mod vnpus;
 mod volcano;
 
@@ -105,9 +105,9 @@ struct Node {
     /// What a list from the API server returns, whatever the watch shows.
     api_pods: watch::Sender<Vec<Value>>,
     pods: watch::Sender<Arc<Pods>>,
-    stock: watch::Sender<Option<Arc<Stock>>>,
+    inventory: watch::Sender<Option<Arc<ChipInventory>>>,
     in_use: watch::Sender<Option<InUse>>,
-    holdings: watch::Sender<Holdings>,
+    allocations: watch::Sender<Allocations>,
     vnpus: Option<cores::Link>,
     task: JoinSet<()>,
 }
@@ -145,7 +145,7 @@ impl Node {
             Some((status, json!({"metadata": {}, "items": *listed.borrow()}).to_string()))
         });
         let (usage, node_ip) = (hardware.usage(false), Some("192.0.2.10".into()));
-        let stock = Stock {
+        let inventory = ChipInventory {
             hardware: Arc::new(hardware),
             usage,
             node_ip,
@@ -163,9 +163,9 @@ impl Node {
             api_is_down,
             api_pods,
             pods: watch::Sender::default(),
-            stock: watch::Sender::new(Some(Arc::new(stock))),
+            inventory: watch::Sender::new(Some(Arc::new(inventory))),
             in_use: watch::Sender::default(),
-            holdings: watch::Sender::default(),
+            allocations: watch::Sender::default(),
             vnpus: None,
             task: JoinSet::new(),
         }
@@ -177,10 +177,10 @@ impl Node {
             Arc::new(Customization::load(&self.options.config_dir)),
             Some(self.api.client.clone()),
             self.pods.subscribe(),
-            self.stock.subscribe(),
+            self.inventory.subscribe(),
             Occupancy {
                 in_use: self.in_use.clone(),
-                holdings: self.holdings.clone(),
+                allocations: self.allocations.clone(),
                 counts: watch::Sender::default(),
                 vnpus: self.vnpus.take(),
             },
@@ -193,12 +193,12 @@ impl Node {
         soon(self.kubelet.plugin(resource, 1)).await.unwrap()
     }
 
-    fn change_stock(&self, change: impl FnOnce(&mut Stock)) {
-        self.stock.send_modify(|stock| change(Arc::make_mut(stock.as_mut().unwrap())));
+    fn change_inventory(&self, change: impl FnOnce(&mut ChipInventory)) {
+        self.inventory.send_modify(|inventory| change(Arc::make_mut(inventory.as_mut().unwrap())));
     }
 
     fn set(&self, chip: u32, condition: ChipCondition) {
-        self.change_stock(|stock| stock.condition.extend([(PhysicalId(chip), condition)]));
+        self.change_inventory(|inventory| inventory.condition.extend([(PhysicalId(chip), condition)]));
     }
 
     /// The watch shows it.

@@ -134,11 +134,11 @@ async fn a_chip_is_free_until_its_cores_or_its_memory_are_gone_and_is_held_from_
     node.chips_in_use_become(&[5]).await;
     node.full_chips_become(&[]).await;
     node.show(&sharer("promised", 2, 7));
-    let held = |it: &Holdings| {
+    let held = |it: &Allocations| {
         let chips = it.holders.iter().flat_map(|holder| &holder.devices).map(ToString::to_string);
         it.is_complete && chips.eq(["5", "2"])
     };
-    soon(node.holdings.subscribe().wait_for(held)).await.unwrap();
+    soon(node.allocations.subscribe().wait_for(held)).await.unwrap();
 
     let greedy = with(sharer("greedy", 6, 1), &format!("{QUOTA}hbmQuota"), "1000");
     node.admit(&plugin, &greedy, &ids(90..91)).await;
@@ -171,7 +171,7 @@ async fn after_a_restart_a_bad_chip_takes_a_hundred_ids_away_and_its_pods_first(
 async fn a_pod_that_cannot_have_its_share_is_told_why_and_leaves_no_files() {
     let mut node = node(a2());
     node.set(3, ChipCondition::Withdrawn);
-    node.change_stock(|stock| Arc::make_mut(&mut stock.hardware).chips[4].die_serial = None);
+    node.change_inventory(|inventory| Arc::make_mut(&mut inventory.hardware).chips[4].die_serial = None);
     fs::create_dir(node.file("share")).unwrap();
     fs::write(node.file("share/6"), "").unwrap();
     let plugin = node.start(RESOURCE).await;

@@ -125,8 +125,8 @@ impl Rig {
     async fn tenants_become(&self, expected: &[&str]) {
         let line = |it: &chipmedic_core::Holder| format!("{} {}", it.id, json!(it.devices)).replace('"', "");
         let is_expected =
-            |it: &Holdings| it.is_complete && it.holders.iter().map(line).eq(expected.iter().copied());
-        soon(self.node.holdings.subscribe().wait_for(is_expected)).await.unwrap();
+            |it: &Allocations| it.is_complete && it.holders.iter().map(line).eq(expected.iter().copied());
+        soon(self.node.allocations.subscribe().wait_for(is_expected)).await.unwrap();
     }
 }
 
@@ -325,10 +325,12 @@ async fn d23_a_vnpu_stays_with_the_pod_that_the_kubelet_gave_it_to() {
 async fn a_fenced_chip_is_left_alone_until_its_reset_is_over() {
     let mut rig = Rig::new(&[(0, "vir02"), (1, "vir02")]);
     rig.node.set(0, ChipCondition::Withdrawn);
-    rig.node.change_stock(|stock| stock.fences = [serde_json::from_str::<RecoveryId>("1").unwrap()].into());
+    rig.node.change_inventory(|inventory| {
+        inventory.fences = [serde_json::from_str::<RecoveryId>("1").unwrap()].into()
+    });
     rig.start().await;
     rig.vnpus_become(&[100]).await;
     assert!(!rig.driver.borrow().jobs.contains(&Job::List(vec![PhysicalId(0)])));
-    rig.node.change_stock(|stock| stock.fences.clear());
+    rig.node.change_inventory(|inventory| inventory.fences.clear());
     rig.vnpus_become(&[]).await;
 }

@@ -6,7 +6,7 @@ use tokio::time::Instant;
 use super::*;
 use crate::{
     names::Names,
-    plugin::volcano::{Book, PREDICATE_TIME, SERVED},
+    plugin::volcano::{IdMap, PREDICATE_TIME, SERVED},
 };
 
 fn node(hardware: Hardware) -> Node {
@@ -109,18 +109,18 @@ async fn d23_a_pods_containers_share_out_its_chips() {
 #[tokio::test]
 async fn d23_a_mismatch_with_the_kubelets_word_is_reported_once() {
     let node = node(a2());
-    let stock = node.stock.borrow().clone().unwrap();
-    let names = Names::new(&stock.hardware, &node.options, &Customization::default());
-    let view = view::View { options: &node.options, stock, names };
+    let inventory = node.inventory.borrow().clone().unwrap();
+    let names = Names::new(&inventory.hardware, &node.options, &Customization::default());
+    let view = view::View { options: &node.options, inventory, names };
     let (job, ids) = (placed("job", &[1], 1, "Ascend910-5"), ["Ascend910-0".into()]);
-    let mut book = Book::default();
-    let mut admission = book.begin(&view, &job, Instant::now()).unwrap();
-    book.record(&ids, admission.take(&ids).unwrap(), Some(admission));
+    let mut id_map = IdMap::default();
+    let mut admission = id_map.begin(&view, &job, Instant::now()).unwrap();
+    id_map.record(&ids, admission.take(&ids).unwrap(), Some(admission));
 
     let owner = Owner { name: pod("other", RESOURCE, &[1]).full_name(), uid: None };
     let key = DeviceKey { resource: RESOURCE.into(), id: ids[0].clone() };
     let table = Table { complete: true, holders: [(key, Holder::Pod(owner))].into() };
-    let mut check = || book.reconcile(&view, &table, &Pods::default(), Instant::now());
+    let mut check = || id_map.reconcile(&view, &table, &Pods::default(), Instant::now());
     let found: Vec<_> =
         check().iter().map(|it| format!("{} {} {}", it.real, it.assigned_to, it.given_to)).collect();
     assert_eq!(found, ["Ascend910-5 team/job team/other"]);

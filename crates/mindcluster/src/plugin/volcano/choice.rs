@@ -2,7 +2,7 @@
 
 use chipmedic_kubernetes::{Pod, Pods, pod_resources::Listing, pods::Phase};
 
-use super::{Book, PREDICATE_TIME, SERVED, annotation};
+use super::{IdMap, PREDICATE_TIME, SERVED, annotation};
 use crate::plugin::view::View;
 
 #[derive(Clone, Copy, Debug)]
@@ -19,7 +19,7 @@ pub enum Choice<'a> {
 /// A pod with a bad annotation takes its turn like any other, or its Allocate would get the next pod's chips.
 pub fn choose<'a>(
     view: &View,
-    book: &Book,
+    id_map: &IdMap,
     pods: &'a Pods,
     listing: Option<&Listing>,
     count: usize,
@@ -30,7 +30,7 @@ pub fn choose<'a>(
             && !pod.terminating
             && pod.requests(&resource).next().is_some_and(|(_, first)| first == count)
             && pod.annotations.get(PREDICATE_TIME).is_none_or(|time| time != SERVED)
-            && !book.has_served(pod)
+            && !id_map.has_served(pod)
     });
     let ranked = waiting.filter_map(|pod| {
         let held = listing.and_then(|listing| listing.get(&pod.full_name()));

@@ -1,17 +1,17 @@
 //! Volcano picks the chips and writes them on the pod. The kubelet's ids then stand only for a count, and
 //! its Allocate does not say which pod it is for.
 
-mod book;
 mod choice;
+mod id_map;
 
 use std::collections::BTreeSet;
 
-pub use book::Book;
 use chipmedic_ascend::hardware::{CardType, LogicId, PhysicalId};
 use chipmedic_kubernetes::Pod;
 pub use choice::{Choice, choose, follows_whole_node};
+pub use id_map::IdMap;
 
-use super::{cores::Order, refusal::AnnotationProblem, soft_shares, view::View};
+use super::{cores::CoreRequest, refusal::AnnotationProblem, soft_shares, view::View};
 use crate::Slicing;
 
 /// When Volcano placed the pod, in nanoseconds.
@@ -38,7 +38,7 @@ fn annotation<'a>(view: &View, pod: &'a Pod) -> Option<&'a String> {
 pub fn promised(view: &View, pod: &Pod) -> Option<Vec<String>> {
     if view.options.slicing == Slicing::DynamicVnpus {
         return Some(
-            Order::of(view, pod).ok()?.chips().iter().map(|chip| view.names.chip_name(*chip)).collect(),
+            CoreRequest::of(view, pod).ok()?.chips().iter().map(|chip| view.names.chip_name(*chip)).collect(),
         );
     }
     view.options.volcano.then(|| assigned(view, pod).ok()).flatten()
@@ -63,7 +63,7 @@ fn assigned(view: &View, pod: &Pod) -> Result<Vec<String>, AnnotationProblem> {
 }
 
 fn real_name<'a>(view: &'a View, word: &str) -> Option<&'a str> {
-    let hardware = &view.stock.hardware;
+    let hardware = &view.inventory.hardware;
     let number = || word.strip_prefix(usual_type(view)?)?.strip_prefix('-')?.parse::<u32>().ok();
     let device = if hardware.card == CardType::A5 {
         let logic = LogicId(number()?);

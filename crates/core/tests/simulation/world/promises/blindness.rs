@@ -1,6 +1,6 @@
 //! Promise 5: missing data changes no verdict and causes no reset, and neither does a reset's own noise.
 
-use chipmedic_core::{DeviceState, EndReason, Fault, Happening, Mark, Milestone, Persistence, Snapshot};
+use chipmedic_core::{DeviceState, EndReason, EventDetail, Fault, Mark, Milestone, Persistence, Snapshot};
 
 use super::{
     super::{
@@ -52,7 +52,7 @@ impl Blindness {
     pub fn check(&mut self, scene: &Scene, causes: &Causes, seen: Observation) -> Verdict {
         self.note_pause(scene, seen);
         match seen {
-            Observation::Happened(what @ Happening::Recovery { .. }) => {
+            Observation::Happened(what @ EventDetail::Recovery { .. }) => {
                 if let Some((Some(chip), Milestone::ResetFailed { cause, .. })) = milestone(what)
                     && cause.contains("did not boot")
                 {
@@ -69,8 +69,8 @@ impl Blindness {
                 Ok(())
             }
             Observation::Issued(issue, _) if self.unbooted.meets(issue.group) => Ok(()),
-            Observation::Happened(Happening::Raised(fault)) => was_reported(scene, fault),
-            Observation::Happened(Happening::Ended { fault, reason }) if *reason != EndReason::Released => {
+            Observation::Happened(EventDetail::Raised(fault)) => was_reported(scene, fault),
+            Observation::Happened(EventDetail::Ended { fault, reason }) if *reason != EndReason::Released => {
                 was_seen_gone(
                     scene,
                     fault,
@@ -97,7 +97,7 @@ impl Blindness {
 fn was_reported(scene: &Scene, fault: &Fault) -> Verdict {
     let (chip, told) = (chips::named(fault.device.as_ref().unwrap()), &scene.agent.told);
     let source = Source::named(&fault.reports[0].source);
-    let read = source.and_then(|it| told.reading(it)).map(|(picture, _)| picture[chip]);
+    let read = source.and_then(|it| told.reading(it)).map(|(driver_view, _)| driver_view[chip]);
     let (is_reported, is_passing) = match Kind::of(&fault.code) {
         None if Mark::of(&fault.code).is_some() || fault.code.as_str() == HUNG => return Ok(()),
         Some(kind) if !kind.is_condition() => return Ok(()),
@@ -118,10 +118,11 @@ fn was_seen_gone(scene: &Scene, fault: &Fault, excused: Chips) -> Verdict {
     let (chip, told) = (chips::named(fault.device.as_ref().unwrap()), &scene.agent.told);
     for report in fault.reports.iter().filter(|report| report.persistence == Persistence::Condition) {
         let source = Source::named(&report.source).unwrap();
-        let read = told.reading(source).map(|(picture, _)| picture[chip]);
+        let read = told.reading(source).map(|(driver_view, _)| driver_view[chip]);
         let is_gone = read.is_some_and(|it| it.presence == Presence::Listed && !it.kinds.has(kind));
         // An earlier run of the agent may have seen it gone, and only its hold remained.
-        let was_gone = !report.is_still_found() && !scene.hardware.picture(scene.now)[chip].kinds.has(kind);
+        let was_gone =
+            !report.is_still_found() && !scene.hardware.driver_view(scene.now)[chip].kinds.has(kind);
         let is_excused =
             (excused.has(chip) || was_gone) && !told.sees(source) && scene.hardware.cards[chip].resets > 0;
         ensure!(

@@ -1,6 +1,8 @@
 //! Nothing is disrupted without the brake's word, and a slot is kept for as long as it is needed.
 
-use chipmedic_core::{Care, Happening, Level, Mark, Milestone, Scope, Snapshot, WaitingOn, Wish};
+use chipmedic_core::{
+    EventDetail, Level, Mark, Milestone, Permit, SchedulingHold, Scope, Snapshot, WaitingOn,
+};
 
 use super::{
     super::chips::Chips,
@@ -19,7 +21,7 @@ pub struct Brake {
 }
 
 /// Those with a fault that stops jobs, and that the agent has the means to mend.
-fn unmended(scene: &Scene, snapshot: &Snapshot) -> Chips {
+fn slot_holders(scene: &Scene, snapshot: &Snapshot) -> Chips {
     let policy = scene.setup.recovery();
     let rebootable = on_record(snapshot, Level::Reboot);
     let resettable = (on_record(snapshot, Level::Reset) - rebootable)
@@ -31,7 +33,7 @@ fn unmended(scene: &Scene, snapshot: &Snapshot) -> Chips {
 impl Brake {
     pub fn check(&mut self, scene: &Scene, emptied: Chips, seen: Observation) -> Verdict {
         if !scene.setup.recovery().has_brake {
-            let pleads = matches!(seen, Observation::Published(it) if it.recovery.plea.is_some());
+            let pleads = matches!(seen, Observation::Published(it) if it.recovery.brake_request.is_some());
             ensure!(!pleads, "a plea where there is no brake");
             return Ok(());
         }
@@ -52,10 +54,16 @@ impl Brake {
             Observation::Published(snapshot) => {
                 let recovery = &snapshot.recovery;
                 if !recovery.evictions.is_empty() {
-                    ensure!(scene.is_cleared(recovery.plea, Wish::Slot), "an eviction without a slot");
+                    ensure!(
+                        scene.is_cleared(recovery.brake_request, Permit::Slot),
+                        "an eviction without a slot"
+                    );
                 }
                 if recovery.reboot.is_some_and(|it| it.is_asked) {
-                    ensure!(scene.is_cleared(recovery.plea, Wish::Slot), "a reboot request without a slot");
+                    ensure!(
+                        scene.is_cleared(recovery.brake_request, Permit::Slot),
+                        "a reboot request without a slot"
+                    );
                 }
                 self.keeps_slot(scene, snapshot)?;
                 self.holds_nothing_back(scene, emptied, snapshot)?;
@@ -65,7 +73,7 @@ impl Brake {
         Ok(())
     }
 
-    fn note(&mut self, scene: &Scene, what: &Happening) {
+    fn note(&mut self, scene: &Scene, what: &EventDetail) {
         let begun =
             milestone(what).filter(|(_, it)| matches!(it, Milestone::Draining | Milestone::Evicting { .. }));
         if begun.is_none() && self.owing.now.is_empty() {
@@ -88,13 +96,13 @@ impl Brake {
             Some((_, Milestone::RebootCalledOff { .. })) => Chips::ALL,
             _ => Chips::NONE,
         };
-        self.owing.now = (self.owing.now | more) - (unfenced - unmended(scene, &snapshot));
+        self.owing.now = (self.owing.now | more) - (unfenced - slot_holders(scene, &snapshot));
         self.forgive(scene, &snapshot);
     }
 
     fn forgive(&mut self, scene: &Scene, snapshot: &Snapshot) {
-        let fenced =
-            views(snapshot).filter(|(_, it)| it.care == Some(Care::Fenced) && !causes::is_set_aside(it));
+        let fenced = views(snapshot)
+            .filter(|(_, it)| it.hold == Some(SchedulingHold::Fenced) && !causes::is_set_aside(it));
         let is_blocked = |view: &chipmedic_core::DeviceView| {
             matches!(
                 view.waiting_on,
@@ -105,14 +113,14 @@ impl Brake {
         self.owing.now =
             self.owing.now - views(snapshot).filter(|(_, it)| is_blocked(it)).map(|(chip, _)| chip).collect();
         self.owing.now =
-            self.owing.now & (unmended(scene, snapshot) | fenced.map(|(chip, _)| chip).collect());
+            self.owing.now & (slot_holders(scene, snapshot) | fenced.map(|(chip, _)| chip).collect());
     }
 
     fn keeps_slot(&mut self, scene: &Scene, snapshot: &Snapshot) -> Verdict {
         self.forgive(scene, snapshot);
         let (recovery, owing) = (&snapshot.recovery, self.owing.now);
-        if recovery.plea.is_some_and(|plea| plea.wish == Wish::Slot) {
-            let is_needed = !recovery.fences.is_empty() || !unmended(scene, snapshot).is_empty();
+        if recovery.brake_request.is_some_and(|brake_request| brake_request.permit == Permit::Slot) {
+            let is_needed = !recovery.fences.is_empty() || !slot_holders(scene, snapshot).is_empty();
             ensure!(is_needed, "a slot is wished for, though the node is healthy or isolated");
         } else {
             ensure!(recovery.reboot.is_none(), "the slot is given up while the node is cordoned");
@@ -127,14 +135,18 @@ impl Brake {
         let mut marks =
             views(snapshot).filter(|(chip, _)| issue.group.has(*chip)).flat_map(|(_, it)| it.marks());
         let needs_leave = is_first && !marks.any(|mark| mark == Mark::ResetAsked);
-        ensure!(!needs_leave || scene.has_heard(Wish::Leave), "a reset of {:?} without leave", issue.group);
+        ensure!(
+            !needs_leave || scene.has_heard(Permit::IdleReset),
+            "a reset of {:?} without leave",
+            issue.group
+        );
         Ok(())
     }
 
     /// The brake may keep a fence up only where somebody has already been disrupted, and never after the call.
     fn holds_nothing_back(&self, scene: &Scene, emptied: Chips, snapshot: &Snapshot) -> Verdict {
         let is_held = |view: &chipmedic_core::DeviceView| {
-            view.care == Some(Care::Fenced) && matches!(view.waiting_on, Some(WaitingOn::Brake(_)))
+            view.hold == Some(SchedulingHold::Fenced) && matches!(view.waiting_on, Some(WaitingOn::Brake(_)))
         };
         for (chip, _) in views(snapshot).filter(|(_, it)| is_held(it) && snapshot.recovery.reboot.is_none()) {
             ensure!(!self.called.has(chip), "the brake keeps npu{chip} from returning");

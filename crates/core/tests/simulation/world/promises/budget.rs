@@ -1,6 +1,6 @@
 //! Promise 3, the budget: so many attempts for a device's faults, across restarts and reboots.
 
-use chipmedic_core::{Happening, Mark, Milestone};
+use chipmedic_core::{EventDetail, Mark, Milestone};
 
 use super::{
     super::{
@@ -57,7 +57,7 @@ impl Budget {
                     ring.released = ring.released | Chips::one(chip).filter(|_| ring.evicted_at.is_some());
                 }
             }
-            Observation::Happened(what @ Happening::Recovery { .. }) => {
+            Observation::Happened(what @ EventDetail::Recovery { .. }) => {
                 if let Some((Some(chip), Milestone::Evicting { .. })) = milestone(what)
                     && !scene.setup.ring_of(chip).is_empty()
                 {
@@ -87,7 +87,7 @@ impl Budget {
                 }
             }
             Observation::Called(call) => self.count_call(scene, call.ring.iter().next().unwrap())?,
-            Observation::Happened(Happening::Raised(fault))
+            Observation::Happened(EventDetail::Raised(fault))
                 if Mark::of(&fault.code) == Some(Mark::BudgetSpent) && !fault.message.contains("reboot") =>
             {
                 let chip = chips::named(fault.device.as_ref().unwrap());

@@ -1,6 +1,6 @@
 //! Which chips truly have a fault that stops jobs, by what the sources have shown and the log holds.
 
-use chipmedic_core::{DeviceView, Happening, Level, Mark, Report, Snapshot, WaitingOn};
+use chipmedic_core::{DeviceView, EventDetail, Level, Mark, Report, Snapshot, WaitingOn};
 
 use super::{
     super::{
@@ -41,13 +41,13 @@ pub fn on_record(snapshot: &Snapshot, level: Level) -> Chips {
 impl Causes {
     pub fn note(&mut self, scene: &Scene, seen: Observation) {
         match seen {
-            Observation::Reading(source, picture) => {
-                for (shown, it) in self.shown.iter_mut().zip(picture) {
+            Observation::Reading(source, driver_view) => {
+                for (shown, it) in self.shown.iter_mut().zip(driver_view) {
                     shown.retain(|(other, kind, _)| *other != source || !it.kinds.has(*kind));
                     shown.extend(it.kinds.iter().map(|kind| (source, kind, scene.now)));
                 }
             }
-            Observation::Happened(Happening::Raised(fault)) => {
+            Observation::Happened(EventDetail::Raised(fault)) => {
                 self.raised[chips::named(fault.device.as_ref().unwrap())].push(fault.code.clone());
             }
             Observation::Published(snapshot) => {
@@ -83,7 +83,7 @@ impl Causes {
             return true;
         }
         let Some(source) = source.filter(|it| told.sees(*it)) else { return false };
-        let read = told.reading(source).map(|(picture, _)| picture[chip]);
+        let read = told.reading(source).map(|(driver_view, _)| driver_view[chip]);
         let flaps = self.raised[chip].iter().filter(|it| **it == report.claim.code).count() >= FLAP_EPISODES;
         match Kind::of(&report.claim.code) {
             None if source == Source::Bus => flaps || told.off_bus.has(chip),

@@ -1,6 +1,6 @@
 //! Promise 4: a kill at any instant loses nothing, and the first snapshot after it is already right.
 
-use chipmedic_core::{Code, Event, Happening, Milestone, Progress, RecoveryId, Scope, Snapshot};
+use chipmedic_core::{Code, Event, EventDetail, Milestone, Progress, RecoveryId, Scope, Snapshot};
 
 use super::{
     super::{
@@ -51,7 +51,7 @@ impl Durability {
     fn compare(&self, scene: &Scene, first: &Snapshot, events: &[Event]) -> Verdict {
         for (chip, code) in &self.faults {
             let ended = events.iter().filter_map(|event| match &event.what {
-                Happening::Ended { fault, .. } | Happening::Regraded(fault) => Some(fault),
+                EventDetail::Ended { fault, .. } | EventDetail::Regraded(fault) => Some(fault),
                 _ => None,
             });
             let is_kept = first.faults().chain(ended).any(|fault| {

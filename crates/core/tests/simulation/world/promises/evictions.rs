@@ -98,7 +98,7 @@ fn is_due_in_drain(scene: &Scene, causes: &Causes, snapshot: &Snapshot, id: &Hol
 
 fn is_due_for_reset(scene: &Scene, causes: &Causes, snapshot: &Snapshot, id: &HolderId) -> Verdict {
     ensure!(scene.setup.evicts, "{id} is evicted where holders are only waited for");
-    let holders = &scene.agent.told.holdings.holders;
+    let holders = &scene.agent.told.allocations.holders;
     let held = holders.iter().find(|it| it.id == *id).map_or(Chips::NONE, |it| Chips::of(&it.devices));
     let culprits = causes.confirmed(scene, snapshot, Level::Reset);
     let mut rings: Vec<Chips> =

@@ -1,6 +1,6 @@
 //! Promise 5, on time: by itself it ends no fault that asks for a repair, and only a long hang withdraws.
 
-use chipmedic_core::{DeviceState, DeviceView, EndReason, Happening, Mark, Snapshot};
+use chipmedic_core::{DeviceState, DeviceView, EndReason, EventDetail, Mark, Snapshot};
 
 use super::{
     super::{
@@ -25,7 +25,7 @@ impl Evidence {
     pub fn check(&mut self, scene: &Scene, seen: Observation) -> Verdict {
         self.unverified.follow(seen);
         match seen {
-            Observation::Happened(Happening::Ended { fault, reason }) => {
+            Observation::Happened(EventDetail::Ended { fault, reason }) => {
                 let chip = chips::named(fault.device.as_ref().unwrap());
                 let (card, unverified) = (&scene.hardware.cards[chip], &mut self.unverified.now);
                 if *reason == EndReason::Stale {
@@ -40,7 +40,7 @@ impl Evidence {
                 let needs_repair = [Kind::Stuck, Kind::Wedged].iter().any(|it| *it.code() == fault.code);
                 ensure!(!needs_repair || *reason != EndReason::Quiet, "time alone has ended {}", fault.code);
             }
-            Observation::Happened(Happening::Raised(fault)) if fault.code.as_str() == HUNG => {
+            Observation::Happened(EventDetail::Raised(fault)) if fault.code.as_str() == HUNG => {
                 let chip = chips::named(fault.device.as_ref().unwrap());
                 let has_lasted =
                     scene.agent.told.hung_since[chip].is_some_and(|at| scene.now - at >= HANG_MAX);

@@ -54,7 +54,7 @@ fn is_fenced(scene: &Scene, group: Chips) -> Verdict {
 fn has_no_holder(scene: &Scene, group: Chips, allowed: &[Progress]) -> Verdict {
     // Without a fence, only what the core has heard of can be held against it.
     let held = |pod: &Pod| {
-        let told = scene.agent.told.holdings.holders.iter().find(|holder| holder.id == pod.id);
+        let told = scene.agent.told.allocations.holders.iter().find(|holder| holder.id == pod.id);
         group
             & if scene.setup.is_fenced() {
                 pod.chips

@@ -1,12 +1,12 @@
 //! Promise 8: nobody is evicted for a repair that cannot be made, and no slot waits for a person.
 
-use chipmedic_core::{Level, Milestone, Snapshot, WaitingOn, Wish};
+use chipmedic_core::{Level, Milestone, Permit, Snapshot, WaitingOn};
 
 use super::{
     super::{
         chips::{CHIPS, Chips},
         context::{Time, millis},
-        errands::Look,
+        device_ops::Look,
         hardware::Presence,
         sources::Source,
     },
@@ -61,9 +61,10 @@ impl InTheWay {
             let since = &mut self.blocked_since[chip];
             *since = is_blocked.then(|| since.unwrap_or(scene.now));
             let is_long = since.is_some_and(|at| scene.now - at > millis(scene.setup.recovery().waits.drain));
-            are_all_blocked &= is_long || (grounds(view).next().is_none() && view.care.is_none());
+            are_all_blocked &= is_long || (grounds(view).next().is_none() && view.hold.is_none());
         }
-        let has_slot = snapshot.recovery.plea.is_some_and(|plea| plea.wish == Wish::Slot);
+        let has_slot =
+            snapshot.recovery.brake_request.is_some_and(|brake_request| brake_request.permit == Permit::Slot);
         self.overdue_at = (are_all_blocked && has_slot).then(|| self.overdue_at.unwrap_or(scene.now));
         ensure!(
             self.overdue_at.is_none_or(|at| at == scene.now),

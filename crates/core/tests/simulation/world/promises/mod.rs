@@ -28,16 +28,18 @@ mod reboots;
 mod rungs;
 mod withdrawal;
 
-use chipmedic_core::{Clearance, DeviceView, Event, Happening, Milestone, Plea, Report, Snapshot, Wish};
+use chipmedic_core::{
+    BrakeReply, BrakeRequest, DeviceView, Event, EventDetail, Milestone, Permit, Report, Snapshot,
+};
 
 use super::{
     agent::{Agent, Command},
     chips::{self, Chip, Chips},
     cluster::Cluster,
     context::Time,
-    errands::Call,
+    device_ops::Call,
     fleet::Fleet,
-    hardware::{Hardware, Picture},
+    hardware::{DriverView, Hardware},
     setup::Setup,
     sources::Source,
 };
@@ -57,20 +59,23 @@ pub struct Scene<'a> {
 
 impl Scene<'_> {
     /// Whether the brake's last word is fresh, and grants the wish.
-    fn has_heard(&self, wish: Wish) -> bool {
+    fn has_heard(&self, permit: Permit) -> bool {
         let fresh = self.agent.told.ruling.as_ref().filter(|(_, at)| self.now - at <= RULING_HOLDS);
-        fresh.is_some_and(|(ruling, _)| match ruling.clearance {
-            Clearance::Stopped(_) => false,
-            _ if wish == Wish::Leave => true,
-            Clearance::NoSlot(_) => false,
-            Clearance::Slot => ruling.slots_returned == self.fleet.slots_returned,
+        fresh.is_some_and(|(ruling, _)| match ruling.brake_reply {
+            BrakeReply::Stopped(_) => false,
+            _ if permit == Permit::IdleReset => true,
+            BrakeReply::NoSlot(_) => false,
+            BrakeReply::Slot => ruling.slots_returned == self.fleet.slots_returned,
         })
     }
 
     /// And was said to this very plea.
-    fn is_cleared(&self, plea: Option<Plea>, wish: Wish) -> bool {
-        let answered = self.agent.told.ruling.as_ref().map(|(ruling, _)| ruling.plea);
-        self.has_heard(wish) && plea.is_some_and(|plea| plea.wish >= wish && Some(plea.id) == answered)
+    fn is_cleared(&self, brake_request: Option<BrakeRequest>, permit: Permit) -> bool {
+        let answered = self.agent.told.ruling.as_ref().map(|(ruling, _)| ruling.brake_request);
+        self.has_heard(permit)
+            && brake_request.is_some_and(|brake_request| {
+                brake_request.permit >= permit && Some(brake_request.id) == answered
+            })
     }
 }
 
@@ -104,9 +109,9 @@ pub enum Observation<'a> {
     /// With the first snapshot, and the events of the start.
     Started(&'a Snapshot, &'a [Event]),
     /// The core is about to get it.
-    Reading(Source, &'a Picture),
+    Reading(Source, &'a DriverView),
     Commanded(Command, Chip),
-    Happened(&'a Happening),
+    Happened(&'a EventDetail),
     Issued(Issue, &'a Snapshot),
     Stored(&'a [Event]),
     Published(&'a Snapshot),
@@ -176,9 +181,11 @@ fn grounds(view: &DeviceView) -> impl Iterator<Item = &Report> {
 }
 
 /// With the chip that it is mainly about.
-fn milestone(what: &Happening) -> Option<(Option<Chip>, &Milestone)> {
+fn milestone(what: &EventDetail) -> Option<(Option<Chip>, &Milestone)> {
     match what {
-        Happening::Recovery { device, milestone, .. } => Some((device.as_ref().map(chips::named), milestone)),
+        EventDetail::Recovery { device, milestone, .. } => {
+            Some((device.as_ref().map(chips::named), milestone))
+        }
         _ => None,
     }
 }

@@ -1,6 +1,6 @@
 //! Promise 7, as far as the core goes: only a person ends a person's isolation, or a spent budget.
 
-use chipmedic_core::{EndReason, Happening, Mark};
+use chipmedic_core::{EndReason, EventDetail, Mark};
 
 use super::{
     super::{agent::Command, chips::Chips},
@@ -25,7 +25,7 @@ impl OwnMarks {
             }
             Observation::Stored(_) => self.stored = self.isolated,
             Observation::Started(..) => self.isolated = self.stored,
-            Observation::Happened(Happening::Ended { fault, reason }) => {
+            Observation::Happened(EventDetail::Ended { fault, reason }) => {
                 let is_for_a_person =
                     matches!(Mark::of(&fault.code), Some(Mark::Isolated | Mark::BudgetSpent));
                 ensure!(

@@ -1,6 +1,6 @@
 //! Clients are paused only when they alone stand in a reset's way, and never beyond its call.
 
-use chipmedic_core::{Care, Milestone, WaitingOn};
+use chipmedic_core::{Milestone, SchedulingHold, WaitingOn};
 
 use super::{super::chips::Chips, Observation, Scene, Verdict, milestone, views};
 
@@ -18,7 +18,7 @@ pub fn check(scene: &Scene, seen: Observation) -> Verdict {
         Observation::Published(snapshot) if snapshot.recovery.pauses_clients => {
             ensure!(scene.setup.recovery().can_pause_clients, "a pause that nobody follows");
             let is_before_call = views(snapshot).any(|(_, view)| {
-                view.care >= Some(Care::Fenced)
+                view.hold >= Some(SchedulingHold::Fenced)
                     && !matches!(view.waiting_on, Some(WaitingOn::Boot { .. } | WaitingOn::Check))
             });
             ensure!(is_before_call, "clients stay paused, though no reset call is to come");

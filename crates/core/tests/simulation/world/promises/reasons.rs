@@ -1,6 +1,6 @@
 //! Promise 3, the waits: whatever is out of service says what it waits for, and that is so.
 
-use chipmedic_core::{Care, DeviceView, Level, Mark, Scope, Snapshot, WaitingOn};
+use chipmedic_core::{DeviceView, Level, Mark, SchedulingHold, Scope, Snapshot, WaitingOn};
 
 use super::{
     super::{
@@ -28,10 +28,10 @@ pub fn check(scene: &Scene, seen: Observation) -> Verdict {
 
 fn is_true(scene: &Scene, snapshot: &Snapshot, chip: Chip, view: &DeviceView, on: &WaitingOn) -> bool {
     let (told, ring) = (&scene.agent.told, scene.setup.ring_of(chip));
-    let (scope, is_in_recovery) = (scene.setup.recovery().scope, view.care >= Some(Care::Fenced));
+    let (scope, is_in_recovery) = (scene.setup.recovery().scope, view.hold >= Some(SchedulingHold::Fenced));
     let recovery = &snapshot.recovery;
     let is_evicted = |name: &String| recovery.evictions.iter().any(|id| id.as_str() == name);
-    let lodgers = told.drain.as_ref().filter(|(id, _)| recovery.reboot.is_some_and(|it| it.id == *id));
+    let pods_to_drain = told.drain.as_ref().filter(|(id, _)| recovery.reboot.is_some_and(|it| it.id == *id));
     let awaits_reboot = recovery.reboot.is_some() || grounds(view).any(|it| it.level == Level::Reboot);
     match on {
         WaitingOn::Clients { device, clients } => {
@@ -44,26 +44,29 @@ fn is_true(scene: &Scene, snapshot: &Snapshot, chip: Chip, view: &DeviceView, on
         WaitingOn::Brake(_) => {
             // The last second of an answer's life may go either way.
             let is_ageing = told.ruling.as_ref().is_some_and(|(_, at)| scene.now - at > 20_000);
-            recovery.plea.is_some_and(|plea| is_ageing || !scene.is_cleared(Some(plea), plea.wish))
+            recovery.brake_request.is_some_and(|brake_request| {
+                is_ageing || !scene.is_cleared(Some(brake_request), brake_request.permit)
+            })
         }
         WaitingOn::Holders(names) => {
             let concerned = if awaits_reboot { Chips::ALL } else { ring };
-            let holders = told.holdings.holders.iter().filter(|it| Chips::of(&it.devices).meets(concerned));
-            let holders = holders.chain(lodgers.into_iter().flat_map(|(_, all)| all));
+            let holders =
+                told.allocations.holders.iter().filter(|it| Chips::of(&it.devices).meets(concerned));
+            let holders = holders.chain(pods_to_drain.into_iter().flat_map(|(_, all)| all));
             !names.is_empty() && names.iter().all(|name| holders.clone().any(|it| it.name == *name))
         }
         WaitingOn::Processes { device, .. } => told.ever_busy.has(chips::with_id(device)),
         WaitingOn::UnknownUse { device, .. } => is_in_recovery || ring.has(chips::with_id(device)),
         WaitingOn::Data => is_in_recovery || !told.has_groups || !has_just_read_faulty(scene, chip, view),
-        WaitingOn::Holdings => !told.holdings.is_complete,
+        WaitingOn::Allocations => !told.allocations.is_complete,
         WaitingOn::Fence => {
-            (scene.setup.is_fenced() && !told.holdings.fences.is_superset(&recovery.fences))
-                || (recovery.reboot.is_some() && lodgers.is_none())
+            (scene.setup.is_fenced() && !told.allocations.fences.is_superset(&recovery.fences))
+                || (recovery.reboot.is_some() && pods_to_drain.is_none())
         }
         WaitingOn::Store => told.store_is_failing,
-        WaitingOn::Notice => view.care == Some(Care::Tolerated),
+        WaitingOn::Notice => view.hold == Some(SchedulingHold::Tolerated),
         WaitingOn::Clearing { until } | WaitingOn::Settling { until } => *until > snapshot.tick,
-        WaitingOn::Turn => scope != Scope::Rehearsal && (is_in_recovery || !scene.agent.is_out_of_errands()),
+        WaitingOn::Turn => scope != Scope::Rehearsal && (is_in_recovery || !scene.agent.is_out_of_ops()),
         WaitingOn::Reset(method) => is_in_recovery && scene.setup.methods.contains(method),
         WaitingOn::Boot { .. } | WaitingOn::Check => is_in_recovery,
         WaitingOn::Reboot => awaits_reboot,
@@ -85,6 +88,6 @@ fn has_just_read_faulty(scene: &Scene, chip: Chip, view: &DeviceView) -> bool {
         let source = Source::named(&report.source).filter(|source| told.sees(*source));
         let reading = source.and_then(|source| told.reading(source)).filter(|(_, at)| *at == scene.now);
         let kind = Kind::of(&report.claim.code);
-        reading.zip(kind).is_some_and(|((picture, _), kind)| picture[chip].kinds.has(kind))
+        reading.zip(kind).is_some_and(|((driver_view, _), kind)| driver_view[chip].kinds.has(kind))
     })
 }

@@ -1,6 +1,6 @@
 //! Only a cordoned, empty node with a true cause is rebooted, and only so often.
 
-use chipmedic_core::{Happening, Level, Mark, Milestone, Snapshot};
+use chipmedic_core::{EventDetail, Level, Mark, Milestone, Snapshot};
 
 use super::{
     super::{
@@ -38,7 +38,7 @@ impl Reboots {
             Observation::Commanded(Command::Release, _) => {
                 (tally.rounds, tally.harmless_since) = (Vec::new(), None)
             }
-            Observation::Happened(Happening::Raised(fault))
+            Observation::Happened(EventDetail::Raised(fault))
                 if Mark::of(&fault.code) == Some(Mark::BudgetSpent) && fault.message.contains("reboot") =>
             {
                 let is_spent = allowed.is_some_and(|it| tally.rounds_ever >= it.attempts.into());
@@ -109,7 +109,9 @@ fn was_seen_idle(scene: &Scene, snapshot: &Snapshot) -> Verdict {
     let Some(look) = told.last_look else { return Err("a reboot without a look".to_owned()) };
     let unlisted = Chips::ALL.filter(|chip| {
         let mut readings = Source::LISTERS.into_iter().filter_map(|source| told.reading(source));
-        readings.any(|(picture, _)| matches!(picture[chip].presence, Presence::Unlisted | Presence::OffBus))
+        readings.any(|(driver_view, _)| {
+            matches!(driver_view[chip].presence, Presence::Unlisted | Presence::OffBus)
+        })
     });
     let gone = look.unanswered & (told.off_bus | unlisted);
     let listed: Chips = views(snapshot).filter(|(_, it)| it.listed_this_boot).map(|(chip, _)| chip).collect();

@@ -1,6 +1,6 @@
 //! Promise 3, the order of cures: a reset, then a reboot where that is allowed, and only then a person.
 
-use chipmedic_core::{Happening, Mark, Milestone, Scope, Sight};
+use chipmedic_core::{EventDetail, Mark, Milestone, Scope, Sight};
 
 use super::{
     super::chips::{self, Chips},
@@ -22,8 +22,8 @@ impl Rungs {
             (_, Some((Some(chip), Milestone::Resetting { .. }))) => {
                 *tried = *tried | scene.setup.ring_of(chip)
             }
-            (Happening::Rebooted, _) => *tried = Chips::NONE,
-            (Happening::Raised(fault), _) => {
+            (EventDetail::Rebooted, _) => *tried = Chips::NONE,
+            (EventDetail::Raised(fault), _) => {
                 let chip = chips::named(fault.device.as_ref().unwrap());
                 let may_reboot = policy.reboots.is_some() && policy.scope != Scope::Rehearsal;
                 match Mark::of(&fault.code) {

@@ -1,6 +1,6 @@
 //! Promise 2: no new work on a withdrawn device, and none is withdrawn or returned without cause.
 
-use chipmedic_core::{Care, EndReason, Fault, Happening, Milestone, Scope};
+use chipmedic_core::{EndReason, EventDetail, Fault, Milestone, SchedulingHold, Scope};
 
 use super::{
     super::{
@@ -30,16 +30,16 @@ impl Withdrawal {
             Observation::Started(snapshot, _) => {
                 self.faulty = Default::default();
                 self.resetting =
-                    views(snapshot).filter(|(_, it)| it.care.is_some()).map(|(chip, _)| chip).collect();
+                    views(snapshot).filter(|(_, it)| it.hold.is_some()).map(|(chip, _)| chip).collect();
                 if std::mem::replace(&mut self.booted_at, scene.booted_at) != scene.booted_at {
                     self.vouched = std::array::from_fn(resets);
                 }
             }
-            Observation::Reading(source, picture) => {
+            Observation::Reading(source, driver_view) => {
                 self.faulty[source as usize] =
-                    Chips::ALL.filter(|chip| picture[chip].kinds.withdraws()) - self.resetting;
-                for chip in Chips::ALL.filter(|chip| picture[chip].is_clean()).iter() {
-                    self.vouched[chip] = self.vouched[chip].max(picture[chip].resets);
+                    Chips::ALL.filter(|chip| driver_view[chip].kinds.withdraws()) - self.resetting;
+                for chip in Chips::ALL.filter(|chip| driver_view[chip].is_clean()).iter() {
+                    self.vouched[chip] = self.vouched[chip].max(driver_view[chip].resets);
                 }
             }
             Observation::Commanded(Command::Release, chip) => {
@@ -47,7 +47,7 @@ impl Withdrawal {
                 self.vouched[chip] = resets(chip);
             }
             Observation::Issued(issue, _) => self.resetting = self.resetting | issue.group,
-            Observation::Happened(Happening::Ended { fault, reason: EndReason::Reset }) => {
+            Observation::Happened(EventDetail::Ended { fault, reason: EndReason::Reset }) => {
                 was_reset(scene, fault)?;
                 // Promise 5 judges whether a reset may end what a source that is away last read.
                 let chip = Chips::one(chips::named(fault.device.as_ref().unwrap()));
@@ -62,7 +62,7 @@ impl Withdrawal {
             }
             Observation::Published(snapshot) => {
                 for (chip, view) in views(snapshot) {
-                    if view.care < Some(Care::Fenced) {
+                    if view.hold < Some(SchedulingHold::Fenced) {
                         self.resetting = self.resetting - Chips::one(chip);
                     }
                     if view.is_schedulable() {
@@ -78,7 +78,7 @@ impl Withdrawal {
                         let has_cause = grounds(view).next().is_some() || snapshot.recovery.is_under_way;
                         ensure!(has_cause, "npu{chip} is withdrawn without a cause");
                     }
-                    if view.care == Some(Care::Tolerated) {
+                    if view.hold == Some(SchedulingHold::Tolerated) {
                         is_held_by_job(scene, chip)?;
                     }
                 }
@@ -90,10 +90,11 @@ impl Withdrawal {
 }
 
 fn is_held_by_job(scene: &Scene, chip: usize) -> Verdict {
-    let (holdings, id) = (&scene.agent.told.holdings, &chips::info(chip).id);
-    let is_held = holdings.holders.iter().any(|holder| holder.job.is_some() && holder.devices.contains(id));
+    let (allocations, id) = (&scene.agent.told.allocations, &chips::info(chip).id);
+    let is_held =
+        allocations.holders.iter().any(|holder| holder.job.is_some() && holder.devices.contains(id));
     ensure!(
-        scene.setup.recovery().scope == Scope::Jobs && (is_held || !holdings.is_complete),
+        scene.setup.recovery().scope == Scope::Jobs && (is_held || !allocations.is_complete),
         "npu{chip} is shown as healthy although no job under recovery holds it"
     );
     Ok(())

@@ -7,8 +7,8 @@ use std::{
 
 use chipmedic_ascend::hardware::{Hardware, PhysicalId};
 use chipmedic_core::{
-    Aspect, Care, Check, Code, DeviceView, Devices, EscalationKind, Fault, JobEffect, Level, Mark,
-    Publication, RecoveryId, Repair, Report, Snapshot, presence_check,
+    Aspect, Check, Code, DeviceView, Devices, EscalationKind, Fault, JobEffect, Level, Mark, Publication,
+    RecoveryId, Repair, Report, SchedulingHold, Snapshot, presence_check,
 };
 use chipmedic_kubernetes::gate::Gate;
 use serde::{Deserialize, Serialize};
@@ -21,7 +21,7 @@ const AUTOFILL: &str = "AutofillFaultCode";
 const CARD_DROP: &str = "40F84E00";
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Picture {
+pub(crate) struct NodeHealth {
     /// With only the chips on which the core has a word.
     pub hardware: Arc<Hardware>,
     pub chips: BTreeMap<PhysicalId, ChipHealth>,
@@ -42,7 +42,7 @@ pub(crate) struct ChipHealth {
     pub network_codes: Codes,
     pub dpus: DpuHealth,
     pub upgrades: Vec<Upgrade>,
-    pub care: Option<Care>,
+    pub hold: Option<SchedulingHold>,
     /// Who must reset it, now that we cannot.
     pub helper: Option<Helper>,
 }
@@ -164,11 +164,11 @@ impl ChipHealth {
                 .checks_in_doubt
                 .iter()
                 .any(|check| *check == presence_check() || *check == Check::new("drop"));
-        let care = if gate.spares(view) { Some(Care::Draining) } else { view.care };
-        let condition = match care {
-            Some(Care::Tolerated) => ChipCondition::Retiring,
-            Some(Care::Fenced) => ChipCondition::Withdrawn,
-            Some(Care::Undecided) => ChipCondition::Undecided,
+        let hold = if gate.spares(view) { Some(SchedulingHold::Draining) } else { view.hold };
+        let condition = match hold {
+            Some(SchedulingHold::Tolerated) => ChipCondition::Retiring,
+            Some(SchedulingHold::Fenced) => ChipCondition::Withdrawn,
+            Some(SchedulingHold::Undecided) => ChipCondition::Undecided,
             _ if is_away => ChipCondition::Withdrawn,
             _ if view.is_schedulable() || gate.spares(view) => ChipCondition::Usable,
             _ if job_goes_on => ChipCondition::Retiring,
@@ -190,12 +190,12 @@ impl ChipHealth {
         let upgrades = view.faults.iter().flat_map(upgrades).collect();
         Self {
             condition,
-            is_faulty: view.effects.withdrawn && view.care != Some(Care::Tolerated),
+            is_faulty: view.effects.withdrawn && view.hold != Some(SchedulingHold::Tolerated),
             chip_codes,
             network_codes: codes(Aspect::Network),
             dpus,
             upgrades,
-            care,
+            hold,
             helper,
         }
     }
@@ -209,7 +209,7 @@ impl ChipHealth {
     }
 }
 
-impl Picture {
+impl NodeHealth {
     /// None before the first verdict, and after a reboot until the driver has listed a chip.
     fn of(snapshot: &Snapshot, hardware: &Hardware, gate: &Gate, options: &Options) -> Option<Self> {
         let view = |physical: PhysicalId| {
@@ -243,15 +243,15 @@ impl Picture {
 
 /// Gives one task the picture whenever it is another.
 #[derive(Clone)]
-pub(crate) struct Pictures {
+pub(crate) struct HealthFeed {
     publications: watch::Receiver<Arc<Publication>>,
     hardware: watch::Receiver<Option<Arc<Hardware>>>,
     gate: watch::Receiver<Gate>,
     options: Arc<Options>,
-    taken: Option<Picture>,
+    taken: Option<NodeHealth>,
 }
 
-impl Pictures {
+impl HealthFeed {
     pub fn new(
         publications: watch::Receiver<Arc<Publication>>,
         hardware: watch::Receiver<Option<Arc<Hardware>>>,
@@ -261,9 +261,9 @@ impl Pictures {
         Self { publications, hardware, gate, options, taken: None }
     }
 
-    fn now(&mut self) -> Option<Picture> {
+    fn now(&mut self) -> Option<NodeHealth> {
         let gate = self.gate.borrow_and_update();
-        Picture::of(
+        NodeHealth::of(
             &self.publications.borrow_and_update().snapshot,
             self.hardware.borrow_and_update().as_deref()?,
             &gate,
@@ -271,10 +271,12 @@ impl Pictures {
         )
     }
 
-    async fn wait_for(&mut self, wanted: impl Fn(&Picture, Option<&Picture>) -> bool) -> Picture {
+    async fn wait_for(&mut self, wanted: impl Fn(&NodeHealth, Option<&NodeHealth>) -> bool) -> NodeHealth {
         loop {
-            if let Some(picture) = self.now().filter(|picture| wanted(picture, self.taken.as_ref())) {
-                return picture;
+            if let Some(node_health) =
+                self.now().filter(|node_health| wanted(node_health, self.taken.as_ref()))
+            {
+                return node_health;
             }
             tokio::select! {
                 Ok(()) = self.publications.changed() => {}
@@ -286,20 +288,20 @@ impl Pictures {
     }
 
     /// The present picture, as soon as there is one.
-    pub async fn take(&mut self) -> Picture {
-        let picture = self.wait_for(|_, _| true).await;
-        self.taken = Some(picture.clone());
-        picture
+    pub async fn take(&mut self) -> NodeHealth {
+        let node_health = self.wait_for(|_, _| true).await;
+        self.taken = Some(node_health.clone());
+        node_health
     }
 
     /// As [`Self::take`], but just after a start it waits to know which jobs are being recovered.
-    pub async fn take_decided(&mut self) -> Picture {
-        self.wait_for(|picture, _| picture.is_decided()).await;
+    pub async fn take_decided(&mut self) -> NodeHealth {
+        self.wait_for(|node_health, _| node_health.is_decided()).await;
         self.take().await
     }
 
     /// Returns once the picture differs from the one last taken.
     pub async fn changed(&mut self) {
-        self.wait_for(|picture, taken| Some(picture) != taken).await;
+        self.wait_for(|node_health, taken| Some(node_health) != taken).await;
     }
 }

@@ -45,7 +45,7 @@ impl Holds {
 
 /// A request that the server has asked us to hold back is refused here, in the server's words, so its
 /// caller goes on retrying with what is true by then.
-pub(crate) fn with_manners(client: Client, deadline: Duration) -> Client {
+pub(crate) fn with_retry_after(client: Client, deadline: Duration) -> Client {
     let (namespace, holds) = (client.default_namespace().to_owned(), Arc::<Holds>::default());
     let service = tower::service_fn(move |request| send(client.clone(), holds.clone(), deadline, request));
     Client::new(service, namespace)
@@ -103,7 +103,7 @@ mod tests {
             let text = format!("Not now, {}", SENT.fetch_add(1, Ordering::Relaxed));
             Response::builder().status(429).header(RETRY_AFTER, u64::MAX).body(Body::from(text.into_bytes()))
         });
-        let client = with_manners(Client::new(server, "default"), ANSWER_BEGINS_WITHIN);
+        let client = with_retry_after(Client::new(server, "default"), ANSWER_BEGINS_WITHIN);
         for (path, answer) in [("/a", "Not now, 0"), ("/a", "Not now, 0"), ("/b", "Not now, 1")] {
             assert_eq!(failure(&client, path).await, answer);
         }
@@ -111,7 +111,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_request_without_a_deadline_of_its_own_is_given_up() {
-        let client = with_manners(FakeApi::new(|_| None).client, Duration::from_millis(10));
+        let client = with_retry_after(FakeApi::new(|_| None).client, Duration::from_millis(10));
         assert_eq!(failure(&client, "/a").await, "no answer within 10ms");
     }
 }

@@ -25,7 +25,7 @@ fn worker(name: &str, resource: &str, devices: &[&str], rank_index: &str) -> Pod
 
 impl Node {
     /// Waits for complete holdings that read so, a holder as `uid 4,5 team/train 2,3`.
-    async fn holders_become(&self, expected: &[&str]) -> Holdings {
+    async fn holders_become(&self, expected: &[&str]) -> Allocations {
         let joined = |words: Vec<String>| words.join(",");
         let line = |holder: &chipmedic_core::Holder| {
             let job = holder.job.iter().map(|job| {
@@ -39,8 +39,8 @@ impl Node {
             format!("{} {devices}{}", holder.id, job.collect::<String>())
         };
         let is_expected =
-            |it: &Holdings| it.is_complete && it.holders.iter().map(line).eq(expected.iter().copied());
-        soon(self.holdings.subscribe().wait_for(is_expected)).await.unwrap().clone()
+            |it: &Allocations| it.is_complete && it.holders.iter().map(line).eq(expected.iter().copied());
+        soon(self.allocations.subscribe().wait_for(is_expected)).await.unwrap().clone()
     }
 }
 
@@ -84,11 +84,12 @@ async fn d4_whoever_sees_a_fence_confirmed_sees_every_grant_from_before_it() {
     node.options.hot_reset = HotReset::Idle;
     let plugin = node.start(RESOURCE).await;
     visible(&plugin, &["Ascend910-3"]).await;
-    node.change_stock(|stock| {
-        stock.condition.extend((0..8).map(|chip| (PhysicalId(chip), ChipCondition::Withdrawn)));
-        stock.closed_fences.insert(RecoveryId(7));
+    node.change_inventory(|inventory| {
+        inventory.condition.extend((0..8).map(|chip| (PhysicalId(chip), ChipCondition::Withdrawn)));
+        inventory.closed_fences.insert(RecoveryId(7));
     });
-    let fenced = soon(node.holdings.subscribe().wait_for(|it| !it.fences.is_empty())).await.unwrap().clone();
+    let fenced =
+        soon(node.allocations.subscribe().wait_for(|it| !it.fences.is_empty())).await.unwrap().clone();
     assert_eq!(fenced.holders[0].devices, [PhysicalId(3).device_id()].into());
     assert!(refusal(&plugin, &["Ascend910-5"]).await.contains("withdrawn"));
 }
@@ -119,19 +120,19 @@ async fn a_pod_that_is_not_yet_admitted_is_not_taken_for_the_holder_of_its_name(
     node.list(&successor, &["Ascend910-0"]);
     node.spawn();
     node.chips_in_use_become(&[6]).await;
-    let holdings = node.holdings.borrow().clone();
-    assert!(!holdings.is_complete && !holdings.holders[0].is_evictable, "{holdings:?}");
+    let allocations = node.allocations.borrow().clone();
+    assert!(!allocations.is_complete && !allocations.holders[0].is_evictable, "{allocations:?}");
 }
 
 #[tokio::test]
 async fn no_pod_is_judged_before_the_nodes_usage_is_known() {
     let mut node = recovering(a2());
-    node.change_stock(|stock| stock.is_usage_known = false);
+    node.change_inventory(|inventory| inventory.is_usage_known = false);
     node.show(&worker("w", RESOURCE, &["Ascend910-3"], "0"));
     node.spawn();
     soon(node.in_use.subscribe().wait_for(Option::is_some)).await.unwrap();
-    assert_eq!(*node.holdings.borrow(), Holdings::default());
-    node.change_stock(|stock| (stock.is_usage_known, stock.usage) = (true, Usage::Infer));
+    assert_eq!(*node.allocations.borrow(), Allocations::default());
+    node.change_inventory(|inventory| (inventory.is_usage_known, inventory.usage) = (true, Usage::Infer));
     node.holders_become(&["uid-w 3 team/train -1"]).await;
 }
 
@@ -146,5 +147,5 @@ async fn a_pod_from_another_mode_keeps_its_chips_out_of_the_free_list_and_bars_e
     node.list(&earlier, &["npu-core-77"]);
     node.show(&earlier);
     node.chips_in_use_become(&[2]).await;
-    assert!(!node.holdings.borrow().is_complete);
+    assert!(!node.allocations.borrow().is_complete);
 }

@@ -15,7 +15,7 @@ use tokio::time::Instant;
 use super::{annotation, assigned};
 use crate::plugin::{
     refusal::{AnnotationProblem, Refusal},
-    view::{Holdings, View},
+    view::{HeldDevices, View},
 };
 
 /// The kubelet asks for all of a pod's containers in one go.
@@ -24,7 +24,7 @@ const ADMISSION_MAX: Duration = Duration::from_secs(10);
 const WATCH_LAG_MAX: Duration = Duration::from_secs(600);
 
 #[derive(Default)]
-pub struct Book {
+pub struct IdMap {
     entries: BTreeMap<KubeletId, Entry>,
     served: BTreeMap<PodUid, Instant>,
     admission: Option<Admission>,
@@ -67,7 +67,7 @@ impl Admission {
     }
 }
 
-impl Book {
+impl IdMap {
     pub fn has_served(&self, pod: &Pod) -> bool {
         self.served.contains_key(&pod.uid)
     }
@@ -118,13 +118,13 @@ impl Book {
     }
 
     /// Whether the pod's predicate time should say that it has been served, also by an earlier run.
-    pub fn should_mark(&self, view: &View, holdings: &Holdings, pod: &Pod) -> bool {
+    pub fn should_mark(&self, view: &View, allocations: &HeldDevices, pod: &Pod) -> bool {
         let resource = view.base_resource();
         let took_whole_node =
             || pod.requests(&resource).any(|(_, count)| count == view.devices_of(&resource).count());
         self.has_served(pod)
             || (annotation(view, pod).is_some()
-                && holdings.iter().any(|(key, it)| key.resource == resource && it.is_of(pod))
+                && allocations.iter().any(|(key, it)| key.resource == resource && it.is_of(pod))
                 && (view.is_softly_shared(&resource) || !took_whole_node()))
     }
 

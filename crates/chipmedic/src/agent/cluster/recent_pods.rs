@@ -4,14 +4,13 @@ use std::collections::BTreeSet;
 
 use chipmedic_core::{DeviceId, DeviceKind, Fault};
 use chipmedic_kubernetes::{
-    PodName, PodUid, Pods,
+    PodName, PodUid, Pods, allocations,
     holders::{Holder, Table},
-    tenancy,
 };
 use chipmedic_nvidia::kubelet::Place;
 use jiff::{SignedDuration, Timestamp};
 
-use super::roster::Roster;
+use super::roster::GpuIndex;
 
 /// A job may die of a fault before any source has read of it.
 const NOTICED_WITHIN: SignedDuration = SignedDuration::from_secs(10);
@@ -19,7 +18,7 @@ const KEPT_FOR: SignedDuration = SignedDuration::from_mins(2);
 
 pub type Address = (PodName, PodUid);
 
-struct Resident {
+struct RecentPod {
     address: Address,
     admitted: Option<Timestamp>,
     left: Option<Timestamp>,
@@ -29,24 +28,24 @@ struct Resident {
 
 /// The first to come is the first.
 #[derive(Default)]
-pub struct Residents(Vec<Resident>);
+pub struct RecentPods(Vec<RecentPod>);
 
-impl Residents {
-    pub fn update(&mut self, pods: &Pods, table: &Table, roster: &Roster, now: Timestamp) {
+impl RecentPods {
+    pub fn update(&mut self, pods: &Pods, table: &Table, roster: &GpuIndex, now: Timestamp) {
         for pod in pods.iter().filter(|pod| pod.is_live()) {
             if self.0.iter().all(|it| it.address.1 != pod.uid) {
                 let address = (pod.full_name(), pod.uid.clone());
-                self.0.push(Resident { address, admitted: None, left: None, devices: BTreeSet::new() });
+                self.0.push(RecentPod { address, admitted: None, left: None, devices: BTreeSet::new() });
             }
         }
-        for resident in &mut self.0 {
+        for recent in &mut self.0 {
             let Some(pod) =
-                pods.get(&resident.address.0).filter(|it| it.uid == resident.address.1 && it.is_live())
+                pods.get(&recent.address.0).filter(|it| it.uid == recent.address.1 && it.is_live())
             else {
-                resident.left.get_or_insert(now);
+                recent.left.get_or_insert(now);
                 continue;
             };
-            resident.admitted = pod.admitted;
+            recent.admitted = pod.admitted;
             let is_its = |holder: &Holder| matches!(holder, Holder::Pod(owner) if owner.is(pod));
             let held: Vec<_> =
                 table.holders.iter().filter(|(_, it)| is_its(it)).map(|(key, _)| key).collect();
@@ -60,7 +59,7 @@ impl Residents {
             let devices: BTreeSet<_> = gpus.chain(npus).collect();
             // The kubelet drops a dying pod from its list before the API server hears of its end.
             if !devices.is_empty() {
-                resident.devices = devices;
+                recent.devices = devices;
             }
         }
         self.0.retain(|it| it.left.is_none_or(|left| now.duration_since(left) < KEPT_FOR));
@@ -69,8 +68,8 @@ impl Residents {
     /// A time that is yet to come dates from before the clock was set back.
     pub fn allow_for_clock(&mut self, now: Timestamp) {
         self.0.retain(|it| it.left <= Some(now));
-        for resident in self.0.iter_mut().filter(|it| it.admitted > Some(now)) {
-            resident.admitted = Some(Timestamp::MIN);
+        for recent in self.0.iter_mut().filter(|it| it.admitted > Some(now)) {
+            recent.admitted = Some(Timestamp::MIN);
         }
     }
 
@@ -85,7 +84,7 @@ impl Residents {
         let is_struck = move |(id, its): &(DeviceId, Option<u32>)| {
             device.is_none_or(|it| it.id == *id) && instance.zip(*its).is_none_or(|(named, its)| named == its)
         };
-        let was_here = move |it: &&Resident| {
+        let was_here = move |it: &&RecentPod| {
             it.admitted.is_some_and(|admitted| admitted <= time)
                 && it.left.is_none_or(|left| time.duration_since(left) < NOTICED_WITHIN)
         };
@@ -99,7 +98,7 @@ impl Residents {
     /// The pod that the history called so at that time.
     pub fn called(&self, holder: &str, time: Timestamp) -> Option<&Address> {
         let stayed = self.0.iter().filter(|it| it.left.is_none_or(|left| left >= time));
-        stayed.map(|it| &it.address).find(|(name, _)| tenancy::holder_name(name) == holder)
+        stayed.map(|it| &it.address).find(|(name, _)| allocations::holder_name(name) == holder)
     }
 }
 
@@ -113,14 +112,14 @@ mod tests {
     #[test]
     fn a_fault_strikes_the_pod_that_has_just_left_but_not_one_that_came_after_it() {
         let at = |second| Timestamp::from_second(second).unwrap();
-        let mut residents = Residents::default();
+        let mut recent_pods = RecentPods::default();
         for (name, second) in [("first", 0), ("second", 100)] {
             let pod =
                 Pod { name: name.into(), uid: name.into(), admitted: Some(at(second)), ..Pod::default() };
             let key = DeviceKey { resource: "huawei.com/Ascend910".into(), id: "Ascend910-3".into() };
             let holder = Holder::Pod(Owner { name: pod.full_name(), uid: Some(pod.uid.clone()) });
             let table = Table { complete: true, holders: [(key, holder)].into() };
-            residents.update(&Pods::listed([pod]), &table, &Roster::default(), at(second));
+            recent_pods.update(&Pods::listed([pod]), &table, &GpuIndex::default(), at(second));
         }
         let struck = |chip: &str, second| {
             let info = json!({"id": chip, "vendor": "ascend", "kind": "accelerator", "prefix": "npu"});
@@ -129,14 +128,14 @@ mod tests {
                 "ends": "reset", "since": at(second), "message": "", "meaning": "", "reports": [],
             });
             let fault = serde_json::from_value(fault).unwrap();
-            residents.struck_by(&fault, None, at(second)).map(|it| it.0.name.clone()).collect::<Vec<_>>()
+            recent_pods.struck_by(&fault, None, at(second)).map(|it| it.0.name.clone()).collect::<Vec<_>>()
         };
         assert_eq!(struck("3", 99), ["first"]);
         assert_eq!(struck("3", 109), ["first", "second"]);
         assert_eq!(struck("3", 110), ["second"]);
         assert_eq!(struck("4", 109), [""; 0]);
 
-        residents.allow_for_clock(at(50));
-        assert_eq!(residents.0.iter().map(|it| it.admitted).collect::<Vec<_>>(), [Some(Timestamp::MIN)]);
+        recent_pods.allow_for_clock(at(50));
+        assert_eq!(recent_pods.0.iter().map(|it| it.admitted).collect::<Vec<_>>(), [Some(Timestamp::MIN)]);
     }
 }

@@ -7,13 +7,13 @@ use crate::Tick;
 /// While one of them is there, another pause would stop the others in vain. But the last may only have been
 /// lost on its way, so it is tried again after a rest that doubles. It is not stored.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Stubborn {
+pub(super) struct PauseBackoff {
     pids: BTreeSet<i32>,
     until: Tick,
     rest: Duration,
 }
 
-impl Stubborn {
+impl PauseBackoff {
     pub fn add(&mut self, now: Tick, pause: Duration, pids: Vec<i32>) {
         if pids.is_empty() {
             return;

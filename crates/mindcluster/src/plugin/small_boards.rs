@@ -23,7 +23,7 @@ fn is_soc(hardware: &Hardware) -> bool {
 
 /// The Ascend runtime serves neither mixed cards nor the SoC, even where it is installed.
 pub fn runtime(view: &View) -> Runtime {
-    if view.options.slicing == Slicing::MixedInsert || is_soc(&view.stock.hardware) {
+    if view.options.slicing == Slicing::MixedInsert || is_soc(&view.inventory.hardware) {
         Runtime::Plain
     } else {
         view.options.runtime
@@ -32,8 +32,8 @@ pub fn runtime(view: &View) -> Runtime {
 
 /// The host's node that a container gets as its manager.
 pub fn manager(view: &View) -> &'static str {
-    let has_own =
-        view.stock.hardware.card == CardType::Ascend310B && view.options.on_node(CONTAINERS_MANAGER).exists();
+    let has_own = view.inventory.hardware.card == CardType::Ascend310B
+        && view.options.on_node(CONTAINERS_MANAGER).exists();
     if has_own { CONTAINERS_MANAGER } else { MANAGER }
 }
 
@@ -42,7 +42,7 @@ pub fn nodes(view: &View) -> Result<BTreeSet<String>, Refusal> {
         names.split(' ').filter(move |_| applies).map(|name| format!("/dev/{name}"))
     };
     let exists = |path: &String| view.options.on_node(path).exists();
-    let hardware = &view.stock.hardware;
+    let hardware = &view.inventory.hardware;
     if let Some(missing) = paths(is_soc(hardware), SOC_REQUIRED).find(|path| !exists(path)) {
         return Err(Refusal::NoNode(missing));
     }

@@ -21,15 +21,15 @@ use tokio::{
 };
 
 use super::{
-    ChipCondition, Occupancy, Stock, annotations,
+    ChipCondition, ChipInventory, Occupancy, allocations, annotations,
     annotator::{Patch, Patches},
     offer,
     refusal::Refusal,
     response,
     slow_node::SlowNode,
-    soft_shares, tenancy,
-    view::{Holding, Holdings, REAL_DEVICES, View},
-    volcano::{self, Book, Choice},
+    soft_shares,
+    view::{HeldDevice, HeldDevices, REAL_DEVICES, View},
+    volcano::{self, Choice, IdMap},
 };
 use crate::{
     HotReset, Options,
@@ -42,15 +42,15 @@ const HOLDERS_WAIT: Duration = Duration::from_secs(3);
 /// How long an Allocate waits for the watch to show its pod, before it asks the API server.
 const WATCH_WAIT: Duration = Duration::from_secs(1);
 
-pub struct Desk {
+pub struct NpuAllocator {
     options: Arc<Options>,
     customization: Arc<Customization>,
     client: Option<kube::Client>,
     pods: watch::Receiver<Arc<Pods>>,
-    stock: watch::Receiver<Option<Arc<Stock>>>,
+    inventory: watch::Receiver<Option<Arc<ChipInventory>>>,
     holders: Holders,
     slow_node: SlowNode,
-    book: Mutex<Book>,
+    id_map: Mutex<IdMap>,
     /// Held through a whole Allocate under Volcano.
     turn: tokio::sync::Mutex<()>,
     offer_by: Instant,
@@ -61,13 +61,13 @@ pub struct Desk {
     cores: Option<cores::Cores>,
 }
 
-impl Desk {
+impl NpuAllocator {
     pub fn new(
         options: Arc<Options>,
         customization: Arc<Customization>,
         client: Option<kube::Client>,
         pods: watch::Receiver<Arc<Pods>>,
-        stock: watch::Receiver<Option<Arc<Stock>>>,
+        inventory: watch::Receiver<Option<Arc<ChipInventory>>>,
         mut occupancy: Occupancy,
     ) -> Self {
         let needs_checkpoint = client.is_none() && options.hot_reset != HotReset::Off;
@@ -79,8 +79,8 @@ impl Desk {
             customization,
             client,
             pods,
-            stock,
-            book: Mutex::default(),
+            inventory,
+            id_map: Mutex::default(),
             turn: tokio::sync::Mutex::default(),
             offer_by: Instant::now() + HOLDERS_WAIT,
             resources: watch::Sender::default(),
@@ -103,8 +103,8 @@ impl Desk {
     }
 
     pub async fn run(&self) {
-        let (mut stock, mut pods, mut table) =
-            (self.stock.clone(), self.pods.clone(), self.holders.subscribe());
+        let (mut inventory, mut pods, mut table) =
+            (self.inventory.clone(), self.pods.clone(), self.holders.subscribe());
         let publish = async {
             loop {
                 let is_early = Instant::now() < self.offer_by;
@@ -112,7 +112,7 @@ impl Desk {
                     self.publish(&view);
                 }
                 tokio::select! {
-                    Ok(()) = stock.changed() => {}
+                    Ok(()) = inventory.changed() => {}
                     Ok(()) = pods.changed() => {}
                     _ = table.changed() => {}
                     () = sleep_until(self.offer_by), if is_early => {}
@@ -130,14 +130,14 @@ impl Desk {
     }
 
     fn view(&self) -> Option<View<'_>> {
-        let stock = self.stock.borrow().clone()?;
-        let stock = self.cores.as_ref().map(|cores| cores.correct(&stock)).unwrap_or(stock);
-        let names = Names::new(&stock.hardware, &self.options, &self.customization);
-        Some(View { options: &self.options, stock, names })
+        let inventory = self.inventory.borrow().clone()?;
+        let inventory = self.cores.as_ref().map(|cores| cores.correct(&inventory)).unwrap_or(inventory);
+        let names = Names::new(&inventory.hardware, &self.options, &self.customization);
+        Some(View { options: &self.options, inventory, names })
     }
 
-    fn book(&self) -> MutexGuard<'_, Book> {
-        self.book.lock().unwrap_or_else(PoisonError::into_inner)
+    fn id_map(&self) -> MutexGuard<'_, IdMap> {
+        self.id_map.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn publish(&self, view: &View) {
@@ -145,8 +145,8 @@ impl Desk {
             return self.publish_cores(cores, view);
         }
         let (pods, table, now) = (self.pods.borrow().clone(), self.holders.table(), Instant::now());
-        let mut book = self.book();
-        for it in book.reconcile(view, &table, &pods, now) {
+        let mut id_map = self.id_map();
+        for it in id_map.reconcile(view, &table, &pods, now) {
             tracing::error!(
                 "pod {} got {}, which Volcano had assigned to pod {}; delete both pods to have them placed anew",
                 it.given_to,
@@ -154,22 +154,27 @@ impl Desk {
                 it.assigned_to
             );
         }
-        let holdings = holdings(view, &table, &book);
-        let is_known = table.complete && !holdings.values().any(|holding| awaits_its_pod(holding, &pods));
-        let all_usable = view.stock.condition.values().all(|&it| it == ChipCondition::Usable);
-        let is_decided = view.stock.condition.values().all(|&it| it != ChipCondition::Undecided);
+        let allocations = allocations(view, &table, &id_map);
+        let is_known = table.complete && !allocations.values().any(|holding| awaits_its_pod(holding, &pods));
+        let all_usable = view.inventory.condition.values().all(|&it| it == ChipCondition::Usable);
+        let is_decided = view.inventory.condition.values().all(|&it| it != ChipCondition::Undecided);
         let may_offer = is_decided && (is_known || all_usable || now >= self.offer_by);
         if may_offer || !self.resources.borrow().is_empty() {
-            self.offer(view, offer::resources(view, &holdings));
+            self.offer(view, offer::resources(view, &allocations));
         }
-        update(&self.occupancy.in_use, is_known.then(|| offer::in_use(view, &holdings, &pods)));
+        update(&self.occupancy.in_use, is_known.then(|| offer::in_use(view, &allocations, &pods)));
         if self.options.hot_reset != HotReset::Off {
             let is_known = is_known && (pods.is_listed() || self.client.is_none());
-            update(&self.occupancy.holdings, tenancy::holdings(view, &holdings, &pods, is_known));
+            update(
+                &self.occupancy.allocations,
+                allocations::allocations(view, &allocations, &pods, is_known),
+            );
         }
         if self.options.publish {
-            let patches =
-                pods.iter().filter(|pod| pod.is_live()).filter_map(|pod| patch(view, &holdings, &book, pod));
+            let patches = pods
+                .iter()
+                .filter(|pod| pod.is_live())
+                .filter_map(|pod| patch(view, &allocations, &id_map, pod));
             update(&self.patches, patches.map(|patch| (patch.pod.uid.clone(), patch)).collect());
         }
     }
@@ -182,11 +187,11 @@ impl Desk {
 
     async fn find_pod(&self, count: usize) -> Result<Pod, Refusal> {
         let listing = pod_resources::list(&self.options.pod_resources_socket).await.ok();
-        let view = self.view().ok_or(Refusal::NoStock)?;
+        let view = self.view().ok_or(Refusal::NoInventory)?;
         let (mut watched, deadline) = (self.pods.clone(), Instant::now() + WATCH_WAIT);
         let guess = loop {
             let pods = watched.borrow_and_update().clone();
-            let guess = match volcano::choose(&view, &self.book(), &pods, listing.as_ref(), count) {
+            let guess = match volcano::choose(&view, &self.id_map(), &pods, listing.as_ref(), count) {
                 Choice::Clear(pod) => return Ok(pod.clone()),
                 Choice::Doubtful(pod) => Some(pod.clone()),
                 Choice::None => None,
@@ -198,7 +203,7 @@ impl Desk {
         let no_pod = || Refusal::NoPod { resource: view.base_resource(), count };
         let Some(client) = &self.client else { return guess.ok_or_else(no_pod) };
         match pods::list(client, &self.options.node_name).await {
-            Ok(pods) => match volcano::choose(&view, &self.book(), &pods, listing.as_ref(), count) {
+            Ok(pods) => match volcano::choose(&view, &self.id_map(), &pods, listing.as_ref(), count) {
                 Choice::Clear(pod) | Choice::Doubtful(pod) => Ok(pod.clone()),
                 Choice::None => Err(no_pod()),
             },
@@ -212,18 +217,18 @@ impl Desk {
         ids: &[KubeletId],
     ) -> Result<ContainerAllocateResponse, Refusal> {
         let _turn = self.turn.lock().await;
-        let view = self.view().ok_or(Refusal::NoStock)?;
-        let mut admission = self.book().resume(ids.len(), &self.pods.borrow(), Instant::now());
+        let view = self.view().ok_or(Refusal::NoInventory)?;
+        let mut admission = self.id_map().resume(ids.len(), &self.pods.borrow(), Instant::now());
         if admission.is_none() && view.is_softly_shared(resource) {
             let pod = self.find_pod(ids.len()).await?;
-            let mut begun = self.book().begin(&view, &pod, Instant::now())?;
+            let mut begun = self.id_map().begin(&view, &pod, Instant::now())?;
             begun.mounts = soft_shares::prepare(&view, &pod).await?;
             admission = Some(begun);
         }
         // Whoever asks for the whole node leaves Volcano nothing to choose.
         if admission.is_none() && ids.len() < view.devices_of(resource).count() {
             match self.find_pod(ids.len()).await {
-                Ok(pod) => admission = Some(self.book().begin(&view, &pod, Instant::now())?),
+                Ok(pod) => admission = Some(self.id_map().begin(&view, &pod, Instant::now())?),
                 Err(_) if volcano::follows_whole_node(&view, &self.pods.borrow(), ids.len()) => {}
                 Err(refusal) => return Err(refusal),
             }
@@ -234,7 +239,8 @@ impl Desk {
             None => as_named(ids),
         };
         let mounts = admission.as_ref().map(|it| it.mounts.clone()).unwrap_or_default();
-        let response = self.grant(resource, ids, &real, |book| book.record(ids, real.clone(), admission))?;
+        let response =
+            self.grant(resource, ids, &real, |id_map| id_map.record(ids, real.clone(), admission))?;
         Ok(ContainerAllocateResponse { mounts, ..response })
     }
 
@@ -245,12 +251,12 @@ impl Desk {
         resource: &ResourceName,
         ids: &[KubeletId],
         real: &[String],
-        record: impl FnOnce(&mut Book),
+        record: impl FnOnce(&mut IdMap),
     ) -> Result<ContainerAllocateResponse, Refusal> {
-        let view = self.view().ok_or(Refusal::NoStock)?;
+        let view = self.view().ok_or(Refusal::NoInventory)?;
         let mut response = response::answer(&view, real)?;
         response.envs.extend(self.slow_node.variables());
-        record(&mut self.book());
+        record(&mut self.id_map());
         self.holders.grant(resource, ids);
         self.publish(&view);
         let mut named = real.to_vec();
@@ -260,7 +266,7 @@ impl Desk {
     }
 }
 
-impl Allocator for Desk {
+impl Allocator for NpuAllocator {
     type Refusal = Refusal;
 
     async fn allocate(
@@ -287,24 +293,25 @@ fn as_named(ids: &[KubeletId]) -> Vec<String> {
     ids.iter().map(ToString::to_string).collect()
 }
 
-fn holdings(view: &View, table: &Table, book: &Book) -> Holdings {
+fn allocations(view: &View, table: &Table, id_map: &IdMap) -> HeldDevices {
     let ours = table.holders.iter().filter(|(key, _)| view.is_ours(&key.resource));
     ours.map(|(key, holder)| {
-        let real = if view.is_mapped(&key.resource) { book.real(&key.id) } else { Some(key.id.to_string()) };
-        (key.clone(), Holding { holder: holder.clone(), real })
+        let real =
+            if view.is_mapped(&key.resource) { id_map.real(&key.id) } else { Some(key.id.to_string()) };
+        (key.clone(), HeldDevice { holder: holder.clone(), real })
     })
     .collect()
 }
 
 /// Whether its real device is unknown only because we have not seen its pod yet.
-fn awaits_its_pod(holding: &Holding, pods: &Pods) -> bool {
+fn awaits_its_pod(holding: &HeldDevice, pods: &Pods) -> bool {
     let (None, Holder::Pod(owner)) = (&holding.real, &holding.holder) else { return false };
     !pods.is_listed() || pods.get(&owner.name).is_some_and(|pod| !owner.is(pod))
 }
 
-fn patch(view: &View, holdings: &Holdings, book: &Book, pod: &Pod) -> Option<Patch> {
-    let mut annotations = annotations::of_pod(view, holdings, pod).unwrap_or_default();
-    if view.options.volcano && book.should_mark(view, holdings, pod) {
+fn patch(view: &View, allocations: &HeldDevices, id_map: &IdMap, pod: &Pod) -> Option<Patch> {
+    let mut annotations = annotations::of_pod(view, allocations, pod).unwrap_or_default();
+    if view.options.volcano && id_map.should_mark(view, allocations, pod) {
         annotations.insert(volcano::PREDICATE_TIME.to_owned(), volcano::SERVED.to_owned());
     }
     annotations.retain(|key, value| pod.annotations.get(key) != Some(value));

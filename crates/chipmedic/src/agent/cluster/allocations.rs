@@ -2,8 +2,8 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use chipmedic_core::{Care, Holdings, News, RecoveryId, Snapshot};
-use chipmedic_kubernetes::{Backoff, gate, tenancy};
+use chipmedic_core::{Allocations, RecoveryId, SchedulingHold, Snapshot, Update};
+use chipmedic_kubernetes::{Backoff, allocations, gate};
 use tokio::{
     sync::watch,
     time::{Instant, sleep, sleep_until},
@@ -18,8 +18,9 @@ const TAINT_SEEN_WITHIN: Duration = Duration::from_secs(1);
 
 /// Any change of `barrier` may mean that a fence was down for a while, so what was read before it is void.
 pub async fn tell(cx: &Context, mut barrier: watch::Receiver<BTreeSet<RecoveryId>>) {
-    let (mut census, mut tables, mut rosters) = (cx.census(), cx.holders.subscribe(), cx.roster.clone());
-    let (mut told, mut backoff) = (Holdings::default(), IN_DOUBT);
+    let (mut fresh_pods, mut tables, mut rosters) =
+        (cx.fresh_pods(), cx.holders.subscribe(), cx.roster.clone());
+    let (mut told, mut backoff) = (Allocations::default(), IN_DOUBT);
     let (mut raised, mut is_read) = (BTreeSet::new(), false);
     let is_taint = cx.spec.gpu_fence == Some(GpuFence::Taint);
     // Until then the scheduler may still bind a pod that it placed before the taint.
@@ -32,38 +33,38 @@ pub async fn tell(cx: &Context, mut barrier: watch::Receiver<BTreeSet<RecoveryId
                 .then(|| Instant::now() + hearing(&cx.engine.latest().snapshot));
             if !told.fences.is_subset(&raised) {
                 told.fences = &told.fences & &raised;
-                cx.engine.hear(News::Holdings(told.clone())).await;
+                cx.engine.update(Update::Allocations(told.clone())).await;
             }
         }
         is_read &= heard_at.take_if(|at| Instant::now() >= *at).is_none();
         // Our Allocate records whom it lets in. Behind a taint only the API server knows who was in time.
         let must_count = !is_read && !raised.is_empty() && is_taint;
-        let counted = if must_count { census.recount().await } else { Ok(()) };
-        let pods = census.pods();
+        let counted = if must_count { fresh_pods.recount().await } else { Ok(()) };
+        let pods = fresh_pods.pods();
         let is_listed = cx.holders.ask(&pods).await.is_ok();
         if barrier.has_changed().unwrap_or(false) {
             continue;
         }
         is_read |= counted.is_ok() && is_listed;
 
-        let mut holdings =
-            tenancy::holdings(&tables.borrow_and_update(), &pods, &*rosters.borrow_and_update());
-        holdings.is_complete &= is_listed && (pods.is_listed() || cx.client.is_none());
-        let is_heard = heard_at.is_none() || only_evicts(&cx.engine.latest().snapshot, &holdings);
-        holdings.fences = raised.iter().copied().filter(|_| is_read && is_heard).collect();
+        let mut allocations =
+            allocations::allocations(&tables.borrow_and_update(), &pods, &*rosters.borrow_and_update());
+        allocations.is_complete &= is_listed && (pods.is_listed() || cx.client.is_none());
+        let is_heard = heard_at.is_none() || only_evicts(&cx.engine.latest().snapshot, &allocations);
+        allocations.fences = raised.iter().copied().filter(|_| is_read && is_heard).collect();
         let is_in_doubt =
-            !is_listed || (!raised.is_empty() && holdings.holders.iter().any(|it| !it.is_evictable));
-        if holdings != told {
-            told = holdings.clone();
+            !is_listed || (!raised.is_empty() && allocations.holders.iter().any(|it| !it.is_evictable));
+        if allocations != told {
+            told = allocations.clone();
             backoff.reset();
-            cx.engine.hear(News::Holdings(holdings)).await;
+            cx.engine.update(Update::Allocations(allocations)).await;
         }
         let pause =
             counted.err().unwrap_or_else(|| if is_in_doubt { backoff.pause() } else { Duration::MAX });
         tokio::select! {
             () = sleep(pause) => {}
             () = sleep_until(heard_at.unwrap_or_else(Instant::now)), if heard_at.is_some() => {}
-            () = census.changed() => {}
+            () = fresh_pods.changed() => {}
             Ok(()) = barrier.changed() => barrier.mark_changed(),
             Ok(()) = tables.changed() => {}
             Ok(()) = rosters.changed() => {}
@@ -80,7 +81,7 @@ fn hearing(snapshot: &Snapshot) -> Duration {
 }
 
 /// An eviction need not wait for the scheduler: nothing is reset while every fenced group has a holder.
-fn only_evicts(snapshot: &Snapshot, holdings: &Holdings) -> bool {
-    let mut fenced = snapshot.devices.iter().filter(|view| view.care >= Some(Care::Fenced));
-    fenced.all(|view| holdings.holders.iter().any(|holder| !holder.devices.is_disjoint(&view.group)))
+fn only_evicts(snapshot: &Snapshot, allocations: &Allocations) -> bool {
+    let mut fenced = snapshot.devices.iter().filter(|view| view.hold >= Some(SchedulingHold::Fenced));
+    fenced.all(|view| allocations.holders.iter().any(|holder| !holder.devices.is_disjoint(&view.group)))
 }

@@ -6,29 +6,29 @@ use std::{
 };
 
 use super::{
-    Care, Wish,
+    Permit, SchedulingHold,
     blockage::Blockages,
     brake::Brake,
     facts::{AllFacts, Facts, Need},
     isolation::Mark,
-    stubborn::Stubborn,
+    pause_backoff::PauseBackoff,
 };
 use crate::{
-    Client, Code, DeviceId, Devices, Errand, Fence, Group, Holder, HolderId, Holdings, Level, Milestone,
+    Allocations, Client, Code, DeviceId, DeviceOp, Devices, Fence, Group, Holder, HolderId, Level, Milestone,
     Occupancy, Outcome, PciAddress, Places, RecoveryId, RecoveryPolicy, Scope, SourceName, Task, TaskId,
     Tick, WaitingOn, Waits, Work,
 };
 
 /// What the world has told recovery since the agent started.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Surroundings {
+pub(super) struct Observed {
     pub groups: Option<Vec<Group>>,
-    pub holdings: Holdings,
+    pub allocations: Allocations,
     pub store_is_failing: bool,
     pub brake: Brake,
     pub refusals: BTreeMap<HolderId, String>,
     pub pausable: Option<BTreeSet<String>>,
-    pub stubborn: Stubborn,
+    pub pause_backoff: PauseBackoff,
     pub blockages: Blockages,
     pub drain: Option<(RecoveryId, Vec<Holder>)>,
     pub reboot_obstacle: Option<String>,
@@ -58,7 +58,7 @@ impl Tasks {
 }
 
 /// A change that the ledger must make.
-pub(crate) enum Order {
+pub(crate) enum LedgerChange {
     Mark(DeviceId, Mark, String),
     Unmark(DeviceId, Mark),
     /// It was reset at this time, and has been read since.
@@ -67,22 +67,22 @@ pub(crate) enum Order {
 
 #[derive(Default)]
 pub(crate) struct Results {
-    pub orders: Vec<Order>,
+    pub orders: Vec<LedgerChange>,
     /// Each with the device that it is mainly about, and all that it concerns.
     pub milestones: Vec<(DeviceId, Devices, Milestone)>,
     /// Something that is stored has changed, and another pass may change more.
     pub has_moved: bool,
     pub(super) waiting: BTreeMap<DeviceId, WaitingOn>,
-    pub(super) care: BTreeMap<DeviceId, Care>,
-    pub(super) wish: Option<Wish>,
+    pub(super) hold: BTreeMap<DeviceId, SchedulingHold>,
+    pub(super) permit: Option<Permit>,
     pub(super) evictions: BTreeSet<HolderId>,
-    pub(super) stubborn: Vec<i32>,
+    pub(super) pause_backoff: Vec<i32>,
 }
 
-pub(super) struct Turn<'a> {
+pub(super) struct Pass<'a> {
     pub now: Tick,
     pub policy: &'a RecoveryPolicy,
-    pub around: &'a Surroundings,
+    pub observed: &'a Observed,
     pub facts: &'a AllFacts<'a>,
     /// Those that are off the bus, and no longer in the inventory.
     pub removed: &'a Places,
@@ -91,7 +91,7 @@ pub(super) struct Turn<'a> {
     pub out: Results,
 }
 
-impl<'a> Turn<'a> {
+impl<'a> Pass<'a> {
     pub fn waits(&self) -> Waits {
         self.policy.waits
     }
@@ -133,29 +133,29 @@ impl<'a> Turn<'a> {
     }
 
     pub fn readings_by(&self, source: &SourceName) -> u64 {
-        self.around.readings.get(source).copied().unwrap_or(0)
+        self.observed.readings.get(source).copied().unwrap_or(0)
     }
 
     pub fn groups(&self) -> &'a [Group] {
-        self.around.groups.as_deref().unwrap_or_default()
+        self.observed.groups.as_deref().unwrap_or_default()
     }
 
     /// None while that is not known.
     pub fn holders_of(&self, devices: &Devices) -> Option<Vec<&'a Holder>> {
-        let holdings = &self.around.holdings;
-        let holders = holdings.holders.iter().filter(|holder| !holder.devices.is_disjoint(devices));
-        (holdings.is_complete || self.policy.fence == Fence::Waived).then(|| holders.collect())
+        let allocations = &self.observed.allocations;
+        let holders = allocations.holders.iter().filter(|holder| !holder.devices.is_disjoint(devices));
+        (allocations.is_complete || self.policy.fence == Fence::Waived).then(|| holders.collect())
     }
 
     pub fn is_fenced(&self, recovery: RecoveryId) -> bool {
-        self.around.holdings.fences.contains(&recovery) || self.policy.fence == Fence::Waived
+        self.observed.allocations.fences.contains(&recovery) || self.policy.fence == Fence::Waived
     }
 
     /// Wishes it of the fleet's brake, and says why it is not granted.
-    pub fn plead(&mut self, wish: Wish) -> Option<WaitingOn> {
-        let brake = self.policy.has_brake.then_some(&self.around.brake)?;
-        self.out.wish = self.out.wish.max(Some(wish));
-        brake.obstacle(self.now, wish)
+    pub fn request(&mut self, permit: Permit) -> Option<WaitingOn> {
+        let brake = self.policy.has_brake.then_some(&self.observed.brake)?;
+        self.out.permit = self.out.permit.max(Some(permit));
+        brake.obstacle(self.now, permit)
     }
 
     pub fn may_reboot(&self) -> bool {
@@ -168,7 +168,7 @@ impl<'a> Turn<'a> {
 
     /// Whether only a person can move the repair of these devices on.
     pub fn is_blocked<'b>(&self, devices: impl IntoIterator<Item = &'b DeviceId>) -> bool {
-        devices.into_iter().any(|id| self.around.blockages.has(id, self.now))
+        devices.into_iter().any(|id| self.observed.blockages.has(id, self.now))
     }
 
     /// An operator's reset does not wait for the brake.
@@ -180,9 +180,10 @@ impl<'a> Turn<'a> {
     pub fn pausable<'b>(&self, obstacle: &'b WaitingOn) -> Option<&'b [Client]> {
         let WaitingOn::Clients { clients, .. } = obstacle else { return None };
         let has_label =
-            |it: &Client| self.around.pausable.as_ref().is_none_or(|names| names.contains(&it.name));
-        let would_leave =
-            |it: &Client| it.is_pausable && has_label(it) && !self.around.stubborn.has(self.now, it.pid);
+            |it: &Client| self.observed.pausable.as_ref().is_none_or(|names| names.contains(&it.name));
+        let would_leave = |it: &Client| {
+            it.is_pausable && has_label(it) && !self.observed.pause_backoff.has(self.now, it.pid)
+        };
         (self.policy.can_pause_clients && clients.iter().all(would_leave)).then_some(clients)
     }
 
@@ -193,10 +194,10 @@ impl<'a> Turn<'a> {
         }
     }
 
-    pub fn care_for<'b>(&mut self, devices: impl IntoIterator<Item = &'b DeviceId>, care: Care) {
+    pub fn hold_back<'b>(&mut self, devices: impl IntoIterator<Item = &'b DeviceId>, hold: SchedulingHold) {
         for id in devices {
-            let held = self.out.care.entry(id.clone()).or_insert(care);
-            *held = care.max(*held);
+            let held = self.out.hold.entry(id.clone()).or_insert(hold);
+            *held = hold.max(*held);
         }
     }
 
@@ -237,71 +238,71 @@ pub(super) fn names(holders: &[&Holder]) -> WaitingOn {
 
 /// One question at a time to a device's driver. It is not stored, and a new one forgets what was asked.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Inquiry {
+pub(super) struct PendingTask {
     asked: Option<TaskId>,
     again_at: Tick,
 }
 
-impl Inquiry {
+impl PendingTask {
     /// The answer, in the pass that brings it. Otherwise asks, if nothing is under way and it is time.
     pub fn poll(
         &mut self,
-        turn: &mut Turn,
+        pass: &mut Pass,
         about: &DeviceId,
         pause: Duration,
         work: impl FnOnce() -> Work,
     ) -> Option<Outcome> {
-        if let Some(outcome) = self.answer(turn) {
-            self.again_at = turn.now.plus(pause);
+        if let Some(outcome) = self.answer(pass) {
+            self.again_at = pass.now.plus(pause);
             return Some(outcome);
         }
-        if self.is_under_way(turn) || turn.now < self.again_at {
+        if self.is_under_way(pass) || pass.now < self.again_at {
             return None;
         }
-        if self.ask(turn, about, work()) {
+        if self.ask(pass, about, work()) {
             return None;
         }
-        self.again_at = turn.now.plus(pause);
+        self.again_at = pass.now.plus(pause);
         Some(Outcome::Failed("no driver lists the device".to_owned()))
     }
 
-    pub fn survey(&mut self, turn: &mut Turn, devices: &Devices, pause: Duration) -> Option<Outcome> {
-        let facts = turn.facts;
+    pub fn survey(&mut self, pass: &mut Pass, devices: &Devices, pause: Duration) -> Option<Outcome> {
+        let facts = pass.facts;
         let known = devices.iter().find(|id| facts.contains_key(id)).or(devices.first())?;
-        self.poll(turn, known, pause, || Work::Errand(Errand::Survey(devices.clone())))
+        self.poll(pass, known, pause, || Work::DeviceOp(DeviceOp::Survey(devices.clone())))
     }
 
     pub fn inspect(
         &mut self,
-        turn: &mut Turn,
+        pass: &mut Pass,
         culprit: &DeviceId,
         group: &Devices,
         pause: Duration,
     ) -> Option<Outcome> {
-        let errand = || Work::Errand(Errand::Inspect { culprit: culprit.clone(), group: group.clone() });
-        self.poll(turn, culprit, pause, errand)
+        let op = || Work::DeviceOp(DeviceOp::Inspect { culprit: culprit.clone(), group: group.clone() });
+        self.poll(pass, culprit, pause, op)
     }
 
     /// False if there is nobody to ask.
-    pub fn ask(&mut self, turn: &mut Turn, about: &DeviceId, work: Work) -> bool {
-        let Some(source) = turn.facts.get(about).and_then(|facts| facts.source) else { return false };
-        self.ask_source(turn, source, work);
+    pub fn ask(&mut self, pass: &mut Pass, about: &DeviceId, work: Work) -> bool {
+        let Some(source) = pass.facts.get(about).and_then(|facts| facts.source) else { return false };
+        self.ask_source(pass, source, work);
         true
     }
 
-    pub fn ask_source(&mut self, turn: &mut Turn, source: &SourceName, work: Work) {
-        let tasks = &mut *turn.tasks;
+    pub fn ask_source(&mut self, pass: &mut Pass, source: &SourceName, work: Work) {
+        let tasks = &mut *pass.tasks;
         tasks.last = TaskId(tasks.last.0 + 1);
         tasks.unanswered.insert(tasks.last);
         tasks.to_start.push(Task { id: tasks.last, source: source.clone(), work });
         self.asked = Some(tasks.last);
     }
 
-    pub fn answer(&mut self, turn: &mut Turn) -> Option<Outcome> {
-        turn.tasks.answer.take_if(|(id, _)| Some(*id) == self.asked).map(|(_, outcome)| outcome)
+    pub fn answer(&mut self, pass: &mut Pass) -> Option<Outcome> {
+        pass.tasks.answer.take_if(|(id, _)| Some(*id) == self.asked).map(|(_, outcome)| outcome)
     }
 
-    pub fn is_under_way(&self, turn: &Turn) -> bool {
-        self.asked.is_some_and(|id| turn.tasks.unanswered.contains(&id))
+    pub fn is_under_way(&self, pass: &Pass) -> bool {
+        self.asked.is_some_and(|id| pass.tasks.unanswered.contains(&id))
     }
 }

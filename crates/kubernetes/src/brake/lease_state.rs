@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use chipmedic_core::{Clearance, Wish, printable};
+use chipmedic_core::{BrakeReply, Permit, printable};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::{
     api::coordination::v1::{Lease, LeaseSpec},
@@ -19,14 +19,14 @@ const DISRUPTIONS: &str = "chipmedic/disruptions";
 const HOUR: SignedDuration = SignedDuration::from_hours(1);
 const RENEW_AFTER: SignedDuration = SignedDuration::from_secs(60);
 
-pub struct Board {
+pub struct LeaseState {
     namespace: String,
     leases: BTreeMap<String, Lease>,
     now: Timestamp,
 }
 
 pub enum Move {
-    Answer(Clearance),
+    Answer(BrakeReply),
     Write(Box<Lease>),
 }
 
@@ -58,25 +58,25 @@ fn blank(name: String) -> Lease {
     Lease { metadata: ObjectMeta { name: Some(name), labels, ..ObjectMeta::default() }, spec: None }
 }
 
-impl Board {
+impl LeaseState {
     pub fn new(namespace: String, leases: Vec<Lease>, now: Timestamp) -> Self {
-        let mut board = Self { namespace, leases: BTreeMap::new(), now };
-        leases.into_iter().for_each(|lease| board.put(lease));
-        board
+        let mut lease_state = Self { namespace, leases: BTreeMap::new(), now };
+        leases.into_iter().for_each(|lease| lease_state.put(lease));
+        lease_state
     }
 
     pub fn put(&mut self, lease: Lease) {
         self.leases.insert(lease.metadata.name.clone().unwrap_or_default(), lease);
     }
 
-    pub fn next_move(&self, node: &str, wish: Option<Wish>, settings: &Settings) -> Move {
+    pub fn next_move(&self, node: &str, permit: Option<Permit>, settings: &Settings) -> Move {
         // So that a person finds the switch before it is needed.
         let Some(switchboard) = self.leases.get(SWITCHBOARD) else {
             return Move::Write(blank(SWITCHBOARD.to_owned()).into());
         };
         let ours = self.leases.values().find(|lease| holder(lease) == Some(node));
         match ours {
-            Some(slot) if wish != Some(Wish::Slot) => {
+            Some(slot) if permit != Some(Permit::Slot) => {
                 return self.lease(slot.clone(), None, settings.cool_down);
             }
             Some(slot)
@@ -90,12 +90,14 @@ impl Board {
         }
         if let Some(reason) = pause(switchboard) {
             let resume = resume_command(&self.namespace);
-            return Move::Answer(Clearance::Stopped(format!("it is paused ({reason}); to resume: {resume}")));
+            return Move::Answer(BrakeReply::Stopped(format!(
+                "it is paused ({reason}); to resume: {resume}"
+            )));
         }
-        match (wish, ours) {
-            (Some(Wish::Slot), Some(slot)) => self.count(node, slot, switchboard, settings),
-            (Some(Wish::Slot), None) => self.take_slot(node, settings),
-            _ => Move::Answer(Clearance::NoSlot("a slot is being asked for".to_owned())),
+        match (permit, ours) {
+            (Some(Permit::Slot), Some(slot)) => self.count(node, slot, switchboard, settings),
+            (Some(Permit::Slot), None) => self.take_slot(node, settings),
+            _ => Move::Answer(BrakeReply::NoSlot("a slot is being asked for".to_owned())),
         }
     }
 
@@ -148,7 +150,7 @@ impl Board {
             return self.lease(free.clone(), Some(node), settings.hold);
         }
         let users: Vec<&str> = slots.iter().map(|slot| holder(slot).unwrap_or("cooling down")).collect();
-        Move::Answer(Clearance::NoSlot(format!("no slot is free ({})", printable(&users.join(", ")))))
+        Move::Answer(BrakeReply::NoSlot(format!("no slot is free ({})", printable(&users.join(", ")))))
     }
 
     /// A slot is used only once it is counted, and the one that is too many trips the brake.
@@ -159,7 +161,7 @@ impl Board {
         let mut entries: Vec<&str> =
             annotation(switchboard, DISRUPTIONS).unwrap_or_default().split_whitespace().collect();
         if entries.contains(&entry.as_str()) {
-            return Move::Answer(Clearance::Slot);
+            return Move::Answer(BrakeReply::Slot);
         }
         let is_held = |name: &str| self.leases.values().any(|lease| holder(lease) == Some(name));
         // An old one stays while its slot is held, or its holder would be counted again.

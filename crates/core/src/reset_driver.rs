@@ -9,9 +9,9 @@ use crate::{DeviceId, HolderId, PciAddress, SourceName};
 pub type Devices = BTreeSet<DeviceId>;
 pub type Places = BTreeMap<DeviceId, PciAddress>;
 
-/// Code that resets through a vendor library. It runs in a child process for one [`Errand`], so it may
+/// Code that resets through a vendor library. It runs in a child process for one [`DeviceOp`], so it may
 /// block or crash. It never waits or tries again: the core does.
-pub trait Mechanic {
+pub trait ResetDriver {
     fn occupancy(&self, device: &DeviceId) -> Occupancy;
 
     /// What would still use the device once these holders have left. A driver that cannot tell whose a
@@ -75,7 +75,7 @@ pub enum Boot {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Errand {
+pub enum DeviceOp {
     Survey(Devices),
     /// A survey of a group that is to be reset, unless there is an objection to that.
     Inspect {
@@ -133,41 +133,41 @@ impl Outcome {
     }
 }
 
-impl Errand {
-    pub fn run(&self, mechanic: &dyn Mechanic, is_on_bus: &dyn Fn(PciAddress) -> bool) -> Outcome {
+impl DeviceOp {
+    pub fn run(&self, driver: &dyn ResetDriver, is_on_bus: &dyn Fn(PciAddress) -> bool) -> Outcome {
         let done = |result: Result<(), String>| result.map_or_else(Outcome::Failed, |()| Outcome::Done);
         match self {
-            Errand::Survey(devices) => {
-                Outcome::Surveyed(devices.iter().map(|id| (id.clone(), mechanic.occupancy(id))).collect())
+            DeviceOp::Survey(devices) => {
+                Outcome::Surveyed(devices.iter().map(|id| (id.clone(), driver.occupancy(id))).collect())
             }
-            Errand::Inspect { culprit, group } => match mechanic.objection(culprit, group) {
+            DeviceOp::Inspect { culprit, group } => match driver.objection(culprit, group) {
                 Some(objection) => Outcome::Objected(objection),
-                None => Errand::Survey(group.clone()).run(mechanic, is_on_bus),
+                None => DeviceOp::Survey(group.clone()).run(driver, is_on_bus),
             },
-            Errand::Foresee { culprit, group, leaving } => {
-                let ask = |id: &DeviceId| (id.clone(), mechanic.occupancy_without(id, leaving));
-                let objection = culprit.as_ref().and_then(|culprit| mechanic.objection(culprit, group));
+            DeviceOp::Foresee { culprit, group, leaving } => {
+                let ask = |id: &DeviceId| (id.clone(), driver.occupancy_without(id, leaving));
+                let objection = culprit.as_ref().and_then(|culprit| driver.objection(culprit, group));
                 objection
                     .map_or_else(|| Outcome::Surveyed(group.iter().map(ask).collect()), Outcome::Objected)
             }
-            Errand::CheckBoot(devices) => {
-                Outcome::Booted(devices.iter().map(|id| (id.clone(), mechanic.boot(id))).collect())
+            DeviceOp::CheckBoot(devices) => {
+                Outcome::Booted(devices.iter().map(|id| (id.clone(), driver.boot(id))).collect())
             }
-            Errand::Rescan(culprit) => done(mechanic.rescan(culprit)),
-            Errand::Reset { culprit, group, off_bus, channel } => {
-                if let Some(objection) = mechanic.objection(culprit, group) {
+            DeviceOp::Rescan(culprit) => done(driver.rescan(culprit)),
+            DeviceOp::Reset { culprit, group, off_bus, channel } => {
+                if let Some(objection) = driver.objection(culprit, group) {
                     return Outcome::NotTried(objection);
                 }
                 // The core has just asked too, but then it wrote to disk and this process started.
                 let is_still_off = |id| off_bus.get(id).is_some_and(|address| !is_on_bus(*address));
                 // One that is not ready was idle at the core's look, or is down from an earlier call.
-                let is_free = |id| match mechanic.occupancy(id) {
+                let is_free = |id| match driver.occupancy(id) {
                     Occupancy::NotReady => true,
                     other => other.allows_reset(is_still_off(id)),
                 };
                 match group.iter().find(|id| !is_free(id)) {
                     Some(id) => Outcome::NotTried(format!("device {id} is not known to be idle")),
-                    None => done(mechanic.reset(culprit, *channel)),
+                    None => done(driver.reset(culprit, *channel)),
                 }
             }
         }

@@ -43,13 +43,13 @@ pub enum Reply {
 }
 
 /// It keeps the GPUs open until its process ends, as a call that hangs would anyway.
-pub struct Desk {
+pub struct NvmlSession {
     settings: Settings,
     linked: Option<SymbolTable>,
     library: OnceCell<Result<Arc<Library>, String>>,
 }
 
-impl Desk {
+impl NvmlSession {
     pub fn new(settings: &Settings, linked: Option<SymbolTable>) -> Self {
         Self { settings: settings.clone(), linked, library: OnceCell::new() }
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use chipmedic_core::{Devices, Holder, HolderId, Holdings};
+use chipmedic_core::{Allocations, Devices, Holder, HolderId};
 
 use crate::{
     DeviceKey, Pod, PodName, Pods, ResourceName,
@@ -30,7 +30,7 @@ pub enum Meaning {
 }
 
 /// `pods` must have been read before the kubelet was asked for `table`. It names no fence.
-pub fn holdings(table: &Table, pods: &Pods, naming: &impl Naming) -> Holdings {
+pub fn allocations(table: &Table, pods: &Pods, naming: &impl Naming) -> Allocations {
     let (mut claims, mut is_complete) = (Vec::new(), table.complete);
     let ours = || table.holders.iter().filter(|(key, _)| naming.is_ours(&key.resource));
     for (key, holder) in ours() {
@@ -80,11 +80,11 @@ pub fn holdings(table: &Table, pods: &Pods, naming: &impl Naming) -> Holdings {
         }
     }
     let holders = holders.into_values().filter(|holder| !holder.devices.is_empty()).collect();
-    Holdings { holders, is_complete, ..Holdings::default() }
+    Allocations { holders, is_complete, ..Allocations::default() }
 }
 
 /// Those that must leave before the node reboots.
-pub fn lodgers(pods: &Pods, own_pod: Option<&PodName>) -> Vec<Holder> {
+pub fn pods_to_drain(pods: &Pods, own_pod: Option<&PodName>) -> Vec<Holder> {
     let must_leave =
         |pod: &&Pod| pod.is_live() && pod.origin == Origin::Ordinary && Some(&pod.full_name()) != own_pod;
     pods.iter().filter(must_leave).map(of_pod).collect()
@@ -153,7 +153,7 @@ mod tests {
         let owner = holders::Holder::Pod(Owner { name: pod.full_name(), uid: Some("uid".into()) });
         let held = ids.iter().map(|&id| (DeviceKey { resource: CHIP.into(), id: id.into() }, owner.clone()));
         let all =
-            holdings(&Table { complete: true, holders: held.collect() }, &Pods::listed([pod]), &TwoChips);
+            allocations(&Table { complete: true, holders: held.collect() }, &Pods::listed([pod]), &TwoChips);
         let words = all.holders.iter().map(|it| {
             let devices: String = it.devices.iter().map(DeviceId::as_str).collect();
             format!("{} {} {devices}", it.id, if it.is_evictable { "holds" } else { "blocks" })
@@ -193,7 +193,8 @@ mod tests {
             named("done", Origin::Ordinary, Phase::Ended),
             named("web", Origin::Ordinary, Phase::Pending),
         ]);
-        let names: Vec<_> = lodgers(&pods, Some(&own.full_name())).into_iter().map(|it| it.name).collect();
+        let names: Vec<_> =
+            pods_to_drain(&pods, Some(&own.full_name())).into_iter().map(|it| it.name).collect();
         assert_eq!(names, ["pod /web"]);
     }
 }

@@ -19,19 +19,18 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use super::{Desk, awaits_its_pod, patch, sweep::Chores, update};
+use super::{NpuAllocator, awaits_its_pod, patch, sweep::PendingCleanup, update};
 use crate::{
     HotReset,
     names::{Names, Slice},
     plugin::{
-        ChipCondition, Stock,
+        ChipCondition, ChipInventory, allocations,
         annotator::Patches,
-        cores::{self, Claims, Inventory, Link, Lot, Order, VnpuDriver},
+        cores::{self, Claims, CoreRequest, Inventory, Link, Lot, VnpuDriver},
         offer,
         refusal::Refusal,
-        tenancy,
-        view::{Holdings, REAL_DEVICES, View},
-        volcano::Book,
+        view::{HeldDevices, REAL_DEVICES, View},
+        volcano::IdMap,
     },
 };
 
@@ -55,7 +54,7 @@ pub struct Cores {
     driver: VnpuDriver,
     store: mpsc::Sender<(Claims, oneshot::Sender<()>)>,
     state: Mutex<State>,
-    pub(super) chores: watch::Sender<Chores>,
+    pub(super) cleanup: watch::Sender<PendingCleanup>,
 }
 
 #[derive(Default)]
@@ -77,7 +76,7 @@ struct Admission {
 }
 
 /// Holds a chip against resets until it is dropped, also if the kubelet gives up on its Allocate.
-struct Busy<'a>(&'a Desk, &'a Cores);
+struct Busy<'a>(&'a NpuAllocator, &'a Cores);
 
 impl Drop for Busy<'_> {
     fn drop(&mut self) {
@@ -89,17 +88,17 @@ impl Drop for Busy<'_> {
 impl Cores {
     pub fn new(Link { driver, claims, store }: Link) -> Self {
         let state = State { stored: claims.clone(), claims, ..State::default() };
-        Self { driver, store, state: Mutex::new(state), chores: watch::Sender::default() }
+        Self { driver, store, state: Mutex::new(state), cleanup: watch::Sender::default() }
     }
 
     pub(super) fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn correct(&self, stock: &Stock) -> Arc<Stock> {
-        Arc::new(Stock {
-            hardware: Arc::new(self.state().inventory.correct(&stock.hardware)),
-            ..stock.clone()
+    pub fn correct(&self, inventory: &ChipInventory) -> Arc<ChipInventory> {
+        Arc::new(ChipInventory {
+            hardware: Arc::new(self.state().inventory.correct(&inventory.hardware)),
+            ..inventory.clone()
         })
     }
 
@@ -128,7 +127,7 @@ impl Admission {
                 Ok(vec![device.ok_or_else(|| Refusal::Gone(format!("vNPU {}", vnpu.id)))?.name.clone()])
             }
             Lot::Chips(chips) => {
-                let per_chip = cores::per_chip(&view.stock.hardware).ok_or(Refusal::NoStock)?;
+                let per_chip = cores::per_chip(&view.inventory.hardware).ok_or(Refusal::NoInventory)?;
                 let resource = cores::RESOURCE.into();
                 let earlier = self.pod.requests(&resource).take(self.containers_served);
                 let taken: usize = earlier.filter(|it| it.0 != ContainerKind::Init).map(|it| it.1).sum();
@@ -139,33 +138,34 @@ impl Admission {
     }
 }
 
-impl Desk {
+impl NpuAllocator {
     pub(super) fn publish_cores(&self, cores: &Cores, view: &View) {
         let (pods, table, now) = (self.pods.borrow().clone(), self.holders.table(), Instant::now());
         // Of the book, this mode needs only who has had their turn.
-        let mut book = self.book();
-        book.reconcile(view, &Table::default(), &pods, now);
+        let mut id_map = self.id_map();
+        id_map.reconcile(view, &Table::default(), &pods, now);
         let mut state = cores.state();
         for (given_to, assigned_to) in state.claims.reconcile(view, &table, &pods) {
             tracing::error!(
                 "pod {given_to} got what Volcano had assigned to pod {assigned_to}; delete both pods to have them placed anew"
             );
         }
-        let holdings = state.claims.holdings(view, &table);
-        let is_known = table.complete && !holdings.values().any(|holding| awaits_its_pod(holding, &pods));
-        let conditions = || view.stock.condition.values();
+        let allocations = state.claims.allocations(view, &table);
+        let is_known = table.complete && !allocations.values().any(|holding| awaits_its_pod(holding, &pods));
+        let conditions = || view.inventory.condition.values();
         let may_offer = conditions().all(|&it| it != ChipCondition::Undecided)
             && (is_known || conditions().all(|&it| it == ChipCondition::Usable) || now >= self.offer_by);
         if may_offer || !self.resources.borrow().is_empty() {
-            self.offer(view, Vec::from_iter(cores::resource(view, &holdings)));
+            self.offer(view, Vec::from_iter(cores::resource(view, &allocations)));
         }
 
-        let mut in_use = offer::in_use(view, &holdings, &pods);
-        let split = view.stock.hardware.chips.iter().filter(|chip| !chip.vnpus.is_empty());
+        let mut in_use = offer::in_use(view, &allocations, &pods);
+        let split = view.inventory.hardware.chips.iter().filter(|chip| !chip.vnpus.is_empty());
         in_use.devices.extend(split.map(|chip| view.names.chip_name(chip.physical)));
         update(&self.occupancy.in_use, is_known.then_some(in_use));
         if self.options.hot_reset != HotReset::Off {
-            let mut tenants = tenancy::holdings(view, &holdings, &pods, is_known && pods.is_listed());
+            let mut tenants =
+                allocations::allocations(view, &allocations, &pods, is_known && pods.is_listed());
             tenants.holders.extend(state.busy.map(|chip| Holder {
                 id: HolderId::new("vnpu-job"),
                 name: "the work on a vNPU".to_owned(),
@@ -173,25 +173,25 @@ impl Desk {
                 is_evictable: false,
                 devices: [chip.device_id()].into(),
             }));
-            update(&self.occupancy.holdings, tenants);
+            update(&self.occupancy.allocations, tenants);
         }
-        update(&self.patches, self.core_patches(view, &book, &state.claims, &holdings, &pods));
-        update(&cores.chores, Chores::of(view, &state));
+        update(&self.patches, self.core_patches(view, &id_map, &state.claims, &allocations, &pods));
+        update(&cores.cleanup, PendingCleanup::of(view, &state));
     }
 
     /// A pod is told of its chips as without vNPUs, except in `AscendReal`.
     fn core_patches(
         &self,
         view: &View,
-        book: &Book,
+        id_map: &IdMap,
         claims: &Claims,
-        holdings: &Holdings,
+        allocations: &HeldDevices,
         pods: &Pods,
     ) -> Patches {
-        let names = Names::new(&cores::unsplit(&view.stock.hardware), &self.options, &self.customization);
-        let view = View { options: view.options, stock: view.stock.clone(), names };
+        let names = Names::new(&cores::unsplit(&view.inventory.hardware), &self.options, &self.customization);
+        let view = View { options: view.options, inventory: view.inventory.clone(), names };
         let patches = pods.iter().filter(|pod| pod.is_live()).filter_map(|pod| {
-            let mut patch = patch(&view, holdings, book, pod)?;
+            let mut patch = patch(&view, allocations, id_map, pod)?;
             if let Some(vnpu) = claims.vnpu_name(pod, &view.names) {
                 patch.annotations.entry(REAL_DEVICES.to_owned()).and_modify(|real| *real = vnpu);
             }
@@ -219,7 +219,7 @@ impl Desk {
         cores.store(claims).await;
 
         let devices =
-            self.view().ok_or(Refusal::NoStock).and_then(|view| admission.devices(&view, ids.len()));
+            self.view().ok_or(Refusal::NoInventory).and_then(|view| admission.devices(&view, ids.len()));
         let granted = devices.and_then(|devices| {
             let mut response = self.grant(resource, ids, &devices, |_| give(&mut cores.state().claims))?;
             add_counts(&mut response, devices.len());
@@ -240,15 +240,15 @@ impl Desk {
 
     async fn admit(&self, cores: &Cores, count: usize) -> Result<Admission, Refusal> {
         let pod = self.find_pod(count).await?;
-        self.book().end_turn(&pod, Instant::now());
-        let order = Order::of(&self.view().ok_or(Refusal::NoStock)?, &pod).map_err(|problem| {
+        self.id_map().end_turn(&pod, Instant::now());
+        let order = CoreRequest::of(&self.view().ok_or(Refusal::NoInventory)?, &pod).map_err(|problem| {
             Refusal::Annotation { resource: cores::RESOURCE.into(), pod: pod.full_name(), problem }
         })?;
         let crowding = self.make_room(cores, &pod, &order, count).await?;
         let lot = match (order, crowding) {
-            (Order::Chips(chips), None) => Lot::Chips(chips),
-            (Order::Chips(_), Some(crowding)) => return Err(Refusal::Split(crowding)),
-            (Order::Vnpu { chip, template }, crowding) => {
+            (CoreRequest::Chips(chips), None) => Lot::Chips(chips),
+            (CoreRequest::Chips(_), Some(crowding)) => return Err(Refusal::Split(crowding)),
+            (CoreRequest::Vnpu { chip, template }, crowding) => {
                 let report = self.work(cores, Job::Create { chip, template: template.clone() }).await;
                 let Some(vnpu) = report.created else {
                     let cause = Vec::from_iter(report.failure.into_iter().chain(crowding)).join("; ");
@@ -270,7 +270,7 @@ impl Desk {
         &self,
         cores: &Cores,
         pod: &Pod,
-        order: &Order,
+        order: &CoreRequest,
         count: usize,
     ) -> Result<Option<String>, Refusal> {
         let deadline = Instant::now() + ROOM_WITHIN;
@@ -278,11 +278,11 @@ impl Desk {
             self.judge(order)?;
             self.sweep(cores, |chip| order.chips().contains(&chip), Some(pod)).await;
             let view = self.judge(order)?;
-            let per_chip = cores::per_chip(&view.stock.hardware).ok_or(Refusal::NoStock)?;
-            let mut chips = order.chips().iter().filter_map(|chip| view.stock.hardware.chip(*chip));
+            let per_chip = cores::per_chip(&view.inventory.hardware).ok_or(Refusal::NoInventory)?;
+            let mut chips = order.chips().iter().filter_map(|chip| view.inventory.hardware.chip(*chip));
             let Some(chip) = chips.find(|chip| match order {
-                Order::Chips(_) => !chip.vnpus.is_empty(),
-                Order::Vnpu { .. } => Inventory::cores_taken(chip) + count > per_chip,
+                CoreRequest::Chips(_) => !chip.vnpus.is_empty(),
+                CoreRequest::Vnpu { .. } => Inventory::cores_taken(chip) + count > per_chip,
             }) else {
                 return Ok(None);
             };
@@ -296,8 +296,8 @@ impl Desk {
     }
 
     /// The present view, if all of the order's chips are usable in it.
-    fn judge(&self, order: &Order) -> Result<View<'_>, Refusal> {
-        let view = self.view().ok_or(Refusal::NoStock)?;
+    fn judge(&self, order: &CoreRequest) -> Result<View<'_>, Refusal> {
+        let view = self.view().ok_or(Refusal::NoInventory)?;
         match order.chips().iter().find(|chip| view.condition(**chip) != ChipCondition::Usable) {
             Some(chip) => Err(Refusal::Withdrawn(view.names.chip_name(*chip))),
             None => Ok(view),
@@ -306,7 +306,7 @@ impl Desk {
 
     /// As with a grant, it does not wait between judging the chip and publishing that it is busy.
     pub(super) async fn work(&self, cores: &Cores, job: Job) -> Report {
-        let Some(view) = self.view() else { return Report::failed(Refusal::NoStock.to_string()) };
+        let Some(view) = self.view() else { return Report::failed(Refusal::NoInventory.to_string()) };
         let (changed, _busy) = (job.changes(), Busy(self, cores));
         if let Some(chip) = changed {
             if may_be_fenced(&view, chip) {
@@ -329,7 +329,7 @@ impl Desk {
 pub(super) fn may_be_fenced(view: &View, chip: PhysicalId) -> bool {
     match view.condition(chip) {
         ChipCondition::Usable | ChipCondition::Retiring => false,
-        ChipCondition::Withdrawn => !view.stock.fences.is_empty(),
+        ChipCondition::Withdrawn => !view.inventory.fences.is_empty(),
         ChipCondition::Undecided => true,
     }
 }

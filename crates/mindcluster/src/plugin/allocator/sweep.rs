@@ -10,12 +10,12 @@ use chipmedic_kubernetes::{Backoff, Pod, pod_resources, pods};
 use tokio::time::{Instant, timeout};
 
 use super::{
-    Desk,
+    NpuAllocator,
     cores::{Cores, State, may_be_fenced},
 };
 use crate::plugin::{
     ChipCondition,
-    cores::{self, Inventory, Witnesses},
+    cores::{self, Inventory, UsageEvidence},
     view::View,
 };
 
@@ -27,31 +27,31 @@ const FAULTY_CHIP_EVERY: Duration = Duration::from_secs(600);
 
 /// What is to be done. The default is nothing, and then no process is started and nobody asked.
 #[derive(Clone, Default, PartialEq)]
-pub(super) struct Chores {
+pub(super) struct PendingCleanup {
     to_list: Vec<PhysicalId>,
     unclaimed: BTreeMap<PhysicalId, Vec<Vnpu>>,
     has_unstored_claims: bool,
 }
 
-impl Chores {
+impl PendingCleanup {
     pub fn of(view: &View, state: &State) -> Self {
-        let mut chores = Self { has_unstored_claims: state.claims != state.stored, ..Self::default() };
-        let hardware = &view.stock.hardware;
+        let mut cleanup = Self { has_unstored_claims: state.claims != state.stored, ..Self::default() };
+        let hardware = &view.inventory.hardware;
         let chips = hardware.chips.iter().filter(|_| cores::per_chip(hardware).is_some());
         for chip in chips.filter(|chip| !may_be_fenced(view, chip.physical)) {
             if !state.inventory.is_certain(chip.physical) {
-                chores.to_list.push(chip.physical);
+                cleanup.to_list.push(chip.physical);
                 continue;
             }
             for vnpu in Inventory::ours(chip).filter(|it| !state.claims.covers_vnpu(chip.physical, it.id)) {
-                chores.unclaimed.entry(chip.physical).or_default().push(vnpu.clone());
+                cleanup.unclaimed.entry(chip.physical).or_default().push(vnpu.clone());
             }
         }
-        chores
+        cleanup
     }
 }
 
-impl Desk {
+impl NpuAllocator {
     /// Never ends, unless the node has no dynamic vNPUs.
     pub(super) async fn keep_sweeping(&self) {
         let Some(cores) = &self.cores else { return };
@@ -60,8 +60,8 @@ impl Desk {
         loop {
             if compared.elapsed() >= COMPARE_EVERY {
                 compared = Instant::now();
-                let stock = self.stock.borrow().clone();
-                stock.iter().for_each(|it| cores.state().inventory.doubt_where_it_differs(&it.hardware));
+                let inventory = self.inventory.borrow().clone();
+                inventory.iter().for_each(|it| cores.state().inventory.doubt_where_it_differs(&it.hardware));
             }
             let trouble = self.sweep_each(cores, &mut resting).await;
             let turn = self.turn.lock().await;
@@ -69,16 +69,16 @@ impl Desk {
                 tracing::warn!("{trouble}; will keep trying");
             }
             told = trouble;
-            if self.chores(cores).has_unstored_claims {
+            if self.cleanup(cores).has_unstored_claims {
                 let claims = cores.state().claims.clone();
                 cores.store(claims).await;
             }
-            let left = self.chores(cores);
+            let left = self.cleanup(cores);
             drop(turn);
 
-            let pause = if left == Chores::default() { COMPARE_EVERY } else { backoff.pause() };
-            let mut chores = cores.chores.subscribe();
-            if timeout(pause, chores.wait_for(|now| *now != left)).await.is_ok() {
+            let pause = if left == PendingCleanup::default() { COMPARE_EVERY } else { backoff.pause() };
+            let mut cleanup = cores.cleanup.subscribe();
+            if timeout(pause, cleanup.wait_for(|now| *now != left)).await.is_ok() {
                 backoff.reset();
             }
         }
@@ -90,7 +90,7 @@ impl Desk {
         let is_withdrawn =
             |chip| self.view().is_some_and(|view| view.condition(chip) == ChipCondition::Withdrawn);
         resting.retain(|chip, until| is_withdrawn(*chip) && Instant::now() < *until);
-        let Chores { to_list, unclaimed, .. } = self.chores(cores);
+        let PendingCleanup { to_list, unclaimed, .. } = self.cleanup(cores);
         let mut trouble = None;
         for chip in to_list.into_iter().chain(unclaimed.into_keys()) {
             if !resting.contains_key(&chip) {
@@ -106,9 +106,9 @@ impl Desk {
         trouble
     }
 
-    fn chores(&self, cores: &Cores) -> Chores {
+    fn cleanup(&self, cores: &Cores) -> PendingCleanup {
         self.view().iter().for_each(|view| self.publish(view));
-        cores.chores.borrow().clone()
+        cores.cleanup.borrow().clone()
     }
 
     /// Only in the desk's turn, so that no vNPU is between its creation and its claim. Says what went wrong.
@@ -119,23 +119,23 @@ impl Desk {
         admitting: Option<&Pod>,
     ) -> Option<String> {
         let mut trouble = None;
-        let to_list: Vec<_> = self.chores(cores).to_list.into_iter().filter(|it| is_chosen(*it)).collect();
+        let to_list: Vec<_> = self.cleanup(cores).to_list.into_iter().filter(|it| is_chosen(*it)).collect();
         if !to_list.is_empty() {
             let failure = self.work(cores, Job::List(to_list)).await.failure;
             trouble = failure.map(|cause| format!("cannot list vNPUs: {cause}"));
         }
-        let mut unclaimed = self.chores(cores).unclaimed;
+        let mut unclaimed = self.cleanup(cores).unclaimed;
         unclaimed.retain(|chip, _| is_chosen(*chip));
         if unclaimed.is_empty() {
             return trouble;
         }
-        let witnesses = match self.ask_witnesses(admitting).await {
-            Ok(witnesses) => witnesses,
+        let evidence = match self.gather_evidence(admitting).await {
+            Ok(evidence) => evidence,
             Err(cause) => return Some(format!("no vNPU is destroyed while {cause}")),
         };
         for (chip, mut vnpus) in unclaimed {
             let view = self.view()?;
-            vnpus.retain(|vnpu| witnesses.call_it_unused(&view, &cores.state().claims, chip, vnpu));
+            vnpus.retain(|vnpu| evidence.call_it_unused(&view, &cores.state().claims, chip, vnpu));
             if !vnpus.is_empty() {
                 trouble = self.destroy(cores, chip, vnpus).await.or(trouble);
             }
@@ -144,13 +144,13 @@ impl Desk {
     }
 
     /// What we follow of the two stays as it was while they are away, so both are asked afresh.
-    async fn ask_witnesses(&self, admitting: Option<&Pod>) -> Result<Witnesses, String> {
+    async fn gather_evidence(&self, admitting: Option<&Pod>) -> Result<UsageEvidence, String> {
         let listing = pod_resources::list(&self.options.pod_resources_socket).await;
         let listing = listing.map_err(|error| format!("the kubelet does not answer: {error}"))?;
         let client = self.client.as_ref().ok_or("there is no API server")?;
         let pods = pods::list(client, &self.options.node_name).await;
         let pods = pods.map_err(|error| format!("the API server does not answer: {error}"))?;
-        Ok(Witnesses { listing, pods, admitting: admitting.map(|pod| pod.uid.clone()) })
+        Ok(UsageEvidence { listing, pods, admitting: admitting.map(|pod| pod.uid.clone()) })
     }
 
     /// Says what went wrong. What is left stays among the chores.

@@ -6,13 +6,13 @@ use chipmedic_ascend::hardware::{CardType, PhysicalId, Usage};
 use chipmedic_core::{self as core, Devices, Job, Rank};
 use chipmedic_kubernetes::{
     DeviceKey, Pod, Pods, ResourceName,
+    allocations::{self, Meaning, Naming},
     holders::Table,
     pods::Phase,
-    tenancy::{self, Meaning, Naming},
 };
 
 use super::{
-    view::{Holdings, View},
+    view::{HeldDevices, View},
     volcano,
 };
 use crate::{HotReset, jobs::JobAddress};
@@ -22,7 +22,7 @@ const NO_RANK: i64 = -1;
 
 struct Chips<'a> {
     view: &'a View<'a>,
-    held: &'a Holdings,
+    held: &'a HeldDevices,
 }
 
 impl Naming for Chips<'_> {
@@ -31,7 +31,7 @@ impl Naming for Chips<'_> {
     }
 
     fn all(&self) -> Devices {
-        self.view.stock.hardware.chips.iter().map(|chip| chip.physical.device_id()).collect()
+        self.view.inventory.hardware.chips.iter().map(|chip| chip.physical.device_id()).collect()
     }
 
     fn meaning(&self, key: &DeviceKey) -> Meaning {
@@ -49,24 +49,25 @@ impl Naming for Chips<'_> {
 
 /// `is_known` says whether the kubelet and the API server have given their lists. In any doubt the result is
 /// incomplete, which allows no reset.
-pub fn holdings(view: &View, held: &Holdings, pods: &Pods, is_known: bool) -> core::Holdings {
+pub fn allocations(view: &View, held: &HeldDevices, pods: &Pods, is_known: bool) -> core::Allocations {
     // It decides which pods are jobs, and a job that seems to have gone is failed.
-    if !view.stock.is_usage_known {
-        return core::Holdings::default();
+    if !view.inventory.is_usage_known {
+        return core::Allocations::default();
     }
     let holders = held.iter().map(|(key, holding)| (key.clone(), holding.holder.clone())).collect();
-    let mut holdings = tenancy::holdings(&Table { complete: is_known, holders }, pods, &Chips { view, held });
-    for holder in &mut holdings.holders {
-        let chips = view.stock.hardware.chips.iter().map(|chip| chip.physical);
+    let mut allocations =
+        allocations::allocations(&Table { complete: is_known, holders }, pods, &Chips { view, held });
+    for holder in &mut allocations.holders {
+        let chips = view.inventory.hardware.chips.iter().map(|chip| chip.physical);
         let chips = chips.filter(|chip| holder.devices.contains(&chip.device_id())).collect();
         let pod = pods.with_uid(&holder.id.as_str().into()).filter(|_| holder.is_evictable);
         holder.job = pod.and_then(|pod| job(view, pod, &chips));
     }
-    core::Holdings { fences: view.stock.closed_fences.clone(), ..holdings }
+    core::Allocations { fences: view.inventory.closed_fences.clone(), ..allocations }
 }
 
 fn job(view: &View, pod: &Pod, chips: &BTreeSet<PhysicalId>) -> Option<Job> {
-    let (hardware, usage) = (&view.stock.hardware, view.stock.usage);
+    let (hardware, usage) = (&view.inventory.hardware, view.inventory.usage);
     let is_candidate = view.options.hot_reset == HotReset::Jobs
         && hardware.card.is_910_family()
         && pod.phase == Phase::Running

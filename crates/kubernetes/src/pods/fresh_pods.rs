@@ -10,7 +10,7 @@ use crate::{Error, retry::Retry};
 
 const RECOUNT_AFTER: Duration = Duration::from_secs(2);
 
-pub struct Census {
+pub struct FreshPods {
     client: Option<Client>,
     node_name: String,
     watched: watch::Receiver<Arc<Pods>>,
@@ -19,7 +19,7 @@ pub struct Census {
     retry: Retry,
 }
 
-impl Census {
+impl FreshPods {
     pub fn new(client: Option<Client>, node_name: String, watched: watch::Receiver<Arc<Pods>>) -> Self {
         Self { client, node_name, watched, ahead: Vec::new(), retry: Retry::new("list this node's pods") }
     }
@@ -68,15 +68,16 @@ mod tests {
         let list = r#"{"metadata": {}, "items": [{"metadata": {"name": "late", "uid": "1"}}]}"#;
         let api = FakeApi::new(|_| Some((200, list.to_owned())));
         let (watch, watched) = watch::channel(Arc::new(Pods::listed([])));
-        let mut census = Census::new(Some(api.client), "node".into(), watched);
-        let phases = |census: &mut Census| census.pods().iter().map(|pod| pod.phase).collect::<Vec<_>>();
-        census.recount().await.unwrap();
-        assert_eq!(phases(&mut census), [Phase::Pending]);
+        let mut fresh_pods = FreshPods::new(Some(api.client), "node".into(), watched);
+        let phases =
+            |fresh_pods: &mut FreshPods| fresh_pods.pods().iter().map(|pod| pod.phase).collect::<Vec<_>>();
+        fresh_pods.recount().await.unwrap();
+        assert_eq!(phases(&mut fresh_pods), [Phase::Pending]);
 
         let ended = Pod { name: "late".into(), uid: "1".into(), phase: Phase::Ended, ..Pod::default() };
         watch.send_replace(Arc::new(Pods::listed([ended])));
-        assert_eq!(phases(&mut census), [Phase::Ended]);
+        assert_eq!(phases(&mut fresh_pods), [Phase::Ended]);
         watch.send_replace(Arc::new(Pods::listed([])));
-        assert_eq!(phases(&mut census), []);
+        assert_eq!(phases(&mut fresh_pods), []);
     }
 }

@@ -10,16 +10,16 @@ use crate::{
 };
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Order {
+pub enum CoreRequest {
     Chips(Vec<PhysicalId>),
     Vnpu { chip: PhysicalId, template: String },
 }
 
-impl Order {
+impl CoreRequest {
     /// It must be just what the pod asks for, and no container may ask for a part of a device.
     pub fn of(view: &View, pod: &Pod) -> Result<Self, AnnotationProblem> {
         let text = pod.annotations.get(RESOURCE).ok_or(AnnotationProblem::Missing)?;
-        let (hardware, unknown) = (&view.stock.hardware, || AnnotationProblem::Unknown(text.clone()));
+        let (hardware, unknown) = (&view.inventory.hardware, || AnnotationProblem::Unknown(text.clone()));
         let chip = |word: &str| {
             let chip = word.parse().ok().and_then(|number| hardware.chip(PhysicalId(number)));
             chip.map(|chip| chip.physical).ok_or_else(unknown)

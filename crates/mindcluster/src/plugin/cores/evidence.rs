@@ -3,7 +3,7 @@
 use chipmedic_ascend::hardware::{PhysicalId, Vnpu};
 use chipmedic_kubernetes::{Pod, PodUid, Pods, pod_resources::Listing, pods::Phase};
 
-use super::{Claims, Order, RESOURCE, claims::recorded_vnpu};
+use super::{Claims, CoreRequest, RESOURCE, claims::recorded_vnpu};
 use crate::{
     names::{PublicDevice, Slice},
     plugin::{
@@ -13,14 +13,14 @@ use crate::{
 };
 
 /// The kubelet's and the API server's answers, both given since the last Allocate.
-pub struct Witnesses {
+pub struct UsageEvidence {
     pub listing: Listing,
     pub pods: Pods,
     /// The pod whose Allocate is waiting for room.
     pub admitting: Option<PodUid>,
 }
 
-impl Witnesses {
+impl UsageEvidence {
     pub fn call_it_unused(&self, view: &View, claims: &Claims, chip: PhysicalId, vnpu: &Vnpu) -> bool {
         // The node may have served it as a static vNPU, under this name.
         let is_it = |it: &&PublicDevice| (it.chip, it.slice) == (chip, Slice::Vnpu(vnpu.id));
@@ -44,10 +44,10 @@ impl Witnesses {
     }
 
     fn may_have(&self, view: &View, claims: &Claims, pod: &Pod, chip: PhysicalId, vnpu: &Vnpu) -> bool {
-        match (recorded_vnpu(pod), Order::of(view, pod)) {
+        match (recorded_vnpu(pod), CoreRequest::of(view, pod)) {
             (Some(recorded), _) => recorded == (chip, vnpu.id),
             _ if claims.covers_pod(pod) || self.awaits_admission(pod) => false,
-            (None, Ok(order)) => order == Order::Vnpu { chip, template: vnpu.template.clone() },
+            (None, Ok(order)) => order == CoreRequest::Vnpu { chip, template: vnpu.template.clone() },
             (None, Err(_)) => true,
         }
     }

@@ -12,7 +12,7 @@ use crate::{
     hardware::{CardType, Chip, Hardware, LogicId, PhysicalId},
 };
 
-pub struct Picture {
+pub struct ProbeState {
     pub hardware: Hardware,
     /// The chips that the driver knows of. The core misses the others by itself.
     pub states: BTreeMap<PhysicalId, ChipState>,
@@ -20,7 +20,7 @@ pub struct Picture {
     pub dpus_are_off: bool,
 }
 
-impl Picture {
+impl ProbeState {
     pub fn new(hardware: Hardware) -> Self {
         Self { hardware, states: BTreeMap::new(), dpus_are_off: false }
     }

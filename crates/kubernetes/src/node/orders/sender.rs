@@ -14,14 +14,14 @@ use kube::{
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use super::{Answer, Order, Outcome, Reading, Verb, answer_in, answer_key, encoded, order_key};
+use super::{Answer, OperatorOrder, Outcome, Reading, Verb, answer_in, answer_key, encoded, order_key};
 use crate::{Backoff, Error, error::within, node::conditions::SUMMARY, retry::DEADLINE};
 
 /// Not the agent's name, whose writes show that it is alive.
 const MANAGER: &str = "kubectl-chipmedic";
 const POLLS: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(1));
 
-pub struct Courier {
+pub struct OrderSender {
     client: Client,
     node: String,
     id: String,
@@ -37,7 +37,7 @@ pub enum Fate {
     Answered(Outcome),
 }
 
-impl Courier {
+impl OrderSender {
     /// Fails if there is no such node.
     pub async fn to(client: Client, node: &str) -> Result<Self, Error> {
         let before = Reading::of(&client, node).await?;
@@ -59,8 +59,13 @@ impl Courier {
         patience: Duration,
     ) -> Result<(), Error> {
         let (device, reason, given) = (device.to_owned(), reason.to_owned(), self.before.now);
-        let order =
-            Order { verb, device, reason, given, valid_seconds: patience.as_secs().saturating_add(2) };
+        let order = OperatorOrder {
+            verb,
+            device,
+            reason,
+            given,
+            valid_seconds: patience.as_secs().saturating_add(2),
+        };
         self.annotate(json!({order_key(&self.id): encoded(&order)?})).await.map(drop)
     }
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use chipmedic_core::{
-    DeviceKind, Event, EventId, Fault, FaultId, Happening, Milestone, Persistence, Snapshot,
+    DeviceKind, Event, EventDetail, EventId, Fault, FaultId, Milestone, Persistence, Snapshot,
 };
 use chipmedic_kubernetes::{
     PodUid,
@@ -13,13 +13,13 @@ use chipmedic_nvidia::kubelet;
 use jiff::Timestamp;
 
 use super::{
-    residents::{Address, Residents},
+    recent_pods::{Address, RecentPods},
     wording::{self, Weight},
 };
 use crate::view::{EventKind, EventView};
 
 /// The history has only the first of an error that keeps coming, which may have struck another pod.
-pub struct Teller(BTreeMap<FaultId, Told>);
+pub struct EventBuilder(BTreeMap<FaultId, Told>);
 
 #[derive(Default)]
 struct Told {
@@ -27,7 +27,7 @@ struct Told {
     pods: BTreeSet<PodUid>,
 }
 
-impl Teller {
+impl EventBuilder {
     pub fn new(snapshot: &Snapshot) -> Self {
         Self(
             errors(snapshot)
@@ -41,38 +41,38 @@ impl Teller {
         id: EventId,
         event: &Event,
         snapshot: &Snapshot,
-        residents: &Residents,
+        recent_pods: &RecentPods,
     ) -> Vec<(Lane, Draft)> {
         let view = EventView::of(id, event);
         let mut pods: Vec<&Address> = Vec::new();
         let (kind, reason, message) = match &event.what {
-            Happening::Raised(fault) | Happening::Regraded(fault) => {
+            EventDetail::Raised(fault) | EventDetail::Regraded(fault) => {
                 let time = if view.event == EventKind::Raised { fault.since } else { event.time };
                 if is_jobs_error(fault) {
                     let by_now = snapshot.faults().find(|it| it.id == fault.id).unwrap_or(fault);
-                    pods.extend(residents.struck_by(fault, instance(by_now), time));
+                    pods.extend(recent_pods.struck_by(fault, instance(by_now), time));
                     let told =
                         Told { count: by_now.count(), pods: pods.iter().map(|it| it.1.clone()).collect() };
                     self.0.insert(fault.id, told);
                 } else if wording::weight(fault) == Weight::Withdraws
                     || (wording::weight(fault) == Weight::Degrades && is_of_accelerator(fault))
                 {
-                    pods.extend(residents.struck_by(fault, None, time));
+                    pods.extend(recent_pods.struck_by(fault, None, time));
                 }
                 (Kind::Warning, reason_of(fault), format!("{}. {}", wording::summary(fault), view.message))
             }
-            Happening::Ended { fault, .. } if wording::weight(fault) != Weight::Note => (
+            EventDetail::Ended { fault, .. } if wording::weight(fault) != Weight::Note => (
                 Kind::Normal,
                 "AcceleratorFaultEnded",
                 format!("{}: {}", wording::heading(fault), view.message),
             ),
-            Happening::Recovery { milestone, .. } => {
+            EventDetail::Recovery { milestone, .. } => {
                 if let Milestone::Evicting { holder }
                 | Milestone::JobAsked { holder, .. }
                 | Milestone::JobRecovered { holder, .. }
                 | Milestone::JobFailed { holder, .. } = milestone
                 {
-                    pods.extend(residents.called(holder, event.time));
+                    pods.extend(recent_pods.called(holder, event.time));
                 }
                 match view.event {
                     EventKind::Evicting => (Kind::Warning, "AcceleratorEviction", view.message),
@@ -104,7 +104,7 @@ impl Teller {
     pub fn of_repeats(
         &mut self,
         snapshot: &Snapshot,
-        residents: &Residents,
+        recent_pods: &RecentPods,
         now: Timestamp,
     ) -> Vec<(Lane, Draft)> {
         let (mut before, mut drafts) = (std::mem::take(&mut self.0), Vec::new());
@@ -114,7 +114,7 @@ impl Teller {
             if std::mem::replace(&mut told.count, fault.count()) < fault.count() && instance(fault).is_none()
             {
                 let pods =
-                    residents.struck_by(fault, None, now).filter(|pod| told.pods.insert(pod.1.clone()));
+                    recent_pods.struck_by(fault, None, now).filter(|pod| told.pods.insert(pod.1.clone()));
                 drafts.extend(pods.map(|pod| {
                     let (pod, reason) = (Some(pod.clone()), reason_of(fault).to_owned());
                     let (serial, message) = (fault.id.0.cast_signed(), wording::summary(fault));

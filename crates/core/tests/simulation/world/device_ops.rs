@@ -6,7 +6,7 @@ use std::{
 };
 
 use chipmedic_core::{
-    Boot, Channel, DeviceId, Devices, Errand, HolderId, Mechanic, Occupancy, Outcome, TaskId,
+    Boot, Channel, DeviceId, DeviceOp, Devices, HolderId, Occupancy, Outcome, ResetDriver, TaskId,
 };
 
 use super::{
@@ -38,17 +38,17 @@ pub struct Look {
 
 impl Look {
     /// As if no query had been answered.
-    fn of(errand: &Errand, hardware: &Hardware, at: Time) -> Option<Self> {
-        let (Errand::Survey(devices)
-        | Errand::Inspect { group: devices, .. }
-        | Errand::Foresee { group: devices, .. }) = errand
+    fn of(op: &DeviceOp, hardware: &Hardware, at: Time) -> Option<Self> {
+        let (DeviceOp::Survey(devices)
+        | DeviceOp::Inspect { group: devices, .. }
+        | DeviceOp::Foresee { group: devices, .. }) = op
         else {
             return None;
         };
         let asked = Chips::of(devices);
         let held = hardware.clients.opened().filter(|chip| hardware.cards[chip].is_up(at));
         let held_for_good = held & hardware.clients.opened_for_good();
-        let is_foresight = matches!(errand, Errand::Foresee { .. });
+        let is_foresight = matches!(op, DeviceOp::Foresee { .. });
         let busy = hardware.busy(at).filter(|chip| !is_foresight || at < hardware.cards[chip].stray_until);
         let is_tool_broken = at < hardware.reset_tool_broken_until;
         Some(Self { at, asked, busy, held, held_for_good, unanswered: asked, is_foresight, is_tool_broken })
@@ -66,7 +66,7 @@ pub struct Call {
 
 #[derive(Default)]
 pub struct Worker {
-    queue: VecDeque<(TaskId, Errand)>,
+    queue: VecDeque<(TaskId, DeviceOp)>,
     /// When the first in the queue runs.
     runs_at: Option<Time>,
     /// The answer to an errand that hangs, and when it is given.
@@ -74,8 +74,8 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub fn start(&mut self, id: TaskId, errand: Errand) {
-        self.queue.push_back((id, errand));
+    pub fn start(&mut self, id: TaskId, op: DeviceOp) {
+        self.queue.push_back((id, op));
     }
 
     pub fn is_idle(&self) -> bool {
@@ -96,14 +96,14 @@ impl Worker {
     ) -> Option<Call> {
         inbox.extend(self.hanging.take_if(|(_, until)| cx.now >= *until).map(|(answer, _)| answer));
         while self.hanging.is_none() {
-            let (_, errand) = self.queue.front()?;
-            let is_reset = matches!(errand, Errand::Reset { .. });
+            let (_, op) = self.queue.front()?;
+            let is_reset = matches!(op, DeviceOp::Reset { .. });
             let runs_at = *self.runs_at.get_or_insert_with(|| {
                 if is_reset && cx.strikes(Hazard::ResetIsSlow) { cx.after(1000..5000) } else { cx.soon() }
             });
             self.runs_at.take_if(|_| cx.now >= runs_at)?;
-            let (id, errand) = self.queue.pop_front()?;
-            if let Some(call) = self.run(cx, setup, hardware, id, &errand, inbox) {
+            let (id, op) = self.queue.pop_front()?;
+            if let Some(call) = self.run(cx, setup, hardware, id, &op, inbox) {
                 return Some(call);
             }
         }
@@ -116,19 +116,19 @@ impl Worker {
         setup: &Setup,
         hardware: &mut Hardware,
         id: TaskId,
-        errand: &Errand,
+        op: &DeviceOp,
         inbox: &mut Vec<Message>,
     ) -> Option<Call> {
-        let hangs = match errand {
-            Errand::Reset { .. } => cx.strikes(Hazard::ResetHangs),
-            _ => cx.strikes(Hazard::ErrandLost),
+        let hangs = match op {
+            DeviceOp::Reset { .. } => cx.strikes(Hazard::ResetHangs),
+            _ => cx.strikes(Hazard::DeviceOpLost),
         };
-        let look = Look::of(errand, hardware, cx.now);
+        let look = Look::of(op, hardware, cx.now);
         if hangs {
             let answer = Message::Answer(id, Outcome::Lost("it hung".to_owned()), look);
             self.hanging = Some((answer, cx.after(0..6000)));
         }
-        if let Errand::Reset { culprit, .. } = errand {
+        if let DeviceOp::Reset { culprit, .. } = op {
             if hangs && cx.one_in(2) {
                 cx.reach("reset hangs without effect");
                 return None;
@@ -139,12 +139,12 @@ impl Worker {
             }
         }
         let busy = hardware.busy(cx.now);
-        let picture = hardware.picture(cx.now);
-        let gone = Chips::ALL.filter(|chip| picture[chip].presence == Presence::OffBus);
+        let driver_view = hardware.driver_view(cx.now);
+        let gone = Chips::ALL.filter(|chip| driver_view[chip].presence == Presence::OffBus);
         let driver =
             Driver(RefCell::new(Bench { cx, setup, hardware, unanswered: Chips::NONE, called: None }));
         let outcome =
-            errand.run(&driver, &|address| gone.iter().all(|chip| chips::info(chip).pci != Some(address)));
+            op.run(&driver, &|address| gone.iter().all(|chip| chips::info(chip).pci != Some(address)));
         let Bench { unanswered, called, .. } = driver.0.into_inner();
         match outcome {
             Outcome::NotTried(_) => cx.reach("reset stopped by the last look"),
@@ -187,7 +187,7 @@ impl Bench<'_> {
     }
 }
 
-impl Mechanic for Driver<'_> {
+impl ResetDriver for Driver<'_> {
     fn occupancy(&self, device: &DeviceId) -> Occupancy {
         self.0.borrow_mut().occupancy(chips::with_id(device), Card::is_busy)
     }
