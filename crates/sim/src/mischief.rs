@@ -3,38 +3,11 @@
 use std::cell::Cell;
 
 use rustix::process::{DumpableBehavior, set_dumpable_behavior};
-use serde::{Deserialize, Serialize};
 
-use crate::state::State;
+use crate::state::{Misbehaviour, Mischief, State};
 
 /// No vendor's header has it.
 const UNKNOWN_STATUS: i32 = 123_456_789;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
-pub enum Mischief {
-    /// Answer truly
-    #[default]
-    None,
-    /// Counts are 2^31 - 1
-    HugeCounts,
-    /// Counts are -1
-    NegativeCounts,
-    /// Strings run on to the end of their buffers
-    EndlessStrings,
-    /// Return a status that no header has
-    UnknownStatus,
-    /// Abort the process
-    Crash,
-    /// Never return
-    Hang,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Misbehaviour {
-    pub mischief: Mischief,
-    /// With none, every function.
-    pub function: Option<String>,
-}
 
 thread_local! {
     /// Of the call that this thread is in.

@@ -9,16 +9,10 @@ use std::os::unix::fs::FileExt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::clock::Micros;
 use crate::error::{AtPath, Error};
 use crate::node::Node;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Assertion {
-    Recovered = 0,
-    Occurred = 1,
-    OneOff = 2,
-}
+use crate::state::Micros;
+use crate::state::ascend::Assertion;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Event {

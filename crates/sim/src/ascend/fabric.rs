@@ -1,12 +1,9 @@
-//! How an A5's chips are wired: the products, their URMA devices, and the driver's topology files.
+//! How an A5's chips are wired: their URMA devices, and the driver's topology files.
 //! The wiring is invented, within what clients are known to look for.
 
-use clap::ValueEnum;
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::model::SuperPod;
-use super::server::{Chip, Server};
+use crate::state::ascend::{Chip, Form};
 
 pub type Eid = [u8; 16];
 
@@ -16,48 +13,7 @@ const UBOE_MARK: u8 = 0xc0;
 const LINK_LOCAL: u8 = 0xfe;
 const CARD_PORTS: [u8; 3] = [4, 5, 6];
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
-pub enum Form {
-    #[default]
-    Pod,
-    #[value(name = "pod-2d")]
-    Pod2d,
-    Server,
-    SuperServer,
-    #[value(name = "server-16")]
-    Server16,
-    Card,
-    #[value(name = "card-4p")]
-    Card4p,
-}
-
 impl Form {
-    /// The board's id, and the mainboard's.
-    pub fn boards(self) -> (u32, u32) {
-        match self {
-            Self::Pod => (0x44, 0x03),
-            Self::Pod2d => (0x44, 0x07),
-            Self::Server => (0x44, 0x23),
-            Self::SuperServer => (0x44, 0x25),
-            Self::Server16 => (0x44, 0x27),
-            Self::Card => (0x1a, 0x68),
-            Self::Card4p => (0x1b, 0x6c),
-        }
-    }
-
-    /// `usual` is that of a one-dimensional pod.
-    fn super_pod(self, usual: SuperPod) -> SuperPod {
-        match self {
-            Self::Pod => usual,
-            Self::Pod2d => SuperPod { kind: 2, ..usual },
-            Self::SuperServer => SuperPod { kind: 0, ..usual },
-            Self::Server16 => SuperPod { kind: 3, ..usual },
-            Self::Server | Self::Card | Self::Card4p => {
-                SuperPod { id: u32::MAX, size: u32::MAX, kind: 0, rack: u32::MAX, ..usual }
-            }
-        }
-    }
-
     /// The EIDs of each URMA device. Some devices are there only to be passed over.
     pub fn urma_devices(self, chip: &Chip) -> Vec<Vec<Eid>> {
         let device = |die: u8, entity: u8, ports: &[u8]| -> Vec<Eid> {
@@ -122,12 +78,6 @@ impl Form {
         }
         let peers: Vec<_> = chips.iter().map(|chip| json!({"local_id": chip.physical})).collect();
         json!({"version": "2.0", "peer_count": peers.len(), "peer_list": peers, "edge_list": edges})
-    }
-}
-
-impl Server {
-    pub fn super_pod(&self) -> Option<SuperPod> {
-        self.model.super_pod().map(|usual| self.form.unwrap_or_default().super_pod(usual))
     }
 }
 

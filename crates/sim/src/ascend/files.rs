@@ -8,12 +8,10 @@ use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
-use super::fabric::Form;
-use super::model::{DpuBus, Model};
-use super::server::{Chip, LINK_DOWN, Server};
-use crate::device::LinkState;
 use crate::error::{AtPath, Error};
-use crate::node::{Node, replace_file};
+use crate::node::{FIRST_PID, Node, replace_file};
+use crate::state::LinkState;
+use crate::state::ascend::{Chip, DpuBus, Form, LINK_DOWN, Model, Server};
 
 pub const HUAWEI: u16 = 0x19e5;
 const DPU_DEVICE: &str = "0x1825";
@@ -217,9 +215,6 @@ fn remove(path: &Path) -> Result<(), Error> {
         outcome => outcome.at(path),
     }
 }
-
-/// Above the kernel's highest pid, so that none is a real process.
-const FIRST_PID: u32 = 5_000_000;
 
 pub fn pids(chip: &Chip) -> impl Iterator<Item = u32> {
     (FIRST_PID + 100 * u32::from(chip.physical)..).take(chip.processes as usize)

@@ -1,33 +1,18 @@
 //! What each command does to an Ascend node.
 
-mod ring_reset;
-mod vnpus;
-
 use std::collections::BTreeSet;
-use std::fs;
 use std::net::IpAddr;
-use std::path::Path;
-use std::time::Duration;
 
 use clap::Args;
 
-pub use self::ring_reset::Refusal;
-pub use self::vnpus::{Conduct, VnpuMishaps, Whereabouts};
-use super::events::{self, Assertion, Event};
+use super::events::{self, Event};
 use super::files;
-use super::reset::{Mishaps, Phase};
-use super::server::{CARD_DROP, Chip, Fault, ProcessList, RESET_FINISHED, Server};
-use super::switches::{self, Switches};
-use crate::clock::{Clock, Micros, micros};
-use crate::dcgm::Version;
-use crate::dcgm::engines::Engines;
-use crate::device::{LinkState, Presence};
-use crate::error::{AtPath, Error};
-use crate::fault::Until;
-use crate::node::Node;
-use crate::nvidia::model::SwitchModule;
-use crate::state::{DriverMode, State};
-use crate::{hardware_log, kernel_log, pci};
+use crate::error::Error;
+use crate::node::{Node, hardware_log};
+use crate::state::ascend::{
+    Assertion, CARD_DROP, Chip, Fault, Phase, ProcessList, RESET_FINISHED, Server, Switches,
+};
+use crate::state::{DriverMode, LinkState, Micros, Mishaps, Presence, Until, micros};
 
 const MAJOR: u8 = 2;
 /// DCMI's process list has no capacity argument, so a client must know how long it can get.
@@ -47,34 +32,12 @@ pub struct Manner {
     no_event: bool,
 }
 
-pub fn create(
-    dir: &Path,
-    server: Server,
-    dcgm: Version,
-    speed: f64,
-    reset_time: Duration,
-) -> Result<(), Error> {
-    let clock = Clock::start(speed);
-    let driver_version = if server.has_old_driver { "23.0.3" } else { "25.5.0" }.to_owned();
-    let engines = Engines::new(dcgm, SwitchModule::Absent, &[], clock.now());
-    let state =
-        State { ascend: Some(server.clone()), ..State::new(clock, reset_time, driver_version, engines) };
-    Node::create(dir, &state, |node| {
-        fs::write(node.hardware_log_path(), "").at(&node.hardware_log_path())?;
-        fs::write(node.fault_events_path(), "").at(&node.fault_events_path())?;
-        kernel_log::start_boot(node)?;
-        files::furnish(node, &server)?;
-        pci::add_host_bridge(node)?;
-        server.chips.iter().try_for_each(|chip| files::refresh(node, server.model, chip))
-    })
-}
-
 /// An Ascend node that is locked for one change.
 pub struct Change<'a> {
-    node: &'a Node,
+    pub(super) node: &'a Node,
     pub server: &'a mut Server,
-    now: Micros,
-    reset_time: Micros,
+    pub(super) now: Micros,
+    pub(super) reset_time: Micros,
     events: Vec<Event>,
     /// The chips whose files may be out of date.
     touched: BTreeSet<usize>,
@@ -117,7 +80,7 @@ pub fn reboot(node: &Node, server: &mut Server) -> Result<(), Error> {
     }
     files::show_processes(node, server)?;
     server.die_policy = 0;
-    server.switches.iter_mut().for_each(|switches| *switches = Switches::new());
+    server.switches.iter_mut().for_each(|switches| *switches = Switches::default());
     files::restore_dpus(node, server)
 }
 
@@ -207,10 +170,6 @@ impl Change<'_> {
         files::set_addresses(self.node, self.server, interface, addresses)
     }
 
-    pub fn switch(&mut self, order: &switches::SwitchCommand) -> Result<(), Error> {
-        switches::obey(self.server.switches.as_mut(), order, self.now)
-    }
-
     pub fn set_presence(&mut self, name: &str, presence: Presence) -> Result<(), Error> {
         let index = self.server.index_of(name)?;
         self.chip(index).presence = presence;
@@ -229,7 +188,7 @@ impl Change<'_> {
         hardware_log::record(self.node, hardware_log::Event::Reset { devices: vec![name.into()], processes })
     }
 
-    fn chip(&mut self, index: usize) -> &mut Chip {
+    pub(super) fn chip(&mut self, index: usize) -> &mut Chip {
         self.touched.insert(index);
         &mut self.server.chips[index]
     }
@@ -245,7 +204,7 @@ impl Change<'_> {
         }
     }
 
-    fn end_faults(&mut self, index: usize, chosen: impl Fn(&Fault) -> bool) {
+    pub(super) fn end_faults(&mut self, index: usize, chosen: impl Fn(&Fault) -> bool) {
         let ended: Vec<_> = self.server.chips[index].faults.extract_if(.., |fault| chosen(fault)).collect();
         for fault in ended {
             self.touched.insert(index);
@@ -253,7 +212,7 @@ impl Change<'_> {
         }
     }
 
-    fn send(&mut self, index: usize, code: u32, severity: u8, assertion: Assertion) {
+    pub(super) fn send(&mut self, index: usize, code: u32, severity: u8, assertion: Assertion) {
         let chip = &self.server.chips[index];
         if chip.answers() && code != CARD_DROP {
             self.events.push(Event { logic: chip.logic, code, severity, assertion, time: self.now });

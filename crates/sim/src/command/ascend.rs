@@ -2,13 +2,15 @@
 
 use std::path::Path;
 
-use super::{Command, Load};
-use crate::ascend::model::{Fitting, Model};
-use crate::ascend::operations::{Change, Manner, change, create};
-use crate::device::Presence;
+use super::Command;
+use super::args::Load;
+use crate::ascend::create::{Fitting, create};
+use crate::ascend::operations::{Change, Manner, change};
 use crate::error::Error;
 use crate::node::Node;
-use crate::nvidia::driver::Omissions;
+use crate::state::Presence;
+use crate::state::ascend::Model;
+use crate::state::nvidia::Omissions;
 
 /// Carries a command out in Ascend's way. `None` leaves it to the caller.
 pub fn run(command: &Command) -> Option<Result<(), Error>> {

@@ -1,18 +1,14 @@
 //! Health watches and the rules of a health check, which judges cached samples and consumes nothing.
 
-use super::codes::*;
-use super::engine::{Entity, GroupId};
 use super::incident::Health::{self, Fail, Warn};
 use super::incident::{Incident, plain_finding, system};
-use super::sampling::{Pace, Purpose, Watch};
-use super::status::Outcome;
-use super::version::Version;
 use super::view::View;
 use super::xid;
-use crate::clock::{Micros, SECOND};
-use crate::device::{Architecture, FieldId, Kind, LinkState, Reading};
-use crate::fault::Effect;
-use crate::nvidia::fields::*;
+use crate::nvidia::codes::*;
+use crate::state::dcgm::{Entity, GroupId, Outcome, Pace, Purpose, Version, Watch};
+use crate::state::nvidia::fields::{FieldId, *};
+use crate::state::nvidia::{Architecture, Effect, Kind, Reading};
+use crate::state::{LinkState, Micros, SECOND};
 
 const WINDOW_SECONDS: i64 = 60;
 const CRC_ERRORS_PER_SECOND_LIMIT: f64 = 100.0;

@@ -1,7 +1,7 @@
 //! Incidents, and DCGM's wording of them: a finding, a space, and a piece of advice.
 
-use super::codes::{self, *};
-use super::engine::Entity;
+use crate::nvidia::codes::{self, *};
+use crate::state::dcgm::Entity;
 
 /// The bits of a watch mask.
 pub mod system {

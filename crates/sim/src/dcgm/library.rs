@@ -1,20 +1,15 @@
 //! The part of `libdcgm` that lives in the client: its connections, and how its calls block or fail.
 
-use std::path::Path;
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
 
-use super::engine::{ConnectionId, Engine, Leftovers};
-use super::engines::Lifeline;
-use super::status::{Failure, Outcome};
-use super::version::Version;
 use super::view::View;
-use crate::clock::{Micros, SECOND};
-use crate::hardware_log::{self, Event};
+use crate::calls::{BLOCKED_POLL, attached_node};
 use crate::mischief;
-use crate::node::Node;
+use crate::node::hardware_log::{self, Event};
+use crate::node::{Lifeline, Node};
 use crate::nvidia::procfs::{self, OpenDeviceFiles};
-use crate::state::{DriverMode, State};
+use crate::state::dcgm::{ConnectionId, Engine, Failure, Leftovers, Outcome, Version};
+use crate::state::{DriverMode, Micros, SECOND, State};
 
 pub type Handle = usize;
 
@@ -24,8 +19,6 @@ const CLOSED_HANDLE: Handle = 0x7fff_fff0;
 
 const REQUEST_TIMEOUT: Micros = 60 * SECOND;
 const DEFAULT_CONNECT_TIMEOUT: Micros = 5 * SECOND;
-/// Real time between looks at the folder while a call is blocked.
-const BLOCKED_POLL: Duration = Duration::from_millis(5);
 
 struct Library {
     node: Option<Node>,
@@ -46,17 +39,16 @@ fn library() -> MutexGuard<'static, Library> {
     LIBRARY.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// Makes `node` the one that this process's DCGM functions talk to, in place of `$CHIPMEDIC_SIM`.
+///
+/// The library starts afresh: earlier connections close, and `dcgmInit` is needed again.
 pub fn attach(node: Node) {
     *library() = Library::new(Some(node));
 }
 
 fn node() -> Outcome<Node> {
-    let mut library = library();
-    if library.node.is_none() {
-        let dir = std::env::var_os("CHIPMEDIC_SIM");
-        library.node = dir.and_then(|dir| Node::open(Path::new(&dir)).ok());
-    }
-    library.node.clone().filter(|node| !node.is_ascend() && node.has_dcgm()).ok_or(Failure::InitError)
+    let node = attached_node(&mut library().node);
+    node.filter(|node| !node.is_ascend() && node.has_dcgm()).ok_or(Failure::InitError)
 }
 
 fn initialised_node() -> Outcome<Node> {
@@ -87,7 +79,7 @@ pub fn shutdown() -> Outcome {
 
 /// A function that needs no engine: only a stall can hold it up, and nothing times it out.
 pub fn run_locally(function: &str) -> Outcome {
-    wait(&node()?, |state, _| (!is_stalled(state, function)).then_some(Ok(())))
+    wait(&node()?, |state, _| (!state.is_stalled(function)).then_some(Ok(())))
 }
 
 pub fn connect(function: &str, timeout_ms: u32, leftovers: Leftovers) -> Outcome<Handle> {
@@ -111,7 +103,9 @@ pub fn connect(function: &str, timeout_ms: u32, leftovers: Leftovers) -> Outcome
         return Ok(CLOSED_HANDLE);
     }
     answered?;
-    let lifeline = node.update(|state, _| state.dcgm.connect(&node, leftovers))?;
+    let lifeline = node.update(|state, _| -> Outcome<_> {
+        Ok(Lifeline::take(&node.connections_dir(), state.dcgm.connect(leftovers)?)?)
+    })?;
     let handle = lifeline.connection;
     library().remote.push(lifeline);
     Ok(handle)
@@ -132,8 +126,9 @@ pub fn start_embedded() -> Outcome<Handle> {
     })?;
     let state = node.state()?;
     if !connection_of(EMBEDDED_HANDLE).is_ok_and(|id| state.dcgm.serving(id).is_ok()) {
-        let lifeline =
-            node.update(|state, now| state.dcgm.embed(&node, Engine::start(&state.devices, now)))?;
+        let lifeline = node.update(|state, now| {
+            Lifeline::take(&node.connections_dir(), state.dcgm.embed(Engine::start(&state.devices, now)))
+        })?;
         library().embedded = Some((lifeline, procfs::open_files(&node, &state.devices)?));
     }
     Ok(EMBEDDED_HANDLE)
@@ -229,15 +224,11 @@ fn wait<T>(node: &Node, verdict: impl Fn(&State, Micros) -> Option<Outcome<T>>) 
     }
 }
 
-fn is_stalled(state: &State, function: &str) -> bool {
-    state.stalled_function.as_deref() == Some(function)
-}
-
 /// Whether a call into the engine must wait. Under `driver crash` it does not return at all.
 fn blocks(state: &State, function: &str) -> bool {
     if state.driver == DriverMode::Crash {
         mischief::crash();
     }
     mischief::begin_call(state, function);
-    state.driver == DriverMode::Hang || is_stalled(state, function)
+    state.driver == DriverMode::Hang || state.is_stalled(function)
 }

@@ -3,15 +3,12 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use super::engine::{ConnectionId, Engine, Entity, GroupId};
-use super::sampling::Schedule;
-use super::status::{Failure, Outcome};
-use super::version::Version;
-use crate::clock::Micros;
-use crate::device::{Device, FieldId, LinkState, Reading};
-use crate::nvidia::fields::XID;
-use crate::nvidia::model::SwitchModule;
-use crate::state::{DriverMode, State};
+use crate::state::dcgm::{
+    ConnectionId, Engine, Entity, Failure, GroupId, Outcome, Schedule, SwitchModule, Version,
+};
+use crate::state::nvidia::fields::{FieldId, XID};
+use crate::state::nvidia::{Device, Reading};
+use crate::state::{DriverMode, LinkState, Micros, State};
 
 pub const GROUP_ALL_GPUS: GroupId = 0x7fff_ffff;
 pub const GROUP_ALL_SWITCHES: GroupId = 0x7fff_fffe;

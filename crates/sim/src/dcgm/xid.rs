@@ -1,26 +1,9 @@
 //! What each release of DCGM makes of an Xid.
 
-use super::codes::*;
-use super::engine::Entity;
 use super::incident::Health::{Fail, Warn};
 use super::incident::{Incident, plain_finding, system};
-use super::version::Version;
-
-/// Who learns of an Xid, and how.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub enum XidRoute {
-    /// As an event from the driver
-    Cache,
-    /// From DCGM's own reader of the kernel log, which health checks never hear of
-    KernelLog,
-    /// As an event from the driver to the clients of NVML, and not to DCGM
-    Nvml,
-}
-
-/// After reading one of these in the kernel log, the engine no longer calls the driver.
-pub(super) fn stops_sampling(xid: u32, version: Version) -> bool {
-    xid == 119 || (xid == 120 && version == Version::V3_3_9)
-}
+use crate::nvidia::codes::*;
+use crate::state::dcgm::{Entity, Version};
 
 pub(super) fn incident(gpu: u32, xid: u32, version: Version) -> Option<Incident> {
     let (system, health, code) = match (version, xid) {

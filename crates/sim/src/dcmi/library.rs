@@ -1,22 +1,17 @@
 //! The library in one process: which functions it has, and how its calls block or fail.
 
-use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
 
 use super::status::{Failure, Outcome};
 use super::subscription::Subscription;
 use super::view::View;
-use crate::ascend::model::Model;
 use crate::ascend::operations::change;
-use crate::ascend::server::Server;
-use crate::hardware_log::{self, Event};
+use crate::calls::{BLOCKED_POLL, attached_node};
 use crate::mischief;
 use crate::node::Node;
+use crate::node::hardware_log::{self, Event};
+use crate::state::ascend::{Model, Server};
 use crate::state::{DriverMode, State};
-
-/// Real time between looks at the folder while a call is blocked.
-pub const BLOCKED_POLL: Duration = Duration::from_millis(5);
 
 const SWITCH_PREFIX: &str = "lq_dcmi_";
 
@@ -47,17 +42,15 @@ fn library() -> MutexGuard<'static, Library> {
     LIBRARY.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// Makes `node` the one that this process's DCMI functions talk to, in place of `$CHIPMEDIC_SIM`.
+///
+/// The library starts afresh: subscriptions end, and it must be initialised again.
 pub fn attach(node: Node) {
     *library() = Library::new(Some(node));
 }
 
 pub fn node() -> Outcome<Node> {
-    let mut library = library();
-    if library.node.is_none() {
-        let dir = std::env::var_os("CHIPMEDIC_SIM");
-        library.node = dir.and_then(|dir| Node::open(Path::new(&dir)).ok());
-    }
-    library.node.clone().ok_or(Failure::Internal)
+    attached_node(&mut library().node).ok_or(Failure::Internal)
 }
 
 pub fn has(server: &Server, function: &str) -> bool {
@@ -114,9 +107,7 @@ pub fn reach_driver(node: &Node, function: &str) -> Outcome<Arc<State>> {
         match switches.filter(|_| function.starts_with(SWITCH_PREFIX)).map_or(state.driver, |it| it.driver) {
             DriverMode::Down => return Err(Failure::Internal),
             DriverMode::Crash => mischief::crash(),
-            DriverMode::Ok | DriverMode::Empty if state.stalled_function.as_deref() != Some(function) => {
-                return Ok(state);
-            }
+            DriverMode::Ok | DriverMode::Empty if !state.is_stalled(function) => return Ok(state),
             _ => std::thread::sleep(BLOCKED_POLL),
         }
     }

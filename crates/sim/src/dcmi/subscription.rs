@@ -7,11 +7,8 @@ use std::time::Duration;
 use super::library::present_state;
 use super::status::{Failure, Outcome};
 use crate::ascend::events::{self, Event};
-use crate::changes::Changes;
-use crate::clock::SECOND;
-use crate::hardware_log;
-use crate::node::Node;
-use crate::state::{DriverMode, State};
+use crate::node::{Changes, Node, hardware_log};
+use crate::state::{DriverMode, SECOND, State};
 
 /// Dropping it ends the thread.
 pub struct Subscription {

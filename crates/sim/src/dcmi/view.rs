@@ -1,9 +1,8 @@
 //! The node as one call sees it: which chips the driver lists, and how they are addressed.
 
 use super::status::{Failure, Outcome};
-use crate::ascend::model::Model;
-use crate::ascend::server::{Chip, Server};
 use crate::node::Node;
+use crate::state::ascend::{Chip, Model, Server};
 use crate::state::{DriverMode, State};
 
 /// In a list, the place of something that is on the bus but has not come up.

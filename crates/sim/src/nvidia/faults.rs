@@ -1,11 +1,10 @@
 //! From a fault code to what each source shows.
 
-use super::fields::*;
-use super::kernel_lines;
-use crate::dcgm::{Version, codes};
-use crate::device::{Architecture, Device, FieldId, Kind, Reading};
+use super::{codes, kernel_lines};
 use crate::error::Error;
-use crate::fault::Effect;
+use crate::state::dcgm::Version;
+use crate::state::nvidia::fields::{FieldId, *};
+use crate::state::nvidia::{Architecture, Device, Effect, Kind, Reading};
 
 const POWER_BRAKE_BIT: i64 = 0x80;
 const FABRIC_FAILED: i64 = 4;

@@ -1,6 +1,6 @@
 //! The lines that NVIDIA's kernel drivers log.
 
-use crate::device::Identity;
+use crate::state::nvidia::Identity;
 
 const NO_PROCESS: &str = "pid='<unknown>', name=<unknown>";
 const PROCESS: &str = "pid=4242, name=python3";

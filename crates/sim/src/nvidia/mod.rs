@@ -1,8 +1,8 @@
-//! NVIDIA hardware and its kernel driver. The libraries on top have folders of their own.
+//! NVIDIA hardware and its kernel driver: node models, faults, the driver's files and `nvidia-smi`.
+//! This folder uses `node` and `state`. The libraries on top of it are [`crate::dcgm`] and [`crate::nvml`].
 
-pub(crate) mod driver;
+pub(crate) mod codes;
 pub(crate) mod faults;
-pub(crate) mod fields;
 mod kernel_lines;
 pub(crate) mod model;
 pub(crate) mod module;

@@ -7,10 +7,10 @@ use std::path::Path;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::fields;
-use crate::device::{Architecture, Device, Identity, Kind, LinkState, Reading};
 use crate::error::{AtPath, Error};
-use crate::pci::{HOST_BRIDGE, PciAddress};
+use crate::state::dcgm::SwitchModule;
+use crate::state::nvidia::{Architecture, Device, Identity, Kind, Reading, fields};
+use crate::state::{HOST_BRIDGE, LinkState, PciAddress};
 
 const MAX_GPUS: usize = 32;
 const MAX_SWITCHES: usize = 12;
@@ -40,13 +40,6 @@ pub struct Model {
     pub driver_version: String,
     pub devices: Vec<Device>,
     pub switch_module: SwitchModule,
-}
-
-/// Whether DCGM's NVSwitch module is installed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, Deserialize)]
-pub enum SwitchModule {
-    Loaded,
-    Absent,
 }
 
 #[derive(Deserialize)]

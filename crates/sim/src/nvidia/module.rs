@@ -4,14 +4,13 @@ use std::path::PathBuf;
 use std::time::Duration;
 use std::{fs, io};
 
-use super::{fields, procfs};
-use crate::device::{Device, Reading};
+use super::procfs;
 use crate::error::{AtPath, Error};
-use crate::fault::{Effect, Until};
-use crate::hardware_log::{self, Event};
-use crate::kernel_log::{self, Facility};
 use crate::node::Node;
-use crate::state::State;
+use crate::node::hardware_log::{self, Event};
+use crate::node::kernel_log::{self, Facility};
+use crate::state::nvidia::{Device, Effect, Reading, fields};
+use crate::state::{State, Until};
 
 /// How long a GPU that has just been started takes to register with a working Fabric Manager. It is invented.
 const REGISTRATION: Duration = Duration::from_secs(3);

@@ -6,13 +6,15 @@ use std::io;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
-use super::driver::{FIRST_PID, client_pid, job_pids};
 use super::module;
-use crate::device::Device;
 use crate::error::{AtPath, Error};
-use crate::hardware_log::{self, Event};
-use crate::node::Node;
+use crate::node::hardware_log::{self, Event};
+use crate::node::{FIRST_PID, Node};
+use crate::state::nvidia::Device;
 
+/// Each GPU has a range of process ids of its own.
+const PIDS_PER_GPU: u32 = 10_000;
+const PROCESSES_MAX: u32 = 500;
 /// Its processes are given no cgroup, since the simulator does not know whose they are.
 const JOB: &str = "python3";
 /// These run in pods of the GPU Operator, and any other client as a service of the host.
@@ -112,4 +114,20 @@ pub fn refresh(node: &Node, devices: &[Device]) -> Result<(), Error> {
         Ok(())
     };
     apply().at(&proc)
+}
+
+/// The ids of so many processes on a GPU, or on one of its instances.
+pub fn job_pids(slot: usize, instance: Option<usize>, count: u32) -> impl Iterator<Item = u32> {
+    let list = instance.map_or(0, |instance| small(instance) + 1);
+    let first = FIRST_PID + small(slot) * PIDS_PER_GPU + list * PROCESSES_MAX;
+    first..first + count.min(PROCESSES_MAX)
+}
+
+/// `None` is the persistence daemon's place.
+fn client_pid(slot: usize, place: Option<usize>) -> u32 {
+    FIRST_PID + small(slot) * PIDS_PER_GPU + PIDS_PER_GPU / 2 + place.map_or(0, |place| small(place) + 1)
+}
+
+fn small(number: usize) -> u32 {
+    u16::try_from(number).unwrap_or(0).into()
 }

@@ -4,14 +4,11 @@ use std::io::Write;
 use std::thread;
 
 use super::{module, procfs};
-use crate::ascend::reset::{Channel, Prospect};
-use crate::clock::Micros;
-use crate::device::{Architecture, Device, Kind};
 use crate::error::Error;
-use crate::fault::{Effect, Until};
-use crate::hardware_log::{self, Event};
 use crate::node::Node;
-use crate::state::{DriverMode, State};
+use crate::node::hardware_log::{self, Event};
+use crate::state::nvidia::{Architecture, Device, Effect, Kind};
+use crate::state::{Channel, DriverMode, Micros, Prospect, State, Until};
 
 /// With no `ids`, every GPU. If it is killed half-way, the GPUs stay down.
 pub fn reset(node: &Node, ids: &[String], mig_mode: Option<bool>, out: &mut dyn Write) -> Result<(), Error> {

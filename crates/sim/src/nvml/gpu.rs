@@ -3,12 +3,10 @@
 use std::sync::Arc;
 
 use super::library::{self, Failure, Outcome};
-use crate::clock::Micros;
-use crate::device::{Architecture, Device, FieldId, Kind, LinkState, Reading};
-use crate::fault::Effect;
-use crate::nvidia::driver::job_pids;
-use crate::nvidia::fields;
-use crate::state::State;
+use crate::nvidia::procfs::job_pids;
+use crate::state::nvidia::fields::{self, FieldId};
+use crate::state::nvidia::{Architecture, Device, Effect, Kind, Reading};
+use crate::state::{LinkState, Micros, State};
 
 pub type Handle = usize;
 

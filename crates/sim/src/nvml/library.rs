@@ -1,22 +1,17 @@
 //! What NVML keeps in its client: the list of GPUs, the event sets, and how its calls block or fail.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use crate::changes::Changes;
-use crate::device::Presence;
+use crate::calls::{BLOCKED_POLL, attached_node};
 use crate::error::Error;
 use crate::mischief;
-use crate::node::Node;
-use crate::nvidia::driver::XidEvent;
+use crate::node::{Changes, Node};
 use crate::nvidia::module;
 use crate::nvidia::procfs::{self, OpenDeviceFiles};
-use crate::state::{DriverMode, State};
-
-/// Real time between looks at the folder while a call is blocked.
-const BLOCKED_POLL: Duration = Duration::from_millis(5);
+use crate::state::nvidia::XidEvent;
+use crate::state::{DriverMode, Presence, State};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Failure {
@@ -68,16 +63,13 @@ fn in_session<T>(work: impl FnOnce(&mut Session) -> Outcome<T>) -> Outcome<T> {
     work(library().session.as_mut().ok_or(Failure::Uninitialized)?)
 }
 
+/// Makes `node` the one that this process's NVML functions talk to, in place of `$CHIPMEDIC_SIM`.
 pub fn attach(node: Node) {
     *library() = Library { node: Some(node), session: None };
 }
 
 pub fn node() -> Outcome<Node> {
-    let mut library = library();
-    if library.node.is_none() {
-        library.node = std::env::var_os("CHIPMEDIC_SIM").and_then(|dir| Node::open(Path::new(&dir)).ok());
-    }
-    library.node.clone().ok_or(Failure::DriverNotLoaded)
+    attached_node(&mut library().node).ok_or(Failure::DriverNotLoaded)
 }
 
 /// The state, once the call has got through to the driver and `blocks` no longer holds.
@@ -91,7 +83,7 @@ pub fn reach(function: &str, blocks: impl Fn(&State) -> bool) -> Outcome<Arc<Sta
             DriverMode::Down => return Err(Failure::DriverNotLoaded),
             DriverMode::Crash => mischief::crash(),
             DriverMode::Hang => {}
-            _ if state.stalled_function.as_deref() == Some(function) || blocks(&state) => {}
+            _ if state.is_stalled(function) || blocks(&state) => {}
             DriverMode::Ok | DriverMode::Empty => return Ok(state),
         }
         std::thread::sleep(BLOCKED_POLL);

@@ -2,7 +2,7 @@
 
 use std::mem::offset_of;
 
-use crate::dcgm::engine::Entity;
+use crate::state::dcgm::Entity;
 
 /// A struct that starts with `size | number << 24`.
 pub trait Versioned {

@@ -3,11 +3,11 @@
 use std::ffi::{CStr, c_char, c_void};
 
 use super::abi::{ConnectParamsV2, ConnectParamsV3, HostengineHealth, VersionInfo};
-use super::{put_text, require, status_of, string, versioned};
-use crate::dcgm::engine::Leftovers;
+use super::boundary::{require, status_of, string, versioned};
 use crate::dcgm::library::{self, Handle, Request};
-use crate::dcgm::status::{self, Failure, Outcome};
-use crate::hardware_log::Event;
+use crate::mischief::put_text;
+use crate::node::hardware_log::Event;
+use crate::state::dcgm::{Failure, Leftovers, Outcome, status};
 
 const MODE_AUTO: i32 = 1;
 const MODE_MANUAL: i32 = 2;

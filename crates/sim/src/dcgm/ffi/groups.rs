@@ -3,13 +3,14 @@
 use std::ffi::{c_char, c_void};
 
 use super::abi::GroupInfo;
-use super::{items, put_all, put_text, require, status_of, string, versioned};
-use crate::dcgm::engine::{Engine, Entity, FieldGroup, FieldGroupId, Group, GroupId};
+use super::boundary::{items, put_all, require, status_of, string, versioned};
 use crate::dcgm::library::{Handle, Request};
-use crate::dcgm::status::{Failure, Outcome};
-use crate::dcgm::version::Version;
 use crate::dcgm::view::View;
-use crate::device::FieldId;
+use crate::mischief::put_text;
+use crate::state::dcgm::{
+    Engine, Entity, Failure, FieldGroup, FieldGroupId, Group, GroupId, Outcome, Version,
+};
+use crate::state::nvidia::fields::FieldId;
 
 const TYPE_ALL_GPUS: i32 = 0;
 const TYPE_EMPTY: i32 = 1;

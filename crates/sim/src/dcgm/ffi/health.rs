@@ -3,14 +3,12 @@
 use std::ffi::c_void;
 
 use super::abi::{HealthResponse, HealthSetParams, Policy, RawIncident};
-use super::{put_all, put_text, status_of, versioned};
-use crate::dcgm::engine::GroupId;
+use super::boundary::{put_all, status_of, versioned};
 use crate::dcgm::health;
 use crate::dcgm::library::{self, Handle, Request};
-use crate::dcgm::sampling::{Pace, Purpose, Watch};
-use crate::dcgm::status::Outcome;
-use crate::dcgm::version::Version;
-use crate::hardware_log::Event;
+use crate::mischief::put_text;
+use crate::node::hardware_log::Event;
+use crate::state::dcgm::{GroupId, Outcome, Pace, Purpose, Version, Watch};
 
 #[unsafe(no_mangle)]
 pub extern "C" fn dcgmHealthSet(handle: Handle, group: GroupId, systems: u32) -> i32 {

@@ -5,15 +5,14 @@ use std::ffi::c_void;
 use super::abi::{
     DeviceAttributes, EntityLinks, LinkStatus, LinkStatusV3, LinkStatusV4, LinkStatusV5, Versioned,
 };
-use super::{put_all, put_text, require, status_of, versioned};
-use crate::dcgm::engine::Entity;
+use super::boundary::{put_all, require, status_of, versioned};
 use crate::dcgm::library::{Handle, Request};
-use crate::dcgm::status::{Failure, Outcome};
-use crate::dcgm::version::Version;
 use crate::dcgm::view::View;
-use crate::device::{Device, LinkState};
-use crate::mischief;
-use crate::pci::Function;
+use crate::mischief::{self, put_text};
+use crate::node::pci::Function;
+use crate::state::LinkState;
+use crate::state::dcgm::{Entity, Failure, Outcome, Version};
+use crate::state::nvidia::Device;
 
 const FLAG_ONLY_USABLE: u32 = 1;
 const STATUS_UNKNOWN: i32 = 0;

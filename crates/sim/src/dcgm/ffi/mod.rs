@@ -1,4 +1,4 @@
-//! The C functions.
+//! DCGM's C functions. They check their arguments and leave the work to `dcgm` and the folders below it.
 //!
 //! # Safety
 //!
@@ -10,92 +10,10 @@
 #![allow(non_snake_case, reason = "the names are DCGM's")]
 
 mod abi;
+mod boundary;
 mod connection;
 mod groups;
 mod health;
 mod inventory;
+pub(crate) mod symbols;
 mod values;
-
-use std::ffi::{CStr, c_char, c_void};
-use std::panic::{AssertUnwindSafe, catch_unwind};
-
-use super::status::{self, Failure, Outcome};
-use crate::mischief::{self, put_text};
-use abi::Versioned;
-
-pub fn address_of(name: &str) -> Option<*const c_void> {
-    macro_rules! find_in {
-        ($($module:ident: $($function:ident)+;)+) => {
-            match name {
-                $($(stringify!($function) => Some($module::$function as *const c_void),)+)+
-                _ => None,
-            }
-        };
-    }
-    find_in! {
-        connection: dcgmInit dcgmShutdown dcgmVersionInfo errorString dcgmConnect_v2 dcgmConnect_v3
-            dcgmDisconnect dcgmStartEmbedded dcgmStopEmbedded dcgmEngineRun dcgmHostengineIsHealthy
-            dcgmHostengineVersionInfo;
-        inventory: dcgmGetEntityGroupEntities dcgmGetGpuStatus dcgmGetDeviceAttributes
-            dcgmGetNvLinkLinkStatus;
-        groups: dcgmGroupCreate dcgmGroupAddEntity dcgmGroupDestroy dcgmGroupGetInfo
-            dcgmFieldGroupCreate dcgmFieldGroupDestroy;
-        health: dcgmHealthSet dcgmHealthSet_v2 dcgmHealthCheck dcgmPolicySet;
-        values: dcgmWatchFields dcgmUnwatchFields dcgmUpdateAllFields dcgmEntitiesGetLatestValues
-            dcgmGetLatestValues dcgmGetValuesSince_v2;
-    }
-}
-
-/// Turns a function's outcome into its return code, and keeps a panic on this side of the boundary.
-fn status_of(body: impl FnOnce() -> Outcome) -> i32 {
-    mischief::end_call(match catch_unwind(AssertUnwindSafe(body)).unwrap_or(Err(Failure::Generic)) {
-        Ok(()) => status::OK,
-        Err(failure) => failure as i32,
-    })
-}
-
-fn require<T>(pointer: *const T) -> Outcome {
-    (!pointer.is_null() && pointer.is_aligned()).then_some(()).ok_or(Failure::BadParameter)
-}
-
-/// # Safety
-/// `pointer` is null or a string that ends in NUL.
-unsafe fn string(pointer: *const c_char) -> Outcome<String> {
-    require(pointer)?;
-    // SAFETY: it is not null, and the caller vouches for the rest.
-    Ok(unsafe { CStr::from_ptr(pointer) }.to_string_lossy().into_owned())
-}
-
-/// # Safety
-/// `pointer` is null or points to `count` items that outlive the call.
-unsafe fn items<'a, T>(pointer: *const T, count: u32) -> Outcome<&'a [T]> {
-    require(pointer)?;
-    if count == 0 {
-        return Err(Failure::BadParameter);
-    }
-    // SAFETY: it is aligned and not null, and the caller vouches for the rest.
-    Ok(unsafe { std::slice::from_raw_parts(pointer, count as usize) })
-}
-
-/// The caller's struct, provided that its version word says it is a `T`.
-///
-/// # Safety
-/// `pointer` is null or points to an initialised struct of the size that its first word gives,
-/// which nothing else uses during the call.
-unsafe fn versioned<'a, T: Versioned>(pointer: *mut c_void) -> Outcome<&'a mut T> {
-    require(pointer.cast::<T>())?;
-    // SAFETY: every version of every struct starts with this word.
-    if unsafe { pointer.cast::<u32>().read() } != T::WORD {
-        return Err(Failure::VersionMismatch);
-    }
-    // SAFETY: the word holds the size of `T`, for which any bytes are valid.
-    Ok(unsafe { &mut *pointer.cast::<T>() })
-}
-
-/// Puts as many items as fit into `slots`, and says how many that was.
-fn put_all<T>(slots: &mut [T], items: impl IntoIterator<Item = T>) -> u32 {
-    mischief::count(slots.iter_mut().zip(items).fold(0, |count, (slot, item)| {
-        *slot = item;
-        count + 1
-    }))
-}

@@ -3,15 +3,13 @@
 use std::ffi::c_void;
 
 use super::abi::{FieldValueV1, FieldValueV2, RawValue, Versioned};
-use super::{items, require, status_of};
-use crate::clock::Micros;
-use crate::dcgm::engine::{Entity, FieldGroupId, GroupId};
+use super::boundary::{items, require, status_of};
 use crate::dcgm::library::{Handle, Request};
-use crate::dcgm::sampling::{Pace, Purpose, Watch};
-use crate::dcgm::status::{self, Failure, Outcome};
 use crate::dcgm::view::{Sample, View};
-use crate::device::{FieldId, Reading};
-use crate::nvidia::fields::{POWER_USAGE, is_read_in_a_batch};
+use crate::state::Micros;
+use crate::state::dcgm::{Entity, Failure, FieldGroupId, GroupId, Outcome, Pace, Purpose, Watch, status};
+use crate::state::nvidia::Reading;
+use crate::state::nvidia::fields::{FieldId, POWER_USAGE, is_read_in_a_batch};
 
 const FLAG_LIVE: u32 = 1;
 

@@ -3,14 +3,15 @@
 use bytemuck::Zeroable;
 
 use super::abi::{self, EventFilter, FaultEvent, Process};
-use super::{Out, padded};
+use super::boundary::{Out, exports};
 use crate::ascend::events::Event;
 use crate::ascend::files;
-use crate::ascend::server::{LINK_DOWN, ProcessList};
-use crate::clock::SECOND;
 use crate::dcmi::status::{Failure, Outcome};
 use crate::dcmi::view::{Address, View};
 use crate::dcmi::{library, subscription};
+use crate::mischief::padded;
+use crate::state::SECOND;
+use crate::state::ascend::{LINK_DOWN, ProcessList};
 
 const NETWORK_OK: u32 = 0;
 const NETWORK_UNREACHABLE: u32 = 3;

@@ -5,11 +5,12 @@ use std::net::Ipv6Addr;
 use bytemuck::Zeroable;
 
 use super::abi::{BoardInfo, ChipInfo, ChipInfoV2, DieId, HbmInfo, IpAddress, PcieInfo};
-use super::{Out, padded};
+use super::boundary::{Out, exports};
 use crate::ascend::files::HUAWEI;
-use crate::ascend::model::Model;
 use crate::dcmi::status::{Failure, Outcome};
 use crate::dcmi::view::{Address, View};
+use crate::mischief::padded;
+use crate::state::ascend::Model;
 
 const NPU: u32 = 0;
 const ROCE_PORT: u32 = 1;

@@ -3,12 +3,11 @@
 use bytemuck::Zeroable;
 
 use super::abi::{FreeResource, Resources, SuperPodInfo, TotalResource, VnpuQuery};
-use super::{Out, padded};
-use crate::ascend::model::Model;
-use crate::ascend::server::Chip;
+use super::boundary::{Out, exports};
 use crate::dcmi::status::{Failure, Outcome};
 use crate::dcmi::view::{Address, View};
-use crate::mischief;
+use crate::mischief::{self, padded};
+use crate::state::ascend::{Chip, Model};
 
 /// Main and sub commands.
 const SUPER_POD: (u32, u32) = (12, 1);

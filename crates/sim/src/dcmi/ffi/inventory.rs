@@ -1,11 +1,12 @@
 //! Which cards and chips there are, and how their ids map to one another.
 
-use super::Out;
-use crate::ascend::model::Model;
+use super::boundary::{Out, exports, status_of};
 use crate::ascend::operations::change;
+use crate::dcmi::library;
 use crate::dcmi::status::{Failure, Outcome};
 use crate::dcmi::view::{Address, View};
-use crate::hardware_log;
+use crate::node::hardware_log;
+use crate::state::ascend::Model;
 
 const SINGLE_DIE: u32 = 1;
 
@@ -30,6 +31,16 @@ exports! {
     chip {
         dcmi_get_netdev_brother_device => brother(brother_card: Out<i32>);
     }
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn dcmi_init() -> i32 {
+    status_of(|| library::init("dcmi_init"))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn dcmiv2_init() -> i32 {
+    status_of(|| library::init("dcmiv2_init"))
 }
 
 fn version(view: &View, text: Out<u8>, capacity: i32) -> Outcome {

@@ -1,12 +1,13 @@
 //! Resetting a chip, and watching it boot. A chip need not answer to be reset.
 
-use super::Out;
-use crate::ascend::operations::{Refusal, change};
-use crate::ascend::reset::{Channel, Phase};
-use crate::ascend::server::Chip;
+use super::boundary::{Out, exports};
+use crate::ascend::operations::change;
+use crate::ascend::ring_reset::Refusal;
 use crate::dcmi::status::{Failure, Outcome};
 use crate::dcmi::view::{Address, View};
-use crate::hardware_log::{self, Event};
+use crate::node::hardware_log::{self, Event};
+use crate::state::Channel;
+use crate::state::ascend::{Chip, Phase};
 
 exports! {
     node {}

@@ -6,11 +6,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use bytemuck::Zeroable;
 
 use super::abi::{SwitchEvent, SwitchFilter};
-use super::{Out, status_of};
-use crate::ascend::switches::{Event, Switches};
+use super::boundary::{Out, status_of};
 use crate::dcmi::status::{Failure, Outcome};
 use crate::dcmi::{library, subscription};
 use crate::mischief;
+use crate::state::ascend::{SwitchFaultEvent, Switches};
 use crate::state::{DriverMode, State};
 
 const MAJOR: u8 = 2;
@@ -83,7 +83,7 @@ fn switches_of(state: &State) -> Option<&Switches> {
     state.ascend.as_ref()?.switches.as_ref()
 }
 
-fn raw_event(event: &Event) -> SwitchEvent {
+fn raw_event(event: &SwitchFaultEvent) -> SwitchEvent {
     SwitchEvent {
         kind: event.code.kind,
         sub_kind: event.code.sub_kind,

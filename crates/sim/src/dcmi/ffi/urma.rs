@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 
 use super::abi::EidInfo;
-use super::{Out, call};
+use super::boundary::{Out, call};
 use crate::ascend::fabric::Eid;
 use crate::dcmi::status::{Failure, Outcome};
 use crate::dcmi::view::{Address, View};

@@ -2,14 +2,14 @@
 
 use bytemuck::Zeroable;
 
-use super::Out;
 use super::abi::{VnpuCreated, VnpuWanted};
-use crate::ascend::operations::{Conduct, VnpuMishaps, change};
-use crate::ascend::server::Chip;
-use crate::dcmi::library::BLOCKED_POLL;
+use super::boundary::{Out, exports};
+use crate::ascend::operations::change;
+use crate::calls::BLOCKED_POLL;
 use crate::dcmi::status::{Failure, Outcome};
 use crate::dcmi::view::{Address, View};
-use crate::hardware_log::{self, Event};
+use crate::node::hardware_log::{self, Event};
+use crate::state::ascend::{Chip, Conduct, VnpuMishaps};
 
 const DRIVER_CHOOSES: u32 = u32::MAX;
 

@@ -1,14 +1,41 @@
 //! Starting the library, and finding GPUs and MIG devices.
 
 use std::ffi::{CStr, c_char};
+use std::mem::offset_of;
 
-use super::{PciInfo, answer, getters, require, status_of};
-use crate::hardware_log::{self, Event};
-use crate::mischief;
-use crate::nvidia::driver::INSTANCES_MAX;
+use super::boundary::{answer, getters, require, status_of};
+use crate::mischief::{self, padded};
+use crate::node::hardware_log::{self, Event};
 use crate::nvidia::procfs;
 use crate::nvml::gpu::{Gpu, Handle, handle};
 use crate::nvml::library::{self, Failure, Outcome};
+use crate::state::PciAddress;
+use crate::state::nvidia::INSTANCES_MAX;
+
+#[repr(C)]
+pub struct PciInfo {
+    legacy_bus_id: [u8; 16],
+    domain: u32,
+    bus: u32,
+    device: u32,
+    ids: [u32; 2],
+    bus_id: [u8; 32],
+}
+
+impl From<PciAddress> for PciInfo {
+    fn from(pci: PciAddress) -> Self {
+        Self {
+            legacy_bus_id: padded(&pci.to_string()),
+            domain: pci.domain,
+            bus: pci.bus.into(),
+            device: pci.device.into(),
+            ids: [0; 2],
+            bus_id: padded(&pci.in_nvml_form()),
+        }
+    }
+}
+
+const _: () = assert!(size_of::<PciInfo>() == 68 && offset_of!(PciInfo, bus_id) == 36);
 
 #[unsafe(no_mangle)]
 pub extern "C" fn nvmlInit_v2() -> i32 {

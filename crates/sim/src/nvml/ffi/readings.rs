@@ -3,11 +3,12 @@
 use std::mem::offset_of;
 use std::time::Duration;
 
-use super::{PciInfo, answer, getters, require, status_of};
+use super::boundary::{answer, getters, require, status_of};
+use super::inventory::PciInfo;
 use crate::mischief;
-use crate::nvidia::fields;
 use crate::nvml::gpu::{Gpu, Handle, handle};
 use crate::nvml::library::{self, Failure, Outcome};
+use crate::state::nvidia::fields;
 
 const TYPE_UNSIGNED_INT: u32 = 1;
 const TYPE_UNSIGNED_LONG_LONG: u32 = 3;
@@ -48,7 +49,6 @@ const _: () = {
     assert!(size_of::<FieldValue>() == 40 && offset_of!(FieldValue, status) == 28);
     assert!(size_of::<ProcessInfo>() == 24 && offset_of!(ProcessInfo, instances) == 16);
     assert!(size_of::<EventData>() == 32 && offset_of!(EventData, instances) == 24);
-    assert!(size_of::<PciInfo>() == 68 && offset_of!(PciInfo, bus_id) == 36);
 };
 
 getters! { name:

@@ -1,0 +1,107 @@
+//! The commands that work alike on nodes of both vendors, and the lock under which a command runs.
+
+use std::path::Path;
+
+use super::args::Library;
+use crate::error::{AtPath, Error};
+use crate::node::Node;
+use crate::node::hardware_log::{self, Event};
+use crate::node::kernel_log::{self, Facility};
+use crate::nvidia::{module, procfs};
+use crate::state::nvidia::fields;
+use crate::state::{DriverMode, Micros, Misbehaviour, Mischief, Presence, State, Until};
+use crate::{ascend, dcgm, dcmi, nvml};
+
+/// A node that is locked for one change.
+pub struct Change<'a> {
+    pub node: &'a Node,
+    pub state: &'a mut State,
+    pub now: Micros,
+}
+
+pub fn change(dir: &Path, apply: impl FnOnce(Change) -> Result<(), Error>) -> Result<(), Error> {
+    let node = Node::open(dir)?;
+    node.update(|state, now| {
+        apply(Change { node: &node, state, now })?;
+        if state.ascend.is_some() { Ok(()) } else { procfs::refresh(&node, &state.devices) }
+    })
+}
+
+impl Change<'_> {
+    pub fn driver(self, mode: DriverMode, only: Option<Library>) -> Result<(), Error> {
+        let Self { state, now, .. } = self;
+        if only.is_some() && state.ascend.is_some() {
+            return Err(Error::BadValue("--only is for nodes with GPUs".to_owned()));
+        }
+        if only != Some(Library::Dcgm) {
+            state.nvidia.nvml = mode;
+        }
+        if only == Some(Library::Nvml) {
+            return Ok(());
+        }
+        if mode == DriverMode::Down {
+            state.dcgm.stop_all();
+        } else if state.driver == DriverMode::Down {
+            state.dcgm.restart_host(&state.devices, now);
+        }
+        state.driver = mode;
+        Ok(())
+    }
+
+    fn check_function(&self, verb: &str, function: &str) -> Result<(), Error> {
+        let (is_known, example) = match self.state.ascend {
+            Some(_) => (dcmi::can_stall(function), "dcmi_get_device_health"),
+            None => (dcgm::can_stall(function) || nvml::can_stall(function), "dcgmHealthCheck"),
+        };
+        let refusal = || format!("cannot {verb} `{function}`: name a function such as {example}, or none");
+        is_known.then_some(()).ok_or_else(|| Error::BadValue(refusal()))
+    }
+
+    pub fn stall(self, function: &str) -> Result<(), Error> {
+        let function = Some(function).filter(|it| *it != "none");
+        function.iter().try_for_each(|it| self.check_function("stall", it))?;
+        self.state.stalled_function = function.map(str::to_owned);
+        Ok(())
+    }
+
+    pub fn misbehave(self, mischief: Mischief, function: Option<String>) -> Result<(), Error> {
+        function.iter().try_for_each(|it| self.check_function("spoil", it))?;
+        self.state.misbehaviour = Misbehaviour { mischief, function };
+        Ok(())
+    }
+
+    pub fn kmsg(self, text: &str, facility: Facility, lost: u32, times: u32) -> Result<(), Error> {
+        self.state.next_kernel_record += u64::from(lost);
+        kernel_log::append(self.node, self.state, facility, text, times)
+    }
+
+    pub fn reboot(self) -> Result<(), Error> {
+        let Self { node, state, now } = self;
+        for device in &mut state.devices {
+            device.processes = 0;
+            device.attachment.clients.clear();
+            device.attachment.is_persistent = device.attachment.is_persistent_at_boot;
+            device.attachment.instances.iter_mut().for_each(Vec::clear);
+            device.end_faults(|fault| fault.until != Until::Never, now);
+            device.restore_fields(|field| !fields::survives_reboot(field), now);
+            device.restore_links();
+            if device.presence(now) == Presence::Lost {
+                device.set_presence(Presence::Present, now);
+            }
+        }
+        if let Some(server) = &mut state.ascend {
+            ascend::operations::reboot(node, server)?;
+        } else {
+            module::show(node, &state.driver_version).at(&node.root_dir())?;
+        }
+        state.clock.reboot();
+        state.next_kernel_record = 0;
+        (state.driver, state.nvidia.nvml) = (DriverMode::Ok, DriverMode::Ok);
+        state.stalled_function = None;
+        state.misbehaviour = Misbehaviour::default();
+        state.dcgm.stop_all();
+        state.dcgm.restart_host(&state.devices, now);
+        kernel_log::start_boot(node)?;
+        hardware_log::record(node, Event::Reboot)
+    }
+}

@@ -1,0 +1,218 @@
+//! What each command does to an NVIDIA node.
+
+use std::fs;
+use std::path::Path;
+use std::time::Duration;
+
+use super::args::Switch;
+use super::change::Change;
+use crate::error::{AtPath, Error};
+use crate::node::hardware_log::{self, Event};
+use crate::node::kernel_log::{self, Facility};
+use crate::node::{Node, pci};
+use crate::nvidia::model::Model;
+use crate::nvidia::{faults, procfs};
+use crate::state::dcgm::{Engines, Version, XidRoute};
+use crate::state::nvidia::fields::{self, FieldId};
+use crate::state::nvidia::{Device, Driver, Effect, INSTANCES_MAX, Omissions, Reading};
+use crate::state::{Clock, DriverMode, LinkState, Mishaps, Presence, State, Until};
+
+pub fn create(
+    dir: &Path,
+    model: &str,
+    dcgm: Version,
+    omissions: Omissions,
+    speed: f64,
+    reset_time: Duration,
+) -> Result<(), Error> {
+    let Model { metadata, driver_version, devices, switch_module } = Model::load(model)?;
+    let clock = Clock::start(speed);
+    let engines = Engines::new(dcgm, switch_module, &devices, clock.now());
+    let nvidia = Driver { omissions, ..Driver::default() };
+    let state = State { devices, nvidia, ..State::new(clock, reset_time, driver_version, engines) };
+    Node::create(dir, &state, |node| {
+        fs::write(node.metadata_path(), metadata).at(&node.metadata_path())?;
+        fs::write(node.hardware_log_path(), "").at(&node.hardware_log_path())?;
+        kernel_log::start_boot(node)?;
+        procfs::create(node, &state.devices, &state.driver_version)?;
+        pci::add_host_bridge(node)?;
+        let board = state.devices.first().map(|gpu| gpu.identity.kind);
+        state.devices.iter().try_for_each(|device| pci::plug(node, &device.identity, board))
+    })
+}
+
+impl Change<'_> {
+    pub fn fault(self, device: &str, code: &str, until: Until) -> Result<(), Error> {
+        let Self { node, state, now } = self;
+        let slot = state.slot_of(device)?;
+        let symptoms = faults::symptoms(code, &state.devices[slot], state.dcgm.version)?;
+        if let Some(line) = symptoms.kernel_line {
+            kernel_log::append(node, state, Facility::Kernel, &line, 1)?;
+        }
+        if let Some(xid) = symptoms.xid {
+            state.dcgm.deliver_xid(slot, xid, XidRoute::Cache, now);
+            state.nvidia.send_xids(slot, xid, 1);
+        }
+        if let Some(effect) = symptoms.lasting {
+            let until = if symptoms.is_permanent && until == Until::Cleared { Until::Never } else { until };
+            state.devices[slot].raise(effect, until, now);
+        }
+        Ok(())
+    }
+
+    pub fn clear(self, device: &str) -> Result<(), Error> {
+        self.state.device_mut(device)?.end_faults(|_| true, self.now);
+        Ok(())
+    }
+
+    /// `gpu3/1` is a MIG instance.
+    pub fn busy(self, name: &str, processes: u32) -> Result<(), Error> {
+        let (parent, instance) = name.split_once('/').map_or((name, None), |(gpu, it)| (gpu, Some(it)));
+        let device = self.state.device_mut(parent)?;
+        let count = match instance {
+            Some(it) => {
+                it.parse().ok().and_then(|it: usize| device.attachment.instances.as_mut()?.get_mut(it))
+            }
+            None => Some(&mut device.processes),
+        };
+        *count.ok_or_else(|| Error::BadValue(format!("there is no MIG instance {name}: see `sim mig`")))? =
+            processes;
+        if device.load() == 0 {
+            device.end_faults(|fault| fault.until == Until::Idle, self.now);
+        }
+        Ok(())
+    }
+
+    pub fn mig(self, name: &str, instances: u32) -> Result<(), Error> {
+        let gpu = self.state.gpu_mut(name)?;
+        if !gpu.has_mig() || instances > INSTANCES_MAX {
+            return Err(Error::BadValue(format!("{name} cannot have {instances} MIG instances")));
+        }
+        gpu.attachment.instances = (instances > 0).then(|| vec![0; instances as usize]);
+        Ok(())
+    }
+
+    pub fn hold(self, name: &str, program: String) -> Result<(), Error> {
+        if program.is_empty() || program.contains(['/', '\0']) {
+            return Err(Error::BadValue(format!("`{program}` is not the name of a program")));
+        }
+        self.state.gpu_mut(name)?.attachment.clients.push(Some(program));
+        Ok(())
+    }
+
+    pub fn let_go(self, name: &str, program: Option<&str>) -> Result<(), Error> {
+        for client in &mut self.state.gpu_mut(name)?.attachment.clients {
+            client.take_if(|client| program.is_none_or(|program| program == client));
+        }
+        Ok(())
+    }
+
+    pub fn persistence(self, name: &str, mode: Switch) -> Result<(), Error> {
+        let attachment = &mut self.state.gpu_mut(name)?.attachment;
+        (attachment.is_persistent, attachment.is_persistent_at_boot) =
+            (mode == Switch::On, mode == Switch::On);
+        attachment.stops_when_closed = mode == Switch::Off;
+        Ok(())
+    }
+
+    pub fn resets(self, mishaps: Mishaps) -> Result<(), Error> {
+        self.state.nvidia.mishaps = mishaps;
+        Ok(())
+    }
+
+    pub fn restart_dcgm(self) -> Result<(), Error> {
+        let Self { state, now, .. } = self;
+        state.dcgm.restart_host(&state.devices, now);
+        if matches!(state.driver, DriverMode::Down | DriverMode::Hang) {
+            state.driver = DriverMode::Ok;
+        }
+        Ok(())
+    }
+
+    pub fn flood(self, name: &str, code: &str, events: u32) -> Result<(), Error> {
+        let xid = code.strip_prefix("xid:").and_then(|number| number.parse().ok());
+        let xid = xid.ok_or_else(|| Error::BadValue(format!("`{code}` is not a code such as xid:13")))?;
+        self.state.gpu_mut(name)?;
+        let slot = self.state.slot_of(name)?;
+        self.state.nvidia.send_xids(slot, xid, events);
+        Ok(())
+    }
+
+    pub fn set(self, device: &str, field: FieldId, reading: Reading) -> Result<(), Error> {
+        having_field(self.state.device_mut(device)?, field)?.set(field, reading, self.now);
+        Ok(())
+    }
+
+    pub fn rate(self, device: &str, field: FieldId, per_second: f64) -> Result<(), Error> {
+        having_field(self.state.device_mut(device)?, field)?.set_rate(field, per_second, self.now);
+        Ok(())
+    }
+
+    pub fn xid(self, device: &str, xids: &[u32], route: XidRoute) -> Result<(), Error> {
+        let slot = self.state.slot_of(device)?;
+        if !self.state.devices[slot].is_gpu() {
+            return Err(Error::BadValue(format!("{device} is not a GPU, so it has no Xids")));
+        }
+        for xid in xids {
+            match route {
+                XidRoute::Nvml => self.state.nvidia.send_xids(slot, *xid, 1),
+                _ => self.state.dcgm.deliver_xid(slot, *xid, route, self.now),
+            }
+        }
+        Ok(())
+    }
+
+    pub fn link(self, device: &str, link: &str, new_state: LinkState) -> Result<(), Error> {
+        let links = &mut self.state.device_mut(device)?.links;
+        if link == "all" {
+            let wired = links.iter_mut().filter(|state| **state != LinkState::Disabled);
+            wired.for_each(|state| *state = new_state);
+            return Ok(());
+        }
+        let count = links.len();
+        let state = link.parse().ok().and_then(|number: usize| links.get_mut(number));
+        *state.ok_or_else(|| {
+            Error::BadValue(format!("{device} has no link `{link}`: it has {count}, from 0 up"))
+        })? = new_state;
+        Ok(())
+    }
+
+    pub fn set_presence(self, device: &str, presence: Presence) -> Result<(), Error> {
+        let board = self.state.devices.first().map(|gpu| gpu.identity.kind);
+        let device = self.state.device_mut(device)?;
+        device.set_presence(presence, self.now);
+        match presence {
+            Presence::OffTheBus => pci::unplug(self.node, device.identity.pci),
+            _ => pci::plug(self.node, &device.identity, board),
+        }
+    }
+
+    pub fn plug(self, name: &str, uuid: Option<String>) -> Result<(), Error> {
+        let device = self.state.device_mut(name)?;
+        device.end_faults(|fault| fault.effect == Effect::Lost, self.now);
+        if let Some(uuid) = uuid.filter(|uuid| *uuid != device.identity.uuid) {
+            device.identity.uuid = uuid;
+            device.identity.serial = self.now.to_string();
+            device.processes = 0;
+            device.end_faults(|_| true, self.now);
+            device.restore_fields(|_| true, self.now);
+            device.restore_links();
+        }
+        self.set_presence(name, Presence::Present)
+    }
+
+    pub fn reset(self, name: &str) -> Result<(), Error> {
+        let device = self.state.device_mut(name)?;
+        let event = Event::Reset { devices: vec![device.name()], processes: device.load() };
+        device.reset(self.now);
+        hardware_log::record(self.node, event)
+    }
+}
+
+fn having_field(device: &mut Device, field: FieldId) -> Result<&mut Device, Error> {
+    if device.has_field(field) {
+        return Ok(device);
+    }
+    let hint = if field == fields::XID { ": Xids are events, use `sim xid`" } else { "" };
+    Err(Error::BadValue(format!("{} has no field {field} to set{hint}", device.name())))
+}

@@ -1,0 +1,104 @@
+//! Carries a command out, by calling the operation that it names.
+
+use std::io::Write;
+
+use clap::Parser;
+
+use super::args::Load;
+use super::change::change;
+use super::nvidia::create;
+use super::{Command, ascend};
+use crate::ascend::operations as npus;
+use crate::error::Error;
+use crate::node::kernel_log::Facility;
+use crate::node::{Node, hardware_log};
+use crate::nvidia::{module, smi};
+use crate::state::Presence;
+
+impl Command {
+    /// Carries the command out. Only `log` and `nvidia-smi` print anything.
+    pub fn run(self, out: &mut dyn Write) -> Result<(), Error> {
+        if let Some(outcome) = ascend::run(&self) {
+            return outcome;
+        }
+        match self {
+            Self::New { dir, node, reset_time, dcgm, omissions, speed, .. } => {
+                create(&dir, &node, dcgm, omissions, speed, reset_time)
+            }
+            Self::Fault { on, code, until, .. } => {
+                change(&on.dir, |node| node.fault(&on.device, &code, until))
+            }
+            Self::Clear { on, .. } => change(&on.dir, |node| node.clear(&on.device)),
+            Self::Busy { on, processes: Load::Processes(count) } => {
+                change(&on.dir, |node| node.busy(&on.device, count))
+            }
+            Self::Busy { processes: Load::Unknown, .. } => {
+                Err(Error::BadValue("`unknown` is for NPUs".to_owned()))
+            }
+            Self::Driver { of, mode, only } => change(&of.dir, |node| node.driver(mode, only)),
+            Self::Hold { on, program } => change(&on.dir, |node| node.hold(&on.device, program)),
+            Self::LetGo { on, program } => {
+                change(&on.dir, |node| node.let_go(&on.device, program.as_deref()))
+            }
+            Self::Persistence { on, mode } => change(&on.dir, |node| node.persistence(&on.device, mode)),
+            Self::Mig { on, instances } => change(&on.dir, |node| node.mig(&on.device, instances)),
+            Self::Modprobe { of, remove: true } => module::unload(&Node::open(&of.dir)?),
+            Self::Modprobe { of, remove: false } => module::load(&Node::open(&of.dir)?),
+            Self::NvidiaSmi { of, id, multi_instance_gpu, .. } => {
+                smi::reset(&Node::open(&of.dir)?, &id, multi_instance_gpu.map(|mode| mode == 1), out)
+            }
+            Self::Kmsg { of, text, user, lost, repeat } => {
+                let facility = if user { Facility::User } else { Facility::Kernel };
+                change(&of.dir, |node| node.kmsg(&text, facility, lost, repeat))
+            }
+            Self::Reboot(of) => change(&of.dir, |node| node.reboot()),
+            Self::Log(of) => hardware_log::print(&Node::open(&of.dir)?, out),
+            Self::Set { on, field, value } => change(&on.dir, |node| node.set(&on.device, field, value)),
+            Self::Rate { on, field, per_second } => {
+                change(&on.dir, |node| node.rate(&on.device, field, per_second))
+            }
+            Self::Xid { on, xids, via } => change(&on.dir, |node| node.xid(&on.device, &xids, via)),
+            Self::Link { on, link, state } => change(&on.dir, |node| node.link(&on.device, &link, state)),
+            Self::Dpu { of, name, state } => {
+                npus::change(&Node::open(&of.dir)?, |node| node.dpu(&name, state))
+            }
+            Self::Address { of, interface, addresses } => {
+                npus::change(&Node::open(&of.dir)?, |node| node.address(&interface, &addresses))
+            }
+            Self::Switch { of, order } => npus::change(&Node::open(&of.dir)?, |node| node.switch(&order)),
+            Self::Lose(on) => change(&on.dir, |node| node.set_presence(&on.device, Presence::Lost)),
+            Self::Unplug { on, keep_on_bus } => {
+                let presence = if keep_on_bus { Presence::Unlisted } else { Presence::OffTheBus };
+                change(&on.dir, |node| node.set_presence(&on.device, presence))
+            }
+            Self::Plug { on, uuid } => change(&on.dir, |node| node.plug(&on.device, uuid)),
+            Self::Reset(on) => change(&on.dir, |node| node.reset(&on.device)),
+            Self::Resets { of, mishaps } => change(&of.dir, |node| node.resets(mishaps)),
+            Self::Vnpus { of, mishaps } => {
+                npus::change(&Node::open(&of.dir)?, |node| node.vnpu_mishaps(mishaps))
+            }
+            Self::Container { of, vnpu, whereabouts } => {
+                npus::change(&Node::open(&of.dir)?, |node| node.contain_vnpu(vnpu, whereabouts))
+            }
+            Self::RestartDcgm(of) => change(&of.dir, |node| node.restart_dcgm()),
+            Self::Stall { of, function } => change(&of.dir, |node| node.stall(&function)),
+            Self::Misbehave { of, how, only } => change(&of.dir, |node| node.misbehave(how, only)),
+            Self::Flood { on, code, events } => change(&on.dir, |node| node.flood(&on.device, &code, events)),
+        }
+    }
+}
+
+#[derive(Parser)]
+#[command(name = "sim", no_binary_name = true)]
+struct Words {
+    #[command(subcommand)]
+    command: Command,
+}
+
+/// Parses and runs one command, such as `["fault", dir, "gpu3", "xid:79"]`, and returns its output.
+pub fn run_words(words: &[&str]) -> Result<String, Error> {
+    let parsed = Words::try_parse_from(words).map_err(|error| Error::BadValue(error.to_string()))?;
+    let mut out = Vec::new();
+    parsed.command.run(&mut out)?;
+    Ok(String::from_utf8_lossy(&out).into_owned())
+}

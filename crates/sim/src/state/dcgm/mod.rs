@@ -1,0 +1,16 @@
+//! DCGM's engines. They are part of the node's state, so they are shared between clients and outlive
+//! them, as a real host engine does. This folder uses `state::nvidia` and the modules at the top of `state`.
+
+mod engine;
+mod engines;
+mod entity;
+mod sampling;
+pub(crate) mod status;
+mod version;
+
+pub(crate) use self::engine::{Engine, FieldGroup, Group, Leftovers, XidRoute};
+pub(crate) use self::engines::{Engines, SwitchModule};
+pub(crate) use self::entity::{ConnectionId, Entity, FieldGroupId, GroupId};
+pub(crate) use self::sampling::{Pace, Purpose, Schedule, Watch};
+pub(crate) use self::status::{Failure, Outcome};
+pub(crate) use self::version::Version;

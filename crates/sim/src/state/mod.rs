@@ -1,0 +1,106 @@
+//! Everything that a node remembers between commands: the content of `node.json`.
+//!
+//! This folder is plain data and the rules for changing it. It touches no file, and uses only `error`.
+//! The modules at this level serve both vendors; `nvidia`, `dcgm` and `ascend` build on them.
+
+pub(crate) mod ascend;
+mod clock;
+mod condition;
+pub(crate) mod dcgm;
+mod library;
+pub(crate) mod nvidia;
+mod pci;
+mod reset;
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use self::ascend::Server;
+pub use self::clock::Clock;
+pub(crate) use self::clock::{Micros, SECOND, micros, whole};
+pub(crate) use self::condition::{LinkState, Presence, Until};
+use self::dcgm::Engines;
+pub(crate) use self::library::{DriverMode, Misbehaviour, Mischief};
+use self::nvidia::{Device, Driver, Effect};
+pub(crate) use self::pci::{HOST_BRIDGE, PciAddress};
+pub(crate) use self::reset::{Channel, Mishaps, Prospect};
+use crate::error::Error;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct State {
+    pub clock: Clock,
+    pub reset_time: Duration,
+    pub next_kernel_record: u64,
+    pub driver: DriverMode,
+    /// The one C function that hangs.
+    pub stalled_function: Option<String>,
+    #[serde(default)]
+    pub misbehaviour: Misbehaviour,
+    pub driver_version: String,
+    /// Never reordered, so an index names a slot for the life of the node.
+    pub devices: Vec<Device>,
+    pub dcgm: Engines,
+    #[serde(default)]
+    pub nvidia: Driver,
+    /// An Ascend node has this, and no `devices`.
+    pub ascend: Option<Server>,
+}
+
+impl State {
+    /// A node that has just booted, with a working driver and no devices yet.
+    pub fn new(clock: Clock, reset_time: Duration, driver_version: String, dcgm: Engines) -> Self {
+        Self {
+            clock,
+            reset_time,
+            next_kernel_record: 0,
+            driver: DriverMode::Ok,
+            stalled_function: None,
+            misbehaviour: Misbehaviour::default(),
+            driver_version,
+            devices: Vec::new(),
+            dcgm,
+            nvidia: Driver::default(),
+            ascend: None,
+        }
+    }
+
+    pub fn slot_of(&self, name: &str) -> Result<usize, Error> {
+        let names = || self.devices.iter().map(Device::name);
+        names().position(|known| known == name).ok_or_else(|| Error::UnknownDevice {
+            name: name.to_owned(),
+            known: names().collect::<Vec<_>>().join(", "),
+        })
+    }
+
+    /// A link between two GPUs is up only while both of its ends work, and neither is in MIG mode.
+    pub fn link_states(&self, device: &Device, time: Micros) -> Vec<LinkState> {
+        let works = |end: &Device, link: usize| {
+            end.answers(time)
+                && end.attachment.instances.is_none()
+                && !end.effects(time).any(|effect| effect == Effect::Down)
+                && end.link_states(time).nth(link) == Some(LinkState::Up)
+        };
+        let state_of = |(link, state)| {
+            let address = device.attachment.link_ends.get(link).copied().flatten();
+            let peer = self.devices.iter().find(|it| it.is_gpu() && Some(it.identity.pci) == address);
+            let is_cut = [device].into_iter().chain(peer).any(|end| !works(end, link));
+            if state == LinkState::Up && is_cut { LinkState::Down } else { state }
+        };
+        device.link_states(time).enumerate().map(state_of).collect()
+    }
+
+    pub fn is_stalled(&self, function: &str) -> bool {
+        self.stalled_function.as_deref() == Some(function)
+    }
+
+    pub fn gpu_mut(&mut self, name: &str) -> Result<&mut Device, Error> {
+        let device = Some(self.device_mut(name)?).filter(|device| device.is_gpu());
+        device.ok_or_else(|| Error::BadValue(format!("{name} is not a GPU")))
+    }
+
+    pub fn device_mut(&mut self, name: &str) -> Result<&mut Device, Error> {
+        let slot = self.slot_of(name)?;
+        Ok(&mut self.devices[slot])
+    }
+}
