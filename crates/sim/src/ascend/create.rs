@@ -10,7 +10,7 @@ use clap::Args;
 use super::files;
 use super::vnpus::add_vnpus;
 use crate::error::{AtPath, Error};
-use crate::node::{Node, kernel_log, pci};
+use crate::node::{Node, pci};
 use crate::state::ascend::{Chip, DpuBus, Form, Model, Phase, ProcessList, Server, Switches, WorkMode};
 use crate::state::dcgm::{Engines, SwitchModule, Version};
 use crate::state::{Clock, LinkState, Mishaps, PciAddress, Presence, State};
@@ -154,9 +154,7 @@ pub fn create(
     let state =
         State { ascend: Some(server.clone()), ..State::new(clock, reset_time, driver_version, engines) };
     Node::create(dir, &state, |node| {
-        fs::write(node.hardware_log_path(), "").at(&node.hardware_log_path())?;
         fs::write(node.fault_events_path(), "").at(&node.fault_events_path())?;
-        kernel_log::start_boot(node)?;
         files::furnish(node, &server)?;
         pci::add_host_bridge(node)?;
         server.chips.iter().try_for_each(|chip| files::refresh(node, server.model, chip))

@@ -41,10 +41,8 @@ echo "link status: $state"
 /// Makes the files that never change.
 pub fn furnish(node: &Node, server: &Server) -> Result<(), Error> {
     let root = node.root_dir();
-    for name in ["davinci_manager", "hisi_hdc", "devmm_svm"] {
-        write(&root.join("dev").join(name), "")?;
-    }
-    for name in server.model.extra_device_nodes().split_whitespace() {
+    let extra = server.model.extra_device_nodes().split_whitespace();
+    for name in ["davinci_manager", "hisi_hdc", "devmm_svm"].into_iter().chain(extra) {
         write(&root.join("dev").join(name), "")?;
     }
     let tool = root.join(TOOLS).join("hccn_tool");
@@ -172,12 +170,8 @@ fn add_a5_parts(root: &Path, server: &Server, bus: DpuBus) -> Result<(), Error> 
             DpuBus::Pcie => format!("pci0000:{pci_root:02x}/0000:{:02x}:00.0", pci_root + 8 + nth % 2),
         };
         let slot = slot.to_string();
-        add_interface(
-            root,
-            name,
-            &device,
-            &[("vendor", &vendor), ("device", DPU_DEVICE), ("slot_id", &slot)],
-        )?;
+        let attributes = [("vendor", &*vendor), ("device", DPU_DEVICE), ("slot_id", &slot)];
+        add_interface(root, name, &device, &attributes)?;
     }
     let selectors = json!({"vendor": [vendor], "deviceIds": [DPU_DEVICE], "devices": []});
     let bus = if bus == DpuBus::Ub { "ub" } else { "pcie" };

@@ -88,7 +88,7 @@ impl Change<'_> {
     pub fn fault(&mut self, name: &str, code: &str, until: Until, manner: Manner) -> Result<(), Error> {
         let index = self.server.index_of(name)?;
         let refuse = |reason| Error::UnknownCode { code: code.to_owned(), device: name.to_owned(), reason };
-        let code = parse_code(code).ok_or_else(|| refuse("use ascend:HEX, such as ascend:80E18402"))?;
+        let code = parse_code(code).map_err(|_| refuse("use ascend:HEX, such as ascend:80E18402"))?;
         let severity = manner.severity.unwrap_or(MAJOR);
         if manner.once {
             if code == CARD_DROP {
@@ -112,8 +112,7 @@ impl Change<'_> {
 
     pub fn clear(&mut self, name: &str, code: Option<&str>, no_event: bool) -> Result<(), Error> {
         let index = self.server.index_of(name)?;
-        let refuse = |code| Error::BadValue(format!("`{code}` is not a code such as ascend:80E18402"));
-        let code = code.map(|code| parse_code(code).ok_or_else(|| refuse(code))).transpose()?;
+        let code = code.map(parse_code).transpose()?;
         let earlier_events = self.events.len();
         self.end_faults(index, |fault| code.is_none_or(|code| code == fault.code));
         if no_event {
@@ -124,8 +123,7 @@ impl Change<'_> {
 
     pub fn flood(&mut self, name: &str, code: &str, events: u32) -> Result<(), Error> {
         let index = self.server.index_of(name)?;
-        let refusal = || Error::BadValue(format!("`{code}` is not a code such as ascend:80E18402"));
-        let code = parse_code(code).ok_or_else(refusal)?;
+        let code = parse_code(code)?;
         let turns = [Assertion::Occurred, Assertion::Recovered, Assertion::OneOff].into_iter().cycle();
         turns.take(events as usize).for_each(|assertion| self.send(index, code, MAJOR, assertion));
         Ok(())
@@ -184,8 +182,8 @@ impl Change<'_> {
         }
         self.end_faults(index, |fault| matches!(fault.until, Until::Reset | Until::Cleared));
         self.send(index, RESET_FINISHED, 0, Assertion::OneOff);
-        let processes = self.server.chips[index].processes;
-        hardware_log::record(self.node, hardware_log::Event::Reset { devices: vec![name.into()], processes })
+        let (devices, processes) = (vec![name.into()], self.server.chips[index].processes);
+        hardware_log::record(self.node, hardware_log::Event::Reset { devices, processes, channel: None })
     }
 
     pub(super) fn chip(&mut self, index: usize) -> &mut Chip {
@@ -220,10 +218,11 @@ impl Change<'_> {
     }
 }
 
-fn parse_code(word: &str) -> Option<u32> {
-    match word.to_ascii_uppercase().split_once(':')? {
-        ("ASCEND", hex) => u32::from_str_radix(hex.strip_prefix("0X").unwrap_or(hex), 16).ok(),
-        ("DEVICE", "LOST") => Some(CARD_DROP),
+fn parse_code(word: &str) -> Result<u32, Error> {
+    let code = match word.to_ascii_uppercase().split_once(':') {
+        Some(("ASCEND", hex)) => u32::from_str_radix(hex.strip_prefix("0X").unwrap_or(hex), 16).ok(),
+        Some(("DEVICE", "LOST")) => Some(CARD_DROP),
         _ => None,
-    }
+    };
+    code.ok_or_else(|| Error::BadValue(format!("`{word}` is not a code such as ascend:80E18402")))
 }

@@ -41,7 +41,7 @@ impl Change<'_> {
                 (chip.phase, chip.is_prepared) = (phase, false);
             }
         }
-        hardware_log::record(self.node, Event::RingReset { devices, processes, channel }).map(Ok)
+        hardware_log::record(self.node, Event::Reset { devices, processes, channel: Some(channel) }).map(Ok)
     }
 
     pub fn rescan(&mut self, name: &str) -> Result<(), Error> {

@@ -49,10 +49,12 @@ impl Change<'_> {
     }
 
     fn check_function(&self, verb: &str, function: &str) -> Result<(), Error> {
-        let (is_known, example) = match self.state.ascend {
-            Some(_) => (dcmi::can_stall(function), "dcmi_get_device_health"),
-            None => (dcgm::can_stall(function) || nvml::can_stall(function), "dcgmHealthCheck"),
+        let (address, example) = match self.state.ascend {
+            Some(_) => (dcmi::address_of(function), "dcmi_get_device_health"),
+            None => (dcgm::address_of(function).or(nvml::address_of(function)), "dcgmHealthCheck"),
         };
+        // The two functions that only look up a text never read the node.
+        let is_known = address.is_some() && !matches!(function, "errorString" | "nvmlErrorString");
         let refusal = || format!("cannot {verb} `{function}`: name a function such as {example}, or none");
         is_known.then_some(()).ok_or_else(|| Error::BadValue(refusal()))
     }

@@ -32,8 +32,6 @@ pub fn create(
     let state = State { devices, nvidia, ..State::new(clock, reset_time, driver_version, engines) };
     Node::create(dir, &state, |node| {
         fs::write(node.metadata_path(), metadata).at(&node.metadata_path())?;
-        fs::write(node.hardware_log_path(), "").at(&node.hardware_log_path())?;
-        kernel_log::start_boot(node)?;
         procfs::create(node, &state.devices, &state.driver_version)?;
         pci::add_host_bridge(node)?;
         let board = state.devices.first().map(|gpu| gpu.identity.kind);
@@ -203,7 +201,7 @@ impl Change<'_> {
 
     pub fn reset(self, name: &str) -> Result<(), Error> {
         let device = self.state.device_mut(name)?;
-        let event = Event::Reset { devices: vec![device.name()], processes: device.load() };
+        let event = Event::Reset { devices: vec![device.name()], processes: device.load(), channel: None };
         device.reset(self.now);
         hardware_log::record(self.node, event)
     }

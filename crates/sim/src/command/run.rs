@@ -1,6 +1,7 @@
 //! Carries a command out, by calling the operation that it names.
 
 use std::io::Write;
+use std::path::Path;
 
 use clap::Parser;
 
@@ -59,13 +60,11 @@ impl Command {
             }
             Self::Xid { on, xids, via } => change(&on.dir, |node| node.xid(&on.device, &xids, via)),
             Self::Link { on, link, state } => change(&on.dir, |node| node.link(&on.device, &link, state)),
-            Self::Dpu { of, name, state } => {
-                npus::change(&Node::open(&of.dir)?, |node| node.dpu(&name, state))
-            }
+            Self::Dpu { of, name, state } => change_npus(&of.dir, |node| node.dpu(&name, state)),
             Self::Address { of, interface, addresses } => {
-                npus::change(&Node::open(&of.dir)?, |node| node.address(&interface, &addresses))
+                change_npus(&of.dir, |node| node.address(&interface, &addresses))
             }
-            Self::Switch { of, order } => npus::change(&Node::open(&of.dir)?, |node| node.switch(&order)),
+            Self::Switch { of, order } => change_npus(&of.dir, |node| node.switch(&order)),
             Self::Lose(on) => change(&on.dir, |node| node.set_presence(&on.device, Presence::Lost)),
             Self::Unplug { on, keep_on_bus } => {
                 let presence = if keep_on_bus { Presence::Unlisted } else { Presence::OffTheBus };
@@ -74,11 +73,9 @@ impl Command {
             Self::Plug { on, uuid } => change(&on.dir, |node| node.plug(&on.device, uuid)),
             Self::Reset(on) => change(&on.dir, |node| node.reset(&on.device)),
             Self::Resets { of, mishaps } => change(&of.dir, |node| node.resets(mishaps)),
-            Self::Vnpus { of, mishaps } => {
-                npus::change(&Node::open(&of.dir)?, |node| node.vnpu_mishaps(mishaps))
-            }
+            Self::Vnpus { of, mishaps } => change_npus(&of.dir, |node| node.vnpu_mishaps(mishaps)),
             Self::Container { of, vnpu, whereabouts } => {
-                npus::change(&Node::open(&of.dir)?, |node| node.contain_vnpu(vnpu, whereabouts))
+                change_npus(&of.dir, |node| node.contain_vnpu(vnpu, whereabouts))
             }
             Self::RestartDcgm(of) => change(&of.dir, |node| node.restart_dcgm()),
             Self::Stall { of, function } => change(&of.dir, |node| node.stall(&function)),
@@ -86,6 +83,10 @@ impl Command {
             Self::Flood { on, code, events } => change(&on.dir, |node| node.flood(&on.device, &code, events)),
         }
     }
+}
+
+fn change_npus(dir: &Path, apply: impl FnOnce(&mut npus::Change) -> Result<(), Error>) -> Result<(), Error> {
+    npus::change(&Node::open(dir)?, apply)
 }
 
 #[derive(Parser)]

@@ -6,7 +6,7 @@ use super::view::View;
 use super::xid;
 use crate::nvidia::codes::*;
 use crate::state::dcgm::{Entity, GroupId, Outcome, Pace, Purpose, Version, Watch};
-use crate::state::nvidia::fields::{FieldId, *};
+use crate::state::nvidia::fields::*;
 use crate::state::nvidia::{Architecture, Effect, Kind, Reading};
 use crate::state::{LinkState, Micros, SECOND};
 

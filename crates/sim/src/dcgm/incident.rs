@@ -69,22 +69,14 @@ fn system_by_name(name: &str) -> u32 {
 /// The finding for a code, given nothing but the entity's id.
 pub fn plain_finding(code: u32, id: u32) -> String {
     match code {
-        PENDING_PAGE_RETIREMENTS => {
-            format!("A pending retired page has been detected in GPU {id}.")
-        }
+        PENDING_PAGE_RETIREMENTS => format!("A pending retired page has been detected in GPU {id}."),
         CORRUPT_INFOROM => format!("A corrupt InfoROM has been detected in GPU {id}."),
-        CLOCK_THROTTLE_THERMAL => {
-            format!("Detected clocks event due to thermal violation in GPU {id}.")
-        }
+        CLOCK_THROTTLE_THERMAL => format!("Detected clocks event due to thermal violation in GPU {id}."),
         POWER_UNREADABLE => format!("Cannot reliably read the power usage for GPU {id}."),
-        CLOCK_THROTTLE_POWER => {
-            format!("Detected clocks event due to power violation in GPU {id}.")
-        }
+        CLOCK_THROTTLE_POWER => format!("Detected clocks event due to power violation in GPU {id}."),
         NVSWITCH_FATAL_ERROR => format!("Detected fatal errors on NvSwitch {id} link 0"),
         NVSWITCH_NON_FATAL_ERROR => format!("Detected nonfatal errors on NvSwitch {id} link 0"),
-        ROW_REMAP_FAILURE => {
-            format!("GPU {id} had uncorrectable memory errors and row remapping failed.")
-        }
+        ROW_REMAP_FAILURE => format!("GPU {id} had uncorrectable memory errors and row remapping failed."),
         UNCONTAINED_ERROR => "GPU had an uncontained error (XID 95)".to_owned(),
         CONTAINED_ERROR => "GPU had a contained error.".to_owned(),
         FALLEN_OFF_BUS => format!("GPU {id} has fallen off the bus"),

@@ -9,6 +9,6 @@ mod library;
 mod view;
 mod xid;
 
-pub(crate) use ffi::symbols::can_stall;
+pub(crate) use ffi::symbols::address_of;
 pub use ffi::symbols::symbol;
 pub use library::attach;

@@ -8,6 +8,6 @@ mod status;
 mod subscription;
 mod view;
 
-pub(crate) use ffi::symbols::can_stall;
+pub(crate) use ffi::symbols::address_of;
 pub use ffi::symbols::symbol;
 pub use library::attach;

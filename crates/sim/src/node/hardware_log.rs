@@ -15,12 +15,9 @@ pub(crate) enum Event {
     Reset {
         devices: Vec<String>,
         processes: u32,
-    },
-    #[serde(rename = "reset")]
-    RingReset {
-        devices: Vec<String>,
-        processes: u32,
-        channel: Channel,
+        /// `None` for `sim reset`, which goes through no driver.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        channel: Option<Channel>,
     },
     ResetRefused {
         device: Option<String>,

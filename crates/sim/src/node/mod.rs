@@ -133,6 +133,8 @@ impl Node {
         if node.state_path().exists() {
             return Err(Error::AlreadyANode(dir.to_owned()));
         }
+        fs::write(node.hardware_log_path(), "").at(&node.hardware_log_path())?;
+        kernel_log::start_boot(&node)?;
         furnish(&node)?;
         node.save(state)
     }

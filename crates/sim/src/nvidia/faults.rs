@@ -3,7 +3,7 @@
 use super::{codes, kernel_lines};
 use crate::error::Error;
 use crate::state::dcgm::Version;
-use crate::state::nvidia::fields::{FieldId, *};
+use crate::state::nvidia::fields::*;
 use crate::state::nvidia::{Architecture, Device, Effect, Kind, Reading};
 
 const POWER_BRAKE_BIT: i64 = 0x80;

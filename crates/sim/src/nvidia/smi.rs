@@ -66,14 +66,12 @@ fn begin(
     match refusal.map_or_else(draw, Err) {
         Ok(prospect) => {
             slots.iter().for_each(|slot| state.devices[*slot].raise(Effect::Down, Until::Reset, now));
-            hardware_log::record(node, Event::RingReset { devices, processes, channel: Channel::InBand })?;
+            hardware_log::record(node, Event::Reset { devices, processes, channel: Some(Channel::InBand) })?;
             Ok(Ok((slots, prospect)))
         }
         Err(reason) => {
-            hardware_log::record(
-                node,
-                Event::GpuResetRefused { devices, processes, reason: reason.clone() },
-            )?;
+            let event = Event::GpuResetRefused { devices, processes, reason: reason.clone() };
+            hardware_log::record(node, event)?;
             Ok(Err(Error::Refused(reason)))
         }
     }

@@ -93,14 +93,8 @@ pub fn reach(function: &str, blocks: impl Fn(&State) -> bool) -> Outcome<Arc<Sta
 pub fn init() -> Outcome {
     let state = reach("nvmlInit_v2", |_| false)?;
     module::start_stopped_gpus(&node()?, &state)?;
-    let open_files = procfs::open_files(&node()?, &state.devices)?;
-    let fresh = Session {
-        inits: 0,
-        slots: Vec::new(),
-        sets: BTreeMap::new(),
-        changes: None,
-        _open_files: open_files,
-    };
+    let _open_files = procfs::open_files(&node()?, &state.devices)?;
+    let fresh = Session { inits: 0, slots: Vec::new(), sets: BTreeMap::new(), changes: None, _open_files };
     library().session.get_or_insert(fresh).inits += 1;
     slots(&state).map(drop)
 }
@@ -127,8 +121,8 @@ pub fn slots(state: &State) -> Outcome<Vec<usize>> {
     })
 }
 
-pub fn create_set() -> Outcome<usize> {
-    reach("nvmlEventSetCreate", |_| false)?;
+pub fn create_set(function: &str) -> Outcome<usize> {
+    reach(function, |_| false)?;
     in_session(|session| {
         let set = session.sets.keys().last().map_or(1, |last| last + 1);
         session.sets.insert(set, BTreeMap::new());

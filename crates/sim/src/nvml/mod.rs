@@ -6,6 +6,6 @@ mod ffi;
 mod gpu;
 mod library;
 
-pub(crate) use ffi::symbols::can_stall;
+pub(crate) use ffi::symbols::address_of;
 pub use ffi::symbols::symbol;
 pub use library::attach;

@@ -11,11 +11,7 @@ pub fn symbol(name: &str) -> Option<*const c_void> {
     address_of(name).filter(|_| version.exports(name))
 }
 
-pub(crate) fn can_stall(function: &str) -> bool {
-    function != "errorString" && address_of(function).is_some()
-}
-
-fn address_of(name: &str) -> Option<*const c_void> {
+pub(crate) fn address_of(name: &str) -> Option<*const c_void> {
     find_in! { name;
         connection: dcgmInit dcgmShutdown dcgmVersionInfo errorString dcgmConnect_v2 dcgmConnect_v3
             dcgmDisconnect dcgmStartEmbedded dcgmStopEmbedded dcgmEngineRun dcgmHostengineIsHealthy

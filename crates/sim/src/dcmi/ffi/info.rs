@@ -79,16 +79,8 @@ fn vnpu(model: Model, chip: &Chip, id: u32) -> Outcome<VnpuQuery> {
     let mut resources = share(model, vnpu.cores);
     resources.base.group = vnpu.group;
     let (template, group) = (padded(&vnpu.template), vnpu.group);
-    let is_in_container = vnpu.is_in_container.into();
-    Ok(VnpuQuery {
-        id,
-        template,
-        is_in_container,
-        function: group + 1,
-        group,
-        resources,
-        ..VnpuQuery::zeroed()
-    })
+    let (is_in_container, function) = (vnpu.is_in_container.into(), group + 1);
+    Ok(VnpuQuery { id, template, is_in_container, function, group, resources, ..VnpuQuery::zeroed() })
 }
 
 /// Some of a chip's cores, with memory in proportion.

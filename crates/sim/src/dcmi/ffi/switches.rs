@@ -1,6 +1,5 @@
 //! `liblingqu-dcmi`, the library of an A3's switch chips. It fails and hangs apart from libdcmi.
 
-use std::ffi::c_void;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytemuck::Zeroable;
@@ -19,17 +18,8 @@ type Callback = Option<unsafe extern "C" fn(*mut SwitchEvent)>;
 
 static IS_INITIALISED: AtomicBool = AtomicBool::new(false);
 
-pub fn address_of(name: &str) -> Option<*const c_void> {
-    match name {
-        "lq_dcmi_init" => Some(lq_dcmi_init as *const _),
-        "lq_dcmi_get_fault_info" => Some(lq_dcmi_get_fault_info as *const _),
-        "lq_dcmi_subscribe_fault_event" => Some(lq_dcmi_subscribe_fault_event as *const _),
-        _ => None,
-    }
-}
-
 #[unsafe(no_mangle)]
-extern "C" fn lq_dcmi_init() -> i32 {
+pub extern "C" fn lq_dcmi_init() -> i32 {
     status_of(|| {
         library::reach_driver(&library::node()?, "lq_dcmi_init")?;
         IS_INITIALISED.store(true, Ordering::Relaxed);
@@ -38,7 +28,7 @@ extern "C" fn lq_dcmi_init() -> i32 {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn lq_dcmi_get_fault_info(capacity: u32, count: Out<u32>, list: Out<SwitchEvent>) -> i32 {
+pub extern "C" fn lq_dcmi_get_fault_info(capacity: u32, count: Out<u32>, list: Out<SwitchEvent>) -> i32 {
     call("lq_dcmi_get_fault_info", |switches| {
         let faults = switches.faults.iter().filter(|_| switches.driver != DriverMode::Empty);
         let events: Vec<_> = faults.take(capacity as usize).map(raw_event).collect();
@@ -48,7 +38,7 @@ extern "C" fn lq_dcmi_get_fault_info(capacity: u32, count: Out<u32>, list: Out<S
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn lq_dcmi_subscribe_fault_event(filter: SwitchFilter, callback: Callback) -> i32 {
+pub extern "C" fn lq_dcmi_subscribe_fault_event(filter: SwitchFilter, callback: Callback) -> i32 {
     call("lq_dcmi_subscribe_fault_event", |switches| {
         // What a filter selects is not known, since no client sets one.
         let callback = callback.filter(|_| filter.flags == 0).ok_or(Failure::BadArgument)?;
@@ -71,11 +61,8 @@ extern "C" fn lq_dcmi_subscribe_fault_event(filter: SwitchFilter, callback: Call
 fn call(function: &str, body: impl FnOnce(&Switches) -> Outcome) -> i32 {
     status_of(|| {
         let state = library::reach_driver(&library::node()?, function)?;
-        body(
-            switches_of(&state)
-                .filter(|_| IS_INITIALISED.load(Ordering::Relaxed))
-                .ok_or(Failure::Internal)?,
-        )
+        let switches = switches_of(&state).filter(|_| IS_INITIALISED.load(Ordering::Relaxed));
+        body(switches.ok_or(Failure::Internal)?)
     })
 }
 

@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 
-use super::{health, identity, info, inventory, reset, switches, urma, vnpus};
+use super::{health, identity, info, inventory, reset, urma, vnpus};
 use crate::calls::find_in;
 use crate::dcmi::library;
 
@@ -12,21 +12,19 @@ pub fn symbol(name: &str) -> Option<*const c_void> {
     address_of(name).filter(|_| state.ascend.as_ref().is_some_and(|server| library::has(server, name)))
 }
 
-pub(crate) fn can_stall(function: &str) -> bool {
-    address_of(function).is_some()
-}
-
-fn address_of(name: &str) -> Option<*const c_void> {
+pub(crate) fn address_of(name: &str) -> Option<*const c_void> {
     let modules = [
         inventory::address_of,
         identity::address_of,
         health::address_of,
         info::address_of,
         reset::address_of,
-        switches::address_of,
         urma::address_of,
         vnpus::address_of,
     ];
-    find_in!(name; inventory: dcmi_init dcmiv2_init;)
-        .or_else(|| modules.iter().find_map(|address_of| address_of(name)))
+    let listed = find_in! { name;
+        inventory: dcmi_init dcmiv2_init;
+        switches: lq_dcmi_init lq_dcmi_get_fault_info lq_dcmi_subscribe_fault_event;
+    };
+    listed.or_else(|| modules.iter().find_map(|address_of| address_of(name)))
 }

@@ -1,42 +1,30 @@
 //! An A5 chip's URMA devices, and their addresses on the unified bus.
 
-use std::ffi::c_void;
-
 use super::abi::EidInfo;
-use super::boundary::{Out, call};
+use super::boundary::{Out, exports};
 use crate::ascend::fabric::Eid;
 use crate::dcmi::status::{Failure, Outcome};
 use crate::dcmi::view::{Address, View};
 
-pub fn address_of(name: &str) -> Option<*const c_void> {
-    match name {
-        "dcmiv2_get_urma_device_cnt" => Some(dcmiv2_get_urma_device_cnt as *const _),
-        "dcmiv2_get_eid_list_by_urma_dev_index" => Some(dcmiv2_get_eid_list_by_urma_dev_index as *const _),
-        _ => None,
+exports! {
+    node {
+        dcmiv2_get_urma_device_cnt(logic: i32, count: Out<i32>) => device_count;
+        dcmiv2_get_eid_list_by_urma_dev_index(logic: i32, index: u32, list: Out<EidInfo>, count: Out<i32>) => eids;
     }
+    chip {}
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn dcmiv2_get_urma_device_cnt(logic: i32, count: Out<i32>) -> i32 {
-    call("dcmiv2_get_urma_device_cnt", |view| count.put_count(devices(view, logic)?.len()))
+fn device_count(view: &View, logic: i32, count: Out<i32>) -> Outcome {
+    count.put_count(devices(view, logic)?.len())
 }
 
 /// `count` comes in as the list's capacity.
-#[unsafe(no_mangle)]
-extern "C" fn dcmiv2_get_eid_list_by_urma_dev_index(
-    logic: i32,
-    index: u32,
-    list: Out<EidInfo>,
-    count: Out<i32>,
-) -> i32 {
-    call("dcmiv2_get_eid_list_by_urma_dev_index", |view| {
-        let eids = devices(view, logic)?.into_iter().nth(index as usize).ok_or(Failure::BadArgument)?;
-        let infos =
-            (0..).zip(eids).map(|(index, eid)| EidInfo { eid: bytemuck::cast(eid), index, padding: 0 });
-        let infos: Vec<_> = infos.collect();
-        list.put_all(&infos, count.get()?)?;
-        count.put_count(infos.len())
-    })
+fn eids(view: &View, logic: i32, index: u32, list: Out<EidInfo>, count: Out<i32>) -> Outcome {
+    let eids = devices(view, logic)?.into_iter().nth(index as usize).ok_or(Failure::BadArgument)?;
+    let info = |(index, eid)| EidInfo { eid: bytemuck::cast::<Eid, _>(eid), index, padding: 0 };
+    let infos: Vec<_> = (0..).zip(eids).map(info).collect();
+    list.put_all(&infos, count.get()?)?;
+    count.put_count(infos.len())
 }
 
 fn devices(view: &View, logic: i32) -> Outcome<Vec<Vec<Eid>>> {

@@ -22,33 +22,25 @@ exports! {
 }
 
 fn create(view: &View, address: Address, wanted: Out<VnpuWanted>, created: Out<VnpuCreated>) -> Outcome {
-    attempt(
-        view,
-        address,
-        "create",
-        |mishaps| mishaps.create,
-        |chip| {
-            let wanted = wanted.get()?;
-            created.put(VnpuCreated::zeroed())?;
-            if (wanted.id, wanted.group) != (DRIVER_CHOOSES, DRIVER_CHOOSES) {
-                return Err(Failure::Unsupported);
-            }
-            let template = String::from_utf8_lossy(&wanted.template);
-            let made = change(view.node, |node| node.create_vnpu(chip, template.trim_end_matches('\0')))?;
-            let vnpu = made.ok_or(Failure::BadArgument)?;
-            created.put(VnpuCreated { id: vnpu.id, group: vnpu.group, ..VnpuCreated::zeroed() })
-        },
-    )
+    let work = |chip: &str| {
+        let wanted = wanted.get()?;
+        created.put(VnpuCreated::zeroed())?;
+        if (wanted.id, wanted.group) != (DRIVER_CHOOSES, DRIVER_CHOOSES) {
+            return Err(Failure::Unsupported);
+        }
+        let template = String::from_utf8_lossy(&wanted.template);
+        let made = change(view.node, |node| node.create_vnpu(chip, template.trim_end_matches('\0')))?;
+        let vnpu = made.ok_or(Failure::BadArgument)?;
+        created.put(VnpuCreated { id: vnpu.id, group: vnpu.group, ..VnpuCreated::zeroed() })
+    };
+    attempt(view, address, "create", |mishaps| mishaps.create, work)
 }
 
 fn destroy(view: &View, address: Address, id: u32) -> Outcome {
-    attempt(
-        view,
-        address,
-        "destroy",
-        |mishaps| mishaps.destroy,
-        |chip| change(view.node, |node| node.destroy_vnpu(chip, id))?.map(drop).ok_or(Failure::NoSuchDevice),
-    )
+    let work = |chip: &str| {
+        change(view.node, |node| node.destroy_vnpu(chip, id))?.map(drop).ok_or(Failure::NoSuchDevice)
+    };
+    attempt(view, address, "destroy", |mishaps| mishaps.destroy, work)
 }
 
 fn attempt(

@@ -60,12 +60,9 @@ pub extern "C" fn nvmlDeviceValidateInforom(gpu: Handle) -> i32 {
 /// `out` is null, or points to a struct that starts with its version word.
 unsafe fn answer_versioned<T>(out: *mut T, version: u32, body: impl FnOnce() -> Outcome<T>) -> i32 {
     // SAFETY: `answer` checks the pointer before it runs the closure.
-    unsafe {
-        answer(
-            out,
-            || if out.cast::<u32>().read() == version { body() } else { Err(Failure::VersionMismatch) },
-        )
-    }
+    let has_version = || unsafe { out.cast::<u32>().read() } == version;
+    // SAFETY: the caller vouches for the pointer.
+    unsafe { answer(out, || if has_version() { body() } else { Err(Failure::VersionMismatch) }) }
 }
 
 #[unsafe(no_mangle)]

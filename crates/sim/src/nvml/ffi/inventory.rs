@@ -160,10 +160,8 @@ pub extern "C" fn nvmlDeviceSetPersistenceMode(gpu: Handle, mode: u32) -> i32 {
         Ok(node.update(|state, _| {
             state.devices[slot].attachment.is_persistent = mode != 0;
             procfs::refresh(&node, &state.devices)?;
-            hardware_log::record(
-                &node,
-                Event::PersistenceSet { device: state.devices[slot].name(), on: mode != 0 },
-            )
+            let event = Event::PersistenceSet { device: state.devices[slot].name(), on: mode != 0 };
+            hardware_log::record(&node, event)
         })?)
     })
 }

@@ -63,6 +63,7 @@ getters! { name:
         end.flatten().map(Into::into).ok_or(Failure::NotSupported)
     }
     nvmlDeviceGetSupportedEventTypes(gpu: Handle) -> u64 { Gpu::known(name, gpu).map(|_| SUPPORTED_EVENTS) }
+    nvmlEventSetCreate() -> usize { library::create_set(name) }
 }
 
 #[unsafe(no_mangle)]
@@ -147,12 +148,6 @@ pub unsafe extern "C" fn nvmlDeviceGetGraphicsRunningProcesses_v3(
     };
     // SAFETY: the caller passes a list and its size.
     unsafe { put_processes(count, list, pids) }
-}
-
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn nvmlEventSetCreate(set: *mut usize) -> i32 {
-    // SAFETY: the caller passes room for a handle.
-    unsafe { answer(set, library::create_set) }
 }
 
 #[unsafe(no_mangle)]

@@ -10,11 +10,7 @@ pub fn symbol(name: &str) -> Option<*const c_void> {
     address_of(name).filter(|_| library::node().is_ok_and(|node| node.has_nvml()))
 }
 
-pub(crate) fn can_stall(function: &str) -> bool {
-    function != "nvmlErrorString" && address_of(function).is_some()
-}
-
-fn address_of(name: &str) -> Option<*const c_void> {
+pub(crate) fn address_of(name: &str) -> Option<*const c_void> {
     find_in! { name;
         health: nvmlDeviceGetPowerUsage nvmlDeviceGetMaxPcieLinkGeneration nvmlDeviceValidateInforom
             nvmlDeviceGetGpuFabricInfoV nvmlDeviceGetSramEccErrorStatus nvmlDeviceGetUnrepairableMemoryFlag_v1;

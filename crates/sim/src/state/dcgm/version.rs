@@ -1,11 +1,12 @@
 //! The DCGM releases that are modelled, and how their interfaces differ.
 
+use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
-use crate::state::nvidia::fields::{self, FieldId, *};
+use crate::state::nvidia::fields::{self, *};
 
 /// A DCGM release.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ValueEnum)]
 pub enum Version {
     #[value(name = "3.3.9")]
     V3_3_9,
@@ -16,12 +17,8 @@ pub enum Version {
 }
 
 impl Version {
-    pub(crate) fn number(self) -> &'static str {
-        match self {
-            Self::V3_3_9 => "3.3.9",
-            Self::V4_5_2 => "4.5.2",
-            Self::V4_6_0 => "4.6.0",
-        }
+    pub(crate) fn number(self) -> String {
+        self.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
     }
 
     pub(crate) fn exports(self, function: &str) -> bool {
