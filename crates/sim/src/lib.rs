@@ -7,7 +7,7 @@
 //! Each layer uses only those before it:
 //! 1. `state` is the stored data, and `node` the folder that holds it.
 //! 2. `nvidia` and `ascend` are the hardware and the kernel drivers.
-//! 3. [`dcgm`], [`nvml`] and [`dcmi`] are the C libraries, which share `calls` and `mischief`.
+//! 3. [`dcgm`], [`nvml`] and [`dcmi`] are the C libraries, which share `calls` and `misbehave`.
 //! 4. `command` is the `sim` subcommands.
 
 mod ascend;
@@ -16,7 +16,7 @@ mod command;
 pub mod dcgm;
 pub mod dcmi;
 mod error;
-mod mischief;
+mod misbehave;
 mod node;
 mod nvidia;
 pub mod nvml;

@@ -13,18 +13,18 @@ use crate::error::{AtPath, Error};
 use crate::node::{Node, pci};
 use crate::state::ascend::{Chip, DpuBus, Form, Model, Phase, ProcessList, Server, Switches, WorkMode};
 use crate::state::dcgm::{Engines, SwitchModule, Version};
-use crate::state::{Clock, LinkState, Mishaps, PciAddress, Presence, State};
+use crate::state::{Clock, LinkState, PciAddress, Presence, ResetFailures, State};
 
 const CHIPS_PER_PCI_ROOT: u8 = 4;
 
 /// The static vNPUs of one chip.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Split {
+pub struct VnpuSplit {
     chip: String,
     templates: Vec<String>,
 }
 
-impl FromStr for Split {
+impl FromStr for VnpuSplit {
     type Err = &'static str;
 
     fn from_str(word: &str) -> Result<Self, Self::Err> {
@@ -35,7 +35,7 @@ impl FromStr for Split {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Args)]
 #[command(next_help_heading = "Ascend nodes")]
-pub struct Fitting {
+pub struct ServerOptions {
     /// How many chips it has room for, from 1 to 16 [default: 8, 16 on a3, 1 on 310b and 200i-soc]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=16))]
     chips: Option<u8>,
@@ -50,7 +50,7 @@ pub struct Fitting {
     ipv6: bool,
     /// Split a chip into static vNPUs, such as npu0=vir04,vir04; may be repeated
     #[arg(long, value_name = "CHIP=TEMPLATES")]
-    vnpu: Vec<Split>,
+    vnpu: Vec<VnpuSplit>,
     /// Lack the newer optional functions, fault subscription among them
     #[arg(long)]
     old_driver: bool,
@@ -68,26 +68,22 @@ pub struct Fitting {
     amp: bool,
 }
 
-impl Fitting {
+impl ServerOptions {
     pub(crate) fn build(&self, model: Model) -> Result<Server, Error> {
-        let dpu_bus = match (model, self.dpu_bus) {
-            (Model::A5, bus) => bus.or(Some(DpuBus::Ub)),
-            (_, None) => None,
-            (_, Some(_)) => return Err(Error::BadValue("only an a5 has DPUs".to_owned())),
-        };
-        if self.form.is_some() && model != Model::A5 {
-            return Err(Error::BadValue("only an a5 comes in several forms".to_owned()));
-        }
-        if self.switch_library && model != Model::A3 {
-            return Err(Error::BadValue("only an a3 has a switch library".to_owned()));
-        }
-        if self.amp && model != Model::A1 {
-            return Err(Error::BadValue("only a 910a has an AMP mode".to_owned()));
+        for (is_given, only_on, refusal) in [
+            (self.dpu_bus.is_some(), Model::A5, "only an a5 has DPUs"),
+            (self.form.is_some(), Model::A5, "only an a5 comes in several forms"),
+            (self.switch_library, Model::A3, "only an a3 has a switch library"),
+            (self.amp, Model::A1, "only a 910a has an AMP mode"),
+        ] {
+            if is_given && model != only_on {
+                return Err(Error::BadValue(refusal.to_owned()));
+            }
         }
         let mut server = Server {
             model,
             chips: self.chips(model)?,
-            dpu_bus,
+            dpu_bus: (model == Model::A5).then(|| self.dpu_bus.unwrap_or(DpuBus::Ub)),
             form: self.form,
             switches: self.switch_library.then(Switches::default),
             has_ipv6: self.ipv6,
@@ -95,8 +91,8 @@ impl Fitting {
             die_policy: 0,
             events_end: 0,
             work_mode: if self.amp { WorkMode::Amp } else { WorkMode::Smp },
-            mishaps: Mishaps::default(),
-            vnpu_mishaps: Default::default(),
+            reset_failures: ResetFailures::default(),
+            vnpu_failures: Default::default(),
         };
         for split in &self.vnpu {
             add_vnpus(model, server.chip_mut(&split.chip)?, &split.templates)?;
@@ -106,15 +102,15 @@ impl Fitting {
 
     fn chips(&self, model: Model) -> Result<Vec<Chip>, Error> {
         let first = self.shift_physical;
-        let places = first..first + self.chips.unwrap_or(model.product().usual_chips);
-        if let Some(id) = self.skip_physical.iter().find(|id| !places.contains(id)) {
-            let last = places.end - 1;
+        let ids = first..first + self.chips.unwrap_or(model.product().usual_chips);
+        if let Some(id) = self.skip_physical.iter().find(|id| !ids.contains(id)) {
+            let last = ids.end - 1;
             return Err(Error::BadValue(format!(
                 "cannot skip {id}: physical ids run from {first} to {last}"
             )));
         }
         let mut chips: Vec<Chip> = Vec::new();
-        for (logic, physical) in (0..).zip(places.filter(|id| !self.skip_physical.contains(id))) {
+        for (logic, physical) in (0..).zip(ids.filter(|id| !self.skip_physical.contains(id))) {
             let card = model.card_of(physical);
             let (group, nth) =
                 ((physical - first) / CHIPS_PER_PCI_ROOT, (physical - first) % CHIPS_PER_PCI_ROOT);
@@ -155,7 +151,7 @@ pub fn create(
         State { ascend: Some(server.clone()), ..State::new(clock, reset_time, driver_version, engines) };
     Node::create(dir, &state, |node| {
         fs::write(node.fault_events_path(), "").at(&node.fault_events_path())?;
-        files::furnish(node, &server)?;
+        files::create(node, &server)?;
         pci::add_host_bridge(node)?;
         server.chips.iter().try_for_each(|chip| files::refresh(node, server.model, chip))
     })

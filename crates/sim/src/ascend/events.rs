@@ -1,6 +1,6 @@
 //! The driver's fault events: a file that commands add to and every subscriber follows.
 //!
-//! The state says where the file ends, so no subscriber hears of a fault before queries show it.
+//! The state says where the file ends, so no subscriber gets an event before queries show its fault.
 
 use std::fs::File;
 use std::io;

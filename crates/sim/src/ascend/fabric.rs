@@ -14,7 +14,7 @@ const LINK_LOCAL: u8 = 0xfe;
 const CARD_PORTS: [u8; 3] = [4, 5, 6];
 
 impl Form {
-    /// The EIDs of each URMA device. Some devices are there only to be passed over.
+    /// The EIDs of each URMA device. Some devices are decoys that a client must skip.
     pub fn urma_devices(self, chip: &Chip) -> Vec<Vec<Eid>> {
         let device = |die: u8, entity: u8, ports: &[u8]| -> Vec<Eid> {
             ports.iter().map(|port| eid(chip, [die << 6 | port, entity, 0], [0, entity])).collect()

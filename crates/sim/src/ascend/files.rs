@@ -31,7 +31,7 @@ const TOPOLOGIES: [(&str, Form); 7] = [
 /// What the kernel would say of the interfaces' addresses, as `NAME ADDRESS` lines.
 const ADDRESSES: &str = "run/addresses";
 
-/// It uses only the shell's own commands, so it needs no `PATH`.
+/// A stand-in for `hccn_tool`. It uses only shell built-ins, so it needs no `PATH`.
 const HCCN_TOOL: &str = r#"#!/bin/sh
 [ "$1 $3 $4" = "-i -link -g" ] || { echo "usage: hccn_tool -i PHYSICAL_ID -link -g" >&2; exit 2; }
 read -r state <"${0%/*}/links/$2" && [ "$state" ] || { echo "device $2 does not answer" >&2; exit 1; }
@@ -39,7 +39,7 @@ echo "link status: $state"
 "#;
 
 /// Makes the files that never change.
-pub fn furnish(node: &Node, server: &Server) -> Result<(), Error> {
+pub fn create(node: &Node, server: &Server) -> Result<(), Error> {
     let root = node.root_dir();
     let extra = server.model.extra_device_nodes().split_whitespace();
     for name in ["davinci_manager", "hisi_hdc", "devmm_svm"].into_iter().chain(extra) {
@@ -61,7 +61,7 @@ pub fn furnish(node: &Node, server: &Server) -> Result<(), Error> {
     server.dpu_bus.map_or(Ok(()), |bus| add_a5_parts(&root, server, bus))
 }
 
-/// Brings the files that follow a chip's state up to date.
+/// Updates the files that depend on a chip's state.
 pub fn refresh(node: &Node, model: Model, chip: &Chip) -> Result<(), Error> {
     let root = node.root_dir();
     let bus_entry = node.pci_devices_dir().join(chip.pci.to_string());
@@ -215,7 +215,7 @@ pub fn pids(chip: &Chip) -> impl Iterator<Item = u32> {
 }
 
 /// Makes the node's `/proc` match the chips' processes.
-pub fn show_processes(node: &Node, server: &Server) -> Result<(), Error> {
+pub fn refresh_proc(node: &Node, server: &Server) -> Result<(), Error> {
     let proc = node.root_dir().join("proc");
     let mut wanted: Vec<u32> = server.chips.iter().flat_map(pids).collect();
     for entry in fs::read_dir(&proc).into_iter().flatten().flatten() {

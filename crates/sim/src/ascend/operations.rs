@@ -12,7 +12,7 @@ use crate::node::{Node, hardware_log};
 use crate::state::ascend::{
     Assertion, CARD_DROP, Chip, Fault, Phase, ProcessList, RESET_FINISHED, Server, Switches,
 };
-use crate::state::{DriverMode, LinkState, Micros, Mishaps, Presence, Until, micros};
+use crate::state::{DriverMode, LinkState, Micros, Presence, ResetFailures, Until, micros};
 
 const MAJOR: u8 = 2;
 /// DCMI's process list has no capacity argument, so a client must know how long it can get.
@@ -20,7 +20,7 @@ const MAX_PROCESSES: u32 = 64;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Args)]
 #[command(next_help_heading = "Ascend nodes")]
-pub struct Manner {
+pub struct FaultOptions {
     /// 0 notice, 1 minor, 2 major or 3 critical [default: 2]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(..=3))]
     severity: Option<u8>,
@@ -55,7 +55,7 @@ pub fn change<T>(node: &Node, apply: impl FnOnce(&mut Change) -> Result<T, Error
         let outcome = apply(&mut change)?;
         let Change { server, events, touched, .. } = change;
         touched.iter().try_for_each(|index| files::refresh(node, server.model, &server.chips[*index]))?;
-        files::show_processes(node, server)?;
+        files::refresh_proc(node, server)?;
         if !events.is_empty() && !matches!(state.driver, DriverMode::Down | DriverMode::Empty) {
             server.events_end = events::append(node, server.events_end, &events)?;
         }
@@ -63,7 +63,7 @@ pub fn change<T>(node: &Node, apply: impl FnOnce(&mut Change) -> Result<T, Error
     })
 }
 
-/// Sends no events: no subscriber outlives a real reboot.
+/// Reboots the server. It sends no events, because no subscriber outlives a real reboot.
 pub fn reboot(node: &Node, server: &mut Server) -> Result<(), Error> {
     for chip in &mut server.chips {
         chip.processes = 0;
@@ -78,19 +78,19 @@ pub fn reboot(node: &Node, server: &mut Server) -> Result<(), Error> {
         }
         files::refresh(node, server.model, chip)?;
     }
-    files::show_processes(node, server)?;
+    files::refresh_proc(node, server)?;
     server.die_policy = 0;
     server.switches.iter_mut().for_each(|switches| *switches = Switches::default());
     files::restore_dpus(node, server)
 }
 
 impl Change<'_> {
-    pub fn fault(&mut self, name: &str, code: &str, until: Until, manner: Manner) -> Result<(), Error> {
+    pub fn fault(&mut self, name: &str, code: &str, until: Until, how: FaultOptions) -> Result<(), Error> {
         let index = self.server.index_of(name)?;
         let refuse = |reason| Error::UnknownCode { code: code.to_owned(), device: name.to_owned(), reason };
         let code = parse_code(code).map_err(|_| refuse("use ascend:HEX, such as ascend:80E18402"))?;
-        let severity = manner.severity.unwrap_or(MAJOR);
-        if manner.once {
+        let severity = how.severity.unwrap_or(MAJOR);
+        if how.once {
             if code == CARD_DROP {
                 return Err(refuse("a card drop has no event, so it cannot be one-off"));
             }
@@ -104,7 +104,7 @@ impl Change<'_> {
         let faults = &mut self.chip(index).faults;
         faults.retain(|fault| fault.code != code);
         faults.push(Fault { code, severity, until, ends_at });
-        if !manner.no_event {
+        if !how.no_event {
             self.send(index, code, severity, Assertion::Occurred);
         }
         Ok(())
@@ -124,8 +124,8 @@ impl Change<'_> {
     pub fn flood(&mut self, name: &str, code: &str, events: u32) -> Result<(), Error> {
         let index = self.server.index_of(name)?;
         let code = parse_code(code)?;
-        let turns = [Assertion::Occurred, Assertion::Recovered, Assertion::OneOff].into_iter().cycle();
-        turns.take(events as usize).for_each(|assertion| self.send(index, code, MAJOR, assertion));
+        let assertions = [Assertion::Occurred, Assertion::Recovered, Assertion::OneOff].into_iter().cycle();
+        assertions.take(events as usize).for_each(|assertion| self.send(index, code, MAJOR, assertion));
         Ok(())
     }
 
@@ -140,14 +140,14 @@ impl Change<'_> {
         Ok(())
     }
 
-    /// The processes go on running.
+    /// Makes the chip's process list fail, while its processes go on running.
     pub fn break_process_list(&mut self, name: &str) -> Result<(), Error> {
         self.server.chip_mut(name)?.process_list = ProcessList::Fails;
         Ok(())
     }
 
-    pub fn resets(&mut self, mishaps: Mishaps) -> Result<(), Error> {
-        self.server.mishaps = mishaps;
+    pub fn resets(&mut self, failures: ResetFailures) -> Result<(), Error> {
+        self.server.reset_failures = failures;
         Ok(())
     }
 

@@ -4,15 +4,15 @@ use super::operations::Change;
 use crate::error::Error;
 use crate::node::hardware_log::{self, Event};
 use crate::state::ascend::{Assertion, Model, Phase, RESET_FINISHED};
-use crate::state::{Channel, Presence, Prospect, Until};
+use crate::state::{BootOutcome, Channel, Presence, Until};
 
-/// Why the driver turned a reset down. Running processes are never a reason: the log is their judge.
+/// Why the driver turned a reset down. Running processes never stop one: tests find them in the hardware log.
 #[derive(Clone, Copy, Debug)]
 pub enum Refusal {
     UnderWay,
     WrongRoute,
     NotPrepared,
-    Mishap,
+    InjectedFailure,
 }
 
 impl Change<'_> {
@@ -21,16 +21,16 @@ impl Change<'_> {
         Ok(())
     }
 
-    /// A refusal is no error, since the change must still be saved: it may have used up a mishap.
+    /// A refusal is the inner error, so that the state is still saved and `--times` counts down.
     pub fn reset_ring(&mut self, name: &str, channel: Channel) -> Result<Result<(), Refusal>, Error> {
         let index = self.server.index_of(name)?;
-        let prospect = match self.admit(index, channel) {
-            Ok(prospect) => prospect,
+        let boot = match self.check_reset(index, channel) {
+            Ok(boot) => boot,
             Err(refusal) => return Ok(Err(refusal)),
         };
         let phase = match channel {
-            Channel::InBand => self.first_phase(prospect),
-            Channel::OutOfBand => Phase::AwaitingRescan(prospect),
+            Channel::InBand => self.first_phase(boot),
+            Channel::OutOfBand => Phase::AwaitingRescan(boot),
         };
         let (mut devices, mut processes) = (Vec::new(), 0);
         for member in self.ring_of(index) {
@@ -47,8 +47,8 @@ impl Change<'_> {
     pub fn rescan(&mut self, name: &str) -> Result<(), Error> {
         let mut devices = Vec::new();
         for member in self.ring_of(self.server.index_of(name)?) {
-            if let Phase::AwaitingRescan(prospect) = self.server.chips[member].phase {
-                self.chip(member).phase = self.first_phase(prospect);
+            if let Phase::AwaitingRescan(boot) = self.server.chips[member].phase {
+                self.chip(member).phase = self.first_phase(boot);
                 devices.push(self.server.chips[member].name());
             }
         }
@@ -62,23 +62,23 @@ impl Change<'_> {
         self.send(index, RESET_FINISHED, 0, Assertion::OneOff);
     }
 
-    fn admit(&mut self, index: usize, channel: Channel) -> Result<Prospect, Refusal> {
+    fn check_reset(&mut self, index: usize, channel: Channel) -> Result<BootOutcome, Refusal> {
         let (model, chip) = (self.server.model, &self.server.chips[index]);
         match (chip.phase, channel) {
             (Phase::Booting { .. } | Phase::AwaitingRescan(_), _) => Err(Refusal::UnderWay),
             _ if model == Model::P310Duo && chip.die != 0 => Err(Refusal::WrongRoute),
             (_, Channel::OutOfBand) if !model.has_out_of_band_channel() => Err(Refusal::WrongRoute),
             (_, Channel::OutOfBand) if !chip.is_prepared => Err(Refusal::NotPrepared),
-            _ => self.server.mishaps.draw(channel).ok_or(Refusal::Mishap),
+            _ => self.server.reset_failures.next_reset(channel).ok_or(Refusal::InjectedFailure),
         }
     }
 
-    fn first_phase(&self, prospect: Prospect) -> Phase {
-        match prospect {
-            Prospect::Boots => {
+    fn first_phase(&self, boot: BootOutcome) -> Phase {
+        match boot {
+            BootOutcome::Boots => {
                 Phase::Booting { since: self.now, until: self.now.saturating_add(self.reset_time) }
             }
-            Prospect::Sticks => Phase::Stuck,
+            BootOutcome::Sticks => Phase::Stuck,
         }
     }
 
@@ -87,7 +87,7 @@ impl Change<'_> {
             let chip = &self.server.chips[index];
             match self.server.model {
                 Model::A1 => i32::from(chip.logic / 4),
-                // All of its 8 or 16 chips.
+                // One ring holds all 8 or 16 chips.
                 Model::A2 => 0,
                 Model::A2InferHccs => i32::from(chip.logic / 8),
                 Model::A3 => chip.card / 2,

@@ -5,7 +5,7 @@ use clap::Subcommand;
 use super::operations::Change;
 use crate::error::Error;
 use crate::state::DriverMode;
-use crate::state::ascend::{Assertion, Code, Place, SwitchFaultEvent};
+use crate::state::ascend::{Assertion, Code, SwitchFaultEvent, SwitchPort};
 
 #[derive(Clone, Debug, Subcommand)]
 pub enum SwitchCommand {
@@ -14,7 +14,7 @@ pub enum SwitchCommand {
         /// As in SwitchFaultCode.json, such as '[0x00f1fef5,155912,npu,na]'
         code: Code,
         #[command(flatten)]
-        place: Place,
+        place: SwitchPort,
         /// Put it in the list only, as if its event were lost
         #[arg(long)]
         no_event: bool,
@@ -54,8 +54,8 @@ impl Change<'_> {
                 }
             }
             SwitchCommand::Clear { code, no_event } => {
-                let is_meant = |fault: &mut SwitchFaultEvent| code.is_none_or(|code| code == fault.code);
-                let ended: Vec<_> = switches.faults.extract_if(.., is_meant).collect();
+                let is_chosen = |fault: &mut SwitchFaultEvent| code.is_none_or(|code| code == fault.code);
+                let ended: Vec<_> = switches.faults.extract_if(.., is_chosen).collect();
                 for fault in ended.into_iter().filter(|_| !no_event) {
                     switches.send(SwitchFaultEvent { assertion: Assertion::Recovered, time, ..fault });
                 }

@@ -6,24 +6,24 @@ use super::files;
 use super::operations::Change;
 use crate::error::Error;
 use crate::node::hardware_log::{self, Event};
-use crate::state::ascend::{Chip, Model, Vnpu, VnpuMishaps};
+use crate::state::ascend::{Chip, Model, Vnpu, VnpuFailures};
 
 const FIRST_VNPU_ID: u32 = 100;
 const VNPU_IDS_PER_CHIP: u32 = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-pub enum Whereabouts {
+pub enum InOrOut {
     In,
     Out,
 }
 
 impl Change<'_> {
-    pub fn vnpu_mishaps(&mut self, mishaps: VnpuMishaps) -> Result<(), Error> {
-        self.server.vnpu_mishaps = mishaps;
+    pub fn vnpu_failures(&mut self, failures: VnpuFailures) -> Result<(), Error> {
+        self.server.vnpu_failures = failures;
         Ok(())
     }
 
-    /// None if the model has no such template, or the chip no room for it.
+    /// Returns `None` if the model has no such template, or the chip no room for it.
     pub fn create_vnpu(&mut self, name: &str, template: &str) -> Result<Option<Vnpu>, Error> {
         let (model, index) = (self.server.model, self.server.index_of(name)?);
         let chip = self.chip(index);
@@ -34,7 +34,7 @@ impl Change<'_> {
         Ok(made)
     }
 
-    /// None if the chip has no such vNPU. A container is never a reason to refuse: the log is its judge.
+    /// Returns `None` if the chip has no such vNPU. One in a container is destroyed too, and logged as such.
     pub fn destroy_vnpu(&mut self, name: &str, id: u32) -> Result<Option<Vnpu>, Error> {
         let gone = self.server.chip_mut(name)?.vnpus.extract_if(.., |vnpu| vnpu.id == id).next();
         if let Some(Vnpu { template, is_in_container, .. }) = gone.clone() {
@@ -45,11 +45,11 @@ impl Change<'_> {
         Ok(gone)
     }
 
-    pub fn contain_vnpu(&mut self, id: u32, whereabouts: Whereabouts) -> Result<(), Error> {
+    pub fn place_vnpu(&mut self, id: u32, placement: InOrOut) -> Result<(), Error> {
         let mut vnpus = self.server.chips.iter_mut().flat_map(|chip| &mut chip.vnpus);
         let vnpu = vnpus.find(|vnpu| vnpu.id == id);
         vnpu.ok_or_else(|| Error::BadValue(format!("this node has no vNPU {id}")))?.is_in_container =
-            whereabouts == Whereabouts::In;
+            placement == InOrOut::In;
         Ok(())
     }
 }

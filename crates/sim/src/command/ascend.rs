@@ -4,31 +4,31 @@ use std::path::Path;
 
 use super::Command;
 use super::args::Load;
-use crate::ascend::create::{Fitting, create};
-use crate::ascend::operations::{Change, Manner, change};
+use crate::ascend::create::{ServerOptions, create};
+use crate::ascend::operations::{Change, FaultOptions, change};
 use crate::error::Error;
 use crate::node::Node;
 use crate::state::Presence;
 use crate::state::ascend::Model;
-use crate::state::nvidia::Omissions;
+use crate::state::nvidia::MissingLibraries;
 
-/// Carries a command out in Ascend's way. `None` leaves it to the caller.
+/// Runs the command if its Ascend variant applies. `None` leaves it to the caller.
 pub fn run(command: &Command) -> Option<Result<(), Error>> {
     let refuse = |what: &str| Err(Error::BadValue(what.to_owned()));
     match command {
-        Command::New { dir, node, reset_time, dcgm, speed, omissions, fitting } => match Model::named(node) {
-            Some(_) if *omissions != Omissions::default() => {
+        Command::New { dir, node, reset_time, dcgm, speed, missing, options } => match Model::named(node) {
+            Some(_) if *missing != MissingLibraries::default() => {
                 Some(refuse("--no-dcgm and --no-nvml are for GPUs"))
             }
             Some(model) => {
-                Some(fitting.build(model).and_then(|server| create(dir, server, *dcgm, *speed, *reset_time)))
+                Some(options.build(model).and_then(|server| create(dir, server, *dcgm, *speed, *reset_time)))
             }
-            None if *fitting == Fitting::default() => None,
+            None if *options == ServerOptions::default() => None,
             None => Some(refuse("these options need an Ascend model, such as 910a, 910b, a3, a5 or 310p")),
         },
-        Command::Fault { on, code, until, manner } => {
-            if_ascend(&on.dir, |node| node.fault(&on.device, code, *until, *manner)).or_else(|| {
-                (*manner != Manner::default())
+        Command::Fault { on, code, until, options } => {
+            if_ascend(&on.dir, |node| node.fault(&on.device, code, *until, *options)).or_else(|| {
+                (*options != FaultOptions::default())
                     .then(|| refuse("--severity, --once and --no-event are for NPUs"))
             })
         }
@@ -58,7 +58,7 @@ pub fn run(command: &Command) -> Option<Result<(), Error>> {
             if_ascend(&on.dir, |_| refuse("an Ascend node has no DCGM fields or Xids: use `sim fault`"))
         }
         Command::RestartDcgm(of) => if_ascend(&of.dir, |_| refuse("an Ascend node has no DCGM")),
-        Command::Resets { of, mishaps } => if_ascend(&of.dir, |node| node.resets(*mishaps)),
+        Command::Resets { of, failures } => if_ascend(&of.dir, |node| node.resets(*failures)),
         Command::Hold { on, .. }
         | Command::LetGo { on, .. }
         | Command::Persistence { on, .. }

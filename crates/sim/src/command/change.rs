@@ -9,7 +9,7 @@ use crate::node::hardware_log::{self, Event};
 use crate::node::kernel_log::{self, Facility};
 use crate::nvidia::{module, procfs};
 use crate::state::nvidia::fields;
-use crate::state::{DriverMode, Micros, Misbehaviour, Mischief, Presence, State, Until};
+use crate::state::{CallFault, DriverMode, Micros, Misbehaviour, Presence, State, Until};
 use crate::{ascend, dcgm, dcmi, nvml};
 
 /// A node that is locked for one change.
@@ -66,9 +66,9 @@ impl Change<'_> {
         Ok(())
     }
 
-    pub fn misbehave(self, mischief: Mischief, function: Option<String>) -> Result<(), Error> {
+    pub fn misbehave(self, fault: CallFault, function: Option<String>) -> Result<(), Error> {
         function.iter().try_for_each(|it| self.check_function("spoil", it))?;
-        self.state.misbehaviour = Misbehaviour { mischief, function };
+        self.state.misbehaviour = Misbehaviour { fault, function };
         Ok(())
     }
 
@@ -81,9 +81,9 @@ impl Change<'_> {
         let Self { node, state, now } = self;
         for device in &mut state.devices {
             device.processes = 0;
-            device.attachment.clients.clear();
-            device.attachment.is_persistent = device.attachment.is_persistent_at_boot;
-            device.attachment.instances.iter_mut().for_each(Vec::clear);
+            device.driver.clients.clear();
+            device.driver.is_persistent = device.driver.is_persistent_at_boot;
+            device.driver.instances.iter_mut().for_each(Vec::clear);
             device.end_faults(|fault| fault.until != Until::Never, now);
             device.restore_fields(|field| !fields::survives_reboot(field), now);
             device.restore_links();
@@ -94,7 +94,7 @@ impl Change<'_> {
         if let Some(server) = &mut state.ascend {
             ascend::operations::reboot(node, server)?;
         } else {
-            module::show(node, &state.driver_version).at(&node.root_dir())?;
+            module::write_sysfs(node, &state.driver_version).at(&node.root_dir())?;
         }
         state.clock.reboot();
         state.next_kernel_record = 0;

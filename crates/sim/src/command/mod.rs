@@ -14,16 +14,16 @@ use std::time::Duration;
 
 use clap::Subcommand;
 
-use self::args::{Folder, Library, Load, Switch, Target, parse_rate, parse_speed};
+use self::args::{Folder, Library, Load, OnOff, Target, parse_rate, parse_speed};
 pub use self::run::run_words;
-use crate::ascend::create::Fitting;
-use crate::ascend::operations::Manner;
+use crate::ascend::create::ServerOptions;
+use crate::ascend::operations::FaultOptions;
 use crate::ascend::switches::SwitchCommand;
-use crate::ascend::vnpus::Whereabouts;
-use crate::state::ascend::VnpuMishaps;
+use crate::ascend::vnpus::InOrOut;
+use crate::state::ascend::VnpuFailures;
 use crate::state::dcgm::{Version, XidRoute};
-use crate::state::nvidia::{Omissions, Reading};
-use crate::state::{DriverMode, LinkState, Mischief, Mishaps, Until};
+use crate::state::nvidia::{MissingLibraries, Reading};
+use crate::state::{CallFault, DriverMode, LinkState, ResetFailures, Until};
 
 /// Makes a simulated node, and breaks and mends it
 #[derive(Clone, Debug, Subcommand)]
@@ -49,9 +49,9 @@ pub enum Command {
         #[arg(long, default_value = "1", value_name = "N", value_parser = parse_speed)]
         speed: f64,
         #[command(flatten)]
-        omissions: Omissions,
+        missing: MissingLibraries,
         #[command(flatten)]
-        fitting: Fitting,
+        options: ServerOptions,
     },
     /// Raise a fault through every source that would see it
     #[command(after_help = "Examples:\n  chipmedic sim fault /tmp/node gpu3 xid:79 --until reboot\n  \
@@ -66,7 +66,7 @@ pub enum Command {
         #[arg(long, default_value = "cleared", value_name = "END")]
         until: Until,
         #[command(flatten)]
-        manner: Manner,
+        options: FaultOptions,
     },
     /// End a device's faults
     #[command(after_help = "Examples:\n  chipmedic sim clear /tmp/node gpu3\n  \
@@ -122,7 +122,7 @@ pub enum Command {
         #[command(flatten)]
         on: Target,
         /// Its new mode
-        mode: Switch,
+        mode: OnOff,
     },
     /// Split a GPU into MIG instances
     #[command(after_help = "Example:\n  chipmedic sim mig /tmp/node gpu3 2")]
@@ -251,7 +251,7 @@ pub enum Command {
         #[command(flatten)]
         of: Folder,
         #[command(subcommand)]
-        order: SwitchCommand,
+        command: SwitchCommand,
     },
     /// Have the driver call a device lost
     #[command(after_help = "Example:\n  chipmedic sim lose /tmp/node gpu3")]
@@ -283,7 +283,7 @@ pub enum Command {
         #[command(flatten)]
         of: Folder,
         #[command(flatten)]
-        mishaps: Mishaps,
+        failures: ResetFailures,
     },
     /// Choose how creating and destroying vNPUs goes from now on; with no option, both work
     #[command(after_help = "Example:\n  chipmedic sim vnpus /tmp/node --create fail")]
@@ -291,7 +291,7 @@ pub enum Command {
         #[command(flatten)]
         of: Folder,
         #[command(flatten)]
-        mishaps: VnpuMishaps,
+        failures: VnpuFailures,
     },
     /// Say whether a container has a vNPU
     #[command(after_help = "Example:\n  chipmedic sim container /tmp/node 100 in")]
@@ -301,7 +301,7 @@ pub enum Command {
         /// The vNPU's id
         vnpu: u32,
         /// Whether it is in a container
-        whereabouts: Whereabouts,
+        whereabouts: InOrOut,
     },
     /// Restart DCGM's host engine, which forgets its clients and its Xids
     #[command(after_help = "Example:\n  chipmedic sim restart-dcgm /tmp/node")]
@@ -322,7 +322,7 @@ pub enum Command {
         #[command(flatten)]
         of: Folder,
         /// What they do
-        how: Mischief,
+        how: CallFault,
         /// Leave all C functions but this one alone
         #[arg(long, value_name = "FUNCTION")]
         only: Option<String>,

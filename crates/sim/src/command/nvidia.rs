@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
-use super::args::Switch;
+use super::args::OnOff;
 use super::change::Change;
 use crate::error::{AtPath, Error};
 use crate::node::hardware_log::{self, Event};
@@ -14,21 +14,21 @@ use crate::nvidia::model::Model;
 use crate::nvidia::{faults, procfs};
 use crate::state::dcgm::{Engines, Version, XidRoute};
 use crate::state::nvidia::fields::{self, FieldId};
-use crate::state::nvidia::{Device, Driver, Effect, INSTANCES_MAX, Omissions, Reading};
-use crate::state::{Clock, DriverMode, LinkState, Mishaps, Presence, State, Until};
+use crate::state::nvidia::{Device, Driver, Effect, INSTANCES_MAX, MissingLibraries, Reading};
+use crate::state::{Clock, DriverMode, LinkState, Presence, ResetFailures, State, Until};
 
 pub fn create(
     dir: &Path,
     model: &str,
     dcgm: Version,
-    omissions: Omissions,
+    missing: MissingLibraries,
     speed: f64,
     reset_time: Duration,
 ) -> Result<(), Error> {
     let Model { metadata, driver_version, devices, switch_module } = Model::load(model)?;
     let clock = Clock::start(speed);
     let engines = Engines::new(dcgm, switch_module, &devices, clock.now());
-    let nvidia = Driver { omissions, ..Driver::default() };
+    let nvidia = Driver { missing, ..Driver::default() };
     let state = State { devices, nvidia, ..State::new(clock, reset_time, driver_version, engines) };
     Node::create(dir, &state, |node| {
         fs::write(node.metadata_path(), metadata).at(&node.metadata_path())?;
@@ -63,14 +63,12 @@ impl Change<'_> {
         Ok(())
     }
 
-    /// `gpu3/1` is a MIG instance.
+    /// Sets the number of processes on a device, or on a MIG instance such as `gpu3/1`.
     pub fn busy(self, name: &str, processes: u32) -> Result<(), Error> {
         let (parent, instance) = name.split_once('/').map_or((name, None), |(gpu, it)| (gpu, Some(it)));
         let device = self.state.device_mut(parent)?;
         let count = match instance {
-            Some(it) => {
-                it.parse().ok().and_then(|it: usize| device.attachment.instances.as_mut()?.get_mut(it))
-            }
+            Some(it) => it.parse().ok().and_then(|it: usize| device.driver.instances.as_mut()?.get_mut(it)),
             None => Some(&mut device.processes),
         };
         *count.ok_or_else(|| Error::BadValue(format!("there is no MIG instance {name}: see `sim mig`")))? =
@@ -86,7 +84,7 @@ impl Change<'_> {
         if !gpu.has_mig() || instances > INSTANCES_MAX {
             return Err(Error::BadValue(format!("{name} cannot have {instances} MIG instances")));
         }
-        gpu.attachment.instances = (instances > 0).then(|| vec![0; instances as usize]);
+        gpu.driver.instances = (instances > 0).then(|| vec![0; instances as usize]);
         Ok(())
     }
 
@@ -94,27 +92,26 @@ impl Change<'_> {
         if program.is_empty() || program.contains(['/', '\0']) {
             return Err(Error::BadValue(format!("`{program}` is not the name of a program")));
         }
-        self.state.gpu_mut(name)?.attachment.clients.push(Some(program));
+        self.state.gpu_mut(name)?.driver.clients.push(Some(program));
         Ok(())
     }
 
     pub fn let_go(self, name: &str, program: Option<&str>) -> Result<(), Error> {
-        for client in &mut self.state.gpu_mut(name)?.attachment.clients {
+        for client in &mut self.state.gpu_mut(name)?.driver.clients {
             client.take_if(|client| program.is_none_or(|program| program == client));
         }
         Ok(())
     }
 
-    pub fn persistence(self, name: &str, mode: Switch) -> Result<(), Error> {
-        let attachment = &mut self.state.gpu_mut(name)?.attachment;
-        (attachment.is_persistent, attachment.is_persistent_at_boot) =
-            (mode == Switch::On, mode == Switch::On);
-        attachment.stops_when_closed = mode == Switch::Off;
+    pub fn persistence(self, name: &str, mode: OnOff) -> Result<(), Error> {
+        let driver = &mut self.state.gpu_mut(name)?.driver;
+        (driver.is_persistent, driver.is_persistent_at_boot) = (mode == OnOff::On, mode == OnOff::On);
+        driver.stops_when_closed = mode == OnOff::Off;
         Ok(())
     }
 
-    pub fn resets(self, mishaps: Mishaps) -> Result<(), Error> {
-        self.state.nvidia.mishaps = mishaps;
+    pub fn resets(self, failures: ResetFailures) -> Result<(), Error> {
+        self.state.nvidia.reset_failures = failures;
         Ok(())
     }
 

@@ -23,8 +23,8 @@ impl Command {
             return outcome;
         }
         match self {
-            Self::New { dir, node, reset_time, dcgm, omissions, speed, .. } => {
-                create(&dir, &node, dcgm, omissions, speed, reset_time)
+            Self::New { dir, node, reset_time, dcgm, missing, speed, .. } => {
+                create(&dir, &node, dcgm, missing, speed, reset_time)
             }
             Self::Fault { on, code, until, .. } => {
                 change(&on.dir, |node| node.fault(&on.device, &code, until))
@@ -64,7 +64,7 @@ impl Command {
             Self::Address { of, interface, addresses } => {
                 change_npus(&of.dir, |node| node.address(&interface, &addresses))
             }
-            Self::Switch { of, order } => change_npus(&of.dir, |node| node.switch(&order)),
+            Self::Switch { of, command } => change_npus(&of.dir, |node| node.switch(&command)),
             Self::Lose(on) => change(&on.dir, |node| node.set_presence(&on.device, Presence::Lost)),
             Self::Unplug { on, keep_on_bus } => {
                 let presence = if keep_on_bus { Presence::Unlisted } else { Presence::OffTheBus };
@@ -72,10 +72,10 @@ impl Command {
             }
             Self::Plug { on, uuid } => change(&on.dir, |node| node.plug(&on.device, uuid)),
             Self::Reset(on) => change(&on.dir, |node| node.reset(&on.device)),
-            Self::Resets { of, mishaps } => change(&of.dir, |node| node.resets(mishaps)),
-            Self::Vnpus { of, mishaps } => change_npus(&of.dir, |node| node.vnpu_mishaps(mishaps)),
+            Self::Resets { of, failures } => change(&of.dir, |node| node.resets(failures)),
+            Self::Vnpus { of, failures } => change_npus(&of.dir, |node| node.vnpu_failures(failures)),
             Self::Container { of, vnpu, whereabouts } => {
-                change_npus(&of.dir, |node| node.contain_vnpu(vnpu, whereabouts))
+                change_npus(&of.dir, |node| node.place_vnpu(vnpu, whereabouts))
             }
             Self::RestartDcgm(of) => change(&of.dir, |node| node.restart_dcgm()),
             Self::Stall { of, function } => change(&of.dir, |node| node.stall(&function)),
@@ -91,14 +91,14 @@ fn change_npus(dir: &Path, apply: impl FnOnce(&mut npus::Change) -> Result<(), E
 
 #[derive(Parser)]
 #[command(name = "sim", no_binary_name = true)]
-struct Words {
+struct CommandLine {
     #[command(subcommand)]
     command: Command,
 }
 
 /// Parses and runs one command, such as `["fault", dir, "gpu3", "xid:79"]`, and returns its output.
 pub fn run_words(words: &[&str]) -> Result<String, Error> {
-    let parsed = Words::try_parse_from(words).map_err(|error| Error::BadValue(error.to_string()))?;
+    let parsed = CommandLine::try_parse_from(words).map_err(|error| Error::BadValue(error.to_string()))?;
     let mut out = Vec::new();
     parsed.command.run(&mut out)?;
     Ok(String::from_utf8_lossy(&out).into_owned())

@@ -13,7 +13,7 @@ use crate::state::{LinkState, Micros, SECOND};
 const WINDOW_SECONDS: i64 = 60;
 const CRC_ERRORS_PER_SECOND_LIMIT: f64 = 100.0;
 
-/// The fields that each system watches, and the shortest interval that it agrees to.
+/// The fields that each health system watches, and the shortest interval that it allows.
 const WATCHED: [(u32, &[FieldId], Micros); 13] = [
     (system::ALL, &[XID], 0),
     (system::PCIE, &[PCIE_REPLAYS], 0),
@@ -62,13 +62,13 @@ pub fn check(view: &View, group: GroupId) -> Outcome<Vec<Incident>> {
     let systems = view.engine.health_systems(group);
     let mut incidents = Vec::from_iter(global_incident(view));
     for entity in members {
-        incidents.extend(Examination { view, entity, incidents: Vec::new() }.run());
+        incidents.extend(EntityCheck { view, entity, incidents: Vec::new() }.run());
     }
     incidents.retain(|incident| incident.system & systems != 0);
     Ok(incidents)
 }
 
-/// From 4.5 a lost GPU is passed over, and so looks healthy.
+/// The members that a check covers. From 4.5 on, DCGM skips a lost GPU, which therefore looks healthy.
 fn checked_members(view: &View, group: GroupId) -> Outcome<Vec<Entity>> {
     let mut members = view.members(group)?;
     members.retain(|entity| match view.version() {
@@ -84,14 +84,14 @@ fn global_incident(view: &View) -> Option<Incident> {
     is_raised.then(|| Incident::raw(Entity::GLOBAL, IMEX_UNHEALTHY))
 }
 
-/// One entity's turn in a check.
-struct Examination<'a> {
+/// The health check of one entity.
+struct EntityCheck<'a> {
     view: &'a View<'a>,
     entity: Entity,
     incidents: Vec<Incident>,
 }
 
-impl Examination<'_> {
+impl EntityCheck<'_> {
     fn run(mut self) -> Vec<Incident> {
         let Some(device) = self.view.device(self.entity) else { return Vec::new() };
         self.latched_xids();
@@ -115,7 +115,7 @@ impl Examination<'_> {
                 self.incidents.push(Incident::raw(self.entity, code));
             }
         }
-        // ALL first, then by bit. The sort is stable, so each system's Xids stay ahead.
+        // DCGM lists `system::ALL` first, then the systems by bit. A stable sort keeps Xids ahead.
         self.incidents.sort_by_key(|incident| (incident.system != system::ALL, incident.system));
         self.incidents
     }
@@ -182,7 +182,7 @@ impl Examination<'_> {
 
     fn links(&mut self, system: u32) {
         // With MIG mode on anywhere, DCGM calls a GPU's dead link disabled.
-        let has_mig = self.view.state.devices.iter().any(|device| device.attachment.instances.is_some());
+        let has_mig = self.view.state.devices.iter().any(|device| device.driver.instances.is_some());
         if has_mig && self.entity.group == Entity::GPU {
             return;
         }
@@ -292,7 +292,7 @@ impl Examination<'_> {
         self.latest(field)?.number().filter(|number| *number > 0)
     }
 
-    /// How far apart the first and last sample of the window are. A fall counts too.
+    /// The absolute difference between the first and last sample of the window.
     fn change(&self, field: FieldId) -> u64 {
         let window_start = self.view.now - WINDOW_SECONDS * SECOND;
         let oldest = self.view.since(self.entity, field, window_start, 1);

@@ -4,17 +4,17 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use super::view::View;
 use crate::calls::{BLOCKED_POLL, attached_node};
-use crate::mischief;
+use crate::misbehave;
 use crate::node::hardware_log::{self, Event};
-use crate::node::{Lifeline, Node};
+use crate::node::{ConnectionLock, Node};
 use crate::nvidia::procfs::{self, OpenDeviceFiles};
-use crate::state::dcgm::{ConnectionId, Engine, Failure, Leftovers, Outcome, Version};
+use crate::state::dcgm::{ConnectionId, Engine, Failure, OnDisconnect, Outcome, Version};
 use crate::state::{DriverMode, Micros, SECOND, State};
 
 pub type Handle = usize;
 
-const EMBEDDED_HANDLE: Handle = 0x7fff_ffff;
-/// Matches no connection.
+pub const EMBEDDED_HANDLE: Handle = 0x7fff_ffff;
+/// A handle that matches no connection.
 const CLOSED_HANDLE: Handle = 0x7fff_fff0;
 
 const REQUEST_TIMEOUT: Micros = 60 * SECOND;
@@ -23,8 +23,8 @@ const DEFAULT_CONNECT_TIMEOUT: Micros = 5 * SECOND;
 struct Library {
     node: Option<Node>,
     is_initialised: bool,
-    remote: Vec<Lifeline>,
-    embedded: Option<(Lifeline, OpenDeviceFiles)>,
+    remote: Vec<ConnectionLock>,
+    embedded: Option<(ConnectionLock, OpenDeviceFiles)>,
 }
 
 impl Library {
@@ -33,7 +33,7 @@ impl Library {
     }
 }
 
-/// Never held while a call blocks, so that another thread can disconnect.
+/// Locks the library's state. The lock is never held while a call blocks, so that others can disconnect.
 fn library() -> MutexGuard<'static, Library> {
     static LIBRARY: Mutex<Library> = Mutex::new(Library::new(None));
     LIBRARY.lock().unwrap_or_else(PoisonError::into_inner)
@@ -77,12 +77,12 @@ pub fn shutdown() -> Outcome {
     catch_up(&node)
 }
 
-/// A function that needs no engine: only a stall can hold it up, and nothing times it out.
+/// Runs a function that needs no engine. Only `sim stall` can block it, and it has no time-out.
 pub fn run_locally(function: &str) -> Outcome {
     wait(&node()?, |state, _| (!state.is_stalled(function)).then_some(Ok(())))
 }
 
-pub fn connect(function: &str, timeout_ms: u32, leftovers: Leftovers) -> Outcome<Handle> {
+pub fn connect(function: &str, timeout_ms: u32, on_disconnect: OnDisconnect) -> Outcome<Handle> {
     let node = initialised_node()?;
     let timeout = match timeout_ms {
         0 => DEFAULT_CONNECT_TIMEOUT,
@@ -99,22 +99,22 @@ pub fn connect(function: &str, timeout_ms: u32, leftovers: Leftovers) -> Outcome
         }
     });
     if answered == Err(Failure::Timeout) {
-        // DCGM calls that a success.
+        // DCGM reports success after those time-outs, with a handle that does not work.
         return Ok(CLOSED_HANDLE);
     }
     answered?;
-    let lifeline = node.update(|state, _| -> Outcome<_> {
-        Ok(Lifeline::take(&node.connections_dir(), state.dcgm.connect(leftovers)?)?)
+    let lock = node.update(|state, _| -> Outcome<_> {
+        Ok(ConnectionLock::take(&node.connections_dir(), state.dcgm.connect(on_disconnect)?)?)
     })?;
-    let handle = lifeline.connection;
-    library().remote.push(lifeline);
+    let handle = lock.connection;
+    library().remote.push(lock);
     Ok(handle)
 }
 
 pub fn disconnect(handle: Handle) -> Outcome {
     let node = initialised_node()?;
     run_locally("dcgmDisconnect")?;
-    library().remote.retain(|lifeline| lifeline.connection != handle);
+    library().remote.retain(|lock| lock.connection != handle);
     catch_up(&node)
 }
 
@@ -126,10 +126,10 @@ pub fn start_embedded() -> Outcome<Handle> {
     })?;
     let state = node.state()?;
     if !connection_of(EMBEDDED_HANDLE).is_ok_and(|id| state.dcgm.serving(id).is_ok()) {
-        let lifeline = node.update(|state, now| {
-            Lifeline::take(&node.connections_dir(), state.dcgm.embed(Engine::start(&state.devices, now)))
+        let lock = node.update(|state, now| {
+            ConnectionLock::take(&node.connections_dir(), state.dcgm.embed(&state.devices, now))
         })?;
-        library().embedded = Some((lifeline, procfs::open_files(&node, &state.devices)?));
+        library().embedded = Some((lock, procfs::open_files(&node, &state.devices)?));
     }
     Ok(EMBEDDED_HANDLE)
 }
@@ -144,11 +144,6 @@ pub fn stop_embedded(handle: Handle) -> Outcome {
     catch_up(&node)
 }
 
-/// A request to this process's embedded engine, for the one function that takes no handle.
-pub fn embedded_request(function: &str) -> Outcome<Request> {
-    Request::send(function, EMBEDDED_HANDLE).map_err(|_| Failure::Uninitialized)
-}
-
 /// A call that has reached its engine.
 pub struct Request {
     node: Node,
@@ -160,7 +155,7 @@ impl Request {
     pub fn send(function: &str, handle: Handle) -> Outcome<Self> {
         let node = initialised_node()?;
         let connection = connection_of(handle)?;
-        let has_news = wait(&node, |state, waited| match state.dcgm.serving(connection) {
+        let has_new_gpus = wait(&node, |state, waited| match state.dcgm.serving(connection) {
             Err(failure) => Some(Err(failure)),
             Ok(engine) if !blocks(state, function) => {
                 Some(Ok(!engine.unknown_gpus(&state.devices, state.clock.now()).is_empty()))
@@ -168,7 +163,7 @@ impl Request {
             Ok(_) if handle == EMBEDDED_HANDLE => None,
             Ok(_) => (waited >= REQUEST_TIMEOUT).then_some(Err(Failure::Timeout)),
         })?;
-        if has_news {
+        if has_new_gpus {
             catch_up(&node)?;
         }
         Ok(Self { node, connection })
@@ -179,7 +174,7 @@ impl Request {
         answer(&View::new(&state, self.connection, state.clock.now())?)
     }
 
-    /// For a client that will go on from the view's time, and must miss nothing before it.
+    /// Like `read`, for a client that will resume from the view's time and must miss no earlier sample.
     pub fn read_settled<T>(&self, answer: impl FnOnce(&View) -> Outcome<T>) -> Outcome<T> {
         let (state, now) = self.node.settled_state()?;
         answer(&View::new(&state, self.connection, now)?)
@@ -200,11 +195,11 @@ impl Request {
 
 fn connection_of(handle: Handle) -> Outcome<ConnectionId> {
     let library = library();
-    let lifeline = match handle {
-        EMBEDDED_HANDLE => library.embedded.as_ref().map(|(lifeline, _)| lifeline),
-        _ => library.remote.iter().find(|lifeline| lifeline.connection == handle),
+    let lock = match handle {
+        EMBEDDED_HANDLE => library.embedded.as_ref().map(|(lock, _)| lock),
+        _ => library.remote.iter().find(|lock| lock.connection == handle),
     };
-    lifeline.map(|lifeline| lifeline.connection).ok_or(Failure::ConnectionNotValid)
+    lock.map(|lock| lock.connection).ok_or(Failure::ConnectionNotValid)
 }
 
 /// Every update starts by noticing closed connections and new GPUs, so an empty one does just that.
@@ -212,7 +207,7 @@ fn catch_up(node: &Node) -> Outcome {
     node.update(|_, _| Ok(()))
 }
 
-/// Asks `verdict`, with the simulated time waited so far, until it has one.
+/// Polls `verdict` with the state and the simulated time waited so far, until it returns an outcome.
 fn wait<T>(node: &Node, verdict: impl Fn(&State, Micros) -> Option<Outcome<T>>) -> Outcome<T> {
     let began = node.clock()?.now();
     loop {
@@ -227,8 +222,8 @@ fn wait<T>(node: &Node, verdict: impl Fn(&State, Micros) -> Option<Outcome<T>>) 
 /// Whether a call into the engine must wait. Under `driver crash` it does not return at all.
 fn blocks(state: &State, function: &str) -> bool {
     if state.driver == DriverMode::Crash {
-        mischief::crash();
+        misbehave::crash();
     }
-    mischief::begin_call(state, function);
+    misbehave::begin_call(state, function);
     state.driver == DriverMode::Hang || state.is_stalled(function)
 }

@@ -54,7 +54,7 @@ impl<'a> View<'a> {
         self.device(entity).is_some_and(|device| device.answers(self.now))
     }
 
-    /// Every entity of one kind, lost ones too.
+    /// Every entity of one kind, including lost ones.
     pub fn entities(&self, group: i32) -> Outcome<Vec<Entity>> {
         if group == Entity::SWITCH && self.state.dcgm.switch_module == SwitchModule::Absent {
             return Err(Failure::ModuleNotLoaded);
@@ -71,7 +71,7 @@ impl<'a> View<'a> {
         }
     }
 
-    /// Asked of the driver on every call, even once sampling has stopped.
+    /// The states of the entity's links. DCGM asks the driver on every call, even once sampling has stopped.
     pub fn links(&self, entity: Entity) -> Vec<LinkState> {
         let device = self.device(entity).filter(|device| device.answers(self.now));
         device.map(|device| self.state.link_states(device, self.now)).unwrap_or_default()
@@ -139,7 +139,7 @@ impl<'a> View<'a> {
         samples
     }
 
-    /// When, while it was watched, the engine could not read this GPU. Oldest first.
+    /// The spans in which this GPU was watched but could not be read, oldest first.
     fn unreadable_spans(&self, entity: Entity, schedule: &Schedule) -> Vec<Range<Micros>> {
         let Some(gpu) = self.device(entity).filter(|device| device.is_gpu()) else { return Vec::new() };
         let (start, end) = (schedule.start().min(self.now), self.now + 1);
@@ -150,7 +150,7 @@ impl<'a> View<'a> {
     }
 
     fn readable(&self, entity: Entity, time: Micros) -> Option<&'a Device> {
-        // Switches are read through a library of their own, which goes on.
+        // Switches are read through a library of their own, so their sampling never stops.
         let has_stopped = entity.group == Entity::GPU
             && self.engine.sampling_stopped_at.is_some_and(|stopped| stopped <= time);
         self.device(entity).filter(|device| !has_stopped && device.answers(time))

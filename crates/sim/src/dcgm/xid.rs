@@ -14,7 +14,7 @@ pub(super) fn incident(gpu: u32, xid: u32, version: Version) -> Option<Incident>
         (Version::V4_6_0, 42) => (system::PCIE, Warn, XID_ERROR),
         (Version::V4_6_0, 62) => (system::THERMAL, Warn, XID_ERROR),
         (Version::V4_6_0, 67) => (system::NVLINK, Warn, XID_ERROR),
-        // Volta only, and no model here is one.
+        // 4.6.0 reports this Xid only on Volta, and the simulator leaves that case out.
         (Version::V4_6_0, 93) => return None,
         (_, 79) => (system::ALL, Fail, FALLEN_OFF_BUS),
         (_, 95) => (system::ALL, Fail, UNCONTAINED_ERROR),

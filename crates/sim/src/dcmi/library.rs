@@ -7,7 +7,7 @@ use super::subscription::Subscription;
 use super::view::View;
 use crate::ascend::operations::change;
 use crate::calls::{BLOCKED_POLL, attached_node};
-use crate::mischief;
+use crate::misbehave;
 use crate::node::Node;
 use crate::node::hardware_log::{self, Event};
 use crate::state::ascend::{Model, Server};
@@ -15,7 +15,7 @@ use crate::state::{DriverMode, State};
 
 const SWITCH_PREFIX: &str = "lq_dcmi_";
 
-/// What an old driver lacks, without the prefix of either generation.
+/// The functions that an old driver lacks, without their `dcmi_` or `dcmiv2_` prefix.
 const NEWER_FUNCTIONS: [&str; 5] = [
     "get_device_chip_info_v2",
     "get_mainboard_id",
@@ -36,7 +36,7 @@ impl Library {
     }
 }
 
-/// Never held while a call blocks.
+/// Locks the library's state. The lock is never held while a call blocks.
 fn library() -> MutexGuard<'static, Library> {
     static LIBRARY: Mutex<Library> = Mutex::new(Library::new(None));
     LIBRARY.lock().unwrap_or_else(PoisonError::into_inner)
@@ -68,7 +68,7 @@ pub fn init(function: &str) -> Outcome {
     Ok(hardware_log::record(&node()?, Event::DriverOpened)?)
 }
 
-/// Runs the body of a C function, once the driver lets it.
+/// Runs the body of a C function, once the driver no longer blocks it.
 pub fn call(function: &str, body: impl FnOnce(&View) -> Outcome) -> Outcome {
     let node = node()?;
     let state = reach_driver(&node, function)?;
@@ -83,8 +83,8 @@ pub fn keep(subscription: Subscription) {
     library().subscriptions.push(subscription);
 }
 
-/// The state, with no fault or boot in it whose time is up.
-pub fn present_state(node: &Node) -> Outcome<Arc<State>> {
+/// The state, after ending every timed fault and boot that is due.
+pub fn current_state(node: &Node) -> Outcome<Arc<State>> {
     let state = node.state()?;
     let next_end = state.ascend.as_ref().and_then(Server::next_end);
     if next_end.is_none_or(|end| end > state.clock.now()) {
@@ -97,16 +97,16 @@ pub fn present_state(node: &Node) -> Outcome<Arc<State>> {
 /// No DCMI call has a time-out, so this waits for as long as the driver hangs.
 pub fn reach_driver(node: &Node, function: &str) -> Outcome<Arc<State>> {
     loop {
-        let state = present_state(node)?;
+        let state = current_state(node)?;
         // The shared object exports every function, whatever the node.
         if !state.ascend.as_ref().is_some_and(|server| has(server, function)) {
             return Err(Failure::Unsupported);
         }
-        mischief::begin_call(&state, function);
+        misbehave::begin_call(&state, function);
         let switches = state.ascend.as_ref().and_then(|server| server.switches.as_ref());
         match switches.filter(|_| function.starts_with(SWITCH_PREFIX)).map_or(state.driver, |it| it.driver) {
             DriverMode::Down => return Err(Failure::Internal),
-            DriverMode::Crash => mischief::crash(),
+            DriverMode::Crash => misbehave::crash(),
             DriverMode::Ok | DriverMode::Empty if !state.is_stalled(function) => return Ok(state),
             _ => std::thread::sleep(BLOCKED_POLL),
         }

@@ -4,38 +4,41 @@ use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::AsFd;
 use std::time::Duration;
 
-use super::library::present_state;
+use super::library::current_state;
 use super::status::{Failure, Outcome};
 use crate::ascend::events::{self, Event};
-use crate::node::{Changes, Node, hardware_log};
+use crate::node::{Node, StateWatch, hardware_log};
 use crate::state::{DriverMode, SECOND, State};
 
-/// Dropping it ends the thread.
+/// A subscription to events. Dropping it ends its thread.
 pub struct Subscription {
     _hang_up: PipeWriter,
 }
 
 struct Follower {
     node: Node,
-    changes: Changes,
+    changes: StateWatch,
     hang_up: PipeReader,
-    /// How far into the event file the subscriber has been told.
+    /// The offset in the event file up to which events have been delivered.
     position: u64,
 }
 
 /// Calls `deliver` with each event from now on.
 pub fn start(node: &Node, deliver: impl FnMut(Event) + Send + 'static) -> Outcome<Subscription> {
-    let position = present_state(node)?.ascend.as_ref().ok_or(Failure::Unsupported)?.events_end;
+    let position = current_state(node)?.ascend.as_ref().ok_or(Failure::Unsupported)?.events_end;
     let subscription = spawn(node, position, move |follower| follower.run(deliver))?;
     hardware_log::record(node, hardware_log::Event::DcmiSubscribe)?;
     Ok(subscription)
 }
 
-/// Calls `look` with the node's state, now and after each change.
-pub fn on_each_state(node: &Node, mut look: impl FnMut(&State) + Send + 'static) -> Outcome<Subscription> {
+/// Calls `callback` with the node's state, now and after each change.
+pub fn on_each_state(
+    node: &Node,
+    mut callback: impl FnMut(&State) + Send + 'static,
+) -> Outcome<Subscription> {
     spawn(node, 0, move |follower| {
         loop {
-            look(&*follower.node.state()?);
+            callback(&*follower.node.state()?);
             if !follower.sleep(None) {
                 return Ok(());
             }
@@ -49,7 +52,7 @@ fn spawn(
     run: impl FnOnce(Follower) -> Outcome + Send + 'static,
 ) -> Outcome<Subscription> {
     let spawn = || -> io::Result<Subscription> {
-        let changes = Changes::of(node)?;
+        let changes = StateWatch::of(node)?;
         let (hang_up, writer) = io::pipe()?;
         let follower = Follower { node: node.clone(), changes, hang_up, position };
         std::thread::Builder::new().name("dcmi-events".to_owned()).spawn(move || run(follower))?;
@@ -62,7 +65,7 @@ impl Follower {
     /// Ends with the subscription, or when the node's folder is gone.
     fn run(mut self, mut deliver: impl FnMut(Event)) -> Outcome {
         loop {
-            let state = present_state(&self.node)?;
+            let state = current_state(&self.node)?;
             let server = state.ascend.as_ref().ok_or(Failure::Unsupported)?;
             if state.driver != DriverMode::Hang && self.position < server.events_end {
                 events::read(&self.node, self.position..server.events_end)?
@@ -80,7 +83,7 @@ impl Follower {
         }
     }
 
-    /// Waits for a change or the time-out, and says whether the subscription still stands.
+    /// Waits for a change or the time-out, and says whether the subscription is still active.
     fn sleep(&self, timeout: Option<Duration>) -> bool {
         self.changes.wait(timeout, Some(self.hang_up.as_fd()))
     }

@@ -5,7 +5,7 @@ use crate::node::Node;
 use crate::state::ascend::{Chip, Model, Server};
 use crate::state::{DriverMode, State};
 
-/// In a list, the place of something that is on the bus but has not come up.
+/// Stands in the card list for a card that is on the bus but has not come up.
 const NOT_UP: i32 = -1;
 
 pub struct View<'a> {
@@ -61,22 +61,22 @@ impl View<'_> {
         cards.into_iter().map(|card| if self.has_card(card) { card } else { NOT_UP }).collect()
     }
 
-    /// A die that has gone keeps its place, so that its sibling keeps its number.
+    /// The number of dies on a card. A missing die still counts, so that its sibling keeps its id.
     pub fn dies_on(&self, card: i32) -> Outcome<usize> {
         let count = self.server.chips.iter().filter(|chip| chip.card == card).count();
         self.has_card(card).then_some(count).ok_or(Failure::BadDeviceId)
     }
 
-    pub fn fitted_chip(&self, address: Address) -> Outcome<&Chip> {
+    pub fn installed_chip(&self, address: Address) -> Outcome<&Chip> {
         self.server.chips.iter().find(|chip| address.names(chip)).ok_or(Failure::BadDeviceId)
     }
 
     pub fn listed_chip(&self, address: Address) -> Outcome<&Chip> {
-        self.fitted_chip(address)?;
+        self.installed_chip(address)?;
         self.listed().find(|chip| address.names(chip)).ok_or(Failure::NoSuchDevice)
     }
 
-    /// A chip that answers.
+    /// The chip at this address, provided that it answers.
     pub fn chip(&self, address: Address) -> Outcome<&Chip> {
         Some(self.listed_chip(address)?).filter(|chip| chip.answers()).ok_or(Failure::Ioctl)
     }

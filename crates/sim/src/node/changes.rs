@@ -10,9 +10,9 @@ use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 
 use super::Node;
 
-pub(crate) struct Changes(OwnedFd);
+pub(crate) struct StateWatch(OwnedFd);
 
-impl Changes {
+impl StateWatch {
     pub fn of(node: &Node) -> io::Result<Self> {
         let changes = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?;
         // Each new state is renamed into place.
@@ -20,12 +20,12 @@ impl Changes {
         Ok(Self(changes))
     }
 
-    /// Returns at a change, at the time-out, or with false when `hang_up` is closed.
+    /// Blocks until the state changes or the time-out passes. Returns false once `hang_up` is closed.
     pub fn wait(&self, timeout: Option<Duration>, hang_up: Option<BorrowedFd>) -> bool {
         let sources = [self.0.as_fd()].into_iter().chain(hang_up);
         let mut sources: Vec<PollFd> =
             sources.map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN)).collect();
-        // A signal only causes an early look.
+        // If a signal interrupts the wait, the caller just reads the state early.
         poll(&mut sources, timeout.and_then(|it| Timespec::try_from(it).ok()).as_ref()).ok();
         let mut buffer = [MaybeUninit::uninit(); 1024];
         let mut changes = inotify::Reader::new(&self.0, &mut buffer);

@@ -8,12 +8,12 @@ use crate::state::dcgm::ConnectionId;
 
 /// A client's lock on its connection's file. The kernel releases it however the client ends, just as it
 /// would close a socket.
-pub struct Lifeline {
+pub struct ConnectionLock {
     pub connection: ConnectionId,
     locked: File,
 }
 
-impl Lifeline {
+impl ConnectionLock {
     pub fn take(dir: &Path, connection: ConnectionId) -> Result<Self, Error> {
         let path = dir.join(connection.to_string());
         let file = File::create(&path).at(&path)?;
@@ -22,7 +22,7 @@ impl Lifeline {
     }
 }
 
-impl Drop for Lifeline {
+impl Drop for ConnectionLock {
     fn drop(&mut self) {
         // Closing alone would leave the lock with any child that is between fork and exec.
         self.locked.unlock().ok();

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use crate::error::{AtPath, Error};
 
-/// Readers see the old content or the new, never a part. The caller holds the node's lock.
+/// Replaces a file so that readers see the old content or the new. The caller holds the node's lock.
 pub(crate) fn replace_file(path: &Path, content: &[u8]) -> Result<(), Error> {
     let draft = path.with_extension("draft");
     fs::write(&draft, content).at(&draft)?;

@@ -1,4 +1,4 @@
-//! What the hardware saw, one JSON object a line, for tests to hold the agent to its promises.
+//! A log of what was done to the hardware, one JSON object a line. Tests check the agent's actions in it.
 
 use std::fs::{self, File};
 use std::io::{self, Write};

@@ -30,7 +30,7 @@ pub(crate) fn append(
     let text = escape(text);
     for _ in 0..times {
         let (sequence, uptime) = (state.next_kernel_record, state.clock.uptime().as_micros());
-        // Formatted first: one write a record.
+        // The record is formatted first, so that a reader never sees part of one.
         let record = format!("{priority},{sequence},{uptime},-;{text}\n");
         file.write_all(record.as_bytes()).at(&path)?;
         state.next_kernel_record += 1;
@@ -38,7 +38,7 @@ pub(crate) fn append(
     Ok(())
 }
 
-/// Empties the log, then changes the boot id: the new id never goes with the old lines.
+/// Empties the log and then changes the boot id, so that no reader pairs the new id with old lines.
 pub(crate) fn start_boot(node: &Node) -> Result<(), Error> {
     let path = node.kernel_log_path();
     fs::write(&path, "").at(&path)?;

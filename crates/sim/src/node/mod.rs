@@ -15,8 +15,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
-pub(crate) use self::changes::Changes;
-pub(crate) use self::connections::Lifeline;
+pub(crate) use self::changes::StateWatch;
+pub(crate) use self::connections::ConnectionLock;
 pub(crate) use self::files::replace_file;
 use crate::error::{AtPath, Error};
 use crate::state::{Clock, Micros, State};
@@ -72,27 +72,27 @@ impl Node {
         self.dir.join("root")
     }
 
-    /// Whether its chips are Ascend NPUs, behind [`crate::dcmi`].
+    /// Whether the node's chips are Ascend NPUs, behind [`crate::dcmi`].
     pub fn is_ascend(&self) -> bool {
         self.state().is_ok_and(|state| state.ascend.is_some())
     }
 
     /// Whether `libdcgm` is installed.
     pub fn has_dcgm(&self) -> bool {
-        self.state().is_ok_and(|state| !state.nvidia.omissions.no_dcgm)
+        self.state().is_ok_and(|state| !state.nvidia.missing.no_dcgm)
     }
 
-    /// Whether `libnvidia-ml` is.
+    /// Whether `libnvidia-ml` is installed.
     pub fn has_nvml(&self) -> bool {
-        self.state().is_ok_and(|state| !state.nvidia.omissions.no_nvml)
+        self.state().is_ok_and(|state| !state.nvidia.missing.no_nvml)
     }
 
-    /// Whether its driver comes with `liblingqu-dcmi.so`, whose functions [`crate::dcmi`] then has too.
+    /// Whether the driver comes with `liblingqu-dcmi.so`, whose functions [`crate::dcmi`] then has too.
     pub fn has_switch_library(&self) -> bool {
         self.state().is_ok_and(|state| state.ascend.as_ref().is_some_and(|server| server.switches.is_some()))
     }
 
-    /// The clock of the present boot.
+    /// The clock of the current boot.
     pub fn clock(&self) -> Result<Clock, Error> {
         Ok(self.state()?.clock)
     }
@@ -121,11 +121,11 @@ impl Node {
         Ok(Self { dir: std::path::absolute(dir).at(dir)?, cache: Arc::default() })
     }
 
-    /// Makes a node. `furnish` writes its other files first, so nobody opens half a node.
+    /// Makes a node. `write_files` runs before the state is saved, so nobody opens half a node.
     pub(crate) fn create(
         dir: &Path,
         state: &State,
-        furnish: impl FnOnce(&Self) -> Result<(), Error>,
+        write_files: impl FnOnce(&Self) -> Result<(), Error>,
     ) -> Result<(), Error> {
         let node = Self::at(dir)?;
         fs::create_dir_all(node.connections_dir()).at(dir)?;
@@ -135,7 +135,7 @@ impl Node {
         }
         fs::write(node.hardware_log_path(), "").at(&node.hardware_log_path())?;
         kernel_log::start_boot(&node)?;
-        furnish(&node)?;
+        write_files(&node)?;
         node.save(state)
     }
 
@@ -162,7 +162,7 @@ impl Node {
         Ok(state)
     }
 
-    /// The state and the time, with the promise that no later change is dated before that time.
+    /// The state and the time, read under the lock so that no later change is dated before that time.
     pub(crate) fn settled_state(&self) -> Result<(Arc<State>, Micros), Error> {
         let _lock = self.lock(File::lock_shared)?;
         let state = self.state()?;
@@ -170,7 +170,7 @@ impl Node {
         Ok((state, now))
     }
 
-    /// Applies one change, alone. Nothing is saved if it fails.
+    /// Applies one change under the exclusive lock. The state is not saved if the change fails.
     pub(crate) fn update<T, E: From<Error>>(
         &self,
         change: impl FnOnce(&mut State, Micros) -> Result<T, E>,

@@ -10,7 +10,7 @@ use crate::error::{AtPath, Error};
 use crate::state::nvidia::{Architecture, Identity, Kind};
 use crate::state::{HOST_BRIDGE, PciAddress};
 
-/// What a function's configuration space says, and the driver bound to it.
+/// A PCI function's ids and class, and the driver bound to it.
 pub(crate) struct Function {
     pub vendor: u16,
     pub device: u16,
@@ -35,7 +35,7 @@ pub(crate) fn add_host_bridge(node: &Node) -> Result<(), Error> {
     add(node, HOST_BRIDGE, &bridge)
 }
 
-/// `board` is the kind of the node's GPUs, whose generation its switches share.
+/// Adds an NVIDIA device to the bus. `board` is the kind of the node's GPUs, which sets a switch's device id.
 pub(crate) fn plug(node: &Node, identity: &Identity, board: Option<Kind>) -> Result<(), Error> {
     let mut function = Function::of(identity.kind);
     function.device = match (identity.kind, board) {
@@ -80,7 +80,7 @@ fn add(node: &Node, address: PciAddress, function: &Function) -> Result<(), Erro
     build().at(&entry)
 }
 
-/// Entries are built and taken apart out of sight, so a reader never lists half of one.
+/// Entries are built and removed in this folder, so that a reader never lists half of one.
 fn staging_dir(node: &Node, address: PciAddress) -> PathBuf {
     node.pci_devices_dir().with_file_name(format!("staged-{address}"))
 }

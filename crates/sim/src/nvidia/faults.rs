@@ -1,4 +1,4 @@
-//! From a fault code to what each source shows.
+//! Turns a fault code into its symptoms: a kernel line, an Xid event and a lasting effect.
 
 use super::{codes, kernel_lines};
 use crate::error::Error;
@@ -20,7 +20,7 @@ pub struct Symptoms {
     /// The event that the driver sends to its listeners.
     pub xid: Option<u32>,
     pub lasting: Option<Effect>,
-    /// The board records it in its flash, so no reset or reboot ends it.
+    /// The board records the fault in its flash, so no reset or reboot ends it.
     pub is_permanent: bool,
 }
 

@@ -19,7 +19,7 @@ const SWITCH_PORTS: usize = 64;
 
 const DRIVER_VERSION: &str = "570.148.08";
 
-/// Invented, like every identifier here.
+/// The UUID and PCI address of each GPU. Like every identifier here, they are invented.
 const GPUS: [(&str, &str); 8] = [
     ("GPU-6018366c-f658-f7a7-5ed3-4fe53a096533", "0000:18:00.0"),
     ("GPU-0b3510b0-b46e-e1da-3170-17a6205738d1", "0000:2a:00.0"),
@@ -135,10 +135,10 @@ impl Gpu {
         let readings = fields::healthy_readings(&identity, is_on_switches);
         let mut device = Device::new(identity, links.collect(), readings);
         device.set_rate(fields::ENERGY, fields::WATTS as f64 * 1000.0, 0);
-        fields::OF_NVLINK5.into_iter().for_each(|field| device.set(field, Reading::Unsupported, 0));
+        fields::NVLINK5_FIELDS.into_iter().for_each(|field| device.set(field, Reading::Unsupported, 0));
         let end = |id| wired.iter().find(|link| link.link_id == id)?.remote_pci_address.parse().ok();
         if !is_on_switches || device.identity.kind == Kind::Gpu(Architecture::Volta) {
-            device.attachment.link_ends = (0..count).map(end).collect();
+            device.driver.link_ends = (0..count).map(end).collect();
         }
         Ok(device)
     }

@@ -12,7 +12,7 @@ use crate::node::kernel_log::{self, Facility};
 use crate::state::nvidia::{Device, Effect, Reading, fields};
 use crate::state::{State, Until};
 
-/// How long a GPU that has just been started takes to register with a working Fabric Manager. It is invented.
+/// How long a GPU that has just been started takes to register with Fabric Manager. The value is invented.
 const REGISTRATION: Duration = Duration::from_secs(3);
 
 fn folder(node: &Node) -> PathBuf {
@@ -23,7 +23,7 @@ pub fn is_loaded(node: &Node) -> bool {
     folder(node).exists()
 }
 
-pub fn show(node: &Node, version: &str) -> io::Result<()> {
+pub fn write_sysfs(node: &Node, version: &str) -> io::Result<()> {
     fs::create_dir_all(folder(node))?;
     fs::write(folder(node).join("version"), format!("{version}\n"))
 }
@@ -34,7 +34,7 @@ pub fn drm_holds_gpus(node: &Node) -> bool {
     read("nvidia_drm/parameters/modeset").starts_with('Y') && read("nvidia/version").as_str() < "595"
 }
 
-/// Every GPU starts afresh.
+/// Loads the module if it is not loaded, which resets every GPU.
 pub fn load(node: &Node) -> Result<(), Error> {
     if is_loaded(node) {
         return Ok(());
@@ -49,19 +49,19 @@ pub fn load(node: &Node) -> Result<(), Error> {
             format!("NVRM: loading NVIDIA UNIX Open Kernel Module for x86_64  {version}  Release Build");
         kernel_log::append(node, state, Facility::Kernel, &line, 1)?;
         hardware_log::record(node, Event::DriverLoaded)?;
-        show(node, &version).at(&folder(node))
+        write_sysfs(node, &version).at(&folder(node))
     })
 }
 
 fn is_open(node: &Node, gpu: &Device) -> bool {
-    let has_client = gpu.attachment.is_persistent || gpu.attachment.clients.iter().any(Option::is_some);
+    let has_client = gpu.driver.is_persistent || gpu.driver.clients.iter().any(Option::is_some);
     gpu.load() > 0 || has_client || procfs::is_held_open(node, gpu)
 }
 
 /// Starts the GPUs that the driver has stopped because nobody had them open. A host engine keeps them all running.
 pub fn start_stopped_gpus(node: &Node, state: &State) -> Result<(), Error> {
-    let is_stopped = |gpu: &Device| gpu.attachment.stops_when_closed && !is_open(node, gpu);
-    if !state.nvidia.omissions.no_dcgm || !state.devices.iter().any(is_stopped) {
+    let is_stopped = |gpu: &Device| gpu.driver.stops_when_closed && !is_open(node, gpu);
+    if !state.nvidia.missing.no_dcgm || !state.devices.iter().any(is_stopped) {
         return Ok(());
     }
     node.update(|state, now| {

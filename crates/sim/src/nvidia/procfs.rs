@@ -15,13 +15,13 @@ use crate::state::nvidia::Device;
 /// Each GPU has a range of process ids of its own.
 const PIDS_PER_GPU: u32 = 10_000;
 const PROCESSES_MAX: u32 = 500;
-/// Its processes are given no cgroup, since the simulator does not know whose they are.
+/// The program that jobs run. Its processes get no cgroup, since the simulator does not know their pods.
 const JOB: &str = "python3";
-/// These run in pods of the GPU Operator, and any other client as a service of the host.
+/// The clients that run in pods of the GPU Operator. Any other client is a systemd service.
 const IN_PODS: [&str; 4] =
     ["nvidia-device-plugin", "nv-hostengine", "dcgm-exporter", "gpu-feature-discovery"];
 
-/// A real process's hold on every GPU. The kernel lets go of it however the process ends.
+/// A real process's locks on every GPU's device file. The kernel releases them however the process ends.
 pub struct OpenDeviceFiles {
     _files: Vec<File>,
 }
@@ -34,7 +34,7 @@ pub fn create(node: &Node, devices: &[Device], driver_version: &str) -> Result<(
     let root = node.root_dir();
     let build = || -> io::Result<()> {
         fs::create_dir_all(root.join("dev"))?;
-        module::show(node, driver_version)?;
+        module::write_sysfs(node, driver_version)?;
         fs::create_dir_all(root.join("proc/self/ns"))?;
         symlink("pid:[4026531836]", root.join("proc/self/ns/pid"))?;
         devices.iter().filter(|it| it.is_gpu()).try_for_each(|gpu| fs::write(device_file(node, gpu), ""))
@@ -81,14 +81,14 @@ fn cgroup(name: &str, pid: u32) -> String {
 pub fn refresh(node: &Node, devices: &[Device]) -> Result<(), Error> {
     let mut wanted = BTreeMap::new();
     for (slot, gpu) in devices.iter().enumerate().filter(|(_, it)| it.is_gpu()) {
-        let attachment = &gpu.attachment;
-        let instances = attachment.instances.iter().flatten().enumerate();
+        let driver = &gpu.driver;
+        let instances = driver.instances.iter().flatten().enumerate();
         let on_instances = instances.flat_map(|(instance, count)| job_pids(slot, Some(instance), *count));
         let jobs = job_pids(slot, None, gpu.processes).chain(on_instances).map(|pid| (pid, JOB));
-        let clients = attachment.clients.iter().enumerate();
+        let clients = driver.clients.iter().enumerate();
         let clients =
-            clients.filter_map(|(place, name)| Some((client_pid(slot, Some(place)), name.as_deref()?)));
-        let daemon = attachment.is_persistent.then(|| (client_pid(slot, None), "nvidia-persistenced"));
+            clients.filter_map(|(index, name)| Some((client_pid(slot, Some(index)), name.as_deref()?)));
+        let daemon = driver.is_persistent.then(|| (client_pid(slot, None), "nvidia-persistenced"));
         wanted.extend(jobs.chain(clients).chain(daemon).map(|(pid, name)| (pid, (name, gpu))));
     }
     let (proc, staged) = (node.root_dir().join("proc"), node.root_dir().join("staged-process"));
@@ -116,18 +116,18 @@ pub fn refresh(node: &Node, devices: &[Device]) -> Result<(), Error> {
     apply().at(&proc)
 }
 
-/// The ids of so many processes on a GPU, or on one of its instances.
+/// The ids of `count` job processes on a GPU, or on one of its MIG instances.
 pub fn job_pids(slot: usize, instance: Option<usize>, count: u32) -> impl Iterator<Item = u32> {
-    let list = instance.map_or(0, |instance| small(instance) + 1);
-    let first = FIRST_PID + small(slot) * PIDS_PER_GPU + list * PROCESSES_MAX;
+    let list = instance.map_or(0, |instance| to_u32(instance) + 1);
+    let first = FIRST_PID + to_u32(slot) * PIDS_PER_GPU + list * PROCESSES_MAX;
     first..first + count.min(PROCESSES_MAX)
 }
 
-/// `None` is the persistence daemon's place.
-fn client_pid(slot: usize, place: Option<usize>) -> u32 {
-    FIRST_PID + small(slot) * PIDS_PER_GPU + PIDS_PER_GPU / 2 + place.map_or(0, |place| small(place) + 1)
+/// The id of the client at this index of the GPU's list or, with `None`, of the persistence daemon.
+fn client_pid(slot: usize, index: Option<usize>) -> u32 {
+    FIRST_PID + to_u32(slot) * PIDS_PER_GPU + PIDS_PER_GPU / 2 + index.map_or(0, |index| to_u32(index) + 1)
 }
 
-fn small(number: usize) -> u32 {
+fn to_u32(number: usize) -> u32 {
     u16::try_from(number).unwrap_or(0).into()
 }

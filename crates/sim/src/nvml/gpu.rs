@@ -24,13 +24,13 @@ pub struct Gpu {
 }
 
 impl Gpu {
-    /// For what the driver knows without asking the GPU.
-    pub fn known(function: &str, handle: Handle) -> Outcome<Self> {
+    /// The GPU, for a call that the driver answers from its own memory.
+    pub fn cached(function: &str, handle: Handle) -> Outcome<Self> {
         Self::reach(function, handle, |_| false)
     }
 
-    /// For what only the GPU's firmware can answer.
-    pub fn asked(function: &str, handle: Handle) -> Outcome<Self> {
+    /// The GPU, for a call that needs its firmware, and so can hang or demand a reset.
+    pub fn live(function: &str, handle: Handle) -> Outcome<Self> {
         let gpu = Self::reach(function, handle, |effect| effect == Effect::Hangs)?;
         let failure = gpu.device().effects(gpu.now).find_map(|effect| match effect {
             Effect::NeedsReset => Some(Failure::ResetRequired),
@@ -60,7 +60,7 @@ impl Gpu {
     }
 
     pub fn instances(&self) -> &[u32] {
-        self.device().attachment.instances.as_deref().unwrap_or_default()
+        self.device().driver.instances.as_deref().unwrap_or_default()
     }
 
     pub fn uuid(&self) -> String {
@@ -86,9 +86,9 @@ impl Gpu {
         }
     }
 
-    /// By NVML's number for it. A counter of single links has all its errors on link 0.
+    /// Reads a field by its NVML id. A per-link counter has all its errors on link 0.
     pub fn field(&self, id: u32, scope: u32) -> Outcome<u64> {
-        // NVLink 4 counts for each link apart, where the earlier ones have totals.
+        // NVLink 4 has a counter for each link, where earlier generations have totals.
         let has_totals = self.device().identity.kind != Kind::Gpu(Architecture::Hopper);
         self.read(match id {
             3 => fields::VOLATILE_SBE,
@@ -130,7 +130,7 @@ impl Gpu {
         Ok(*states.get(link as usize).ok_or(Failure::InvalidArgument)? == LinkState::Up)
     }
 
-    /// As for a caller without privileges, a GPU's list leaves out its instances' processes.
+    /// The process ids. As for an unprivileged caller, a GPU's list leaves out those on its MIG instances.
     pub fn processes(&self) -> Vec<u32> {
         let count = self.instance.map_or(self.device().processes, |instance| self.instances()[instance]);
         job_pids(self.slot, self.instance, count).collect()

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use crate::calls::{BLOCKED_POLL, attached_node};
 use crate::error::Error;
-use crate::mischief;
-use crate::node::{Changes, Node};
+use crate::misbehave;
+use crate::node::{Node, StateWatch};
 use crate::nvidia::module;
 use crate::nvidia::procfs::{self, OpenDeviceFiles};
 use crate::state::nvidia::XidEvent;
@@ -39,12 +39,12 @@ pub type Outcome<T = ()> = Result<T, Failure>;
 
 struct Session {
     inits: u32,
-    /// By index. A GPU that goes keeps its place.
+    /// The device slot behind each NVML index. A GPU that disappears keeps its index.
     slots: Vec<usize>,
-    /// For each set, its GPUs and the last Xid that it need not tell of each.
+    /// For each event set, the slots of its GPUs, each with the serial number after which Xids are new.
     sets: BTreeMap<usize, BTreeMap<usize, u64>>,
-    /// Made at the first wait for an event.
-    changes: Option<Arc<Changes>>,
+    /// The watch on the state, made at the first wait for an event.
+    changes: Option<Arc<StateWatch>>,
     _open_files: OpenDeviceFiles,
 }
 
@@ -53,7 +53,7 @@ struct Library {
     session: Option<Session>,
 }
 
-/// Never held while a call blocks.
+/// Locks the library's state. The lock is never held while a call blocks.
 fn library() -> MutexGuard<'static, Library> {
     static LIBRARY: Mutex<Library> = Mutex::new(Library { node: None, session: None });
     LIBRARY.lock().unwrap_or_else(PoisonError::into_inner)
@@ -77,11 +77,11 @@ pub fn reach(function: &str, blocks: impl Fn(&State) -> bool) -> Outcome<Arc<Sta
     let node = node()?;
     loop {
         let state = node.state()?;
-        mischief::begin_call(&state, function);
+        misbehave::begin_call(&state, function);
         match state.nvidia.nvml {
             _ if state.ascend.is_some() => return Err(Failure::DriverNotLoaded),
             DriverMode::Down => return Err(Failure::DriverNotLoaded),
-            DriverMode::Crash => mischief::crash(),
+            DriverMode::Crash => misbehave::crash(),
             DriverMode::Hang => {}
             _ if state.is_stalled(function) || blocks(&state) => {}
             DriverMode::Ok | DriverMode::Empty => return Ok(state),
@@ -142,11 +142,11 @@ pub fn register(set: usize, slot: usize, state: &State) -> Outcome {
     })
 }
 
-/// The time-out is in real time. A set with a lost GPU in it fails, once its events are read.
+/// Waits for the set's next Xid, in real time. A set with a lost GPU fails once its events are read.
 pub fn wait(set: usize, timeout: Duration) -> Outcome<XidEvent> {
     let (began, node) = (Instant::now(), node()?);
     let changes = in_session(|session| {
-        let changes = session.changes.take().map_or_else(|| Changes::of(&node).map(Arc::new), Ok);
+        let changes = session.changes.take().map_or_else(|| StateWatch::of(&node).map(Arc::new), Ok);
         Ok(Arc::clone(session.changes.insert(changes.map_err(|_| Failure::Unknown)?)))
     })?;
     loop {
@@ -154,12 +154,11 @@ pub fn wait(set: usize, timeout: Duration) -> Outcome<XidEvent> {
         let state = node.state()?;
         let event = in_session(|session| {
             let gpus = session.sets.get_mut(&set).ok_or(Failure::InvalidArgument)?;
-            let is_news = |event: &&XidEvent| gpus.get(&event.slot).is_some_and(|told| event.serial > *told);
-            let event =
-                state.nvidia.xids.iter().find(is_news).filter(|_| state.nvidia.nvml == DriverMode::Ok);
+            let is_new = |event: &&XidEvent| gpus.get(&event.slot).is_some_and(|seen| event.serial > *seen);
+            let event = state.nvidia.xids.iter().find(is_new).filter(|_| state.nvidia.nvml == DriverMode::Ok);
             if let Some(event) = event {
                 let first = event.serial - u64::from(event.repeats);
-                gpus.entry(event.slot).and_modify(|told| *told = first.max(*told + 1));
+                gpus.entry(event.slot).and_modify(|seen| *seen = first.max(*seen + 1));
             } else if gpus.keys().any(|slot| !state.devices[*slot].answers(state.clock.now())) {
                 return Err(Failure::GpuIsLost);
             }

@@ -10,7 +10,7 @@ pub(crate) type Micros = i64;
 
 pub(crate) const SECOND: Micros = 1_000_000;
 
-/// Long enough to be past any grace time that follows a boot.
+/// A new node has been up for so long that every grace period after its boot is over.
 const UPTIME_OF_A_NEW_NODE: Micros = 3600 * SECOND;
 
 /// The clock of one boot. After a `reboot`, ask the node for a new one.

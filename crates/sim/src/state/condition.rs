@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Presence {
     Present,
-    /// The driver lists it and calls it lost.
+    /// The driver lists the device and reports it as lost.
     Lost,
     /// On the bus, but not in the driver's list.
     Unlisted,

@@ -19,7 +19,7 @@ pub enum DriverMode {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
-pub enum Mischief {
+pub enum CallFault {
     /// Answer truly
     #[default]
     None,
@@ -39,7 +39,8 @@ pub enum Mischief {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Misbehaviour {
-    pub mischief: Mischief,
-    /// With none, every function.
+    #[serde(rename = "mischief")]
+    pub fault: CallFault,
+    /// The one C function that is affected. `None` means every function.
     pub function: Option<String>,
 }

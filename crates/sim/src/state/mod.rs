@@ -21,10 +21,10 @@ pub use self::clock::Clock;
 pub(crate) use self::clock::{Micros, SECOND, micros, whole};
 pub(crate) use self::condition::{LinkState, Presence, Until};
 use self::dcgm::Engines;
-pub(crate) use self::library::{DriverMode, Misbehaviour, Mischief};
+pub(crate) use self::library::{CallFault, DriverMode, Misbehaviour};
 use self::nvidia::{Device, Driver, Effect};
 pub(crate) use self::pci::{HOST_BRIDGE, PciAddress};
-pub(crate) use self::reset::{Channel, Mishaps, Prospect};
+pub(crate) use self::reset::{BootOutcome, Channel, ResetFailures};
 use crate::error::Error;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -33,7 +33,7 @@ pub(crate) struct State {
     pub reset_time: Duration,
     pub next_kernel_record: u64,
     pub driver: DriverMode,
-    /// The one C function that hangs.
+    /// The one C function that `sim stall` has made hang.
     pub stalled_function: Option<String>,
     #[serde(default)]
     pub misbehaviour: Misbehaviour,
@@ -43,7 +43,7 @@ pub(crate) struct State {
     pub dcgm: Engines,
     #[serde(default)]
     pub nvidia: Driver,
-    /// An Ascend node has this, and no `devices`.
+    /// Set on an Ascend node, whose `devices` is empty.
     pub ascend: Option<Server>,
 }
 
@@ -77,12 +77,12 @@ impl State {
     pub fn link_states(&self, device: &Device, time: Micros) -> Vec<LinkState> {
         let works = |end: &Device, link: usize| {
             end.answers(time)
-                && end.attachment.instances.is_none()
+                && end.driver.instances.is_none()
                 && !end.effects(time).any(|effect| effect == Effect::Down)
                 && end.link_states(time).nth(link) == Some(LinkState::Up)
         };
         let state_of = |(link, state)| {
-            let address = device.attachment.link_ends.get(link).copied().flatten();
+            let address = device.driver.link_ends.get(link).copied().flatten();
             let peer = self.devices.iter().find(|it| it.is_gpu() && Some(it.identity.pci) == address);
             let is_cut = [device].into_iter().chain(peer).any(|end| !works(end, link));
             if state == LinkState::Up && is_cut { LinkState::Down } else { state }

@@ -10,15 +10,15 @@ pub(crate) enum Channel {
     OutOfBand,
 }
 
-/// What comes of a reset that was accepted.
+/// Whether the device boots after a reset that the driver accepted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Prospect {
+pub(crate) enum BootOutcome {
     Boots,
     Sticks,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
-enum Conduct {
+enum ResetMode {
     /// The chips are reset, and boot
     #[default]
     Ok,
@@ -29,26 +29,26 @@ enum Conduct {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, Args)]
-pub struct Mishaps {
+pub struct ResetFailures {
     /// How in-band resets go
     #[arg(long, default_value = "ok", value_name = "HOW")]
-    in_band: Conduct,
+    in_band: ResetMode,
     /// How out-of-band resets go
     #[arg(long, default_value = "ok", value_name = "HOW")]
-    out_of_band: Conduct,
+    out_of_band: ResetMode,
     /// Go wrong only N times, on both channels together
     #[arg(long, value_name = "N")]
     times: Option<u32>,
 }
 
-impl Mishaps {
-    /// The fate of the next call. None if it fails.
-    pub(crate) fn draw(&mut self, channel: Channel) -> Option<Prospect> {
-        let conduct = if channel == Channel::InBand { self.in_band } else { self.out_of_band };
-        if conduct == Conduct::Ok || self.times == Some(0) {
-            return Some(Prospect::Boots);
+impl ResetFailures {
+    /// Decides how the next reset goes, and counts it against `times`. `None` means that the call fails.
+    pub(crate) fn next_reset(&mut self, channel: Channel) -> Option<BootOutcome> {
+        let mode = if channel == Channel::InBand { self.in_band } else { self.out_of_band };
+        if mode == ResetMode::Ok || self.times == Some(0) {
+            return Some(BootOutcome::Boots);
         }
         self.times = self.times.map(|times| times - 1);
-        (conduct == Conduct::NoBoot).then_some(Prospect::Sticks)
+        (mode == ResetMode::NoBoot).then_some(BootOutcome::Sticks)
     }
 }

@@ -23,7 +23,7 @@ pub fn hccn_tool(sim: &Sim, physical: &str) -> Option<String> {
 
 #[test]
 fn logic_ids_close_up_where_physical_ids_do_not() {
-    let (_sim, _turn) = attach("--node a3 --chips 6 --shift-physical 8 --skip-physical 10");
+    let (_sim, _lock) = attach("--node a3 --chips 6 --shift-physical 8 --skip-physical 10");
     assert_eq!(enumerate(), [[4, 0, 0, 8], [4, 1, 1, 9], [5, 0, 2, 11], [6, 0, 3, 12], [6, 1, 4, 13]]);
     assert_eq!(query(V1(5, 0), "dcmi_get_netdev_brother_device", 4).unwrap().word(0), 4);
     assert_eq!(health(V1(5, 1)), Err(-8007));
@@ -41,7 +41,7 @@ fn each_model_says_what_it_is() {
         ("a3", V1(7, 1), "Ascend910", 0xb1),
         ("310p", V1(16, 0), "310P3", 0x64),
     ] {
-        let (_sim, _turn) = attach(&format!("--node {model}"));
+        let (_sim, _lock) = attach(&format!("--node {model}"));
         assert_eq!(query(chip, "dcmi_get_device_chip_info_v2", 132).unwrap().text(32), name);
         assert_eq!(query(chip, "dcmi_get_device_board_info", 16).unwrap().word(0), board);
         assert_eq!(query(chip, "dcmi_get_device_boot_status", 4).unwrap().word(0), 16);
@@ -57,13 +57,13 @@ fn a_node_has_only_its_own_functions() {
         ("--node 910b --old-driver", [true, false, false, false]),
         ("--node a5", [false, false, true, true]),
     ] {
-        let (_sim, _turn) = attach(options);
+        let (_sim, _lock) = attach(options);
         assert_eq!(found(), wanted, "{options}");
         let nvidia = Sim::new("--node h100");
         dcmi::attach(nvidia.node.clone());
         assert_eq!(found(), [false; 4]);
     }
-    let (_nvidia, _turn) = crate::client::attach("--node h100");
+    let (_nvidia, _lock) = crate::client::attach("--node h100");
     let ascend = Sim::new("--node 910b");
     chipmedic_simulator::dcgm::attach(ascend.node.clone());
     assert_eq!(chipmedic_simulator::dcgm::symbol("dcgmInit"), None);
@@ -71,7 +71,7 @@ fn a_node_has_only_its_own_functions() {
 
 #[test]
 fn an_a5_knows_its_super_pod_and_its_one_address_family() {
-    let (_sim, _turn) = attach("--node a5 --ipv6 --skip-physical 0");
+    let (_sim, _lock) = attach("--node a5 --ipv6 --skip-physical 0");
     let pod = device_info(V2(0), 12, 1, 48, 0).unwrap();
     assert_eq!([0, 4, 8, 12, 16, 20].map(|offset| pod.word(offset)), [0x80_0001, 64, 5, 2, 3, 1]);
     assert_eq!(device_info(V2(0), 12, 1, 44, 0), Err(-8001));
@@ -81,7 +81,7 @@ fn an_a5_knows_its_super_pod_and_its_one_address_family() {
 
 #[test]
 fn static_vnpus_are_listed_with_their_templates() {
-    let (sim, _turn) = attach("--node 910a --vnpu npu1=vir04,vir16");
+    let (sim, _lock) = attach("--node 910a --vnpu npu1=vir04,vir16");
     let total = device_info(V1(1, 0), 52, 1, 360, 0).unwrap();
     assert_eq!([0, 4, 8, 208].map(|offset| total.word(offset)), [2, 116, 117, 32_f32.to_bits()]);
     assert_eq!(device_info(V1(1, 0), 52, 2, 224, 0).unwrap().word(72), 12_f32.to_bits());
@@ -92,7 +92,7 @@ fn static_vnpus_are_listed_with_their_templates() {
 
 #[test]
 fn events_carry_logic_ids_and_are_not_replayed() {
-    let (sim, _turn) = attach("--node 910b --skip-physical 1");
+    let (sim, _lock) = attach("--node 910b --skip-physical 1");
     sim.run("fault npu0 ascend:80E21007");
     let events = subscribe(V1(-1, -1), None).unwrap();
     sim.run("fault npu3 ascend:80e18402 --severity 3");
@@ -109,7 +109,7 @@ fn events_carry_logic_ids_and_are_not_replayed() {
 
 #[test]
 fn every_end_of_a_fault_sends_its_recovery() {
-    let (sim, _turn) = attach("--node a5 --speed 100");
+    let (sim, _lock) = attach("--node a5 --speed 100");
     let events = subscribe(V2(-1), None).unwrap();
     sim.run("busy npu1 40");
     assert_eq!(process_count(V2(1)), Ok(40));
@@ -124,7 +124,7 @@ fn every_end_of_a_fault_sends_its_recovery() {
 
 #[test]
 fn a_subscription_can_be_narrowed() {
-    let (sim, _turn) = attach("--node 910b");
+    let (sim, _lock) = attach("--node 910b");
     let events = subscribe(V1(2, 0), Some(2)).unwrap();
     sim.run("fault npu1 ascend:A");
     sim.run("fault npu2 ascend:B --severity 1");
@@ -134,7 +134,7 @@ fn a_subscription_can_be_narrowed() {
 
 #[test]
 fn a_310p_must_be_polled() {
-    let (sim, _turn) = attach("--node 310p --speed 100");
+    let (sim, _lock) = attach("--node 310p --speed 100");
     assert_eq!(subscribe(V1(-1, -1), None).err(), Some(-8255));
     sim.run("fault npu0 ascend:A --until never");
     sim.run("fault npu0 ascend:B --until 5s");
@@ -146,7 +146,7 @@ fn a_310p_must_be_polled() {
 
 #[test]
 fn a_dropped_card_fails_alone_and_in_silence() {
-    let (sim, _turn) = attach("--node 910b --chips 3");
+    let (sim, _lock) = attach("--node 910b --chips 3");
     let events = subscribe(V1(-1, -1), None).unwrap();
     for (drop, mend) in [("fault npu1 ascend:40F84E00", "clear npu1"), ("lose npu1", "plug npu1")] {
         sim.run(drop);
@@ -162,7 +162,7 @@ fn a_dropped_card_fails_alone_and_in_silence() {
 
 #[test]
 fn a_late_chip_is_expected_only_while_it_is_on_the_bus() {
-    let (sim, turn) = attach("--node 910b --chips 3");
+    let (sim, lock) = attach("--node 910b --chips 3");
     let entry = sim.node.pci_devices_dir().join("0000:c2:00.0");
     sim.run("unplug npu1 --keep-on-bus");
     assert_eq!((cards(64).unwrap(), entry.exists()), (vec![0, -1, 2], true));
@@ -174,16 +174,16 @@ fn a_late_chip_is_expected_only_while_it_is_on_the_bus() {
         ["vendor", "class", "numa_node"].map(|name| fs::read_to_string(entry.join(name)).unwrap());
     assert_eq!(attributes, ["0x19e5\n", "0x120000\n", "0\n"]);
     assert!(entry.join("driver").is_dir());
-    drop(turn);
+    drop(lock);
 
-    let (sim, _turn) = attach("--node a5 --chips 3");
+    let (sim, _lock) = attach("--node a5 --chips 3");
     sim.run("unplug npu0 --keep-on-bus");
     assert_eq!(devices(), (vec![1, 2], 3));
 }
 
 #[test]
 pub fn hccn_tool_follows_the_port_and_the_fault() {
-    let (sim, _turn) = attach("--node 910b");
+    let (sim, _lock) = attach("--node 910b");
     sim.run("link npu1 all down");
     sim.run("fault npu2 ascend:81078603");
     let said = ["0", "1", "2"].map(|id| hccn_tool(&sim, id).unwrap());
@@ -216,7 +216,7 @@ fn pcie_dpus_share_a_root_with_their_chips() {
 
 #[test]
 fn the_driver_can_fail_find_nothing_or_stall() {
-    let (sim, _turn) = attach("--node 910b");
+    let (sim, _lock) = attach("--node 910b");
     let events = subscribe(V1(-1, -1), None).unwrap();
     sim.run("driver down");
     sim.run("fault npu0 ascend:A");

@@ -42,14 +42,14 @@ impl Chip {
     }
 }
 
-/// The library is process-wide, so tests take turns with it.
+/// The library is process-wide, so only one test at a time may use it.
 pub fn attach(options: &str) -> (Sim, MutexGuard<'static, ()>) {
-    static TURN: Mutex<()> = Mutex::new(());
-    let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+    static LOCK: Mutex<()> = Mutex::new(());
+    let lock = LOCK.lock().unwrap_or_else(PoisonError::into_inner);
     let sim = Sim::new(options);
     dcmi::attach(sim.node.clone());
     assert_eq!(call!(if options.contains("a5") { "dcmiv2_init" } else { "dcmi_init" }), 0);
-    (sim, turn)
+    (sim, lock)
 }
 
 #[derive(Debug, PartialEq)]

@@ -14,7 +14,7 @@ fn timed<T>(sim: &Sim, call: impl FnOnce() -> T) -> (T, Duration) {
 
 #[test]
 fn careless_calls_are_refused() {
-    let (sim, _turn) = attach("--node h100");
+    let (sim, _lock) = attach("--node h100");
     assert_eq!(Client::connect().unwrap().ping_with_null(), -1);
     chipmedic_simulator::dcgm::attach(sim.node.clone());
     assert_eq!(Client::connect().err(), Some(-10));
@@ -22,7 +22,7 @@ fn careless_calls_are_refused() {
 
 #[test]
 fn a_restart_kills_old_handles_and_groups() {
-    let (sim, _turn) = attach("--node h100 --speed 100");
+    let (sim, _lock) = attach("--node h100 --speed 100");
     let old = Client::watching(30);
     sim.run("driver down");
     let (refused, waited) = timed(&sim, Client::connect);
@@ -36,7 +36,7 @@ fn a_restart_kills_old_handles_and_groups() {
 
 #[test]
 fn a_hung_engine_times_out_and_then_resumes() {
-    let (sim, _turn) = attach("--node h100 --speed 1000");
+    let (sim, _lock) = attach("--node h100 --speed 1000");
     let client = Client::watching(30);
     sim.run("driver hang");
     let (status, waited) = timed(&sim, || client.ping());
@@ -49,7 +49,7 @@ fn a_hung_engine_times_out_and_then_resumes() {
 
 #[test]
 fn a_stall_blocks_one_function_until_the_client_disconnects() {
-    let (sim, _turn) = attach("--node h100");
+    let (sim, _lock) = attach("--node h100");
     let client = Client::watching(30);
     sim.run("stall dcgmHealthCheck");
     let blocked = std::thread::spawn(move || client.check(HEALTH_V5).err());
@@ -61,7 +61,7 @@ fn a_stall_blocks_one_function_until_the_client_disconnects() {
 
 #[test]
 fn an_embedded_engine_has_no_timeout() {
-    let (sim, _turn) = attach("--node h100 --speed 1000");
+    let (sim, _lock) = attach("--node h100 --speed 1000");
     let client = Client::embedded().grouped().with_health(30);
     sim.run("driver hang");
     let blocked = std::thread::spawn(move || client.codes());
@@ -75,7 +75,7 @@ fn an_embedded_engine_has_no_timeout() {
 
 #[test]
 fn an_empty_driver_lists_nothing_and_passes() {
-    let (sim, _turn) = attach("--node a100-pcie");
+    let (sim, _lock) = attach("--node a100-pcie");
     let client = Client::watching(30);
     assert_eq!(client.codes().len(), 96);
     sim.run("driver empty");
@@ -84,7 +84,7 @@ fn an_empty_driver_lists_nothing_and_passes() {
 
 #[test]
 fn connections_and_policies_are_logged() {
-    let (sim, _turn) = attach("--node h100");
+    let (sim, _lock) = attach("--node h100");
     assert_eq!(Client::watching(30).set_policy(), 0);
     assert_eq!(sim.logged("dcgm_connect")[0]["address"], "engine");
     assert_eq!(sim.logged("dcgm_policy_set").len(), 1);
@@ -92,7 +92,7 @@ fn connections_and_policies_are_logged() {
 
 #[test]
 fn a_crash_aborts_the_client_and_the_engine_frees_what_it_held() {
-    let (sim, _turn) = attach("--node h100");
+    let (sim, _lock) = attach("--node h100");
     let child = Command::new(std::env::current_exe().unwrap())
         .args(["--ignored", "--exact", "engine::client_that_crashes"])
         .env("CHIPMEDIC_SIM", sim.dir.path())

@@ -7,7 +7,7 @@ use crate::eventually;
 
 #[test]
 fn incidents_come_in_dcgms_order_and_words() {
-    let (sim, _turn) = attach("--node h100");
+    let (sim, _lock) = attach("--node h100");
     sim.run("set gpu1 311 2");
     let client = Client::watching(30);
     sim.run("link gpu1 7 down");
@@ -25,7 +25,7 @@ fn incidents_come_in_dcgms_order_and_words() {
 
 #[test]
 fn a_reading_waits_for_the_next_sample_unless_someone_watches_faster() {
-    let (sim, _turn) = attach("--node h100");
+    let (sim, _lock) = attach("--node h100");
     let client = Client::watching(1);
     sim.run("set gpu0 395 1");
     sim.run("set gpu1 311 1");
@@ -37,7 +37,7 @@ fn a_reading_waits_for_the_next_sample_unless_someone_watches_faster() {
 
 #[test]
 fn a_step_in_a_counter_shows_for_one_window() {
-    let (sim, _turn) = attach("--node h100 --speed 20");
+    let (sim, _lock) = attach("--node h100 --speed 20");
     let client = Client::watching(1);
     let before = sim.uptime();
     sim.run("set gpu0 202 31");
@@ -49,7 +49,7 @@ fn a_step_in_a_counter_shows_for_one_window() {
 
 #[test]
 fn named_faults_last_until_they_are_cleared() {
-    let (sim, _turn) = attach("--node h100 --dcgm 4.6.0 --speed 1000");
+    let (sim, _lock) = attach("--node h100 --dcgm 4.6.0 --speed 1000");
     let client = Client::watching(1);
     client.watch(&[84]);
     for code in [3, 4, 6, 9, 10, 11, 12, 13, 14, 52, 70, 71, 80, 125, 126, 127, 128, 999] {
@@ -64,7 +64,7 @@ fn named_faults_last_until_they_are_cleared() {
 
 #[test]
 fn switch_errors_are_incidents_of_the_switch() {
-    let (sim, _turn) = attach("--node h100");
+    let (sim, _lock) = attach("--node h100");
     sim.run("fault nvswitch1 sxid:20034");
     sim.run("fault nvswitch2 sxid:12028");
     let incidents = Client::watching(30).check(HEALTH_V5).unwrap();
@@ -74,7 +74,7 @@ fn switch_errors_are_incidents_of_the_switch() {
 
 #[test]
 fn an_xid_outlives_a_reset_and_its_client_but_not_the_engine() {
-    let (sim, _turn) = attach("--node h100");
+    let (sim, _lock) = attach("--node h100");
     sim.run("xid gpu0 95");
     let first = Client::watching(30);
     sim.run("fault gpu4 xid:48");
@@ -90,7 +90,7 @@ fn an_xid_outlives_a_reset_and_its_client_but_not_the_engine() {
 
 #[test]
 fn health_watches_go_on_after_their_client_has_left() {
-    let (sim, _turn) = attach("--node h100");
+    let (sim, _lock) = attach("--node h100");
     Client::watching(30).disconnect();
     sim.run("xid gpu5 48");
     sim.run("set gpu2 311 1");
@@ -100,7 +100,7 @@ fn health_watches_go_on_after_their_client_has_left() {
 
 #[test]
 fn xid_119_in_the_kernel_log_blinds_the_engine() {
-    let (sim, _turn) = attach("--node h100 --speed 100");
+    let (sim, _lock) = attach("--node h100 --speed 100");
     sim.run("set gpu1 311 1");
     let client = Client::watching(30);
     sim.run("xid gpu0 119 --via kernel-log");
@@ -115,7 +115,7 @@ fn xid_119_in_the_kernel_log_blinds_the_engine() {
 
 #[test]
 fn release_3_3_has_a_small_response_and_knows_one_xid() {
-    let (sim, _turn) = attach("--node a100-pcie --dcgm 3.3.9");
+    let (sim, _lock) = attach("--node a100-pcie --dcgm 3.3.9");
     let client = Client::watching(30);
     assert_eq!(client.check(HEALTH_V5).err(), Some(-12));
     assert_eq!(client.check(HEALTH_V4).unwrap().len(), 64);
@@ -127,7 +127,7 @@ fn release_3_3_has_a_small_response_and_knows_one_xid() {
 
 #[test]
 fn release_4_6_softens_xid_94_and_blames_the_switch_too() {
-    let (sim, _turn) = attach("--node h100 --dcgm 4.6.0");
+    let (sim, _lock) = attach("--node h100 --dcgm 4.6.0");
     let client = Client::watching(30);
     sim.run("xid gpu1 94");
     let incidents = client.check(HEALTH_V5).unwrap();
@@ -137,7 +137,7 @@ fn release_4_6_softens_xid_94_and_blames_the_switch_too() {
 
 #[test]
 fn each_fault_ends_in_its_own_way() {
-    let (sim, _turn) = attach("--node h100 --speed 100");
+    let (sim, _lock) = attach("--node h100 --speed 100");
     for (gpu, until) in ["10s", "idle", "cleared", "reset", "reboot", "never"].iter().enumerate() {
         sim.run(&format!("fault gpu{gpu} dcgm:DCGM_FR_NVLINK_DOWN --until {until}"));
     }

@@ -30,7 +30,7 @@ fn a_reset_takes_down_the_whole_ring_and_no_more() {
         ("310p", V1(16, 0), 1..2),
         ("310p-duo", V1(16, 0), 2..4),
     ] {
-        let (sim, _turn) = attach(&format!("--node {model} --reset-time 1h"));
+        let (sim, _lock) = attach(&format!("--node {model} --reset-time 1h"));
         assert_eq!(reset(through, IN_BAND), Ok(()));
         let names: Vec<_> = ring.clone().map(|id| format!("npu{id}")).collect();
         assert_eq!(column(&sim, "reset", "devices"), json!([names]), "{model}");
@@ -42,7 +42,7 @@ fn a_reset_takes_down_the_whole_ring_and_no_more() {
 
 #[test]
 fn the_log_counts_the_processes_of_the_ring_even_unlistable_ones() {
-    let (sim, _turn) = attach("--node 910a --reset-time 0s");
+    let (sim, _lock) = attach("--node 910a --reset-time 0s");
     for line in ["busy npu0 2", "busy npu3 3", "busy npu3 unknown", "busy npu4 7"] {
         sim.run(line);
     }
@@ -58,7 +58,7 @@ fn the_log_counts_the_processes_of_the_ring_even_unlistable_ones() {
 
 #[test]
 fn a_chip_in_reset_answers_nothing_until_a_reboot_cuts_it_short() {
-    let (sim, _turn) = attach("--node 910a --reset-time 1h");
+    let (sim, _lock) = attach("--node 910a --reset-time 1h");
     reset(V1(0, 0), IN_BAND).unwrap();
     let chip = V1(2, 0);
     assert_eq!((health(chip), codes(chip), process_count(chip)), (Err(-8012), Err(-8009), Err(-8009)));
@@ -70,7 +70,7 @@ fn a_chip_in_reset_answers_nothing_until_a_reboot_cuts_it_short() {
 
 #[test]
 fn a_boot_takes_the_reset_time_and_its_status_only_rises() {
-    let (sim, _turn) = attach("--node a5 --reset-time 100s --speed 100");
+    let (sim, _lock) = attach("--node a5 --reset-time 100s --speed 100");
     let began = sim.uptime();
     reset(V2(1), IN_BAND).unwrap();
     let mut seen = Vec::new();
@@ -86,7 +86,7 @@ fn a_boot_takes_the_reset_time_and_its_status_only_rises() {
 
 #[test]
 fn a_boot_ends_the_curable_faults_and_tells_subscribers_unasked() {
-    let (sim, _turn) = attach("--node a3 --reset-time 20ms");
+    let (sim, _lock) = attach("--node a3 --reset-time 20ms");
     for (code, until) in [("80E18402", "reset"), ("A", "never"), ("B", "reboot"), ("C", "1h"), ("D", "idle")]
     {
         sim.run(&format!("fault npu1 ascend:{code} --until {until}"));
@@ -108,7 +108,7 @@ fn a_boot_ends_the_curable_faults_and_tells_subscribers_unasked() {
 
 #[test]
 fn a_dropped_card_can_be_reset() {
-    let (sim, _turn) = attach("--node 910b-infer --reset-time 0s");
+    let (sim, _lock) = attach("--node 910b-infer --reset-time 0s");
     for (until, afterwards) in [("cleared", Ok(0)), ("reboot", Err(-8012))] {
         sim.run(&format!("fault npu1 ascend:40F84E00 --until {until}"));
         assert_eq!(reset(V1(1, 0), IN_BAND), Ok(()));
@@ -119,7 +119,7 @@ fn a_dropped_card_can_be_reset() {
 #[test]
 fn an_out_of_band_reset_needs_a_pre_reset_and_then_a_rescan() {
     for (model, chip, ring) in [("a3", V1(1, 0), 4), ("a5", V2(2), 1)] {
-        let (sim, _turn) = attach(&format!("--node {model} --reset-time 0s"));
+        let (sim, _lock) = attach(&format!("--node {model} --reset-time 0s"));
         let on_the_bus = || fs::read_dir(sim.node.pci_devices_dir()).unwrap().count();
         let all = on_the_bus();
         assert_eq!((channel_state(chip), reset(chip, OUT_OF_BAND)), (Ok(1), Err(-8009)));
@@ -135,7 +135,7 @@ fn an_out_of_band_reset_needs_a_pre_reset_and_then_a_rescan() {
 
 #[test]
 fn a_refused_call_is_logged_and_changes_nothing() {
-    let (sim, _turn) = attach("--node 310p-duo");
+    let (sim, _lock) = attach("--node 310p-duo");
     assert_eq!((channel_state(V1(8, 0)), pre_reset(V1(8, 0))), (Ok(0), Ok(())));
     for (chip, channel) in [(V1(8, 1), IN_BAND), (V1(8, 0), OUT_OF_BAND), (V1(8, 0), 2), (V1(9, 0), IN_BAND)]
     {
@@ -148,7 +148,7 @@ fn a_refused_call_is_logged_and_changes_nothing() {
 
 #[test]
 fn resets_fail_on_one_channel_as_often_as_told() {
-    let (sim, _turn) = attach("--node a5 --reset-time 0s");
+    let (sim, _lock) = attach("--node a5 --reset-time 0s");
     sim.run("resets --in-band fail --times 2");
     assert_eq!([pre_reset(V2(0)), reset(V2(0), OUT_OF_BAND), rescan(V2(0))], [Ok(()); 3]);
     assert_eq!([(); 3].map(|()| reset(V2(0), IN_BAND)), [Err(-8005), Err(-8005), Ok(())]);
@@ -160,7 +160,7 @@ fn resets_fail_on_one_channel_as_often_as_told() {
 
 #[test]
 fn a_chip_that_does_not_boot_waits_for_a_better_reset() {
-    let (sim, _turn) = attach("--node a5 --reset-time 0s");
+    let (sim, _lock) = attach("--node a5 --reset-time 0s");
     let cures: [&dyn Fn(); 3] =
         [&|| reset(V2(0), IN_BAND).unwrap(), &|| drop(sim.run("reset npu0")), &|| drop(sim.run("reboot"))];
     for cure in cures {
@@ -174,7 +174,7 @@ fn a_chip_that_does_not_boot_waits_for_a_better_reset() {
 
 #[test]
 fn a_stalled_reset_does_nothing_until_it_is_let_go() {
-    let (sim, _turn) = attach("--node 910b --reset-time 1h");
+    let (sim, _lock) = attach("--node 910b --reset-time 1h");
     sim.run("stall dcmi_set_device_reset");
     let stalled = std::thread::spawn(|| reset(V1(0, 0), IN_BAND));
     assert_eq!((health(V1(0, 0)), sim.logged("reset").len()), (Ok(0), 0));
@@ -184,7 +184,7 @@ fn a_stalled_reset_does_nothing_until_it_is_let_go() {
 
 #[test]
 fn a_folder_from_before_resets_can_be_reset() {
-    let (sim, _turn) = attach("--node 910a --reset-time 0s");
+    let (sim, _lock) = attach("--node 910a --reset-time 0s");
     let (path, draft) = (sim.dir.path().join("node.json"), sim.dir.path().join("older.json"));
     let mut state: Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
     let forget = |object: &mut Value, keys: &[&str]| {

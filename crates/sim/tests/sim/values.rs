@@ -5,7 +5,7 @@ use crate::eventually;
 
 #[test]
 fn a_lost_gpu_looks_healthy_and_after_a_restart_was_never_there() {
-    let (sim, _turn) = attach("--node h100");
+    let (sim, _lock) = attach("--node h100");
     let client = Client::watching(30);
     sim.run("fault gpu3 xid:79");
     assert_eq!(client.codes(), []);
@@ -27,7 +27,7 @@ fn a_node_from_a_minimal_file_has_no_switch_module() {
     let file = tempfile::NamedTempFile::new().unwrap();
     let gpu = r#"{"gpu_id":0,"uuid":"GPU-a","pci_address":"0000:01:00.0","device_name":"L4"}"#;
     std::fs::write(&file, format!(r#"{{"gpus":[{gpu}]}}"#)).unwrap();
-    let (_sim, _turn) = attach(&format!("--node {}", file.path().display()));
+    let (_sim, _lock) = attach(&format!("--node {}", file.path().display()));
     let client = Client::watching(30);
     assert_eq!(client.entities(SWITCH, 0), Err(-33));
     assert_eq!(client.attributes(0).text(3380), "L4");
@@ -36,7 +36,7 @@ fn a_node_from_a_minimal_file_has_no_switch_module() {
 
 #[test]
 fn link_status_takes_the_structs_of_its_release() {
-    let (sim, _turn) = attach("--node h100");
+    let (sim, _lock) = attach("--node h100");
     sim.run("link gpu1 2 down");
     let client = Client::connect().unwrap();
     let links = client.links(0x0400_39bc).unwrap();
@@ -48,7 +48,7 @@ fn link_status_takes_the_structs_of_its_release() {
 
 #[test]
 fn blanks_have_status_0_and_missing_samples_do_not() {
-    let (sim, _turn) = attach("--node h100");
+    let (sim, _lock) = attach("--node h100");
     sim.run("set gpu0 153 -5");
     sim.run("set gpu1 153 blank");
     sim.run("set gpu2 153 unsupported");
@@ -65,7 +65,7 @@ fn blanks_have_status_0_and_missing_samples_do_not() {
 
 #[test]
 fn a_reset_zeroes_only_what_is_volatile() {
-    let (sim, _turn) = attach("--node h100");
+    let (sim, _lock) = attach("--node h100");
     let client = Client::connect().unwrap();
     let read = |field| client.value([GPU, 0], field, 1).1;
     sim.run("set gpu0 112 0x4");
@@ -82,7 +82,7 @@ fn a_reset_zeroes_only_what_is_volatile() {
 
 #[test]
 fn every_xid_of_a_burst_is_read_exactly_once() {
-    let (sim, _turn) = attach("--node h100");
+    let (sim, _lock) = attach("--node h100");
     let client = Client::connect().unwrap().grouped();
     let (fields, mut cursor) = (client.watch(&[230]), 0);
     let mut seen = Vec::new();
@@ -99,7 +99,7 @@ fn every_xid_of_a_burst_is_read_exactly_once() {
 
 #[test]
 fn field_groups_refuse_newer_fields_and_names_in_use() {
-    let (_sim, _turn) = attach("--node h100 --dcgm 3.3.9");
+    let (_sim, _lock) = attach("--node h100 --dcgm 3.3.9");
     let (first, second) = (Client::connect().unwrap(), Client::connect().unwrap());
     assert_eq!(first.field_group(c"margin", &[153]), Err(-1));
     first.field_group(c"ecc", &[311]).unwrap();
@@ -111,7 +111,7 @@ fn field_groups_refuse_newer_fields_and_names_in_use() {
 
 #[test]
 fn a_lost_or_unknown_gpu_has_attributes_that_say_nothing() {
-    let (sim, _turn) = attach("--node h100");
+    let (sim, _lock) = attach("--node h100");
     let client = Client::connect().unwrap();
     sim.run("lose gpu3");
     let names = |gpu| [3380, 3636, 4148].map(|offset| client.attributes(gpu).text(offset));
@@ -122,7 +122,7 @@ fn a_lost_or_unknown_gpu_has_attributes_that_say_nothing() {
 
 #[test]
 fn blanks_bury_the_last_xid_of_a_lost_gpu_even_after_it_is_back() {
-    let (sim, _turn) = attach("--node h100");
+    let (sim, _lock) = attach("--node h100");
     let client = Client::connect().unwrap().grouped();
     let fields = client.watch(&[230]);
     sim.run("fault gpu3 xid:79");
@@ -140,7 +140,7 @@ fn blanks_bury_the_last_xid_of_a_lost_gpu_even_after_it_is_back() {
 
 #[test]
 fn history_marks_an_empty_series_and_refuses_an_unwatched_one() {
-    let (sim, _turn) = attach("--node h100");
+    let (sim, _lock) = attach("--node h100");
     let client = Client::connect().unwrap().grouping(&[GPU]);
     let unwatched = client.field_group(c"unwatched", &[311]).unwrap();
     assert_eq!(client.history(unwatched, &mut 0), Err(-16));
@@ -152,7 +152,7 @@ fn history_marks_an_empty_series_and_refuses_an_unwatched_one() {
 
 #[test]
 fn the_recovery_action_shows_only_in_live_reads_of_release_4_5() {
-    let (sim, _turn) = attach("--node h100");
+    let (sim, _lock) = attach("--node h100");
     sim.run("fault gpu0 dcgm:GPU_RECOVERY_REBOOT");
     let client = Client::watching(1);
     assert_eq!(client.value([GPU, 0], 1523, 1), (0, 2));
@@ -161,7 +161,7 @@ fn the_recovery_action_shows_only_in_live_reads_of_release_4_5() {
 
 #[test]
 fn one_bad_field_fails_a_whole_read_or_reads_as_zero() {
-    let (_sim, _turn) = attach("--node h100");
+    let (_sim, _lock) = attach("--node h100");
     let client = Client::connect().unwrap();
     assert_eq!(client.values([GPU, 0], &[311, 9999], 0), Err(-3));
     assert_eq!(client.values([GPU, 0], &[311, 230], 1), Err(-3));
@@ -171,14 +171,14 @@ fn one_bad_field_fails_a_whole_read_or_reads_as_zero() {
 
 #[test]
 fn live_answers_are_not_in_the_order_asked_for() {
-    let (_sim, _turn) = attach("--node h100");
+    let (_sim, _lock) = attach("--node h100");
     let answers = Client::connect().unwrap().values([GPU, 0], &[311, 1523, 155], 1).unwrap();
     assert_eq!(Vec::from_iter(answers.iter().map(|answer| answer.0)), [155, 311, 1523]);
 }
 
 #[test]
 fn a_watch_outlives_its_group_but_not_its_client() {
-    let (sim, _turn) = attach("--node h100");
+    let (sim, _lock) = attach("--node h100");
     let client = Client::connect().unwrap().grouped();
     client.watch(&[153]);
     client.destroy_group();
@@ -190,7 +190,7 @@ fn a_watch_outlives_its_group_but_not_its_client() {
 
 #[test]
 fn an_xid_from_the_kernel_log_needs_no_watcher() {
-    let (sim, _turn) = attach("--node h100");
+    let (sim, _lock) = attach("--node h100");
     sim.run("xid gpu3 79 --via kernel-log");
     let client = Client::connect().unwrap().grouped();
     client.watch(&[230]);

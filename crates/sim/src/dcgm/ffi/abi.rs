@@ -9,7 +9,7 @@ pub trait Versioned {
     const WORD: u32;
 }
 
-/// Gives a struct its version word, and holds its size and offsets to the header's.
+/// Gives a struct its version word, and checks its size and offsets against the header's.
 macro_rules! layout {
     ($type:ty = $word:literal $(, $field:ident @ $offset:literal)*) => {
         impl Versioned for $type {

@@ -4,12 +4,12 @@ use std::ffi::{CStr, c_char, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use super::abi::Versioned;
-use crate::mischief;
+use crate::misbehave;
 use crate::state::dcgm::{Failure, Outcome, status};
 
 /// Turns a function's outcome into its return code, and keeps a panic on this side of the boundary.
 pub fn status_of(body: impl FnOnce() -> Outcome) -> i32 {
-    mischief::end_call(match catch_unwind(AssertUnwindSafe(body)).unwrap_or(Err(Failure::Generic)) {
+    misbehave::end_call(match catch_unwind(AssertUnwindSafe(body)).unwrap_or(Err(Failure::Generic)) {
         Ok(()) => status::OK,
         Err(failure) => failure as i32,
     })
@@ -55,7 +55,7 @@ pub unsafe fn versioned<'a, T: Versioned>(pointer: *mut c_void) -> Outcome<&'a m
 
 /// Puts as many items as fit into `slots`, and says how many that was.
 pub fn put_all<T>(slots: &mut [T], items: impl IntoIterator<Item = T>) -> u32 {
-    mischief::count(slots.iter_mut().zip(items).fold(0, |count, (slot, item)| {
+    misbehave::count(slots.iter_mut().zip(items).fold(0, |count, (slot, item)| {
         *slot = item;
         count + 1
     }))

@@ -5,9 +5,9 @@ use std::ffi::{CStr, c_char, c_void};
 use super::abi::{ConnectParamsV2, ConnectParamsV3, HostengineHealth, VersionInfo};
 use super::boundary::{require, status_of, string, versioned};
 use crate::dcgm::library::{self, Handle, Request};
-use crate::mischief::put_text;
+use crate::misbehave::put_text;
 use crate::node::hardware_log::Event;
-use crate::state::dcgm::{Failure, Leftovers, Outcome, status};
+use crate::state::dcgm::{Failure, OnDisconnect, Outcome, status};
 
 const MODE_AUTO: i32 = 1;
 const MODE_MANUAL: i32 = 2;
@@ -85,7 +85,7 @@ pub unsafe extern "C" fn dcgmConnect_v3(
     })
 }
 
-/// The address is only logged: every one leads to the simulated engine.
+/// Connects to the simulated host engine, whatever the address. The address is only logged.
 ///
 /// # Safety
 /// `address` is null or a string, and `handle` is null or writable.
@@ -99,8 +99,8 @@ unsafe fn connect(
     require(handle)?;
     // SAFETY: the caller vouches for the string.
     library::log(Event::DcgmConnect { address: unsafe { string(address) }? })?;
-    let leftovers = if persist == 0 { Leftovers::Freed } else { Leftovers::Kept };
-    let connected = library::connect(function, timeout_ms, leftovers)?;
+    let on_disconnect = if persist == 0 { OnDisconnect::Freed } else { OnDisconnect::Kept };
+    let connected = library::connect(function, timeout_ms, on_disconnect)?;
     // SAFETY: it was checked above, and the caller vouches that it is writable.
     unsafe { handle.write(connected) };
     Ok(())
@@ -131,13 +131,13 @@ pub extern "C" fn dcgmStopEmbedded(handle: Handle) -> i32 {
     status_of(|| library::stop_embedded(handle))
 }
 
-/// Only logged: no socket is opened.
+/// The call is only logged: no socket is opened.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn dcgmEngineRun(port: u16, address: *const c_char, _kind: u32) -> i32 {
     status_of(|| {
         // SAFETY: the caller passes a string.
         let address = unsafe { string(address) }?;
-        library::embedded_request("dcgmEngineRun")?;
+        Request::send("dcgmEngineRun", library::EMBEDDED_HANDLE).map_err(|_| Failure::Uninitialized)?;
         library::log(Event::DcgmEngineRun { port, address })
     })
 }

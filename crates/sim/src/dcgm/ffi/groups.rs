@@ -6,7 +6,7 @@ use super::abi::GroupInfo;
 use super::boundary::{items, put_all, require, status_of, string, versioned};
 use crate::dcgm::library::{Handle, Request};
 use crate::dcgm::view::View;
-use crate::mischief::put_text;
+use crate::misbehave::put_text;
 use crate::state::dcgm::{
     Engine, Entity, Failure, FieldGroup, FieldGroupId, Group, GroupId, Outcome, Version,
 };

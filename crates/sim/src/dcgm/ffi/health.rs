@@ -6,7 +6,7 @@ use super::abi::{HealthResponse, HealthSetParams, Policy, RawIncident};
 use super::boundary::{put_all, status_of, versioned};
 use crate::dcgm::health;
 use crate::dcgm::library::{self, Handle, Request};
-use crate::mischief::put_text;
+use crate::misbehave::put_text;
 use crate::node::hardware_log::Event;
 use crate::state::dcgm::{GroupId, Outcome, Pace, Purpose, Version, Watch};
 
@@ -52,7 +52,7 @@ pub unsafe extern "C" fn dcgmHealthCheck(handle: Handle, group: GroupId, out: *m
 
 fn check<const N: usize>(handle: Handle, group: GroupId, out: &mut HealthResponse<N>) -> Outcome {
     let incidents = Request::send("dcgmHealthCheck", handle)?.read(|view| health::check(view, group))?;
-    // Those that do not fit are dropped in silence, and do not count towards the overall health.
+    // Incidents that do not fit are silently dropped, and do not count towards the overall health.
     out.overall = incidents.iter().take(N).map(|it| it.health as i32).max().unwrap_or(0);
     let raw = incidents.iter().map(|incident| {
         let mut message = [0; 1024];
@@ -69,7 +69,7 @@ fn check<const N: usize>(handle: Handle, group: GroupId, out: &mut HealthRespons
     Ok(())
 }
 
-/// Only logged. On a real engine it overwrites the policy of every other client.
+/// The call is only logged. On a real engine it overwrites the policy of every other client.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn dcgmPolicySet(
     handle: Handle,

@@ -1,4 +1,4 @@
-//! Which devices there are, what they are, and how their links stand.
+//! Which devices there are, what they are, and the states of their links.
 
 use std::ffi::c_void;
 
@@ -8,7 +8,7 @@ use super::abi::{
 use super::boundary::{put_all, require, status_of, versioned};
 use crate::dcgm::library::{Handle, Request};
 use crate::dcgm::view::View;
-use crate::mischief::{self, put_text};
+use crate::misbehave::{self, put_text};
 use crate::node::pci::Function;
 use crate::state::LinkState;
 use crate::state::dcgm::{Entity, Failure, Outcome, Version};
@@ -37,9 +37,9 @@ pub unsafe extern "C" fn dcgmGetEntityGroupEntities(
             Ok(entities)
         })?;
         let found = i32::try_from(entities.len()).map_err(|_| Failure::MaxLimit)?;
-        let told = mischief::count(found.cast_unsigned()).cast_signed();
+        let reported = misbehave::count(found.cast_unsigned()).cast_signed();
         // SAFETY: it was checked above, and the caller passes the capacity of `ids` in it.
-        if unsafe { count.replace(told) } < found {
+        if unsafe { count.replace(reported) } < found {
             return Err(Failure::InsufficientSize);
         }
         for (index, entity) in entities.iter().enumerate() {
@@ -73,7 +73,7 @@ pub unsafe extern "C" fn dcgmGetDeviceAttributes(handle: Handle, gpu: u32, out: 
         // SAFETY: the caller passes a versioned struct.
         let out = unsafe { versioned::<DeviceAttributes>(out) }?;
         Request::send("dcgmGetDeviceAttributes", handle)?.read(|view| {
-            // The call succeeds either way: only the strings tell.
+            // The call succeeds for an unknown or lost GPU too. Only the strings show the difference.
             let Some(device) = view.device(Entity::gpu(gpu)) else { return Ok(()) };
             if !device.answers(view.now) {
                 for text in [&mut out.name, &mut out.pci_bus_id, &mut out.uuid] {
@@ -126,7 +126,7 @@ fn put_links<const G: usize, const S: usize>(view: &View, out: &mut LinkStatus<G
 }
 
 fn links_of<const LINKS: usize>(view: &View, entity: Entity) -> EntityLinks<LINKS> {
-    let in_mig_mode = |device: &Device| device.attachment.instances.is_some();
+    let in_mig_mode = |device: &Device| device.driver.instances.is_some();
     let hides_down = entity.group == Entity::GPU && view.state.devices.iter().any(in_mig_mode);
     let links = if view.device(entity).is_some_and(in_mig_mode) { Vec::new() } else { view.links(entity) };
     let states = std::array::from_fn(|link| match links.get(link) {

@@ -15,7 +15,7 @@ const FLAG_LIVE: u32 = 1;
 
 const I64_BLANK: i64 = 0x7fff_ffff_ffff_fff0;
 const F64_BLANK: f64 = 140_737_488_355_328.0;
-/// Added to a blank.
+/// A blank value plus this means "not supported".
 const NOT_SUPPORTED: u8 = 2;
 
 /// Bounds the memory that one call takes for one field of one entity.
@@ -70,7 +70,7 @@ fn rewatch(
     )
 }
 
-/// A pass samples only what is due, and that has been sampled already.
+/// Has nothing to do: DCGM samples only the fields that are due, and those are worked out on demand.
 #[unsafe(no_mangle)]
 pub extern "C" fn dcgmUpdateAllFields(handle: Handle, _wait: i32) -> i32 {
     status_of(|| Request::send("dcgmUpdateAllFields", handle).map(drop))
@@ -181,7 +181,7 @@ fn pairs(entities: &[Entity], fields: &[FieldId]) -> Vec<(Entity, FieldId)> {
     entities.iter().flat_map(|entity| fields.iter().map(|field| (*entity, *field))).collect()
 }
 
-/// A blank from the driver has status 0: only the value tells.
+/// Encodes a sample. A blank from the driver has status 0, so a client must look at the value.
 fn encode(field: FieldId, sample: Outcome<Sample>) -> FieldValueV1 {
     let (status, Sample { time, reading }) = match sample {
         Ok(sample) => (status::OK, sample),

@@ -159,7 +159,7 @@ layouts! {
         4 group_bitmap: u32,
         8 resources: Resources,
     }
-    VnpuWanted: 104, 4 {
+    VnpuRequest: 104, 4 {
         0 id: u32,
         4 group: u32,
         8 template: [u8; 32],

@@ -7,7 +7,7 @@ use bytemuck::Pod;
 use crate::dcmi::library;
 use crate::dcmi::status::{Failure, Outcome};
 use crate::dcmi::view::View;
-use crate::mischief;
+use crate::misbehave;
 
 /// Defines C functions, and `address_of` to find them by name.
 ///
@@ -60,10 +60,10 @@ pub fn call(function: &str, body: impl FnOnce(&View) -> Outcome) -> i32 {
 /// Turns a function's outcome into its return code, and keeps a panic on this side of the boundary.
 pub fn status_of(body: impl FnOnce() -> Outcome) -> i32 {
     let outcome = catch_unwind(AssertUnwindSafe(body)).unwrap_or(Err(Failure::Internal));
-    mischief::end_call(outcome.map_or_else(|failure| failure as i32, |()| 0))
+    misbehave::end_call(outcome.map_or_else(|failure| failure as i32, |()| 0))
 }
 
-/// A pointer argument. Only a C caller makes one, and so vouches for it.
+/// A pointer argument. Only a C caller can make one, so DCMI's contract makes it valid or null.
 #[repr(transparent)]
 pub struct Out<T>(*mut T);
 
@@ -94,18 +94,18 @@ impl<T: Pod> Out<T> {
 impl Out<u8> {
     pub fn put_text(&self, text: &str, capacity: i32) -> Outcome {
         let mut bytes = vec![0; usize::try_from(capacity).unwrap_or(0).max(text.len() + 1)];
-        mischief::put_text(&mut bytes, text);
+        misbehave::put_text(&mut bytes, text);
         self.put_all(&bytes, capacity)
     }
 
     /// The caller's buffer as a `T`, provided that the size it gave is a `T`'s.
-    pub fn holding<T>(&self, size: u32) -> Outcome<Out<T>> {
+    pub fn as_struct<T>(&self, size: u32) -> Outcome<Out<T>> {
         (size as usize == size_of::<T>()).then_some(Out(self.0.cast())).ok_or(Failure::BadArgument)
     }
 }
 
 impl Out<i32> {
     pub fn put_count(&self, count: usize) -> Outcome {
-        self.put(mischief::count(count.try_into().map_err(|_| Failure::Internal)?).cast_signed())
+        self.put(misbehave::count(count.try_into().map_err(|_| Failure::Internal)?).cast_signed())
     }
 }

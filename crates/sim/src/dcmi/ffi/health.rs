@@ -1,4 +1,4 @@
-//! How a chip is: its faults, their events, its link and its processes.
+//! A chip's health: its faults, their events, its link and its processes.
 
 use bytemuck::Zeroable;
 
@@ -9,7 +9,7 @@ use crate::ascend::files;
 use crate::dcmi::status::{Failure, Outcome};
 use crate::dcmi::view::{Address, View};
 use crate::dcmi::{library, subscription};
-use crate::mischief::padded;
+use crate::misbehave::padded;
 use crate::state::SECOND;
 use crate::state::ascend::{LINK_DOWN, ProcessList};
 

@@ -9,7 +9,7 @@ use super::boundary::{Out, exports};
 use crate::ascend::files::HUAWEI;
 use crate::dcmi::status::{Failure, Outcome};
 use crate::dcmi::view::{Address, View};
-use crate::mischief::padded;
+use crate::misbehave::padded;
 use crate::state::ascend::Model;
 
 const NPU: u32 = 0;
@@ -105,7 +105,7 @@ fn die_id(view: &View, address: Address, kind: u32, out: Out<DieId>) -> Outcome 
     out.put(DieId { words: [0x5A10_C0DE, 0x0020_F3B4, 0x1C9E_7D52, kind, 0xA000_0000 | physical] })
 }
 
-/// The caller chooses the family by the type that it leaves in `out`.
+/// The caller chooses IPv4 or IPv6 by the `kind` that it sets in `out`.
 fn ip(
     view: &View,
     address: Address,

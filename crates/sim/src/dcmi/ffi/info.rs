@@ -6,10 +6,10 @@ use super::abi::{FreeResource, Resources, SuperPodInfo, TotalResource, VnpuQuery
 use super::boundary::{Out, exports};
 use crate::dcmi::status::{Failure, Outcome};
 use crate::dcmi::view::{Address, View};
-use crate::mischief::{self, padded};
+use crate::misbehave::{self, padded};
 use crate::state::ascend::{Chip, Model};
 
-/// Main and sub commands.
+/// Each query is a pair of a main command and a subcommand.
 const SUPER_POD: (u32, u32) = (12, 1);
 const ONE_VNPU: (u32, u32) = (52, 0);
 const TOTAL_RESOURCE: (u32, u32) = (52, 1);
@@ -35,14 +35,14 @@ fn device_info(
     let (model, chip, size) = (view.model(), view.chip(address)?, size.get()?);
     match (main, sub) {
         _ if matches!(model, Model::Mini310 | Model::B310) => Err(Failure::Unsupported),
-        SUPER_POD => buffer.holding(size)?.put(super_pod(view, chip)?),
-        TOTAL_RESOURCE => buffer.holding(size)?.put(total(model, chip)),
+        SUPER_POD => buffer.as_struct(size)?.put(super_pod(view, chip)?),
+        TOTAL_RESOURCE => buffer.as_struct(size)?.put(total(model, chip)),
         FREE_RESOURCE => {
             let resources = share(model, model.product().ai_cores - chip.cores_in_vnpus());
-            buffer.holding(size)?.put(FreeResource { resources, ..FreeResource::zeroed() })
+            buffer.as_struct(size)?.put(FreeResource { resources, ..FreeResource::zeroed() })
         }
         ONE_VNPU | ONE_VNPU_WITH_USAGE => {
-            let query = buffer.holding::<VnpuQuery>(size)?;
+            let query = buffer.as_struct::<VnpuQuery>(size)?;
             query.put(vnpu(model, chip, query.get()?.id)?)
         }
         _ => Err(Failure::Unsupported),
@@ -70,7 +70,7 @@ fn total(model: Model, chip: &Chip) -> TotalResource {
         total.group_count += 1;
         total.group_bitmap |= 1 << vnpu.group;
     }
-    total.vnpu_count = mischief::count(total.vnpu_count);
+    total.vnpu_count = misbehave::count(total.vnpu_count);
     total
 }
 
@@ -83,7 +83,7 @@ fn vnpu(model: Model, chip: &Chip, id: u32) -> Outcome<VnpuQuery> {
     Ok(VnpuQuery { id, template, is_in_container, function, group, resources, ..VnpuQuery::zeroed() })
 }
 
-/// Some of a chip's cores, with memory in proportion.
+/// The resources of `cores` of a chip's cores, with memory in proportion.
 fn share(model: Model, cores: u8) -> Resources {
     let product = model.product();
     let mut resources = Resources::zeroed();

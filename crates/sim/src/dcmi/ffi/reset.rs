@@ -29,7 +29,7 @@ fn reset(view: &View, address: Address, channel: u32) -> Outcome {
     };
     let outcome = channel.ok_or(Failure::BadArgument).and_then(|channel| try_reset(view, address, channel));
     if let Err(failure) = outcome {
-        let device = view.fitted_chip(address).ok().map(Chip::name);
+        let device = view.installed_chip(address).ok().map(Chip::name);
         hardware_log::record(view.node, Event::ResetRefused { device, channel, status: failure as i32 })?;
     }
     outcome
@@ -41,7 +41,7 @@ fn try_reset(view: &View, address: Address, channel: Channel) -> Outcome {
         Refusal::UnderWay => Failure::Busy,
         Refusal::WrongRoute => Failure::Unsupported,
         Refusal::NotPrepared => Failure::Ioctl,
-        Refusal::Mishap => Failure::Internal,
+        Refusal::InjectedFailure => Failure::Internal,
     })
 }
 
@@ -59,7 +59,7 @@ fn prepare(view: &View, address: Address) -> Outcome {
 }
 
 fn rescan(view: &View, address: Address) -> Outcome {
-    let chip = view.fitted_chip(address)?;
+    let chip = view.installed_chip(address)?;
     if !matches!(chip.phase, Phase::AwaitingRescan(_)) {
         view.listed_chip(address)?;
     }

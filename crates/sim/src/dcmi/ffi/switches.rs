@@ -1,4 +1,4 @@
-//! `liblingqu-dcmi`, the library of an A3's switch chips. It fails and hangs apart from libdcmi.
+//! `liblingqu-dcmi`, the library of an A3's switch chips. It fails and hangs independently of libdcmi.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -8,7 +8,7 @@ use super::abi::{SwitchEvent, SwitchFilter};
 use super::boundary::{Out, status_of};
 use crate::dcmi::status::{Failure, Outcome};
 use crate::dcmi::{library, subscription};
-use crate::mischief;
+use crate::misbehave;
 use crate::state::ascend::{SwitchFaultEvent, Switches};
 use crate::state::{DriverMode, State};
 
@@ -33,7 +33,7 @@ pub extern "C" fn lq_dcmi_get_fault_info(capacity: u32, count: Out<u32>, list: O
         let faults = switches.faults.iter().filter(|_| switches.driver != DriverMode::Empty);
         let events: Vec<_> = faults.take(capacity as usize).map(raw_event).collect();
         list.put_all(&events, capacity)?;
-        count.put(mischief::count(events.len().try_into().map_err(|_| Failure::Internal)?))
+        count.put(misbehave::count(events.len().try_into().map_err(|_| Failure::Internal)?))
     })
 }
 
@@ -42,17 +42,17 @@ pub extern "C" fn lq_dcmi_subscribe_fault_event(filter: SwitchFilter, callback: 
     call("lq_dcmi_subscribe_fault_event", |switches| {
         // What a filter selects is not known, since no client sets one.
         let callback = callback.filter(|_| filter.flags == 0).ok_or(Failure::BadArgument)?;
-        let mut told = switches.last_serial();
+        let mut delivered = switches.last_serial();
         library::keep(subscription::on_each_state(&library::node()?, move |state| {
             let Some(switches) = switches_of(state).filter(|it| it.driver != DriverMode::Hang) else {
                 return;
             };
-            for (_, event) in switches.events.iter().filter(|(serial, _)| *serial > told) {
+            for (_, event) in switches.events.iter().filter(|(serial, _)| *serial > delivered) {
                 let mut raw = raw_event(event);
                 // SAFETY: the subscriber vouches for its callback, and the event outlives the call.
                 unsafe { callback(&raw mut raw) };
             }
-            told = switches.last_serial();
+            delivered = switches.last_serial();
         })?);
         Ok(())
     })

@@ -2,19 +2,21 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use crate::mischief;
+use crate::misbehave;
 use crate::nvml::library::{Failure, Outcome};
 
 /// Turns a function's outcome into its return code, and keeps a panic on this side of the boundary.
 pub fn status_of(body: impl FnOnce() -> Outcome) -> i32 {
     let outcome = catch_unwind(AssertUnwindSafe(body)).unwrap_or(Err(Failure::Unknown));
-    mischief::end_call(outcome.map_or_else(|it| it as i32, |()| 0))
+    misbehave::end_call(outcome.map_or_else(|it| it as i32, |()| 0))
 }
 
 pub fn require<T>(pointer: *const T) -> Outcome {
     (!pointer.is_null() && pointer.is_aligned()).then_some(()).ok_or(Failure::InvalidArgument)
 }
 
+/// Writes the body's result to `out`.
+///
 /// # Safety
 /// `out` is null or may be written.
 pub unsafe fn answer<T>(out: *mut T, body: impl FnOnce() -> Outcome<T>) -> i32 {

@@ -29,7 +29,7 @@ pub struct SramStatus {
     threshold_exceeded: u32,
 }
 
-// As a C program prints them for `nvml.h` of API version 13.
+// These sizes and offsets are those of `nvml.h`, API version 13.
 const _: () = {
     assert!(size_of::<FabricInfo>() == 36 && offset_of!(FabricInfo, status) == 20);
     assert!(offset_of!(FabricInfo, state) == 28 && offset_of!(FabricInfo, health) == 32);
@@ -38,19 +38,19 @@ const _: () = {
 
 getters! { name:
     nvmlDeviceGetPowerUsage(gpu: Handle) -> u32 {
-        Gpu::asked(name, gpu)?.read(fields::POWER_USAGE).map(|watts: u32| watts.saturating_mul(1000))
+        Gpu::live(name, gpu)?.read(fields::POWER_USAGE).map(|watts: u32| watts.saturating_mul(1000))
     }
     nvmlDeviceGetMaxPcieLinkGeneration(gpu: Handle) -> u32 {
-        Gpu::asked(name, gpu)?.read(fields::PCIE_GENERATION_MAX)
+        Gpu::live(name, gpu)?.read(fields::PCIE_GENERATION_MAX)
     }
     nvmlDeviceGetUnrepairableMemoryFlag_v1(gpu: Handle) -> u32 {
-        Gpu::asked(name, gpu)?.read(fields::MEMORY_UNREPAIRABLE)
+        Gpu::live(name, gpu)?.read(fields::MEMORY_UNREPAIRABLE)
     }
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn nvmlDeviceValidateInforom(gpu: Handle) -> i32 {
-    status_of(|| match Gpu::asked("nvmlDeviceValidateInforom", gpu)?.read(fields::INFOROM_VALID)? {
+    status_of(|| match Gpu::live("nvmlDeviceValidateInforom", gpu)?.read(fields::INFOROM_VALID)? {
         0_i64 => Err(Failure::CorruptedInforom),
         _ => Ok(()),
     })
@@ -68,8 +68,8 @@ unsafe fn answer_versioned<T>(out: *mut T, version: u32, body: impl FnOnce() -> 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn nvmlDeviceGetGpuFabricInfoV(gpu: Handle, info: *mut FabricInfo) -> i32 {
     let read = || {
-        let gpu = Gpu::asked("nvmlDeviceGetGpuFabricInfoV", gpu)?;
-        // The field has DCGM's states, which go on past NVML's.
+        let gpu = Gpu::live("nvmlDeviceGetGpuFabricInfoV", gpu)?;
+        // The field holds DCGM's fabric states, of which NVML has only the first four.
         let (state, status) = match gpu.read(fields::FABRIC_STATE)? {
             4 => (FABRIC_COMPLETED, Failure::Unknown as i32),
             6 => return Err(Failure::NotSupported),
@@ -85,7 +85,7 @@ pub unsafe extern "C" fn nvmlDeviceGetGpuFabricInfoV(gpu: Handle, info: *mut Fab
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn nvmlDeviceGetSramEccErrorStatus(gpu: Handle, status: *mut SramStatus) -> i32 {
     let read = || {
-        let gpu = Gpu::asked("nvmlDeviceGetSramEccErrorStatus", gpu)?;
+        let gpu = Gpu::live("nvmlDeviceGetSramEccErrorStatus", gpu)?;
         let threshold_exceeded = gpu.read(fields::SRAM_THRESHOLD)?;
         Ok(SramStatus { version: SRAM_STATUS_V1, counts: [0; 11], threshold_exceeded })
     };

@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_char};
 use std::mem::offset_of;
 
 use super::boundary::{answer, getters, require, status_of};
-use crate::mischief::{self, padded};
+use crate::misbehave::{self, padded};
 use crate::node::hardware_log::{self, Event};
 use crate::nvidia::procfs;
 use crate::nvml::gpu::{Gpu, Handle, handle};
@@ -66,32 +66,32 @@ pub extern "C" fn nvmlErrorString(status: i32) -> *const c_char {
 }
 
 fn found(function: &str, slot: usize) -> Outcome<Handle> {
-    Gpu::known(function, handle(slot, None)).map(|_| handle(slot, None))
+    Gpu::cached(function, handle(slot, None)).map(|_| handle(slot, None))
 }
 
 getters! { name:
     nvmlDeviceGetCount_v2() -> u32 {
         let count = library::slots(&*library::reach(name, |_| false)?)?.len();
-        count.try_into().map(mischief::count).map_err(|_| Failure::Unknown)
+        count.try_into().map(misbehave::count).map_err(|_| Failure::Unknown)
     }
     nvmlDeviceGetHandleByIndex_v2(index: u32) -> Handle {
         let slots = library::slots(&*library::reach(name, |_| false)?)?;
         found(name, *slots.get(index as usize).ok_or(Failure::InvalidArgument)?)
     }
-    nvmlDeviceGetPciInfo_v3(gpu: Handle) -> PciInfo { Ok(Gpu::known(name, gpu)?.device().identity.pci.into()) }
-    nvmlDeviceGetMinorNumber(gpu: Handle) -> u32 { Ok(Gpu::known(name, gpu)?.device().minor()) }
-    nvmlDeviceGetArchitecture(gpu: Handle) -> u32 { Ok(Gpu::known(name, gpu)?.architecture()) }
-    nvmlDeviceGetMaxMigDeviceCount(gpu: Handle) -> u32 { Gpu::asked(name, gpu).map(|_| mischief::count(INSTANCES_MAX)) }
+    nvmlDeviceGetPciInfo_v3(gpu: Handle) -> PciInfo { Ok(Gpu::cached(name, gpu)?.device().identity.pci.into()) }
+    nvmlDeviceGetMinorNumber(gpu: Handle) -> u32 { Ok(Gpu::cached(name, gpu)?.device().minor()) }
+    nvmlDeviceGetArchitecture(gpu: Handle) -> u32 { Ok(Gpu::cached(name, gpu)?.architecture()) }
+    nvmlDeviceGetMaxMigDeviceCount(gpu: Handle) -> u32 { Gpu::live(name, gpu).map(|_| misbehave::count(INSTANCES_MAX)) }
     nvmlDeviceGetMigDeviceHandleByIndex(gpu: Handle, index: u32) -> Handle {
-        let (gpu, index) = (Gpu::asked(name, gpu)?, index as usize);
+        let (gpu, index) = (Gpu::live(name, gpu)?, index as usize);
         gpu.instances().get(index).map(|_| handle(gpu.slot, Some(index))).ok_or(Failure::NotFound)
     }
     nvmlDeviceGetGpuInstanceId(device: Handle) -> u32 {
-        let instance = Gpu::known(name, device)?.instance.ok_or(Failure::NotSupported)?;
+        let instance = Gpu::cached(name, device)?.instance.ok_or(Failure::NotSupported)?;
         (instance + 1).try_into().map_err(|_| Failure::Unknown)
     }
     nvmlDeviceGetPersistenceMode(gpu: Handle) -> u32 {
-        Ok(Gpu::known(name, gpu)?.device().attachment.is_persistent.into())
+        Ok(Gpu::cached(name, gpu)?.device().driver.is_persistent.into())
     }
 }
 
@@ -122,7 +122,7 @@ unsafe fn put_text(buffer: *mut u8, size: u32, text: impl FnOnce() -> Outcome<St
             return Err(Failure::InsufficientSize);
         }
         let mut bytes = vec![0; size as usize];
-        mischief::put_text(&mut bytes, &text);
+        misbehave::put_text(&mut bytes, &text);
         // SAFETY: it is not null, and has room for that many.
         unsafe { buffer.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
         Ok(())
@@ -132,12 +132,12 @@ unsafe fn put_text(buffer: *mut u8, size: u32, text: impl FnOnce() -> Outcome<St
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn nvmlDeviceGetUUID(device: Handle, buffer: *mut u8, size: u32) -> i32 {
     // SAFETY: the caller passes a buffer of that size.
-    unsafe { put_text(buffer, size, || Ok(Gpu::known("nvmlDeviceGetUUID", device)?.uuid())) }
+    unsafe { put_text(buffer, size, || Ok(Gpu::cached("nvmlDeviceGetUUID", device)?.uuid())) }
 }
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn nvmlDeviceGetName(gpu: Handle, buffer: *mut u8, size: u32) -> i32 {
-    let name = || Ok(Gpu::known("nvmlDeviceGetName", gpu)?.device().identity.product.clone());
+    let name = || Ok(Gpu::cached("nvmlDeviceGetName", gpu)?.device().identity.product.clone());
     // SAFETY: the caller passes a buffer of that size.
     unsafe { put_text(buffer, size, name) }
 }
@@ -145,8 +145,8 @@ pub unsafe extern "C" fn nvmlDeviceGetName(gpu: Handle, buffer: *mut u8, size: u
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn nvmlDeviceGetMigMode(gpu: Handle, current: *mut u32, pending: *mut u32) -> i32 {
     let mode = || {
-        let gpu = Gpu::asked("nvmlDeviceGetMigMode", gpu)?;
-        let mode = gpu.device().attachment.instances.is_some().into();
+        let gpu = Gpu::live("nvmlDeviceGetMigMode", gpu)?;
+        let mode = gpu.device().driver.instances.is_some().into();
         if gpu.device().has_mig() { Ok(mode) } else { Err(Failure::NotSupported) }
     };
     // SAFETY: the caller passes room for both.
@@ -156,9 +156,9 @@ pub unsafe extern "C" fn nvmlDeviceGetMigMode(gpu: Handle, current: *mut u32, pe
 #[unsafe(no_mangle)]
 pub extern "C" fn nvmlDeviceSetPersistenceMode(gpu: Handle, mode: u32) -> i32 {
     status_of(|| {
-        let (slot, node) = (Gpu::known("nvmlDeviceSetPersistenceMode", gpu)?.slot, library::node()?);
+        let (slot, node) = (Gpu::cached("nvmlDeviceSetPersistenceMode", gpu)?.slot, library::node()?);
         Ok(node.update(|state, _| {
-            state.devices[slot].attachment.is_persistent = mode != 0;
+            state.devices[slot].driver.is_persistent = mode != 0;
             procfs::refresh(&node, &state.devices)?;
             let event = Event::PersistenceSet { device: state.devices[slot].name(), on: mode != 0 };
             hardware_log::record(&node, event)

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::boundary::{answer, getters, require, status_of};
 use super::inventory::PciInfo;
-use crate::mischief;
+use crate::misbehave;
 use crate::nvml::gpu::{Gpu, Handle, handle};
 use crate::nvml::library::{self, Failure, Outcome};
 use crate::state::nvidia::fields;
@@ -44,7 +44,7 @@ pub struct EventData {
     instances: [u32; 2],
 }
 
-// As a C program prints them for `nvml.h` of API version 13.
+// These sizes and offsets are those of `nvml.h`, API version 13.
 const _: () = {
     assert!(size_of::<FieldValue>() == 40 && offset_of!(FieldValue, status) == 28);
     assert!(size_of::<ProcessInfo>() == 24 && offset_of!(ProcessInfo, instances) == 16);
@@ -53,16 +53,16 @@ const _: () = {
 
 getters! { name:
     nvmlDeviceGetCurrentClocksThrottleReasons(gpu: Handle) -> u64 {
-        Gpu::asked(name, gpu)?.read(fields::CLOCK_EVENT_REASONS)
+        Gpu::live(name, gpu)?.read(fields::CLOCK_EVENT_REASONS)
     }
-    nvmlDeviceGetCurrPcieLinkWidth(gpu: Handle) -> u32 { Gpu::asked(name, gpu)?.read(fields::PCIE_LANES) }
-    nvmlDeviceGetMaxPcieLinkWidth(gpu: Handle) -> u32 { Gpu::asked(name, gpu)?.read(fields::PCIE_LANES_MAX) }
-    nvmlDeviceGetNvLinkState(gpu: Handle, link: u32) -> u32 { Gpu::asked(name, gpu)?.is_link_up(link).map(Into::into) }
+    nvmlDeviceGetCurrPcieLinkWidth(gpu: Handle) -> u32 { Gpu::live(name, gpu)?.read(fields::PCIE_LANES) }
+    nvmlDeviceGetMaxPcieLinkWidth(gpu: Handle) -> u32 { Gpu::live(name, gpu)?.read(fields::PCIE_LANES_MAX) }
+    nvmlDeviceGetNvLinkState(gpu: Handle, link: u32) -> u32 { Gpu::live(name, gpu)?.is_link_up(link).map(Into::into) }
     nvmlDeviceGetNvLinkRemotePciInfo_v2(gpu: Handle, link: u32) -> PciInfo {
-        let end = Gpu::asked(name, gpu)?.device().attachment.link_ends.get(link as usize).copied();
+        let end = Gpu::live(name, gpu)?.device().driver.link_ends.get(link as usize).copied();
         end.flatten().map(Into::into).ok_or(Failure::NotSupported)
     }
-    nvmlDeviceGetSupportedEventTypes(gpu: Handle) -> u64 { Gpu::known(name, gpu).map(|_| SUPPORTED_EVENTS) }
+    nvmlDeviceGetSupportedEventTypes(gpu: Handle) -> u64 { Gpu::cached(name, gpu).map(|_| SUPPORTED_EVENTS) }
     nvmlEventSetCreate() -> usize { library::create_set(name) }
 }
 
@@ -71,13 +71,13 @@ pub unsafe extern "C" fn nvmlDeviceGetFieldValues(gpu: Handle, count: i32, value
     status_of(|| {
         require(values)?;
         let count = count.try_into().map_err(|_| Failure::InvalidArgument)?;
-        let gpu = Gpu::asked("nvmlDeviceGetFieldValues", gpu)?;
+        let gpu = Gpu::live("nvmlDeviceGetFieldValues", gpu)?;
         // SAFETY: it is aligned and not null, and the caller passes that many.
         for value in unsafe { std::slice::from_raw_parts_mut(values, count) } {
             let number = gpu.field(value.id, value.scope);
             (value.timestamp, value.latency) = (gpu.state.clock.now(), 0);
             value.status = number.map_or_else(|failure| failure as i32, |_| 0);
-            // The rest of the union is left as it happens to be.
+            // A 32-bit value leaves the rest of the union undefined, so it is filled with garbage.
             (value.kind, value.value) = match (value.id, number.unwrap_or(u64::MAX)) {
                 (3 | 4 | 38..=83 | 161..=163 | 215..=222, number) => (TYPE_UNSIGNED_LONG_LONG, number),
                 (_, number) => (TYPE_UNSIGNED_INT, number | 0xdead << 32),
@@ -94,7 +94,7 @@ pub unsafe extern "C" fn nvmlDeviceGetMarginTemperature(gpu: Handle, margin: *mu
         if unsafe { margin.cast::<u32>().read() } != MARGIN_V1 {
             return Err(Failure::VersionMismatch);
         }
-        let celsius: i32 = Gpu::asked("nvmlDeviceGetMarginTemperature", gpu)?.read(fields::THERMAL_MARGIN)?;
+        let celsius: i32 = Gpu::live("nvmlDeviceGetMarginTemperature", gpu)?.read(fields::THERMAL_MARGIN)?;
         Ok([MARGIN_V1, celsius.cast_unsigned()])
     };
     // SAFETY: the caller passes the struct.
@@ -113,13 +113,13 @@ unsafe fn put_processes(
         let pids = pids()?;
         let needed = pids.len().try_into().map_err(|_| Failure::Unknown)?;
         // SAFETY: it is aligned and not null.
-        if unsafe { count.replace(mischief::count(needed)) } < needed {
+        if unsafe { count.replace(misbehave::count(needed)) } < needed {
             return Err(Failure::InsufficientSize);
         }
-        for (place, pid) in pids.into_iter().enumerate() {
+        for (index, pid) in pids.into_iter().enumerate() {
             require(list)?;
             // SAFETY: it is aligned and not null, and has room for them all.
-            unsafe { list.add(place).write(ProcessInfo { pid, memory: 1 << 30, instances: NO_INSTANCES }) };
+            unsafe { list.add(index).write(ProcessInfo { pid, memory: 1 << 30, instances: NO_INSTANCES }) };
         }
         Ok(())
     })
@@ -131,7 +131,7 @@ pub unsafe extern "C" fn nvmlDeviceGetComputeRunningProcesses_v3(
     count: *mut u32,
     list: *mut ProcessInfo,
 ) -> i32 {
-    let pids = || Ok(Gpu::asked("nvmlDeviceGetComputeRunningProcesses_v3", device)?.processes());
+    let pids = || Ok(Gpu::live("nvmlDeviceGetComputeRunningProcesses_v3", device)?.processes());
     // SAFETY: the caller passes a list and its size.
     unsafe { put_processes(count, list, pids) }
 }
@@ -142,7 +142,7 @@ pub unsafe extern "C" fn nvmlDeviceGetGraphicsRunningProcesses_v3(
     count: *mut u32,
     list: *mut ProcessInfo,
 ) -> i32 {
-    let pids = || match Gpu::asked("nvmlDeviceGetGraphicsRunningProcesses_v3", device)?.instance {
+    let pids = || match Gpu::live("nvmlDeviceGetGraphicsRunningProcesses_v3", device)?.instance {
         Some(_) => Err(Failure::NotSupported),
         None => Ok(Vec::new()),
     };
@@ -153,7 +153,7 @@ pub unsafe extern "C" fn nvmlDeviceGetGraphicsRunningProcesses_v3(
 #[unsafe(no_mangle)]
 pub extern "C" fn nvmlDeviceRegisterEvents(gpu: Handle, kinds: u64, set: usize) -> i32 {
     status_of(|| {
-        let gpu = Gpu::known("nvmlDeviceRegisterEvents", gpu)?;
+        let gpu = Gpu::cached("nvmlDeviceRegisterEvents", gpu)?;
         match kinds {
             _ if kinds & !SUPPORTED_EVENTS != 0 => Err(Failure::NotSupported),
             _ if kinds & XID_EVENT == 0 => Ok(()),

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::state::{Micros, Until};
 
-/// Not a code of the driver's: it is what clients call a chip that does not answer.
+/// The code that clients give to a chip that does not answer. The driver itself never reports it.
 pub const CARD_DROP: u32 = 0x40F8_4E00;
 pub const LINK_DOWN: u32 = 0x8107_8603;
 pub const RESET_FINISHED: u32 = 0x8C2F_A009;

@@ -11,5 +11,5 @@ pub(crate) use self::fault::{Assertion, CARD_DROP, Fault, LINK_DOWN, RESET_FINIS
 pub(crate) use self::model::{DpuBus, Form, Model};
 pub(crate) use self::phase::Phase;
 pub(crate) use self::server::{Chip, ProcessList, Server, WorkMode};
-pub(crate) use self::switches::{Code, Place, SwitchFaultEvent, Switches};
-pub(crate) use self::vnpu::{Conduct, Vnpu, VnpuMishaps};
+pub(crate) use self::switches::{Code, SwitchFaultEvent, SwitchPort, Switches};
+pub(crate) use self::vnpu::{Vnpu, VnpuCallMode, VnpuFailures};

@@ -81,7 +81,7 @@ impl Model {
         matches!(self, Self::Soc200I | Self::B310)
     }
 
-    /// Only a 310P says what product it is part of.
+    /// The name of the product that the chip is part of. Only a 310P reports one.
     pub fn product_type(self, physical: u8) -> Option<&'static str> {
         const MIXED: [&str; 3] = ["Atlas 300V", "Atlas 300V Pro", "Atlas 300I Pro"];
         match self {
@@ -93,7 +93,7 @@ impl Model {
         }
     }
 
-    /// What its driver puts into `/dev` besides the usual.
+    /// The files that this model's driver adds to `/dev`, besides those that every model has.
     pub fn extra_device_nodes(self) -> &'static str {
         match self {
             Self::Soc200I => {
@@ -112,7 +112,7 @@ impl Model {
         !self.is_310_family()
     }
 
-    /// No two numbers are equal, so a field read at the wrong offset shows.
+    /// The model's super pod. Its numbers all differ, so a test notices a field read at the wrong offset.
     pub fn super_pod(self) -> Option<SuperPod> {
         match self {
             Self::A3 => Some(SuperPod { id: 7, size: 384, kind: 0, rack: u32::MAX, server: 2 }),
@@ -202,7 +202,7 @@ impl Form {
         }
     }
 
-    /// `usual` is that of a one-dimensional pod.
+    /// Adapts `usual`, the super pod of the default form, to this form.
     pub fn super_pod(self, usual: SuperPod) -> SuperPod {
         match self {
             Self::Pod => usual,

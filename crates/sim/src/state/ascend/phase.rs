@@ -2,11 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::state::{Micros, Prospect};
+use crate::state::{BootOutcome, Micros};
 
 const BIOS: u32 = 1;
 const BOOTED: u32 = 16;
-/// Each takes an equal part of the reset time. At first the chip gives no answer at all.
+/// The boot statuses, each shown for an equal part of the reset time. At first the chip does not answer.
 const BOOT_STAGES: [Option<u32>; 5] = [None, Some(0), Some(BIOS), Some(2), Some(3)];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -14,7 +14,7 @@ pub(crate) enum Phase {
     #[default]
     Running,
     /// Off the bus after an out-of-band reset.
-    AwaitingRescan(Prospect),
+    AwaitingRescan(BootOutcome),
     Booting {
         since: Micros,
         until: Micros,

@@ -6,14 +6,14 @@ use super::fault::{CARD_DROP, Fault};
 use super::model::{DpuBus, Form, Model, SuperPod};
 use super::phase::Phase;
 use super::switches::Switches;
-use super::vnpu::{Vnpu, VnpuMishaps};
+use super::vnpu::{Vnpu, VnpuFailures};
 use crate::error::Error;
-use crate::state::{LinkState, Micros, Mishaps, PciAddress, Presence};
+use crate::state::{LinkState, Micros, PciAddress, Presence, ResetFailures};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Server {
     pub model: Model,
-    /// In the order of their ids.
+    /// The chips, in the order of their ids.
     pub chips: Vec<Chip>,
     pub dpu_bus: Option<DpuBus>,
     /// Which product an A5 is, if not the usual one.
@@ -25,14 +25,14 @@ pub(crate) struct Server {
     pub has_ipv6: bool,
     pub has_old_driver: bool,
     pub die_policy: u32,
-    /// How many bytes of the event file go with this state.
+    /// The valid length of the fault event file, in bytes.
     pub events_end: u64,
     #[serde(default)]
     pub work_mode: WorkMode,
-    #[serde(default)]
-    pub mishaps: Mishaps,
-    #[serde(default)]
-    pub vnpu_mishaps: VnpuMishaps,
+    #[serde(default, rename = "mishaps")]
+    pub reset_failures: ResetFailures,
+    #[serde(default, rename = "vnpu_mishaps")]
+    pub vnpu_failures: VnpuFailures,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -54,23 +54,23 @@ pub(crate) struct Chip {
     pub physical: u8,
     pub logic: u8,
     pub card: i32,
-    /// DCMI's "device id": its place on the card.
+    /// DCMI's "device id": the chip's position on its card.
     pub die: i32,
     pub pci: PciAddress,
     pub pci_root: u8,
     pub numa_node: u8,
     pub presence: Presence,
-    /// The port as `sim link` left it. A fault can hold it down as well.
+    /// The network port's state as `sim link` set it. A fault can hold the port down as well.
     pub link: LinkState,
     pub processes: u32,
-    /// The active ones, oldest first.
+    /// The active faults, oldest first.
     pub faults: Vec<Fault>,
     pub vnpus: Vec<Vnpu>,
     #[serde(default)]
     pub process_list: ProcessList,
     #[serde(default)]
     pub phase: Phase,
-    /// It has had the pre-reset call that an out-of-band reset needs.
+    /// The chip has had the pre-reset call that an out-of-band reset needs.
     #[serde(default)]
     pub is_prepared: bool,
 }
@@ -113,7 +113,7 @@ impl Chip {
         self.is_on_the_bus() && matches!(self.presence, Presence::Present | Presence::Lost)
     }
 
-    /// Whether the driver can talk to it.
+    /// Whether the driver can talk to the chip.
     pub fn answers(&self) -> bool {
         self.presence == Presence::Present && self.phase == Phase::Running && !self.has(CARD_DROP)
     }

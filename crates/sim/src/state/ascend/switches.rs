@@ -13,7 +13,7 @@ const EVENTS_KEPT: usize = 256;
 const PEERS: [&str; 4] = ["cpu", "npu", "L2", "na"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Args, Serialize, Deserialize)]
-pub struct Place {
+pub struct SwitchPort {
     /// The switch chip
     #[arg(long, default_value = "0", value_name = "N")]
     pub(crate) chip: u16,
@@ -52,7 +52,7 @@ impl FromStr for Code {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct SwitchFaultEvent {
     pub code: Code,
-    pub place: Place,
+    pub place: SwitchPort,
     pub assertion: Assertion,
     pub time: Micros,
 }
@@ -60,9 +60,9 @@ pub(crate) struct SwitchFaultEvent {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Switches {
     pub driver: DriverMode,
-    /// The active ones, oldest first.
+    /// The active faults, oldest first.
     pub faults: Vec<SwitchFaultEvent>,
-    /// The latest, each with its serial number.
+    /// The most recent events, each with its serial number.
     pub events: Vec<(u64, SwitchFaultEvent)>,
 }
 

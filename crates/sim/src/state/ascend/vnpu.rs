@@ -14,7 +14,7 @@ pub(crate) struct Vnpu {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
-pub enum Conduct {
+pub enum VnpuCallMode {
     /// The call works
     #[default]
     Ok,
@@ -27,11 +27,11 @@ pub enum Conduct {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, Args)]
-pub struct VnpuMishaps {
+pub struct VnpuFailures {
     /// How creating a vNPU goes
     #[arg(long, default_value = "ok", value_name = "HOW")]
-    pub(crate) create: Conduct,
+    pub(crate) create: VnpuCallMode,
     /// How destroying one goes
     #[arg(long, default_value = "ok", value_name = "HOW")]
-    pub(crate) destroy: Conduct,
+    pub(crate) destroy: VnpuCallMode,
 }

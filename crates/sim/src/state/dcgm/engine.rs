@@ -17,7 +17,7 @@ const MAX_FIELD_GROUPS: usize = 64;
 
 /// What becomes of a client's groups and field watches when its connection closes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Leftovers {
+pub enum OnDisconnect {
     Freed,
     Kept,
 }
@@ -43,7 +43,7 @@ pub struct XidSample {
     pub xid: u32,
 }
 
-/// Who learns of an Xid, and how.
+/// The path by which an Xid reaches DCGM or NVML.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum XidRoute {
     /// As an event from the driver
@@ -58,11 +58,11 @@ pub enum XidRoute {
 pub struct Engine {
     /// The device slot behind each GPU id.
     pub gpu_slots: Vec<usize>,
-    pub connections: BTreeMap<ConnectionId, Leftovers>,
+    pub connections: BTreeMap<ConnectionId, OnDisconnect>,
     pub watches: Vec<Watch>,
     /// Oldest first.
     pub xid_samples: Vec<XidSample>,
-    /// GPU id and Xid of everything that health checks repeat.
+    /// The GPU id and Xid of each error that health checks keep reporting until the engine restarts.
     pub latched_xids: BTreeSet<(u32, u32)>,
     pub sampling_stopped_at: Option<Micros>,
     groups: BTreeMap<GroupId, Group>,
@@ -89,11 +89,11 @@ impl Engine {
     }
 
     pub fn close(&mut self, connection: ConnectionId) {
-        if self.connections.remove(&connection) == Some(Leftovers::Freed) {
+        if self.connections.remove(&connection) == Some(OnDisconnect::Freed) {
             self.groups.retain(|_, group| group.owner != connection);
             self.field_groups.retain(|_, group| group.owner != connection);
             let left: Vec<Watch> = self.watches.extract_if(.., |watch| watch.owner == connection).collect();
-            // Health watches stay for good. Those of clients that have gone are kept only once.
+            // Health watches outlive their client. Identical ones of departed clients are stored only once.
             for watch in left.into_iter().filter(|watch| matches!(watch.purpose, Purpose::Health { .. })) {
                 let is_twin =
                     |it: &Watch| it.samples_like(&watch) && !self.connections.contains_key(&it.owner);
@@ -129,7 +129,7 @@ impl Engine {
         Ok(())
     }
 
-    /// Its watches stay: they belong to the connection.
+    /// The group's watches stay, because they belong to the connection.
     pub fn destroy_group(&mut self, id: GroupId) -> Outcome {
         self.groups.remove(&id).map(drop).ok_or(Failure::NotConfigured)
     }
@@ -154,7 +154,7 @@ impl Engine {
         self.field_groups.remove(&id).map(drop).ok_or(Failure::NoData)
     }
 
-    /// Puts `new` in place of the watches that `is_old` picks.
+    /// Replaces the watches that match `is_old` with `new`.
     pub fn replace_watches(&mut self, is_old: impl Fn(&Watch) -> bool, new: Vec<Watch>) {
         let old: Vec<Watch> = self.watches.extract_if(.., |watch| is_old(watch)).collect();
         for mut watch in new {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::engine::{Engine, Leftovers, XidRoute};
+use super::engine::{Engine, OnDisconnect, XidRoute};
 use super::entity::ConnectionId;
 use super::status::{Failure, Outcome};
 use super::version::Version;
@@ -48,7 +48,7 @@ impl Engines {
         self.host = Some(Engine::start(devices, now));
     }
 
-    /// Does what running engines would have done since the last change.
+    /// Does what running engines would have done since the last change: finds new GPUs and drops dead clients.
     pub fn catch_up(&mut self, devices: &[Device], now: Micros, has_closed: impl Fn(ConnectionId) -> bool) {
         for engine in self.all_mut() {
             engine.adopt_gpus(devices, now);
@@ -65,16 +65,17 @@ impl Engines {
         self.all_mut().for_each(|engine| engine.take_xid(slot, xid, time, route, version));
     }
 
-    pub fn connect(&mut self, leftovers: Leftovers) -> Outcome<ConnectionId> {
+    pub fn connect(&mut self, on_disconnect: OnDisconnect) -> Outcome<ConnectionId> {
         let host = self.host.as_mut().ok_or(Failure::ConnectionNotValid)?;
         self.last_connection += 1;
-        host.connections.insert(self.last_connection, leftovers);
+        host.connections.insert(self.last_connection, on_disconnect);
         Ok(self.last_connection)
     }
 
-    pub fn embed(&mut self, mut engine: Engine) -> ConnectionId {
+    pub fn embed(&mut self, devices: &[Device], now: Micros) -> ConnectionId {
+        let mut engine = Engine::start(devices, now);
         self.last_connection += 1;
-        engine.connections.insert(self.last_connection, Leftovers::Freed);
+        engine.connections.insert(self.last_connection, OnDisconnect::Freed);
         self.embedded.push(engine);
         self.last_connection
     }

@@ -8,7 +8,7 @@ mod sampling;
 pub(crate) mod status;
 mod version;
 
-pub(crate) use self::engine::{Engine, FieldGroup, Group, Leftovers, XidRoute};
+pub(crate) use self::engine::{Engine, FieldGroup, Group, OnDisconnect, XidRoute};
 pub(crate) use self::engines::{Engines, SwitchModule};
 pub(crate) use self::entity::{ConnectionId, Entity, FieldGroupId, GroupId};
 pub(crate) use self::sampling::{Pace, Purpose, Schedule, Watch};

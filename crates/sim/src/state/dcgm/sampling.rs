@@ -45,7 +45,7 @@ pub struct Watch {
     pub entities: Vec<Entity>,
     pub fields: Vec<FieldId>,
     pub pace: Pace,
-    /// The time of its first sample.
+    /// The time of the watch's first sample.
     pub since: Micros,
 }
 

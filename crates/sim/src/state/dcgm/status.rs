@@ -27,7 +27,7 @@ pub enum Failure {
 
 pub type Outcome<T = ()> = Result<T, Failure>;
 
-/// A folder that cannot be read is an engine that cannot be reached.
+/// To the client, an unreadable node folder looks like an engine that cannot be reached.
 impl From<crate::Error> for Failure {
     fn from(_: crate::Error) -> Self {
         Self::ConnectionNotValid

@@ -1,16 +1,16 @@
-//! One chip, with enough history to say what it read at any moment of this boot.
+//! One GPU or NVSwitch, with enough history to say what it read at any moment of this boot.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::driver::Attachment;
+use super::driver::DriverInfo;
 use super::fields::{self, FieldId};
 use super::identity::{Architecture, Identity, Kind};
 use super::reading::{Effect, Fault, Reading};
 use crate::state::{LinkState, Micros, Presence, SECOND, Until, whole};
 
-/// After a reset. It is invented, and longer than a reading takes to come.
+/// How long NVLinks stay down after a reset. The value is invented, and exceeds the time between readings.
 const LINK_TRAINING: Micros = 12 * SECOND;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -24,8 +24,8 @@ struct Setting {
 pub(crate) struct Device {
     pub identity: Identity,
     pub processes: u32,
-    #[serde(default)]
-    pub attachment: Attachment,
+    #[serde(default, rename = "attachment")]
+    pub driver: DriverInfo,
     pub links: Vec<LinkState>,
     links_at_boot: Vec<LinkState>,
     #[serde(default)]
@@ -45,7 +45,7 @@ impl Device {
         let mut device = Self {
             identity,
             processes: 0,
-            attachment: Attachment::default(),
+            driver: DriverInfo::default(),
             links_at_boot: links.clone(),
             links,
             links_train_until: 0,
@@ -77,21 +77,17 @@ impl Device {
         matches!(self.identity.kind, Kind::Gpu(Architecture::Ampere | Architecture::Hopper))
     }
 
-    /// Its processes, with those of its MIG instances.
+    /// The number of processes on the device, including those on its MIG instances.
     pub fn load(&self) -> u32 {
-        self.attachment
-            .instances
-            .iter()
-            .flatten()
-            .fold(self.processes, |sum, count| sum.saturating_add(*count))
+        self.driver.instances.iter().flatten().fold(self.processes, |sum, count| sum.saturating_add(*count))
     }
 
-    /// MIG mode outlasts it, and the instances do not.
+    /// Resets the device. MIG mode stays on, but the instances are destroyed.
     pub fn reset(&mut self, now: Micros) {
         self.end_faults(|fault| matches!(fault.until, Until::Reset | Until::Cleared), now);
         self.restore_fields(fields::is_zeroed_by_reset, now);
         self.links_train_until = now + LINK_TRAINING;
-        self.attachment.instances.iter_mut().for_each(Vec::clear);
+        self.driver.instances.iter_mut().for_each(Vec::clear);
     }
 
     pub fn has_field(&self, field: FieldId) -> bool {
@@ -103,7 +99,7 @@ impl Device {
         change.map_or(Presence::Present, |(_, presence)| *presence)
     }
 
-    /// Whether the driver can talk to it.
+    /// Whether the driver can talk to the device.
     pub fn answers(&self, time: Micros) -> bool {
         self.presence(time) == Presence::Present && !self.effects(time).any(|effect| effect == Effect::Lost)
     }
@@ -129,7 +125,7 @@ impl Device {
 
     pub fn reading(&self, field: FieldId, time: Micros) -> Reading {
         if field == fields::MIG_MODE && self.has_mig() {
-            return Reading::Number(self.attachment.instances.is_some().into());
+            return Reading::Number(self.driver.instances.is_some().into());
         }
         let history = self.settings.get(&field).map_or(&[][..], Vec::as_slice);
         let Some(setting) = history.iter().rfind(|setting| setting.since <= time) else {
@@ -160,7 +156,7 @@ impl Device {
         self.settings.entry(field).or_default().push(setting);
     }
 
-    /// Makes a counter rise from where it stands.
+    /// Makes a counter rise from its current value.
     pub fn set_rate(&mut self, field: FieldId, rise_per_second: f64, now: Micros) {
         let reading = Reading::Number(self.reading(field, now).number().unwrap_or(0));
         let setting = Setting { since: now, reading, rise_per_second };

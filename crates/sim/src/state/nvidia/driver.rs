@@ -1,15 +1,15 @@
-//! The driver's own state, beside what DCGM keeps.
+//! The state of NVIDIA's driver. DCGM's is kept apart.
 
 use clap::Args;
 use serde::{Deserialize, Serialize};
 
-use crate::state::{DriverMode, Mishaps, PciAddress};
+use crate::state::{DriverMode, PciAddress, ResetFailures};
 
 const XIDS_KEPT: usize = 512;
 pub const INSTANCES_MAX: u32 = 7;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, Args)]
-pub struct Omissions {
+pub struct MissingLibraries {
     /// The node has only the driver, and no libdcgm
     #[arg(long)]
     pub no_dcgm: bool,
@@ -20,16 +20,18 @@ pub struct Omissions {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Driver {
-    pub omissions: Omissions,
+    #[serde(rename = "omissions")]
+    pub missing: MissingLibraries,
     pub nvml: DriverMode,
-    pub mishaps: Mishaps,
-    /// The latest, oldest first.
+    #[serde(rename = "mishaps")]
+    pub reset_failures: ResetFailures,
+    /// The most recent Xid events, oldest first.
     pub xids: Vec<XidEvent>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct XidEvent {
-    /// Of the last of its repeats.
+    /// The event's serial number. If it repeats, that of the last repeat.
     pub serial: u64,
     #[serde(default)]
     pub repeats: u32,
@@ -51,8 +53,8 @@ impl Driver {
 
 /// What the driver knows of one GPU, besides its readings.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Attachment {
-    /// Programs that have it open and run nothing on it. One that has let go leaves its place empty.
+pub struct DriverInfo {
+    /// Programs that hold the GPU open but run nothing. One that has left is `None`, so no pid shifts.
     pub clients: Vec<Option<String>>,
     pub is_persistent: bool,
     pub is_persistent_at_boot: bool,
@@ -61,6 +63,6 @@ pub struct Attachment {
     pub stops_when_closed: bool,
     /// In MIG mode, how many processes run on each instance.
     pub instances: Option<Vec<u32>>,
-    /// By link. Not for the switches of a newer GPU than Volta, since every call pays for the size of the state.
+    /// The far end of each NVLink. Left empty for switches after Volta, since a larger state slows every call.
     pub link_ends: Vec<Option<PciAddress>>,
 }

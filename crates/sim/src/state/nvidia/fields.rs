@@ -54,7 +54,7 @@ pub const FABRIC_JOINED: i64 = 3;
 pub const WATTS: i64 = 120;
 
 /// No model has NVLink 5, so these are unsupported until they are set.
-pub const OF_NVLINK5: [FieldId; 3] = [NVLINK5_RECOVERIES, NVLINK5_SYMBOL_BER, NVLINK5_EFFECTIVE_BER];
+pub const NVLINK5_FIELDS: [FieldId; 3] = [NVLINK5_RECOVERIES, NVLINK5_SYMBOL_BER, NVLINK5_EFFECTIVE_BER];
 
 /// Counters and flags of a GPU that are zero when it is healthy, and again after a reset.
 const VOLATILE_ON_A_GPU: [FieldId; 13] = [
@@ -122,13 +122,12 @@ pub fn healthy_readings(identity: &Identity, is_on_switches: bool) -> Vec<(Field
 pub fn is_modelled(field: FieldId) -> bool {
     is_zeroed_by_reset(field)
         || OTHERS_ON_A_GPU.iter().any(|(other, _)| *other == field)
-        || OF_NVLINK5.contains(&field)
+        || NVLINK5_FIELDS.contains(&field)
         || matches!(field, MIG_MODE | FABRIC_STATE | PCIE_GENERATION_MAX)
         || matches!(field, THERMAL_MARGIN | XID | SWITCH_PCI_DOMAIN..=SWITCH_PCI_FUNCTION)
 }
 
-/// These are among the fields that DCGM asks of NVML in one call, after the rest. A live read lists
-/// them last.
+/// Whether DCGM fetches the field in its one batched NVML call, so that a live read lists it last.
 pub fn is_read_in_a_batch(field: FieldId) -> bool {
     matches!(field, VOLATILE_SBE | VOLATILE_DBE | RECOVERY_ACTION)
 }
@@ -138,7 +137,7 @@ pub fn is_zeroed_by_reset(field: FieldId) -> bool {
         || matches!(field, ENERGY | NVLINK5_RECOVERIES | SWITCH_FATAL | SWITCH_NON_FATAL)
 }
 
-/// These are kept in the board's own flash.
+/// Whether the board keeps the field in its own flash.
 pub fn survives_reboot(field: FieldId) -> bool {
     matches!(field, INFOROM_VALID | REMAP_FAILED | MEMORY_UNREPAIRABLE | SRAM_THRESHOLD)
         || matches!(field, RETIRED_FOR_SBE | RETIRED_FOR_DBE | REMAPPED_UNCORRECTABLE)

@@ -1,4 +1,4 @@
-//! What a GPU or NVSwitch is. No fault changes it.
+//! The kind, address and identifiers of a GPU or NVSwitch.
 
 use serde::{Deserialize, Serialize};
 
@@ -20,7 +20,7 @@ pub(crate) enum Architecture {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Identity {
     pub kind: Kind,
-    /// The number in its short name.
+    /// The 3 of `gpu3`.
     pub number: u32,
     pub pci: PciAddress,
     pub uuid: String,

@@ -7,6 +7,6 @@ mod identity;
 mod reading;
 
 pub(crate) use self::device::Device;
-pub(crate) use self::driver::{Driver, INSTANCES_MAX, Omissions, XidEvent};
+pub(crate) use self::driver::{Driver, INSTANCES_MAX, MissingLibraries, XidEvent};
 pub(crate) use self::identity::{Architecture, Identity, Kind};
 pub(crate) use self::reading::{Effect, Reading};

@@ -48,11 +48,11 @@ pub(crate) enum Effect {
     Counts(FieldId, f64),
     LinkDown(usize),
     Lost,
-    /// NVML refuses what it would have to ask the GPU.
+    /// NVML answers "reset required" to every call that needs the GPU's firmware.
     NeedsReset,
-    /// Those calls block.
+    /// The NVML calls that need the GPU's firmware block.
     Hangs,
-    /// A reset has taken it down, and it gives no readings.
+    /// The device is in the middle of a reset, and gives no readings.
     Down,
     /// DCGM reports this error number, with no reading behind it.
     Incident(u32),

@@ -1,30 +1,30 @@
-//! What a broken library does to the answers of calls that have otherwise done their work.
+//! `sim misbehave`: corrupts the answers of library calls that have otherwise done their work.
 
 use std::cell::Cell;
 
 use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 
-use crate::state::{Misbehaviour, Mischief, State};
+use crate::state::{CallFault, Misbehaviour, State};
 
-/// No vendor's header has it.
+/// A return code that no vendor's header defines.
 const UNKNOWN_STATUS: i32 = 123_456_789;
 
 thread_local! {
-    /// Of the call that this thread is in.
-    static PRESENT: Cell<Mischief> = const { Cell::new(Mischief::None) };
+    /// The fault to inject into the call that this thread is in.
+    static CURRENT: Cell<CallFault> = const { Cell::new(CallFault::None) };
 }
 
 pub(crate) fn begin_call(state: &State, function: &str) {
-    let Misbehaviour { mischief, function: chosen } = &state.misbehaviour;
-    PRESENT.set(if chosen.as_ref().is_none_or(|it| it == function) { *mischief } else { Mischief::None });
+    let Misbehaviour { fault, function: chosen } = &state.misbehaviour;
+    CURRENT.set(if chosen.as_ref().is_none_or(|it| it == function) { *fault } else { CallFault::None });
 }
 
 /// The status to return in place of the true one.
 pub(crate) fn end_call(status: i32) -> i32 {
-    match PRESENT.take() {
-        Mischief::UnknownStatus => UNKNOWN_STATUS,
-        Mischief::Crash => crash(),
-        Mischief::Hang => loop {
+    match CURRENT.take() {
+        CallFault::UnknownStatus => UNKNOWN_STATUS,
+        CallFault::Crash => crash(),
+        CallFault::Hang => loop {
             std::thread::park();
         },
         _ => status,
@@ -32,17 +32,17 @@ pub(crate) fn end_call(status: i32) -> i32 {
 }
 
 pub(crate) fn count(true_count: u32) -> u32 {
-    match PRESENT.get() {
-        Mischief::HugeCounts => i32::MAX.cast_unsigned(),
-        Mischief::NegativeCounts => u32::MAX,
+    match CURRENT.get() {
+        CallFault::HugeCounts => i32::MAX.cast_unsigned(),
+        CallFault::NegativeCounts => u32::MAX,
         _ => true_count,
     }
 }
 
-/// Fills a string's buffer, cutting the text short if it must.
+/// Copies the text into a C string's buffer, truncating it if it does not fit.
 pub(crate) fn put_text(buffer: &mut [u8], text: &str) {
     let length = text.len().min(buffer.len().saturating_sub(1));
-    buffer.fill(if PRESENT.get() == Mischief::EndlessStrings { b'Z' } else { 0 });
+    buffer.fill(if CURRENT.get() == CallFault::EndlessStrings { b'Z' } else { 0 });
     buffer[..length].copy_from_slice(&text.as_bytes()[..length]);
 }
 
