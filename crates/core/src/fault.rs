@@ -51,6 +51,10 @@ impl Report {
         self.escalation.is_some_and(|escalation| escalation.manual)
     }
 
+    pub(crate) fn withdraws(&self) -> bool {
+        self.aspect.can_withdraw() && self.level.effects().withdrawn
+    }
+
     pub fn is_still_found(&self) -> bool {
         self.persistence == Persistence::Condition && self.absent_since.is_none()
     }
@@ -121,7 +125,7 @@ impl Fault {
     }
 
     pub fn withdraws(&self) -> bool {
-        self.reports.iter().any(|it| it.aspect.can_withdraw() && it.level.effects().withdrawn)
+        self.reports.iter().any(Report::withdraws)
     }
 
     pub fn last_seen(&self) -> Tick {

@@ -35,6 +35,8 @@ text_ids! {
     Vendor,
     /// Something that tells us about devices: a vendor library, the kernel log, the PCI bus.
     SourceName,
+    /// Something that gives devices to workloads, or keeps work off them: a device plugin, a taint, hooks.
+    AllocatorName,
     /// A family of findings that a source judges together, such as `mem`.
     Check,
     /// A form of a code that has a grade of its own, such as `fatal`.
@@ -60,6 +62,11 @@ impl fmt::Display for DeviceIndex {
         self.0.fmt(f)
     }
 }
+
+/// A part of a device, such as a MIG GPU instance, by the driver's number for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Slice(pub u32);
 
 /// An event's place in the stored history. The first is 1.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

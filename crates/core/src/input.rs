@@ -8,7 +8,7 @@ use std::{
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{BlindCause, Check, Code, DeviceId, DeviceInfo, EscalationKind, Measure, Variant, Vendor};
+use crate::{BlindCause, Check, Code, DeviceId, DeviceInfo, EscalationKind, Measure, Slice, Variant, Vendor};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Input {
@@ -59,11 +59,14 @@ pub struct Claim {
     /// The source's own code, where we file the claim under a more telling one.
     pub native_code: Option<Code>,
     pub message: String,
+    /// The part of the device that the report names, if any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub slice: Option<Slice>,
 }
 
 impl Claim {
     pub fn new(code: Code, message: impl Into<String>) -> Self {
-        Self { code, variant: None, native_code: None, message: message.into() }
+        Self { code, variant: None, native_code: None, message: message.into(), slice: None }
     }
 }
 

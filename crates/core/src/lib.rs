@@ -36,8 +36,8 @@ pub use event::{EndReason, Event, EventDetail};
 pub use fault::{Escalation, EscalationKind, Fault, Report};
 pub use grade::{Aspect, Ending, Grade, GradeOverride, LastingRule, RepeatingRule};
 pub use ids::{
-    BootId, BrakeRequestId, Check, DeviceId, DeviceIndex, EventId, FaultId, HolderId, Incident, JobName,
-    Measure, NoticeId, Rank, RecoveryId, SourceName, TaskId, Variant, Vendor,
+    AllocatorName, BootId, BrakeRequestId, Check, DeviceId, DeviceIndex, EventId, FaultId, HolderId,
+    Incident, JobName, Measure, NoticeId, Rank, RecoveryId, Slice, SourceName, TaskId, Variant, Vendor,
 };
 pub use input::{
     Binding, BusEntry, Claim, Cursor, Finding, Input, Occurrence, Persistence, Reading, ResetOf, SeenReset,
@@ -45,17 +45,17 @@ pub use input::{
 };
 pub use inventory::{DeviceInfo, DeviceKind, DeviceRef};
 pub use level::{Effects, JobEffect, Level, Repair};
-pub use node::{Node, Policy, Refusal, State};
+pub use node::{Dependency, Node, Policy, Refusal, State};
 pub use pci::{PciAddress, PciAddressError};
 pub use presence::presence_check;
 pub use probe::{Handover, Probe, ProbeMessage, Statistic};
 pub use recovery::{
-    Allocations, BrakeReply, BrakeRequest, Fence, Group, Holder, Job, Mark, Method, Milestone, Notice,
-    Permit, Progress, RankNotice, RebootBudget, RecoveryPolicy, SchedulingHold, Scope, Step, Task, Update,
-    WaitingOn, Waits, Work,
+    Allocations, BrakeReply, BrakeRequest, Coverage, Fence, Group, Holder, Job, Mark, Method, Milestone,
+    Notice, Permit, Progress, RankNotice, RebootBudget, RecoveryPolicy, SchedulingHold, Scope, Step, Task,
+    Update, WaitingOn, Waits, Work,
 };
 pub use reset_driver::{Boot, Channel, Client, DeviceOp, Devices, Occupancy, Outcome, Places, ResetDriver};
 pub use snapshot::{DeviceState, DeviceView, Publication, RebootView, RecoveryView, Snapshot};
-pub use source::{BlindCause, Sight};
+pub use source::{BlindCause, SOURCES, Sight};
 pub use text::{printable, shortened};
 pub use time::{Now, Tick, human_duration};

@@ -9,11 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     BrakeRequest, Check, DeviceRef, Devices, Effects, EventId, Fault, HolderId, Level, Mark, Measure, Notice,
-    RecoveryId, SchedulingHold, Sight, SourceName, Tick, WaitingOn,
+    RecoveryId, SchedulingHold, Sight, SourceName, Tick, WaitingOn, source::STATE_SOURCE,
 };
-
-/// It is among the sources only while the stored state is in doubt.
-pub(crate) const STATE_SOURCE: &str = "state";
 
 pub(crate) fn doubts_state(sources: &BTreeMap<SourceName, Sight>) -> bool {
     sources.keys().any(|name| name.as_str() == STATE_SOURCE)
@@ -94,7 +91,7 @@ pub struct DeviceView {
     pub listed_this_boot: bool,
     /// The worst first.
     pub faults: Vec<Fault>,
-    /// The fault of a switch or of the node that keeps every accelerator out, however sound.
+    /// The fault of a switch or of the node that keeps this accelerator out, however sound it is itself.
     pub withdrawn_by: Option<Fault>,
     /// The checks that have run since its source last came to see it.
     pub checks_run: BTreeSet<Check>,
@@ -113,6 +110,11 @@ pub struct DeviceView {
 impl DeviceView {
     pub fn is_schedulable(&self) -> bool {
         !self.effects.withdrawn && self.withdrawn_by.is_none() && self.hold < Some(SchedulingHold::Fenced)
+    }
+
+    /// The fault for which it is withdrawn: its own worst, else that of something on which it depends.
+    pub fn blocker(&self) -> Option<&Fault> {
+        self.faults.iter().find(|fault| fault.withdraws()).or(self.withdrawn_by.as_ref())
     }
 
     pub fn marks(&self) -> impl Iterator<Item = Mark> {

@@ -5,6 +5,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::Tick;
 
+/// The source that is listed as blind while the stored state is in doubt.
+pub(crate) const STATE_SOURCE: &str = "state";
+pub(crate) const OPERATOR_SOURCE: &str = "operator";
+pub(crate) const RECOVERY_SOURCE: &str = "recovery";
+/// The source names that the core itself makes.
+pub const SOURCES: &[&str] = &[STATE_SOURCE, OPERATOR_SOURCE, RECOVERY_SOURCE];
+
 /// Whether a source can see.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Sight {

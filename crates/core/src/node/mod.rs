@@ -6,23 +6,26 @@ mod hangs;
 mod recovering;
 mod views;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use serde::{Deserialize, Serialize};
 
 pub use self::commands::Refusal;
 use self::{explanations::Explanations, hangs::Hangs};
 use crate::{
-    BlindCause, BootId, Catalog, Check, Claim, Cursor, DeviceId, EndReason, Event, EventDetail, Finding,
-    Input, Now, Occurrence, Persistence, Reading, RecoveryPolicy, ResetOf, SeenReset, Sight, SourceName,
-    Subject, Tick, Vendor, Visibility,
+    BlindCause, BootId, Catalog, Check, Claim, Cursor, DeviceId, EndReason, Event, EventDetail, Fault,
+    Finding, Input, Now, Occurrence, Persistence, Reading, RecoveryPolicy, ResetOf, SeenReset, Sight,
+    SourceName, Subject, Tick, Vendor, Visibility,
     fault::Entry,
     inventory::{Device, Inventory, Listing, Shift},
     ledger::{Change, Context, Key, Ledger, Silence},
     presence::{self, Comparison},
     recovery::Recovery,
     removed::Removed,
-    snapshot::STATE_SOURCE,
+    source::STATE_SOURCE,
     time::Moment,
 };
 
@@ -33,7 +36,19 @@ pub struct Policy {
     /// Whoever resets devices here restarts this source for it, so a latched fault that the source has
     /// forgotten, on a device that reads clean, was cured.
     pub restarted_for_resets: Option<SourceName>,
+    /// A withdrawing fault of a switch or of the node blocks the accelerators of the vendors that declare
+    /// it here, and every accelerator if no vendor does.
+    pub dependencies: BTreeMap<Vendor, BTreeSet<Dependency>>,
     pub recovery: RecoveryPolicy,
+}
+
+/// Something that a vendor's accelerators cannot work without.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Dependency {
+    /// The same vendor's switches.
+    Switches,
+    /// Whatever this source reports node faults about.
+    Source(SourceName),
 }
 
 impl Default for Policy {
@@ -41,12 +56,27 @@ impl Default for Policy {
         Self {
             boot_grace: Duration::from_secs(180),
             restarted_for_resets: None,
+            dependencies: BTreeMap::new(),
             recovery: RecoveryPolicy::default(),
         }
     }
 }
 
 impl Policy {
+    /// Whether this fault of a switch or of the node keeps the vendor's accelerators out of service.
+    fn blocks(&self, fault: &Fault, vendor: &Vendor) -> bool {
+        fault.reports.iter().filter(|report| report.withdraws()).any(|report| {
+            let declares = |vendor: &Vendor| {
+                let has = |it: Dependency| self.dependencies.get(vendor).is_some_and(|all| all.contains(&it));
+                match &fault.device {
+                    Some(switch) => switch.info.vendor == *vendor && has(Dependency::Switches),
+                    None => has(Dependency::Source(report.source.clone())),
+                }
+            };
+            declares(vendor) || !self.dependencies.keys().any(declares)
+        })
+    }
+
     pub(crate) fn restart_is_reset(&self, source: &SourceName) -> bool {
         self.restarted_for_resets.as_ref() == Some(source)
     }

@@ -5,7 +5,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
 };
 
-use super::{Node, hangs};
+use super::{Node, Policy, hangs};
 use crate::{
     DeviceKind, DeviceRef, DeviceState, DeviceView, Fault, Level, Snapshot, Subject, WaitingOn,
     fault::Entry,
@@ -26,7 +26,7 @@ impl Node {
             .collect();
         devices.sort_by_key(|view| (view.device.info.kind, view.device.info.index, view.device.info.pci));
         let node_faults = self.faults_of(&Subject::Node, None);
-        withdraw_dependants(&mut devices, &node_faults);
+        withdraw_dependants(&mut devices, &node_faults, &self.policy);
         Snapshot {
             tick: self.state.tick,
             sources: self.sources.clone(),
@@ -97,21 +97,22 @@ impl Node {
     }
 }
 
-/// Every accelerator's links go through every switch, and every accelerator depends on its node.
-fn withdraw_dependants(devices: &mut [DeviceView], node_faults: &[Fault]) {
-    let switches = devices.iter().filter(|view| view.device.info.kind == DeviceKind::Switch);
-    let shared = switches.flat_map(|view| &view.faults).chain(node_faults);
-    let Some(cause) = shared.filter(|it| it.withdraws()).max_by_key(|it| it.level).cloned() else { return };
-    let on = match cause.level {
-        Level::Reboot => WaitingOn::Reboot,
-        level if level.effects().needs_person => WaitingOn::Person,
-        _ => WaitingOn::Data,
-    };
-    for view in devices.iter_mut().filter(|view| view.device.info.kind == DeviceKind::Accelerator) {
+/// Withdraws the accelerators that depend on a faulty switch, or on a faulty part of the node.
+fn withdraw_dependants(devices: &mut [DeviceView], node_faults: &[Fault], policy: &Policy) {
+    let (accelerators, switches): (Vec<_>, Vec<_>) =
+        devices.iter_mut().partition(|view| view.device.info.kind == DeviceKind::Accelerator);
+    for view in accelerators {
+        let shared = switches.iter().flat_map(|switch| &switch.faults).chain(node_faults);
+        let blocking = shared.filter(|fault| policy.blocks(fault, &view.device.info.vendor));
+        let Some(cause) = blocking.max_by_key(|fault| fault.level) else { continue };
         if view.is_schedulable() {
             view.state = DeviceState::Faulty;
         }
-        view.waiting_on.get_or_insert_with(|| on.clone());
+        view.waiting_on.get_or_insert(match cause.level {
+            Level::Reboot => WaitingOn::Reboot,
+            level if level.effects().needs_person => WaitingOn::Person,
+            _ => WaitingOn::Data,
+        });
         view.withdrawn_by = Some(cause.clone());
     }
 }

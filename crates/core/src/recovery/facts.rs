@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use super::{blockage::SourcesToStop, isolation::Mark};
 use crate::{
     Binding, Catalog, Code, DeviceId, DeviceKind, Effects, Level, PciAddress, Persistence, Repair, Report,
-    SourceName, Subject, Tick,
+    SourceName, Subject, Tick, Vendor,
     inventory::{Inventory, Listing, OnBus},
     ledger::Ledger,
 };
@@ -26,6 +26,7 @@ pub(super) enum Need {
 }
 
 pub(crate) struct Facts<'a> {
+    pub(super) vendor: &'a Vendor,
     /// Its tasks go to this one.
     pub(super) source: Option<&'a SourceName>,
     pub(super) listers: Vec<&'a SourceName>,
@@ -96,6 +97,7 @@ pub(crate) fn gather<'a>(
         let subject = Subject::Device(id.clone());
         let mut shown = reports.clone().map(|it| &it.claim.code).chain(ledger.codes_in_doubt(&subject));
         let mut facts = Facts {
+            vendor: &device.info.vendor,
             is_settling: shown.any(|code| catalog.grade(code, None).reset_grace),
             source: device.listers().find(|source| sees(source)).or(device.listed_by.as_ref()),
             listers: device.listers().collect(),
@@ -107,7 +109,7 @@ pub(crate) fn gather<'a>(
                 && device.on_bus != OnBus::Yes(Binding::Foreign),
             left_from: device.info.pci.filter(|_| device.has_left_bus() && !device.is_read()),
             codes: reports.clone().filter(|it| it.aspect.can_withdraw()).map(|it| &it.claim.code).collect(),
-            reports: reports.filter(|it| it.aspect.can_withdraw() && it.level.effects().withdrawn).collect(),
+            reports: reports.filter(|it| it.withdraws()).collect(),
             is_set_aside: false,
             need: Need::None,
             is_down: false,

@@ -2,8 +2,11 @@
 
 use std::time::Duration;
 
-use super::pass::{Pass, PendingTask};
-use crate::{DeviceId, DeviceOp, Devices, Holder, Outcome, Tick, WaitingOn, Work};
+use super::{
+    pass::Pass,
+    survey::{Answers, Survey},
+};
+use crate::{DeviceId, DeviceOp, Devices, Holder, Tick, WaitingOn};
 
 const LOOK_PAUSE: Duration = Duration::from_secs(5);
 const ANSWER_HOLDS: Duration = Duration::from_secs(30);
@@ -11,8 +14,8 @@ const ANSWER_HOLDS: Duration = Duration::from_secs(30);
 /// It is not stored: after a restart nobody is evicted before a new look.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Foresight {
-    pending_task: PendingTask,
-    answer: Option<(Outcome, Tick)>,
+    survey: Survey,
+    latest: Option<(Answers, Tick)>,
 }
 
 impl Foresight {
@@ -24,8 +27,8 @@ impl Foresight {
         leaving: &[&Holder],
     ) -> Option<WaitingOn> {
         let culprit = pass.in_need(group).pop_first();
-        let Some(survey) = self.survey(pass, culprit, group, leaving) else { return Some(WaitingOn::Turn) };
-        pass.obstacle(group, &survey).filter(|it| pass.pausable(it).is_none())
+        let Some(answers) = self.survey(pass, culprit, group, leaving) else { return Some(WaitingOn::Turn) };
+        answers.iter().filter_map(|(part, it)| pass.obstacle(part, it)).find(|it| pass.pausable(it).is_none())
     }
 
     /// The latest survey of the devices without these holders, unless there is no recent one.
@@ -35,15 +38,14 @@ impl Foresight {
         culprit: Option<DeviceId>,
         devices: &Devices,
         leaving: &[&Holder],
-    ) -> Option<Outcome> {
-        let about = culprit.clone().or_else(|| devices.first().cloned())?;
-        let op = || {
+    ) -> Option<Answers> {
+        let op = |group| {
             let leaving = leaving.iter().map(|holder| holder.id.clone()).collect();
-            Work::DeviceOp(DeviceOp::Foresee { culprit, group: devices.clone(), leaving })
+            DeviceOp::Foresee { culprit: culprit.clone(), group, leaving }
         };
-        if let Some(outcome) = self.pending_task.poll(pass, &about, LOOK_PAUSE, op) {
-            self.answer = Some((outcome, pass.now));
+        if let Some(answers) = self.survey.poll(pass, culprit.as_ref(), devices, LOOK_PAUSE, op) {
+            self.latest = Some((answers, pass.now));
         }
-        self.answer.clone().filter(|(_, at)| !pass.has_passed(ANSWER_HOLDS, *at)).map(|(outcome, _)| outcome)
+        self.latest.clone().filter(|(_, at)| !pass.has_passed(ANSWER_HOLDS, *at)).map(|(answers, _)| answers)
     }
 }

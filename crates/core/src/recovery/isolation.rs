@@ -11,7 +11,7 @@ use super::{
     pass::{LedgerChange, Pass, PendingTask},
     reread::Reread,
 };
-use crate::{Boot, Code, DeviceId, DeviceOp, Devices, Outcome, SourceName, Tick, Work};
+use crate::{Boot, Code, DeviceId, DeviceOp, Devices, Outcome, SourceName, Tick, Work, source};
 
 const PROBATION_PAUSE: Duration = Duration::from_secs(10);
 pub(super) const FAILURES: [Mark; 2] = [Mark::ResetFailed, Mark::RepairFailed];
@@ -68,8 +68,10 @@ impl Mark {
 
     pub(crate) fn source(self) -> SourceName {
         SourceName::new(match self {
-            Mark::Isolated | Mark::ResetAsked => "operator",
-            Mark::BudgetSpent | Mark::RepairFailed | Mark::ResetFailed | Mark::Unverified => "recovery",
+            Mark::Isolated | Mark::ResetAsked => source::OPERATOR_SOURCE,
+            Mark::BudgetSpent | Mark::RepairFailed | Mark::ResetFailed | Mark::Unverified => {
+                source::RECOVERY_SOURCE
+            }
         })
     }
 }

@@ -8,12 +8,13 @@ use super::{
     Ids, POLL_PAUSE, SchedulingHold,
     facts::Need,
     notice::Outbox,
-    pass::{Pass, PendingTask},
+    pass::Pass,
     reset::{Occasion, Reset},
+    survey::Survey,
 };
 use crate::{
-    Code, DeviceId, Devices, Group, Holder, Job, Level, Milestone, Notice, NoticeId, Progress, RankNotice,
-    RecoveryId, Scope, Step, Tick, WaitingOn, Waits,
+    Code, DeviceId, DeviceOp, Devices, Group, Holder, Job, Level, Milestone, Notice, NoticeId, Progress,
+    RankNotice, RecoveryId, Scope, Step, Tick, WaitingOn, Waits,
 };
 
 /// Beyond the configured waits: for calls that fail or hang, and for several groups in turn.
@@ -39,7 +40,7 @@ pub(super) struct JobRecovery {
     /// Why it must fail, if that was learnt between two passes.
     doom: Option<String>,
     #[serde(skip)]
-    survey: PendingTask,
+    survey: Survey,
     #[serde(skip)]
     obstacle: Option<WaitingOn>,
 }
@@ -94,7 +95,7 @@ impl JobRecovery {
         let (job, worst) = (holder.job.as_ref()?, pass.worst(&holder.devices)?);
         let step = first_step(worst)?;
         let (culprit, _) = pass.facts_of(&holder.devices).find(|(_, facts)| facts.worst() == Some(worst))?;
-        pass.groups().iter().find(|group| group.devices.contains(culprit))?;
+        pass.groups().find(|group| group.devices.contains(culprit))?;
         pass.out.has_moved = true;
         Some(Self {
             id: ids.next(),
@@ -110,7 +111,7 @@ impl JobRecovery {
             was_reset: Devices::new(),
             was_told: false,
             doom: None,
-            survey: PendingTask::default(),
+            survey: Survey::default(),
             obstacle: None,
         })
     }
@@ -242,14 +243,14 @@ impl JobRecovery {
 
     /// Whether `Recovered` can no longer be taken back, or nobody is left for whom it should be.
     fn is_concluded(&self, pass: &Pass, outbox: &Outbox) -> bool {
-        let allocations = &pass.observed.allocations;
+        let mut listings = pass.observed.allocators.listings();
         let is_left_waiting = self.was_told && self.doom.is_some();
         outbox.of(self.id).map_or(!is_left_waiting, |posted| posted.delivered.is_some())
-            || (allocations.is_complete && allocations.holders.iter().all(|other| other.id != self.holder.id))
+            || (pass.knows_holders(&self.holder.devices) && listings.all(|other| other.id != self.holder.id))
     }
 
     fn hopeless(&self, pass: &Pass, worst: Option<Level>) -> Option<String> {
-        let allocations = &pass.observed.allocations;
+        let mut listings = pass.observed.allocators.listings();
         let is_same = |other: &Holder| {
             other.id == self.holder.id && other.devices == self.holder.devices && other.job.is_some()
         };
@@ -257,7 +258,7 @@ impl JobRecovery {
             cause
         } else if pass.policy.scope != Scope::Jobs {
             "recovery with a live job has been switched off"
-        } else if allocations.is_complete && !allocations.holders.iter().any(is_same) {
+        } else if pass.knows_holders(&self.holder.devices) && !listings.any(is_same) {
             "it has ended or moved"
         } else if worst.is_some_and(|level| !level.is_curable_by_reset()) {
             "a device of its own needs more than a reset"
@@ -271,7 +272,7 @@ impl JobRecovery {
 
     fn faulty_groups<'a>(&self, pass: &Pass<'a>) -> Vec<&'a Group> {
         let is_faulty = |id: &DeviceId| pass.facts.get(id).is_some_and(|facts| facts.worst().is_some());
-        let groups = pass.groups().iter();
+        let groups = pass.groups();
         groups.filter(|group| group.devices.intersection(&self.holder.devices).any(is_faulty)).collect()
     }
 
@@ -321,7 +322,7 @@ impl JobRecovery {
         let milestone = Milestone::JobAsked { holder: self.holder.name.clone(), step: self.step };
         pass.note(&self.culprit, &self.devices(), milestone);
         outbox.post(self.notice(pass, Progress::Unrecovered));
-        (self.since, self.survey) = (pass.now, PendingTask::default());
+        (self.since, self.survey) = (pass.now, Survey::default());
         None
     }
 
@@ -329,13 +330,12 @@ impl JobRecovery {
     fn neighbour<'a>(&self, pass: &Pass<'a>) -> Option<&'a Holder> {
         let groups = self.faulty_groups(pass);
         let shares = |other: &Holder| groups.iter().any(|group| !group.devices.is_disjoint(&other.devices));
-        pass.observed.allocations.holders.iter().find(|other| other.id != self.holder.id && shares(other))
+        pass.observed.allocators.listings().find(|other| other.id != self.holder.id && shares(other))
     }
 
     fn drain(&mut self, pass: &mut Pass, since: Tick) -> Flow {
-        let devices = self.devices();
-        if let Some(survey) = self.survey.survey(pass, &devices, POLL_PAUSE) {
-            self.obstacle = pass.obstacle(&devices, &survey);
+        if let Some(answers) = self.survey.poll(pass, None, &self.devices(), POLL_PAUSE, DeviceOp::Survey) {
+            self.obstacle = answers.iter().find_map(|(part, outcome)| pass.obstacle(part, outcome));
             match self.obstacle {
                 None if self.step == Step::Reset => return self.enter(pass, self.step, Stage::Resetting),
                 None => return self.enter(pass, self.step, Stage::Healing),
@@ -389,7 +389,7 @@ impl JobRecovery {
             return self.enter(pass, Step::Reset, Stage::Settling);
         }
         match self.faulty_groups(pass).first() {
-            None if pass.observed.groups.is_none() => {}
+            None if !pass.knows_groups(&pass.in_need(&self.holder.devices)) => {}
             None => return fail("a device of its own cannot be reset"),
             Some(group) if !group.devices.is_disjoint(&self.was_reset) => {
                 return fail("a fault stands after the reset");

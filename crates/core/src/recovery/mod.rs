@@ -3,6 +3,7 @@
 //! Every pass looks at the present facts and moves each recovery by at most one stage. What a recovery
 //! wants of the world is in the snapshot (fences, notices, evictions) or is a [`crate::Task`].
 
+mod allocators;
 mod blockage;
 mod brake;
 mod eviction;
@@ -19,6 +20,7 @@ mod reboot;
 mod reread;
 mod reset;
 mod slot;
+mod survey;
 mod terms;
 mod waiting;
 
@@ -48,8 +50,8 @@ pub use self::{
     milestone::Milestone,
     notice::{Notice, Progress, RankNotice, Step},
     terms::{
-        Allocations, Fence, Group, Holder, Job, Method, RebootBudget, RecoveryPolicy, Scope, Task, Update,
-        Waits, Work,
+        Allocations, Coverage, Fence, Group, Holder, Job, Method, RebootBudget, RecoveryPolicy, Scope, Task,
+        Update, Waits, Work,
     },
     waiting::WaitingOn,
 };
@@ -144,9 +146,12 @@ impl Recovery {
     pub fn update(&mut self, now: Tick, update: Update, policy: &mut RecoveryPolicy) -> bool {
         let observed = &mut self.volatile.observed;
         match update {
-            Update::Groups(groups) => observed.groups = Some(groups),
+            Update::ResetGroups { backend, groups } => _ = observed.groups.insert(backend, groups),
             Update::Waits(waits) => policy.waits = waits,
-            Update::Allocations(allocations) => observed.allocations = allocations,
+            Update::Allocations { allocator, .. } if !policy.allocators.contains_key(&allocator) => {}
+            Update::Allocations { allocator, allocations } => {
+                observed.allocators.update(allocator, allocations)
+            }
             Update::Pausable(programs) => observed.pausable = Some(programs),
             Update::Durable(is_durable) => observed.store_is_failing = !is_durable,
             Update::BrakeReply(id, brake_reply) => observed.brake.update(now, id, brake_reply),
@@ -206,7 +211,7 @@ impl Recovery {
     }
 
     pub fn group_of(&self, device: &DeviceId) -> Option<&Group> {
-        self.volatile.observed.groups.iter().flatten().find(|group| group.devices.contains(device))
+        self.volatile.observed.groups.values().flatten().find(|group| group.devices.contains(device))
     }
 
     pub fn view(&self) -> RecoveryView {
@@ -308,11 +313,13 @@ impl Recovery {
         let mut place = 0;
         while let Some(reset) = self.resets.get(place) {
             let job = self.jobs.iter().find(|job| Some(job.id) == reset.job);
+            let vendors = pass.vendors_of(&reset.group);
+            let same_vendor = || self.resets.iter().filter(|other| pass.vendors_of(&other.group) == vendors);
             let others = OtherRecoveries {
                 yielded: job.filter(|job| job.has_yielded(&reset.group, &self.outbox)).map(|job| &job.holder),
                 needs_network: job.is_some_and(JobRecovery::needs_network),
-                another_is_calling: self.resets.iter().any(Reset::is_calling),
-                are_clients_paused: self.resets.iter().any(Reset::pauses_clients),
+                another_is_calling: same_vendor().any(Reset::is_calling),
+                are_clients_paused: same_vendor().any(Reset::pauses_clients),
             };
             if self.resets[place].step(pass, &others, &mut self.budget) {
                 self.resets.remove(place);
@@ -333,17 +340,19 @@ impl Recovery {
     }
 
     fn step_jobs(&mut self, pass: &mut Pass) {
-        let allocations = &pass.observed.allocations;
+        let listings = pass.observed.allocators.listings();
         // A new recovery would tell the job to carry on while the last one's reset is still on its way.
         let is_in_reset = |devices| self.resets.iter().any(|reset| !reset.group.is_disjoint(devices));
-        let may_forget = |id: &HolderId| match allocations.holders.iter().find(|holder| holder.id == *id) {
-            Some(holder) => pass.worst(&holder.devices).is_none() && !is_in_reset(&holder.devices),
-            None => allocations.is_complete,
+        let may_forget = |id: &HolderId| {
+            let mut own = listings.clone().filter(|holder| holder.id == *id);
+            // The allocator that knows it as a job may be the one that has not reported yet.
+            (own.clone().any(|it| it.job.is_some()) || pass.knows_holders(&Devices::new()))
+                && own.all(|it| pass.worst(&it.devices).is_none() && !is_in_reset(&it.devices))
         };
         let forgotten = self.failed.extract_if(.., may_forget).count();
         pass.out.has_moved |= forgotten > 0;
 
-        for holder in allocations.holders.iter().filter(|_| pass.policy.scope == Scope::Jobs) {
+        for holder in listings.filter(|_| pass.policy.scope == Scope::Jobs) {
             if !self.failed.contains(&holder.id) && self.jobs.iter().all(|job| job.holder.id != holder.id) {
                 self.jobs.extend(JobRecovery::begin(pass, holder, &mut self.ids));
             }
@@ -422,10 +431,13 @@ impl Recovery {
     }
 
     fn mark_undecided(&self, pass: &mut Pass) {
-        let is_known = pass.observed.allocations.is_complete && pass.observed.groups.is_some();
-        if pass.policy.scope == Scope::Jobs && !is_known {
-            let facts = pass.facts.iter().filter(|(_, it)| it.worst().and_then(job::first_step).is_some());
-            pass.hold_back(facts.map(|(id, _)| *id), SchedulingHold::Undecided);
+        for (id, _) in pass.facts.iter().filter(|(_, it)| it.worst().and_then(job::first_step).is_some()) {
+            let device = Devices::from([(*id).clone()]);
+            if pass.policy.scope == Scope::Jobs
+                && !(pass.knows_holders(&device) && pass.knows_groups(&device))
+            {
+                pass.hold_back(&device, SchedulingHold::Undecided);
+            }
         }
     }
 }
@@ -442,7 +454,7 @@ fn reason_for_rest(pass: &Pass, facts: &Facts) -> WaitingOn {
         WaitingOn::Person
     } else if pass.policy.scope == Scope::Rehearsal {
         WaitingOn::Mode
-    } else if pass.observed.groups.is_none() {
+    } else if !pass.observed.groups.contains_key(facts.vendor) {
         WaitingOn::Data
     } else {
         WaitingOn::Means

@@ -7,6 +7,7 @@ use std::{
 
 use super::{
     Permit, SchedulingHold,
+    allocators::Allocators,
     blockage::Blockages,
     brake::Brake,
     facts::{AllFacts, Facts, Need},
@@ -14,16 +15,16 @@ use super::{
     pause_backoff::PauseBackoff,
 };
 use crate::{
-    Allocations, Client, Code, DeviceId, DeviceOp, Devices, Fence, Group, Holder, HolderId, Level, Milestone,
-    Occupancy, Outcome, PciAddress, Places, RecoveryId, RecoveryPolicy, Scope, SourceName, Task, TaskId,
-    Tick, WaitingOn, Waits, Work,
+    Client, Code, DeviceId, DeviceOp, Devices, Group, Holder, HolderId, Level, Milestone, Occupancy, Outcome,
+    PciAddress, Places, RecoveryId, RecoveryPolicy, Scope, SourceName, Task, TaskId, Tick, Vendor, WaitingOn,
+    Waits, Work,
 };
 
 /// What the world has told recovery since the agent started.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Observed {
-    pub groups: Option<Vec<Group>>,
-    pub allocations: Allocations,
+    pub groups: BTreeMap<Vendor, Vec<Group>>,
+    pub allocators: Allocators,
     pub store_is_failing: bool,
     pub brake: Brake,
     pub refusals: BTreeMap<HolderId, String>,
@@ -136,19 +137,18 @@ impl<'a> Pass<'a> {
         self.observed.readings.get(source).copied().unwrap_or(0)
     }
 
-    pub fn groups(&self) -> &'a [Group] {
-        self.observed.groups.as_deref().unwrap_or_default()
+    pub fn vendors_of(&self, devices: &Devices) -> BTreeSet<&'a Vendor> {
+        self.facts_of(devices).map(|(_, facts)| facts.vendor).collect()
     }
 
-    /// None while that is not known.
-    pub fn holders_of(&self, devices: &Devices) -> Option<Vec<&'a Holder>> {
-        let allocations = &self.observed.allocations;
-        let holders = allocations.holders.iter().filter(|holder| !holder.devices.is_disjoint(devices));
-        (allocations.is_complete || self.policy.fence == Fence::Waived).then(|| holders.collect())
+    pub fn groups(&self) -> impl Iterator<Item = &'a Group> + use<'a> {
+        self.observed.groups.values().flatten()
     }
 
-    pub fn is_fenced(&self, recovery: RecoveryId) -> bool {
-        self.observed.allocations.fences.contains(&recovery) || self.policy.fence == Fence::Waived
+    /// Whether the vendors of these devices have sent their groups.
+    pub fn knows_groups(&self, devices: &Devices) -> bool {
+        let groups = &self.observed.groups;
+        !groups.is_empty() && self.facts_of(devices).all(|(_, facts)| groups.contains_key(facts.vendor))
     }
 
     /// Wishes it of the fleet's brake, and says why it is not granted.
@@ -264,12 +264,6 @@ impl PendingTask {
         }
         self.again_at = pass.now.plus(pause);
         Some(Outcome::Failed("no driver lists the device".to_owned()))
-    }
-
-    pub fn survey(&mut self, pass: &mut Pass, devices: &Devices, pause: Duration) -> Option<Outcome> {
-        let facts = pass.facts;
-        let known = devices.iter().find(|id| facts.contains_key(id)).or(devices.first())?;
-        self.poll(pass, known, pause, || Work::DeviceOp(DeviceOp::Survey(devices.clone())))
     }
 
     pub fn inspect(

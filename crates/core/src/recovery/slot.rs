@@ -12,8 +12,10 @@ use crate::{DeviceId, Devices, Scope};
 pub(super) struct SlotHolders(Devices);
 
 fn awaits_reset(pass: &Pass, id: &DeviceId) -> bool {
-    let has_means = pass.observed.groups.is_none() || pass.groups().iter().any(|it| it.devices.contains(id));
-    has_means && pass.policy.scope != Scope::Rehearsal && pass.facts.get(id).is_some_and(|it| it.is_down)
+    let Some(facts) = pass.facts.get(id) else { return false };
+    let groups = pass.observed.groups.get(facts.vendor);
+    let can_reset = groups.is_none_or(|groups| groups.iter().any(|it| it.devices.contains(id)));
+    can_reset && pass.policy.scope != Scope::Rehearsal && facts.is_down
 }
 
 impl SlotHolders {

@@ -8,14 +8,17 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    BrakeReply, BrakeRequestId, DeviceId, DeviceOp, Devices, HolderId, JobName, Level, NoticeId, Outcome,
-    Rank, RecoveryId, SchedulingHold, SourceName, TaskId,
+    AllocatorName, BrakeReply, BrakeRequestId, DeviceId, DeviceOp, Devices, HolderId, JobName, Level,
+    NoticeId, Outcome, Rank, RecoveryId, SchedulingHold, SourceName, TaskId, Vendor,
 };
 
 #[derive(Clone, Debug)]
 pub struct RecoveryPolicy {
     pub scope: Scope,
     pub fence: Fence,
+    /// A device is idle and fenced only when at least one of these covers it, and all that do say so.
+    /// They are declared at the start, so that one that has never reported still blocks a repair.
+    pub allocators: BTreeMap<AllocatorName, Coverage>,
     /// So many resets for one device's faults within `window`.
     pub attempts: u8,
     pub window: Duration,
@@ -26,6 +29,13 @@ pub struct RecoveryPolicy {
     pub can_pause_clients: bool,
     /// None leaves reboots to a person.
     pub reboots: Option<RebootBudget>,
+}
+
+/// The devices that an allocator answers for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Coverage {
+    Node,
+    Vendor(Vendor),
 }
 
 /// So many reboots of the node within `window`.
@@ -80,6 +90,7 @@ impl Default for RecoveryPolicy {
         Self {
             scope: Scope::Rehearsal,
             fence: Fence::Required,
+            allocators: BTreeMap::new(),
             attempts: 3,
             window: Duration::from_secs(6 * 3600),
             waits: Waits::default(),
@@ -177,10 +188,17 @@ pub struct Job {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Update {
-    /// They are disjoint. A device in none is never reset.
-    Groups(Vec<Group>),
+    /// Replaces this vendor's groups, which must be disjoint. A device in none is never reset.
+    ResetGroups {
+        backend: Vendor,
+        groups: Vec<Group>,
+    },
     Waits(Waits),
-    Allocations(Allocations),
+    /// Replaces this allocator's last report. It is ignored unless [`RecoveryPolicy::allocators`] has the name.
+    Allocations {
+        allocator: AllocatorName,
+        allocations: Allocations,
+    },
     /// The names of the programs that a pause would stop on this node. Until it is heard, any pausable one.
     Pausable(BTreeSet<String>),
     /// Every task must get one.

@@ -72,28 +72,36 @@ impl WaitingOn {
                 | WaitingOn::Person
         )
     }
+}
 
-    /// A word for programs.
-    pub fn kind(&self) -> &'static str {
-        match self {
-            WaitingOn::Holders(_) => "job",
-            WaitingOn::Processes { .. } | WaitingOn::Clients { .. } => "process",
-            WaitingOn::Eviction(_) | WaitingOn::Refusal { .. } => "eviction",
-            WaitingOn::Brake(_) => "brake",
-            WaitingOn::UnknownUse { .. } | WaitingOn::Data | WaitingOn::Allocations => "blind",
-            WaitingOn::Fence => "fence",
-            WaitingOn::Store => "store",
-            WaitingOn::Notice => "notice",
-            WaitingOn::Clearing { .. } => "clearing",
-            WaitingOn::Turn | WaitingOn::Reset(_) => "reset",
-            WaitingOn::Boot { .. } | WaitingOn::Check => "boot",
-            WaitingOn::Settling { .. } => "settling",
-            WaitingOn::Reboot => "reboot",
-            WaitingOn::Objection(_)
-            | WaitingOn::Mode
-            | WaitingOn::Means
-            | WaitingOn::Repair
-            | WaitingOn::Person => "person",
+/// Makes `kind` and `KINDS` from one table, so that the list is always complete.
+macro_rules! kinds {
+    ($($variants:pat => $kind:literal,)*) => {
+        impl WaitingOn {
+            /// Every value of [`Self::kind`].
+            pub const KINDS: &[&str] = &[$($kind),*];
+
+            /// A stable name for metrics and JSON.
+            pub fn kind(&self) -> &'static str {
+                match self { $($variants => $kind,)* }
+            }
         }
-    }
+    };
+}
+
+kinds! {
+    Self::Holders(_) => "job",
+    Self::Processes { .. } | Self::Clients { .. } => "process",
+    Self::Eviction(_) | Self::Refusal { .. } => "eviction",
+    Self::Brake(_) => "brake",
+    Self::UnknownUse { .. } | Self::Data | Self::Allocations => "blind",
+    Self::Fence => "fence",
+    Self::Store => "store",
+    Self::Notice => "notice",
+    Self::Clearing { .. } => "clearing",
+    Self::Turn | Self::Reset(_) => "reset",
+    Self::Boot { .. } | Self::Check => "boot",
+    Self::Settling { .. } => "settling",
+    Self::Reboot => "reboot",
+    Self::Objection(_) | Self::Mode | Self::Means | Self::Repair | Self::Person => "person",
 }

@@ -9,4 +9,5 @@ mod explanations;
 mod inventory;
 mod raising;
 mod recovery;
+mod two_vendors;
 mod world;

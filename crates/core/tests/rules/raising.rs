@@ -1,4 +1,4 @@
-use chipmedic_core::{BlindCause, Input};
+use chipmedic_core::{BlindCause, Input, Slice};
 
 use crate::world::{NOTHING, World};
 
@@ -78,4 +78,21 @@ fn a_slow_source_still_gets_a_condition_raised() {
         world.wait(7);
     }
     assert_eq!(world.update(), ["+LINK"]);
+}
+
+#[test]
+fn a_slice_stays_with_its_message_and_is_stored_only_if_there_is_one() {
+    let mut world = World::new();
+    world.log("STUCK");
+    assert!(!serde_json::to_string(world.node.state()).unwrap().contains("slice"));
+    // A repeat keeps the first message, and a worse form of the code replaces it.
+    for (name, slice, kept) in [("BUG", 1, 1), ("BUG", 2, 1), ("BUG/fatal", 3, 3)] {
+        let mut occurrence = World::occurrence(name, 0, 0);
+        (occurrence.claim.message, occurrence.claim.slice) = (slice.to_string(), Some(Slice(slice)));
+        world.tell("log", Input::Occurred(occurrence));
+        world.restart();
+        let snapshot = world.node.snapshot();
+        let claim = &snapshot.faults().find(|it| it.code.name() == "BUG").unwrap().reports[0].claim;
+        assert_eq!((claim.message.clone(), claim.slice), (kept.to_string(), Some(Slice(kept))));
+    }
 }

@@ -30,6 +30,8 @@ const REQUIRED: &[&str] = &[
     "third party resets",
     "allocate wins the race with a fence",
     "allocate refused",
+    "an allocator never speaks",
+    "one of two allocators leaves a fence unconfirmed",
     "acknowledgement lost",
     "notice undeliverable",
     "two nodes at once",

@@ -24,7 +24,8 @@
 //! - **A reboot** comes late or never, is refused, or comes just after its request was withdrawn. It may not
 //!   cure.
 //! - **The API** fails, loses acknowledgements and loses records, which other nodes also write. The plugin,
-//!   the holdings, the cordon and the list of pods to drain lag.
+//!   the allocations, the cordon and the list of pods to drain lag.
+//! - **Allocators**, one or two, cover the same chips. Either goes silent, or never speaks until the hazards stop.
 //! - **The agent** crashes between any two steps and keeps only what it stored. Its store fails, its scope
 //!   changes across restarts, the node reboots, and operators isolate, release and reset.
 //!

@@ -2,22 +2,23 @@
 
 use std::{collections::BTreeMap, ops::ControlFlow};
 
-use super::{End, Flow, Reboot, Stage, give_up, in_need};
+use super::{End, Flow, Reboot, Stage, accelerators, give_up, in_need};
 use crate::{
-    DeviceId, Devices, Holder, Milestone, Occupancy, Outcome, WaitingOn,
+    DeviceId, DeviceOp, Devices, Holder, Milestone, Occupancy, Outcome, WaitingOn,
     recovery::{
         POLL_PAUSE, Permit, eviction,
         facts::Need,
         foresight::Foresight,
         isolation::{Budget, Mark},
-        pass::{self, Pass, PendingTask},
+        pass::{self, Pass},
+        survey::Answers,
     },
 };
 
 impl Reboot {
     /// A survey counts only if all else held from before it was asked for.
     pub(super) fn hold(&mut self, on: WaitingOn) -> Flow {
-        (self.pending_task, self.obstacle, self.unanswered_since) = (PendingTask::default(), None, None);
+        (self.survey, self.obstacle, self.unanswered_since) = Default::default();
         self.busy_since = None;
         ControlFlow::Continue(on)
     }
@@ -58,8 +59,12 @@ impl Reboot {
 
     /// None once the node is cordoned, and all that must leave it have left.
     fn empty(&mut self, pass: &mut Pass) -> Option<Flow> {
-        let devices: Devices = pass.facts.keys().map(|id| (*id).clone()).collect();
-        let drain = pass.observed.drain.as_ref().filter(|(id, _)| *id == self.id && pass.is_fenced(self.id));
+        let devices = accelerators(pass);
+        let drain = pass
+            .observed
+            .drain
+            .as_ref()
+            .filter(|(id, _)| *id == self.id && pass.is_fenced(&devices, self.id));
         let Some((_, pods_to_drain)) = drain else { return Some(self.hold(WaitingOn::Fence)) };
         let Some(holders) = pass.holders_of(&devices) else { return Some(self.hold(WaitingOn::Allocations)) };
         let by_id: BTreeMap<_, &Holder> =
@@ -73,12 +78,12 @@ impl Reboot {
     }
 
     fn evict(&mut self, pass: &mut Pass, holders: &[&Holder]) -> Flow {
-        let devices = accelerators(pass);
+        let devices = to_survey(pass);
         let Some(survey) = self.foresight.survey(pass, None, &devices, holders) else {
             return self.hold(if devices.is_empty() { WaitingOn::Data } else { WaitingOn::Turn });
         };
-        if let Some(on) = obstacle(pass, &devices, survey) {
-            (self.pending_task, self.obstacle) = Default::default();
+        if let Some(on) = obstacle(pass, survey) {
+            (self.survey, self.obstacle) = Default::default();
             return self.await_devices(pass, on);
         }
         let on = self.evictions.ask(pass, &self.first, &self.culprits, holders);
@@ -86,14 +91,14 @@ impl Reboot {
     }
 
     fn hand_over(&mut self, pass: &mut Pass) -> Flow {
-        let devices = accelerators(pass);
+        let devices = to_survey(pass);
         if devices.is_empty() {
             return ControlFlow::Continue(WaitingOn::Data);
         }
-        let Some(survey) = self.pending_task.survey(pass, &devices, POLL_PAUSE) else {
+        let Some(survey) = self.survey.poll(pass, None, &devices, POLL_PAUSE, DeviceOp::Survey) else {
             return ControlFlow::Continue(self.obstacle.clone().unwrap_or(WaitingOn::Turn));
         };
-        self.obstacle = obstacle(pass, &devices, survey);
+        self.obstacle = obstacle(pass, survey);
         if let Some(on) = self.obstacle.clone() {
             return self.await_devices(pass, on);
         }
@@ -134,25 +139,34 @@ pub(in crate::recovery) struct HoldUp {
 impl HoldUp {
     /// None once no process would outlast a drain.
     pub(super) fn obstacle(&mut self, pass: &mut Pass) -> Option<WaitingOn> {
-        let devices = accelerators(pass);
+        let devices = to_survey(pass);
         let holders = pass.holders_of(&devices).unwrap_or_default();
         if let Some(survey) = self.foresight.survey(pass, None, &devices, &holders) {
-            self.on =
-                obstacle(pass, &devices, survey).filter(|on| matches!(on, WaitingOn::Processes { .. }))?;
+            self.on = obstacle(pass, survey).filter(|on| matches!(on, WaitingOn::Processes { .. }))?;
         }
         Some(self.on.clone())
     }
 }
 
-fn accelerators(pass: &Pass) -> Devices {
-    let listed = pass.facts.iter().filter(|(_, facts)| facts.is_accelerator && facts.source.is_some());
-    listed.map(|(id, _)| (*id).clone()).collect()
+/// The accelerators that a driver lists, or none if no driver lists any. A vendor whose driver lists none
+/// keeps its devices in the survey, where they count as unknown.
+fn to_survey(pass: &Pass) -> Devices {
+    let all = accelerators(pass);
+    let listed: Devices =
+        pass.facts_of(&all).filter(|(_, it)| it.source.is_some()).map(|(id, _)| id.clone()).collect();
+    let vendors = pass.vendors_of(&listed);
+    let unlisted = pass.facts_of(&all).filter(|(_, it)| !vendors.is_empty() && !vendors.contains(it.vendor));
+    unlisted.map(|(id, _)| id.clone()).chain(listed).collect()
 }
 
-/// None only if the survey says that no work runs on any device.
-fn obstacle(pass: &Pass, devices: &Devices, mut survey: Outcome) -> Option<WaitingOn> {
+/// None only if every vendor's driver says that no work runs on its devices.
+fn obstacle(pass: &Pass, answers: Answers) -> Option<WaitingOn> {
+    answers.into_iter().find_map(|(devices, outcome)| obstacle_in(pass, &devices, outcome))
+}
+
+fn obstacle_in(pass: &Pass, devices: &Devices, mut survey: Outcome) -> Option<WaitingOn> {
     let was_reset = |id: &DeviceId| {
-        let mut groups = pass.groups().iter().filter(|group| group.devices.contains(id));
+        let mut groups = pass.groups().filter(|group| group.devices.contains(id));
         groups.any(|group| pass.facts_of(&group.devices).any(|(_, facts)| facts.has(Mark::ResetFailed)))
     };
     if let Outcome::Surveyed(answers) = &mut survey {

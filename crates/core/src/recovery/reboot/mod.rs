@@ -13,7 +13,8 @@ use super::{
     facts::{Facts, Need},
     foresight::Foresight,
     isolation::{Budget, Mark},
-    pass::{self, LedgerChange, Pass, PendingTask},
+    pass::{self, LedgerChange, Pass},
+    survey::Survey,
 };
 use crate::{DeviceId, Devices, Milestone, RebootView, RecoveryId, Repair, Tick, WaitingOn};
 
@@ -41,7 +42,7 @@ pub(super) struct Reboot {
     #[serde(skip)]
     is_repeat: bool,
     #[serde(skip)]
-    pending_task: PendingTask,
+    survey: Survey,
     #[serde(skip)]
     obstacle: Option<WaitingOn>,
     /// Since when no source has confirmed the fault.
@@ -82,13 +83,17 @@ pub(super) fn in_need(pass: &Pass, least: Need) -> Devices {
     needy.map(|(id, _)| (*id).clone()).collect()
 }
 
+fn accelerators(pass: &Pass) -> Devices {
+    pass.facts.iter().filter(|(_, facts)| facts.is_accelerator).map(|(id, _)| (*id).clone()).collect()
+}
+
 fn give_up(pass: &Pass, cause: String) -> Flow {
     ControlFlow::Break(End::GaveUp(in_need(pass, Need::Unsure), cause))
 }
 
 /// Waiting for a job that cannot be evicted needs neither a slot nor a cordon.
 fn lasting_holders(pass: &Pass) -> Option<WaitingOn> {
-    let mut holders = pass.holders_of(&pass.facts.keys().map(|id| (*id).clone()).collect())?;
+    let mut holders = pass.holders_of(&accelerators(pass))?;
     holders.retain(|holder| !holder.is_evictable);
     (!holders.is_empty()).then(|| pass::names(&holders))
 }
@@ -137,7 +142,7 @@ impl Reboot {
             failure: None,
             is_asking: false,
             is_repeat: false,
-            pending_task: PendingTask::default(),
+            survey: Survey::default(),
             obstacle: None,
             doubted_since: None,
             unanswered_since: None,
@@ -235,7 +240,9 @@ impl Reboot {
         if culprits.is_empty() {
             return ControlFlow::Break(End::CalledOff("a person has taken over"));
         }
-        if !pass.facts.values().any(|facts| facts.is_readable) {
+        // One vendor's driver may come up long before another's.
+        let is_up = |vendor| pass.facts.values().any(|facts| facts.vendor == vendor && facts.is_readable);
+        if !culprits.iter().all(|(_, facts)| is_up(facts.vendor)) {
             self.seen_since = None;
             return ControlFlow::Continue(WaitingOn::Data);
         }

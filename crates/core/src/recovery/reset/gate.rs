@@ -60,7 +60,7 @@ impl Reset {
     fn has_means(&mut self, pass: &mut Pass) -> Condition<Method> {
         const CAUSE: &str = "the mode or the reset group has changed";
         let is_regrouped =
-            pass.observed.groups.is_some() && pass.groups().iter().all(|group| group.devices != self.group);
+            pass.knows_groups(&self.group) && pass.groups().all(|group| group.devices != self.group);
         let Some(method) = self.method().filter(|_| pass.policy.scope != Scope::Rehearsal && !is_regrouped)
         else {
             return Err(if self.is_untouched() { call_off(CAUSE) } else { self.give_up(pass, CAUSE.into()) });
@@ -103,7 +103,7 @@ impl Reset {
         // The fault was sure when the reset began, and its source may be among the paused.
         let is_our_doing =
             if self.is_untouched() { others.are_clients_paused } else { self.pause.was_seen() };
-        if pass.observed.groups.is_some() && (need == Need::Sure || (is_muted && is_our_doing)) {
+        if pass.knows_groups(&self.group) && (need == Need::Sure || (is_muted && is_our_doing)) {
             self.doubted_since = None;
             return Ok(());
         }
@@ -137,7 +137,7 @@ impl Reset {
                 self.pause.end(pass);
                 on
             }
-            None if !pass.is_fenced(self.id) => WaitingOn::Fence,
+            None if !pass.is_fenced(&self.group, self.id) => WaitingOn::Fence,
             None if pass.observed.store_is_failing => WaitingOn::Store,
             None if pass.now < opens || others.another_is_calling => WaitingOn::Turn,
             None => return Ok(()),

@@ -24,7 +24,11 @@ impl Reset {
         let Some(mut holders) = pass.holders_of(&self.group) else {
             return Err(self.hold(WaitingOn::Allocations));
         };
-        holders.retain(|holder| yielded.is_none_or(|job| job.id != holder.id));
+        // Another allocator may have given the job more of the group than it was told about.
+        let was_told = |job: &Holder, it: &Holder| {
+            job.id == it.id && (&it.devices & &self.group).is_subset(&job.devices)
+        };
+        holders.retain(|holder| !yielded.is_some_and(|job| was_told(job, holder)));
         if holders.is_empty() {
             return Ok(());
         }
@@ -52,7 +56,7 @@ impl Reset {
             return call_off("the fleet's brake does not allow it");
         }
         let had_evicted = self.has_evicted();
-        let Some(evictions) = self.evictions.as_mut().filter(|_| pass.is_fenced(self.id)) else {
+        let Some(evictions) = self.evictions.as_mut().filter(|_| pass.is_fenced(&self.group, self.id)) else {
             return self.hold(WaitingOn::Fence);
         };
         let on = evictions.ask(pass, &self.culprit, &self.group, holders);

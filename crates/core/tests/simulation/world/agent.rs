@@ -78,10 +78,13 @@ impl World {
 
     pub(super) fn start_agent(&mut self) -> Agent {
         let stored: State = serde_json::from_slice(&serde_json::to_vec(&self.disk).unwrap()).unwrap();
+        let mut policy = self.setup.policy.clone();
+        policy.recovery.allocators = self.setup.allocators().collect();
+        let told = Told::new(&self.setup);
         let (node, events) = Node::start(
             stored,
             CATALOG.clone(),
-            self.setup.policy.clone(),
+            policy,
             Source::all_of(&self.setup).map(|source| source.name().clone()),
             BootId::new(self.booted_at.to_string()),
             self.clock(),
@@ -89,7 +92,7 @@ impl World {
         let mut agent = Agent {
             sources: Sources::resuming_at(node.cursor(Source::Log.name())),
             node,
-            told: Told::default(),
+            told,
             inbox: Vec::new(),
             published: Snapshot::default(),
             worker: Worker::default(),

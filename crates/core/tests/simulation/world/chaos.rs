@@ -147,6 +147,12 @@ impl World {
         if self.cx.strikes(Hazard::HoldersUnknown) {
             self.cluster.holders_unknown_until = self.outage_end();
         }
+        if self.cx.strikes(Hazard::AllocatorSilent) {
+            let (allocator, until) = (self.cx.dice.usize(..2), self.outage_end());
+            self.cx.say(format_args!("allocator {allocator} is silent until {until}"));
+            let silent_until = &mut self.cluster.allocator_silent_until[allocator];
+            *silent_until = until.max(*silent_until);
+        }
         if self.cx.strikes(Hazard::OtherNode) {
             let job = self.cx.dice.usize(..JOBS);
             self.cluster.other_node_opens(&mut self.cx, job);

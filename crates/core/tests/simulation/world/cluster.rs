@@ -94,6 +94,8 @@ pub struct Cluster {
     pub successors: u32,
     pub api_down_until: Time,
     pub holders_unknown_until: Time,
+    /// For each allocator. Its last report stands meanwhile, if it has made one.
+    pub allocator_silent_until: [Time; 2],
     other_node_ends_at: [Time; JOBS],
 }
 

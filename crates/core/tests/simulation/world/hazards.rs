@@ -24,6 +24,7 @@ hazards! {
     LogBlind = 8,
     ApiOutage = 12,
     HoldersUnknown = 8,
+    AllocatorSilent = 15,
     StoreOutage = 12,
     OtherNode = 25,
     RecordLost = 4,

@@ -102,6 +102,10 @@ impl World {
         for _ in 0..world.cx.dice.u8(pods) {
             world.start_any_pod(Chips::ALL);
         }
+        if world.setup.allocators().count() == 2 && world.cx.one_in(6) {
+            world.cx.reach("an allocator never speaks");
+            world.cluster.allocator_silent_until[world.cx.dice.usize(..2)] = NEVER;
+        }
         world.step();
         world.cx.rates = rates;
         if world.setup.evicts && world.cx.one_in(5) {
@@ -192,12 +196,11 @@ impl World {
         }
         self.third_party.act(cx, &self.setup, &mut self.hardware, &agent.published);
         if agent.groups_at.take_if(|at| cx.now >= *at).is_some() {
+            let (backend, groups) = (chips::info(0).vendor.clone(), self.setup.groups());
             agent.inbox.push(Message::Update(Update::Pausable([clients::LABELLED.to_owned()].into())));
-            agent.inbox.push(Message::Update(Update::Groups(self.setup.groups())));
+            agent.inbox.push(Message::Update(Update::ResetGroups { backend, groups }));
         }
-        if self.setup.has_kubelet {
-            agent.plugin.report_allocations(cx, &self.cluster, &mut agent.inbox);
-        }
+        agent.plugin.report_allocations(cx, &self.setup, &self.cluster, &mut agent.inbox);
         let reports_first = cx.one_in(2);
         if reports_first {
             agent.sources.report(cx, &self.setup, &self.hardware, &mut agent.inbox);

@@ -1,4 +1,4 @@
-//! What follows the published snapshot: the device plugin, the holdings, the notices and a third party.
+//! What follows the published snapshot: the device plugin, the allocators, the notices and a third party.
 
 use std::collections::{BTreeSet, VecDeque};
 
@@ -31,7 +31,13 @@ pub struct Plugin {
     pub offered_at: [Time; CHIPS],
     pub fences: BTreeSet<RecoveryId>,
     takes_up_at: Option<Time>,
-    /// The cluster's revision, and whether it was known, in the last holdings.
+    reporters: [Reporter; 2],
+}
+
+/// One allocator's reports to the core.
+#[derive(Default)]
+struct Reporter {
+    /// The cluster's revision, and whether it was known, in the last report.
     last_read: Option<(u32, bool)>,
     in_transit: VecDeque<(Time, Allocations)>,
 }
@@ -42,14 +48,14 @@ impl Plugin {
     }
 
     pub fn is_at_rest(&self, published: &Snapshot) -> bool {
-        !self.is_behind(published) && self.in_transit.is_empty()
+        !self.is_behind(published) && self.reporters.iter().all(|it| it.in_transit.is_empty())
     }
 
     pub fn take_up(&mut self, cx: &mut Context, published: &Snapshot) {
         if self.is_behind(published) && cx.now >= *self.takes_up_at.get_or_insert_with(|| cx.soon()) {
             if self.fences != published.recovery.fences {
                 self.fences = published.recovery.fences.clone();
-                self.last_read = None;
+                self.reporters.iter_mut().for_each(|it| it.last_read = None);
             }
             (self.offered, self.takes_up_at) = (schedulable(published), None);
             cx.say(format_args!("the plugin offers {:?}, with fences {:?}", self.offered, self.fences));
@@ -57,17 +63,34 @@ impl Plugin {
         self.offered.iter().for_each(|chip| self.offered_at[chip] = cx.now);
     }
 
-    pub fn report_allocations(&mut self, cx: &mut Context, cluster: &Cluster, inbox: &mut Vec<Message>) {
+    pub fn report_allocations(
+        &mut self,
+        cx: &mut Context,
+        setup: &Setup,
+        cluster: &Cluster,
+        inbox: &mut Vec<Message>,
+    ) {
         let is_complete = cx.now >= cluster.holders_unknown_until;
-        if self.last_read.replace((cluster.revision, is_complete)) != Some((cluster.revision, is_complete)) {
-            let known =
-                cluster.pods.iter().filter(|pod| !pod.chips.is_empty() && (is_complete || cx.one_in(2)));
-            let holders = known.map(|pod| pod.holder()).collect();
-            let allocations = Allocations { holders, is_complete, fences: self.fences.clone() };
-            self.in_transit.push_back((cx.soon(), allocations));
-        }
-        while let Some((_, allocations)) = self.in_transit.pop_front_if(|(at, _)| cx.now >= *at) {
-            inbox.push(Message::Update(Update::Allocations(allocations)));
+        let state = (cluster.revision, is_complete);
+        for (at, (allocator, _)) in setup.allocators().enumerate() {
+            let Reporter { last_read, in_transit } = &mut self.reporters[at];
+            if cx.now < cluster.allocator_silent_until[at] {
+                if setup.has_second_allocator && last_read.is_none() && !self.fences.is_empty() {
+                    cx.reach("one of two allocators leaves a fence unconfirmed");
+                }
+                continue;
+            }
+            if last_read.replace(state) != Some(state) {
+                let known =
+                    cluster.pods.iter().filter(|pod| !pod.chips.is_empty() && (is_complete || cx.one_in(2)));
+                let holders = known.map(|pod| pod.holder()).collect();
+                let allocations = Allocations { holders, is_complete, fences: self.fences.clone() };
+                in_transit.push_back((cx.soon(), allocations));
+            }
+            while let Some((_, allocations)) = in_transit.pop_front_if(|(at, _)| cx.now >= *at) {
+                inbox
+                    .push(Message::Update(Update::Allocations { allocator: allocator.clone(), allocations }));
+            }
         }
     }
 }

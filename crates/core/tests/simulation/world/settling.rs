@@ -30,6 +30,7 @@ impl World {
         self.cx.rates = Rates::NONE;
         self.hardware.calm(self.cx.now);
         (self.store_fails_until, self.cluster.api_down_until, self.cluster.holders_unknown_until) = (0, 0, 0);
+        self.cluster.allocator_silent_until = [0; 2];
         // A job's recovery must end while its pod is still there.
         self.run_until(|world| world.unfinished_job());
         if self.setup.disrupts() {

@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
-use chipmedic_core::{Fence, Group, Level, Method, Policy, RebootBudget, RecoveryPolicy, Scope, Waits};
+use chipmedic_core::{
+    AllocatorName, Coverage, Fence, Group, Level, Method, Policy, RebootBudget, RecoveryPolicy, Scope, Waits,
+};
 
 use super::{
-    chips::{Chip, Chips},
+    chips::{self, Chip, Chips},
     clients::Temper,
     context::Context,
 };
@@ -24,6 +26,8 @@ pub struct Setup {
     pub clients: Vec<Temper>,
     /// Without one, the core is never told who holds a chip.
     pub has_kubelet: bool,
+    /// Whether a second allocator covers the same chips as the plugin.
+    pub has_second_allocator: bool,
 }
 
 impl Default for Setup {
@@ -53,6 +57,7 @@ impl Default for Setup {
             has_monitor: false,
             clients: Vec::new(),
             has_kubelet: true,
+            has_second_allocator: false,
         }
     }
 }
@@ -90,6 +95,7 @@ impl Setup {
             attempts: cx.pick(&[1, 1, 2]),
             window: Duration::from_secs(cx.pick(&[90, 24 * 3600, 24 * 3600])),
         });
+        setup.has_second_allocator = cx.one_in(2);
         setup
     }
 
@@ -135,6 +141,12 @@ impl Setup {
         setup.at_once_from = cx.pick(&[None, Some(Level::Retry), Some(Level::ResetIdle)]);
         setup.drains = cx.one_in(3);
         setup
+    }
+
+    pub fn allocators(&self) -> impl Iterator<Item = (AllocatorName, Coverage)> {
+        let count = if self.has_kubelet { 1 + usize::from(self.has_second_allocator) } else { 0 };
+        let all = [("plugin", Coverage::Vendor(chips::info(0).vendor.clone())), ("second", Coverage::Node)];
+        all.into_iter().take(count).map(|(name, coverage)| (AllocatorName::new(name), coverage))
     }
 
     pub fn recovery(&self) -> &RecoveryPolicy {

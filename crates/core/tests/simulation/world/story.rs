@@ -70,10 +70,13 @@ pub fn trace_message(cx: &Context, told: &Told, message: &Message) {
                 driver_view.map(|it| format!("{:?}{:?}", it.presence, it.kinds))
             ));
         }
-        Message::Update(Update::Groups(_)) => cx.say(format_args!("> groups")),
-        Message::Update(Update::Allocations(it)) => {
+        Message::Update(Update::ResetGroups { .. }) => cx.say(format_args!("> groups")),
+        Message::Update(Update::Allocations { allocator, allocations: it }) => {
             let holders: Vec<_> = it.holders.iter().map(|it| (&it.name, Chips::of(&it.devices))).collect();
-            cx.say(format_args!("> holders {holders:?}, complete: {}, {:?}", it.is_complete, it.fences));
+            cx.say(format_args!(
+                "> {allocator}: holders {holders:?}, complete: {}, {:?}",
+                it.is_complete, it.fences
+            ));
         }
         Message::Answer(id, outcome, _) => cx.say(format_args!("> answer {}: {outcome:?}", id.0)),
         other => cx.say(format_args!("> {other:?}")),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use chipmedic_core::{Allocations, Holder, HolderId, Input, RecoveryId, Update};
+use chipmedic_core::{Allocations, AllocatorName, Holder, HolderId, Input, RecoveryId, Update};
 
 use super::{
     agent::Message,
@@ -11,6 +11,7 @@ use super::{
     device_ops::Look,
     fleet::Ruling,
     hardware::{DriverView, Presence},
+    setup::Setup,
     sources::Source,
 };
 
@@ -22,6 +23,9 @@ pub struct Told {
     /// Those that are off the bus only for a reset.
     pub passing_off_bus: Chips,
     pub has_groups: bool,
+    /// Each allocator's last report. One that has made none has an empty, incomplete one.
+    pub reports: BTreeMap<AllocatorName, Allocations>,
+    /// Every holder that any of them lists, and what all of them confirm.
     pub allocations: Allocations,
     pub store_is_failing: bool,
     /// The last survey of each chip.
@@ -42,6 +46,26 @@ pub struct Told {
 }
 
 impl Told {
+    pub fn new(setup: &Setup) -> Self {
+        let reports = setup.allocators().map(|(name, _)| (name, Allocations::default())).collect();
+        Self { reports, ..Self::default() }
+    }
+
+    fn combined_reports(&self) -> Allocations {
+        let combine = |mut all: Allocations, other: Allocations| {
+            (all.is_complete, all.fences) =
+                (all.is_complete && other.is_complete, &all.fences & &other.fences);
+            for holder in other.holders {
+                match all.holders.iter_mut().find(|it| it.id == holder.id) {
+                    Some(same) => same.devices.extend(holder.devices),
+                    None => all.holders.push(holder),
+                }
+            }
+            all
+        };
+        self.reports.values().cloned().reduce(combine).unwrap_or_default()
+    }
+
     pub fn sees(&self, source: Source) -> bool {
         self.sees[source as usize]
     }
@@ -100,8 +124,11 @@ impl Told {
             Message::Update(Update::Drain(id, pods_to_drain)) => {
                 self.drain = Some((*id, pods_to_drain.clone()))
             }
-            Message::Update(Update::Groups(_)) => self.has_groups = true,
-            Message::Update(Update::Allocations(allocations)) => self.allocations = allocations.clone(),
+            Message::Update(Update::ResetGroups { .. }) => self.has_groups = true,
+            Message::Update(Update::Allocations { allocator, allocations }) => {
+                self.reports.insert(allocator.clone(), allocations.clone());
+                self.allocations = self.combined_reports();
+            }
             Message::Update(Update::Durable(is_durable)) => self.store_is_failing = !is_durable,
             _ => {}
         }

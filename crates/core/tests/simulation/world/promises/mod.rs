@@ -10,6 +10,7 @@ macro_rules! ensure {
     };
 }
 
+mod allocators;
 mod blindness;
 mod brake;
 mod budget;
@@ -150,6 +151,7 @@ impl Promises {
     }
 
     pub fn check(&mut self, scene: &Scene, seen: Observation) {
+        keep("1 (every allocator confirms)", allocators::check(scene, seen));
         keep("1 (no reset under a running process)", idle_resets::check(scene, seen));
         keep("2 (no new work on a withdrawn device)", self.withdrawal.check(scene, seen));
         keep("3 (every recovery ends)", self.ladder.check(scene, seen));
