@@ -3,9 +3,12 @@
 //! A catalog is TOML with one [`Grade`] a key. The first of these keys that exists grades a code:
 //! `family:NAME/variant`, `family:NAME`, `family:*/variant`, `family:*`.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
 
-use crate::{Aspect, Code, Ending, Grade, GradeOverride, Level, Variant};
+use crate::{Code, Grade, GradeOverride, Variant};
+
+/// A code that nobody has graded is shown, and takes nothing out of service.
+const UNGRADED: &str = "level = 'note'\nends = '10m'\nmeaning = 'A code that is in no catalog'";
 
 /// An operator's own grades, which win over every other override.
 pub type OwnGrades = BTreeMap<Code, GradeOverride>;
@@ -15,6 +18,7 @@ pub struct Catalog {
     entries: BTreeMap<String, Grade>,
     overrides: BTreeMap<Code, Vec<GradeOverride>>,
     own_grades: OwnGrades,
+    ungraded: Grade,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -43,7 +47,8 @@ impl Catalog {
                 }
             }
         }
-        Ok(Self { entries, overrides: BTreeMap::new(), own_grades: OwnGrades::new() })
+        let ungraded = toml::from_str(UNGRADED)?;
+        Ok(Self { entries, ungraded, overrides: BTreeMap::new(), own_grades: OwnGrades::new() })
     }
 
     /// Changes every variant of the code. Of two overrides of one setting, the later wins.
@@ -55,7 +60,7 @@ impl Catalog {
         &self.own_grades
     }
 
-    /// Returns the earlier ones.
+    /// Returns the grades that were replaced.
     pub fn replace_own_grades(&mut self, grades: OwnGrades) -> OwnGrades {
         std::mem::replace(&mut self.own_grades, grades)
     }
@@ -74,7 +79,7 @@ impl Catalog {
                 .or_else(|| self.entries.get(key))
         };
         let found = entry(code.as_str()).or_else(|| entry(&format!("{}:*", code.family())));
-        let mut grade = found.cloned().unwrap_or_else(ungraded);
+        let mut grade = found.unwrap_or(&self.ungraded).clone();
         for change in self.overrides.get(code).into_iter().flatten().chain(self.own_grades.get(code)) {
             change.apply(&mut grade);
         }
@@ -100,27 +105,5 @@ impl Catalog {
     /// Every key with its grade as it is written, without overrides.
     pub fn entries(&self) -> impl Iterator<Item = (&str, &Grade)> {
         self.entries.iter().map(|(key, grade)| (key.as_str(), grade))
-    }
-}
-
-/// A code that nobody has graded is shown, and takes nothing out of service.
-fn ungraded() -> Grade {
-    Grade {
-        level: Level::Note,
-        ends: Ending::Quiet(Duration::from_secs(600)),
-        meaning: "A code that is in no catalog".to_owned(),
-        aspect: Aspect::Chip,
-        incident: None,
-        raise_after: Duration::ZERO,
-        clear_after: Duration::ZERO,
-        boot_grace: false,
-        reset_grace: false,
-        proves_reset: false,
-        marks_device: false,
-        explained_by: None,
-        unwatched: false,
-        ignore: false,
-        lasting: None,
-        repeating: None,
     }
 }

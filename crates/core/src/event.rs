@@ -42,7 +42,7 @@ pub enum EventDetail {
         reason: String,
     },
     Recovery {
-        /// None if it has been forgotten.
+        /// None if the inventory no longer has the device.
         device: Option<DeviceRef>,
         /// The names of all the devices that it concerns.
         group: Vec<String>,
@@ -60,7 +60,8 @@ pub enum EndReason {
     Quiet,
     Reset,
     Reboot,
-    /// It was long past when we read of it, and the device reads clean. A doubt may take its place.
+    /// The fault was already old when the agent read of it, and the device reads clean.
+    /// [`crate::Mark::Unverified`] may take its place.
     Stale,
     Released,
     /// Another device has taken its place.
@@ -85,7 +86,7 @@ impl Event {
         }
     }
 
-    /// Whether it concerns a fault that takes a device out of service, its recovery, or a person's word.
+    /// Whether it concerns a fault that withdraws a device, a recovery, a reboot or a release.
     pub fn is_serious(&self) -> bool {
         match &self.what {
             EventDetail::Raised(fault) | EventDetail::Regraded(fault) | EventDetail::Ended { fault, .. } => {

@@ -7,8 +7,8 @@ use crate::{
     Aspect, Check, Claim, Code, DeviceRef, Ending, FaultId, Level, Persistence, SourceName, Subject, Tick,
 };
 
-/// One source's word on a fault. Each report ends by its own rule, so one source's silence never
-/// cancels what another said.
+/// What one source says of a fault. Each report ends by its own rule, so one source's silence never cancels what
+/// another said.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Report {
     pub source: SourceName,
@@ -22,7 +22,7 @@ pub struct Report {
     pub count: u64,
     /// It dates from before this boot, or from long before we read it, and nothing has confirmed it since.
     pub unconfirmed: bool,
-    /// Set if a rule made this report of the source's own.
+    /// Set if a lasting or repeating rule, or a person, made this report.
     #[serde(default)]
     pub escalation: Option<Escalation>,
     pub(crate) last_seen: Tick,
@@ -79,9 +79,9 @@ impl Entry {
         self.leading().map(|report| report.level)
     }
 
-    /// Whether going from `earlier` to this belongs in the history. Under an escalation, the coming and
-    /// going of its cause does, though the level stays.
-    pub fn is_news_since(&self, earlier: &Entry) -> bool {
+    /// Whether the change from `earlier` belongs in the history. While a fault is escalated, that includes its
+    /// cause coming and going, though the level stays.
+    pub fn is_regraded_since(&self, earlier: &Entry) -> bool {
         let escalated =
             [self, earlier].iter().flat_map(|entry| &entry.reports).any(|report| report.escalation.is_some());
         self.level() != earlier.level() || (escalated && self.reports.len() != earlier.reports.len())

@@ -1,3 +1,5 @@
+//! Fuzzes the parsers of codes, addresses and durations, and the cleaning of text.
+
 use std::{
     fmt::{Debug, Display},
     str::FromStr,

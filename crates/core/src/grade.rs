@@ -1,3 +1,5 @@
+//! How a fault code is treated: its level, its ending and its escalation rules.
+
 use std::{fmt, num::NonZeroU16, str::FromStr, time::Duration};
 
 use serde::{Deserialize, Serialize};
@@ -64,19 +66,7 @@ impl fmt::Display for Ending {
     }
 }
 
-impl TryFrom<String> for Ending {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        text.parse()
-    }
-}
-
-impl From<Ending> for String {
-    fn from(ending: Ending) -> Self {
-        ending.to_string()
-    }
-}
+crate::text::stored_as_text!(Ending);
 
 /// A catalog's entry: what a code means and how it is treated.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -171,7 +161,7 @@ impl GradeOverride {
         grade.clear_after = self.clear_after.unwrap_or(grade.clear_after);
         grade.lasting = self.lasting.or(grade.lasting);
         grade.repeating = self.repeating.or(grade.repeating);
-        // Whoever gives a code a level wants to see it.
+        // An operator who gives a code a level wants to see it.
         grade.ignore = self.ignore.unwrap_or(grade.ignore && self.level.is_none());
     }
 }

@@ -46,9 +46,9 @@ text_ids! {
     /// The name of a number that a source reads from a device.
     Measure,
     BootId,
-    /// Whoever holds devices, such as a pod. It is never used twice.
+    /// Something that holds devices, such as a pod. An id is never reused.
     HolderId,
-    /// Where a job hears of recoveries. The job's other holders share it, here and on other nodes.
+    /// The job that notices are addressed to. Its holders share the name, here and on other nodes.
     JobName,
 }
 
@@ -79,6 +79,13 @@ macro_rules! serial_numbers {
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
         #[serde(transparent)]
         pub struct $name(pub u64);
+
+        impl $name {
+            pub(crate) fn increment(&mut self) -> Self {
+                self.0 = self.0.saturating_add(1);
+                *self
+            }
+        }
     )*};
 }
 
@@ -88,9 +95,9 @@ serial_numbers! {
     /// One job's ladder, or one group's reset.
     RecoveryId,
     NoticeId,
-    /// It lasts one run of the agent.
+    /// One task for a source. Unique within one run of the agent.
     TaskId,
-    /// Likewise.
+    /// One request to the brake. Unique within one run of the agent.
     BrakeRequestId,
 }
 

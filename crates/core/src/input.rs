@@ -28,7 +28,7 @@ pub enum Input {
         vendor: Vendor,
         lasted: Duration,
     },
-    /// So many of the source's records were lost before they could be read.
+    /// This many of the source's records were lost before they could be read.
     Gap(u64),
     /// Every accelerator and switch on the PCI bus.
     Bus(Vec<BusEntry>),
@@ -70,7 +70,7 @@ impl Claim {
     }
 }
 
-/// One look at all of a source's devices.
+/// One poll of all of a source's devices.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Reading {
     pub devices: Vec<Sighting>,
@@ -94,7 +94,7 @@ pub enum Visibility {
     Hung,
     /// A working driver says that it is gone.
     Lost,
-    /// The driver does not list it, though the source has other word that the node has it.
+    /// The driver does not list it, though the source knows from elsewhere that the node has it.
     Absent,
 }
 
@@ -156,7 +156,7 @@ pub enum ResetOf {
     Driver(Vendor),
 }
 
-/// A source's own mark of how far it has read. It is stored with the faults and lasts one boot.
+/// How far a source has read. It is stored with the faults and is valid for one boot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Cursor(pub u64);

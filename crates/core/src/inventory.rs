@@ -66,7 +66,7 @@ pub(crate) struct Device {
     pub also_listed_by: BTreeSet<SourceName>,
     /// A device that never showed on the bus, in a virtual machine say, cannot leave it.
     pub seen_on_bus: bool,
-    /// If so, a reboot may bring it back. If not, the last one did not.
+    /// Whether a driver has read it since the boot. If not, another reboot is unlikely to bring it back.
     pub listed_this_boot: bool,
     /// A person has said that the driver need not list it.
     pub excused: bool,
@@ -89,7 +89,7 @@ impl Device {
         self.listings.get(source).unwrap_or(&Listing::Unknown)
     }
 
-    /// The most telling of what its sources last said.
+    /// The most informative of its sources' last listings.
     pub fn listing(&self) -> &Listing {
         let weight = |listing: &&Listing| match listing {
             Listing::Unknown => 0,
@@ -116,7 +116,7 @@ impl Device {
     }
 }
 
-/// What the last look at the bus showed.
+/// What the last scan of the bus showed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum OnBus {
     #[default]
@@ -139,12 +139,12 @@ pub(crate) enum Listing {
     Absent,
 }
 
-/// With the number of its listers, which only grows.
-type Lasting = (DeviceInfo, usize, [bool; 2]);
+/// A device's stored fields. Its sources are only counted, since they are never removed.
+type Fingerprint = (DeviceInfo, usize, [bool; 2]);
 
 /// A change to the inventory that the ledger must follow.
-pub(crate) enum Shift {
-    /// Known by its address until now.
+pub(crate) enum InventoryChange {
+    /// The driver has given the id of a device that was known only by its address.
     Identified {
         from: DeviceId,
         to: DeviceId,
@@ -156,7 +156,7 @@ pub(crate) enum Shift {
 #[serde(transparent)]
 pub(crate) struct Inventory {
     devices: Vec<Device>,
-    /// The addresses of the last look at the bus.
+    /// The addresses that the last scan of the bus found.
     #[serde(skip)]
     bus: BTreeSet<PciAddress>,
 }
@@ -167,12 +167,13 @@ impl Inventory {
     }
 
     /// Everything that is stored, to tell whether it changed.
-    pub fn lasting(&self) -> Vec<Lasting> {
-        let lasting = |d: &Device| (d.info.clone(), d.listers().count(), [d.seen_on_bus, d.listed_this_boot]);
-        self.devices.iter().map(lasting).collect()
+    pub fn fingerprint(&self) -> Vec<Fingerprint> {
+        let fingerprint =
+            |d: &Device| (d.info.clone(), d.listers().count(), [d.seen_on_bus, d.listed_this_boot]);
+        self.devices.iter().map(fingerprint).collect()
     }
 
-    pub fn still_is(&self, earlier: &[Lasting]) -> bool {
+    pub fn has_fingerprint(&self, earlier: &[Fingerprint]) -> bool {
         let now =
             self.devices.iter().map(|d| (&d.info, d.listers().count(), [d.seen_on_bus, d.listed_this_boot]));
         now.eq(earlier.iter().map(|(info, listers, seen)| (info, *listers, *seen)))
@@ -193,7 +194,7 @@ impl Inventory {
         self.devices.retain(|device| device.info.id != *id);
     }
 
-    /// The device that has its id or its address.
+    /// The device that has the old one's id or address.
     pub fn successor_of(&mut self, old: &Device) -> Option<&mut Device> {
         let (id, pci) = (&old.info.id, old.info.pci);
         self.devices.iter_mut().find(|new| new.info.id == *id || (pci.is_some() && new.info.pci == pci))
@@ -236,8 +237,8 @@ impl Inventory {
         self.devices.last_mut()
     }
 
-    /// What must be done about other entries at the addresses that a driver's list claims.
-    pub fn shifts(&self, source: &SourceName, listed: &[&DeviceInfo]) -> Vec<Shift> {
+    /// Finds the known devices that a driver's new list identifies or replaces.
+    pub fn changes(&self, source: &SourceName, listed: &[&DeviceInfo]) -> Vec<InventoryChange> {
         // The state has moved to other hardware, with a disk image or a virtual machine.
         let remembered = || self.devices.iter().filter(|device| device.is_listed_by(source));
         let is_elsewhere = listed.iter().any(|info| info.own_id().is_some())
@@ -251,16 +252,15 @@ impl Inventory {
         unlisted
             .filter_map(|old| {
                 if is_elsewhere && old.is_listed_by(source) {
-                    return Some(Shift::Replaced(old.info.id.clone()));
+                    return Some(InventoryChange::Replaced(old.info.id.clone()));
                 }
                 let new = listed.iter().find(|info| info.shares_place(&old.info))?;
                 let to = new.own_id()?.clone();
                 match old.info.own_id() {
-                    None => Some(Shift::Identified { from: old.info.id.clone(), to }),
+                    None => Some(InventoryChange::Identified { from: old.info.id.clone(), to }),
                     // A number proves no replacement: the next device takes it when one goes away.
-                    Some(id) => {
-                        (new.pci.is_some() && new.pci == old.info.pci).then(|| Shift::Replaced(id.clone()))
-                    }
+                    Some(id) => (new.pci.is_some() && new.pci == old.info.pci)
+                        .then(|| InventoryChange::Replaced(id.clone())),
                 }
             })
             .collect()
@@ -317,7 +317,7 @@ impl Inventory {
         Some(device.info.id.clone())
     }
 
-    /// Sets the listing of the source's devices, but for those in `except`.
+    /// Sets the listing of all the source's devices that are not in `except`.
     pub fn mark(&mut self, source: &SourceName, except: &[DeviceId], listing: &Listing) {
         for device in &mut self.devices {
             if device.is_listed_by(source) && !except.contains(&device.info.id) {
@@ -326,7 +326,7 @@ impl Inventory {
         }
     }
 
-    /// What a stalled source last read does not keep a device present that `source` has just missed.
+    /// Drops blind sources' old listings of the devices that `source` has just found missing.
     pub fn overrule(&mut self, source: &SourceName, is_blind: impl Fn(&SourceName) -> bool) {
         for device in &mut self.devices {
             if matches!(device.listing_by(source), Listing::Absent | Listing::Lost) {
@@ -353,12 +353,12 @@ impl Inventory {
         if (0..refs.len()).all(is_unique) {
             return refs;
         }
-        let mut by_right: Vec<(&Device, &mut DeviceRef)> = self.devices.iter().zip(&mut refs).collect();
-        by_right.sort_by_key(|(device, _)| {
+        let mut by_priority: Vec<(&Device, &mut DeviceRef)> = self.devices.iter().zip(&mut refs).collect();
+        by_priority.sort_by_key(|(device, _)| {
             (device.listed_by.is_none(), matches!(device.listing(), Listing::Absent | Listing::Unknown))
         });
         let mut taken = BTreeSet::new();
-        for (device, named) in by_right {
+        for (device, named) in by_priority {
             if !taken.insert(named.name.clone()) {
                 named.name = name_by_place(&device.info);
             }

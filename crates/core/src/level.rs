@@ -1,3 +1,5 @@
+//! Fault levels, and what each means for the device, its job and its repair.
+
 use std::fmt;
 
 use serde::{Deserialize, Serialize};

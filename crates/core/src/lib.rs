@@ -3,6 +3,9 @@
 //! [`Node::handle`] takes the time and one [`Input`] and returns the [`Event`]s that follow from it.
 //! [`Node::update`] does so for what only recovery needs, and [`Node::take_tasks`] gives what it wants done.
 //! Nothing here reads a clock, a file or a socket, or knows a vendor.
+//!
+//! Each folder uses only those after it: `node`, `recovery`, `ledger`, `terms`. The files beside them hold
+//! the types that all share.
 
 #![forbid(unsafe_code)]
 
@@ -18,8 +21,10 @@ mod input;
 mod inventory;
 mod ledger;
 mod level;
+mod mark;
 mod node;
 mod pci;
+mod policy;
 mod presence;
 mod probe;
 mod recovery;
@@ -27,6 +32,7 @@ mod removed;
 mod reset_driver;
 mod snapshot;
 mod source;
+mod terms;
 mod text;
 mod time;
 
@@ -45,17 +51,24 @@ pub use input::{
 };
 pub use inventory::{DeviceInfo, DeviceKind, DeviceRef};
 pub use level::{Effects, JobEffect, Level, Repair};
-pub use node::{Dependency, Node, Policy, Refusal, State};
+pub use mark::Mark;
+pub use node::{Node, Refusal, State};
 pub use pci::{PciAddress, PciAddressError};
+pub use policy::{Dependency, Policy};
 pub use presence::presence_check;
 pub use probe::{Handover, Probe, ProbeMessage, Statistic};
-pub use recovery::{
-    Allocations, BrakeReply, BrakeRequest, Coverage, Fence, Group, Holder, Job, Mark, Method, Milestone,
-    Notice, Permit, Progress, RankNotice, RebootBudget, RecoveryPolicy, SchedulingHold, Scope, Step, Task,
-    Update, WaitingOn, Waits, Work,
-};
 pub use reset_driver::{Boot, Channel, Client, DeviceOp, Devices, Occupancy, Outcome, Places, ResetDriver};
-pub use snapshot::{DeviceState, DeviceView, Publication, RebootView, RecoveryView, Snapshot};
+pub use snapshot::{DeviceState, DeviceView, Publication, Snapshot};
 pub use source::{BlindCause, SOURCES, Sight};
+pub use terms::{
+    milestone::Milestone,
+    policy::{Coverage, Fence, RebootBudget, RecoveryPolicy, Scope, Waits},
+    requests::{
+        BrakeRequest, Notice, Permit, Progress, RankNotice, RebootView, RecoveryView, SchedulingHold, Step,
+        Task, Work,
+    },
+    updates::{Allocations, BrakeReply, Group, Holder, Job, Method, Update},
+    waiting::WaitingOn,
+};
 pub use text::{printable, shortened};
 pub use time::{Now, Tick, human_duration};

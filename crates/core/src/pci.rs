@@ -1,3 +1,5 @@
+//! PCI addresses.
+
 use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
@@ -50,19 +52,7 @@ impl fmt::Display for PciAddress {
     }
 }
 
-impl TryFrom<String> for PciAddress {
-    type Error = PciAddressError;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        text.parse()
-    }
-}
-
-impl From<PciAddress> for String {
-    fn from(address: PciAddress) -> Self {
-        address.to_string()
-    }
-}
+crate::text::stored_as_text!(PciAddress);
 
 #[cfg(test)]
 mod tests {

@@ -74,7 +74,7 @@ pub(crate) fn against_list(inventory: &Inventory, source: &SourceName) -> Compar
                 Listing::Lost if device.on_bus != OnBus::Yes(Binding::Foreign) => {
                     comparison.add(device, Some(("LOST", "is lost to the driver")));
                 }
-                // The bus has the more telling report of it.
+                // The comparison with the bus reports this one, as OFF_BUS.
                 Listing::Absent if device.has_left_bus() => {}
                 Listing::Absent if expected => {
                     comparison.add(device, Some(("MISSING", "is no longer listed by the driver")));

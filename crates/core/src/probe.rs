@@ -8,10 +8,10 @@ use crate::{Cursor, Input};
 
 /// Code that calls a vendor library. It runs in a child process, so it may block or crash.
 pub trait Probe {
-    /// Looks once, and returns how long to wait before the next look.
-    fn poll(&mut self, uptime: Duration, tell: &mut dyn FnMut(ProbeMessage)) -> Duration;
+    /// Polls once, and returns how long to wait before the next poll.
+    fn poll(&mut self, uptime: Duration, send: &mut dyn FnMut(ProbeMessage)) -> Duration;
 
-    /// Waits that long, or until the library has news of its own.
+    /// Waits that long, or until the library delivers an event.
     fn rest(&mut self, pause: Duration);
 }
 
@@ -19,9 +19,9 @@ pub trait Probe {
 pub enum ProbeMessage {
     /// The named operation begins, and its deadline with it.
     Calling(String),
-    /// Nothing is under way until the next look.
+    /// No call runs until the next poll.
     Resting,
-    /// A call hangs, and holds the devices until this process is gone. The next should start after this long.
+    /// A call hangs, and holds the devices until this process exits. Start the next probe after this long.
     Stuck(Duration),
     Input(Input),
     /// What the vendor's own outputs need to know of the hardware, as JSON. Sent when it changes.

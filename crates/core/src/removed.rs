@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     BusEntry, DeviceId, PciAddress,
-    inventory::{Device, Inventory, Shift},
+    inventory::{Device, Inventory, InventoryChange},
 };
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -28,17 +28,19 @@ impl Removed {
         left.filter_map(|device| Some((device.info.id.clone(), device.info.pci?))).collect()
     }
 
-    /// One that shows up again under its address must get its id back, or its group's fence would miss it.
-    pub fn take_returned(&mut self, inventory: &mut Inventory) -> Vec<Shift> {
-        let mut shifts = Vec::new();
+    /// Forgets the devices that are back. One that is known only by its address must get its id again, or its
+    /// group's fence would miss it.
+    pub fn take_returned(&mut self, inventory: &mut Inventory) -> Vec<InventoryChange> {
+        let mut changes = Vec::new();
         self.0.retain(|old| {
             let Some(new) = inventory.successor_of(old) else { return true };
             new.seen_on_bus |= old.seen_on_bus;
             if new.info.own_id().is_none() && new.info.id != old.info.id {
-                shifts.push(Shift::Identified { from: new.info.id.clone(), to: old.info.id.clone() });
+                changes
+                    .push(InventoryChange::Identified { from: new.info.id.clone(), to: old.info.id.clone() });
             }
             false
         });
-        shifts
+        changes
     }
 }

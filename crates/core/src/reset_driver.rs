@@ -28,7 +28,7 @@ pub trait ResetDriver {
 
     fn reset(&self, culprit: &DeviceId, channel: Channel) -> Result<(), String>;
 
-    /// Has the driver take up a device again that was reset behind its back.
+    /// Makes the driver find a device again that was reset out of band.
     fn rescan(&self, culprit: &DeviceId) -> Result<(), String>;
 
     fn boot(&self, device: &DeviceId) -> Boot;
@@ -68,7 +68,7 @@ pub struct Client {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Boot {
-    /// Also when the driver gives an error, as it may during a reset.
+    /// Not up yet. Also used when the driver returns an error, as it may during a reset.
     Pending,
     NoNetwork,
     Ready,
@@ -84,7 +84,7 @@ pub enum DeviceOp {
     },
     /// A survey of the group as it would be without these holders, before anybody is evicted.
     Foresee {
-        /// None for a reboot, which no objection to a reset stands in the way of.
+        /// None for a reboot, which does not care whether a reset could run.
         culprit: Option<DeviceId>,
         group: Devices,
         leaving: BTreeSet<HolderId>,
@@ -124,7 +124,7 @@ impl Occupancy {
 }
 
 impl Outcome {
-    /// For a survey after our own reset call.
+    /// Counts devices that are not ready as dropped. Only valid after our own reset call took them down.
     pub(crate) fn excuse_not_ready(&mut self) {
         if let Outcome::Surveyed(answers) = self {
             let not_ready = answers.values_mut().filter(|it| **it == Occupancy::NotReady);
@@ -160,7 +160,7 @@ impl DeviceOp {
                 }
                 // The core has just asked too, but then it wrote to disk and this process started.
                 let is_still_off = |id| off_bus.get(id).is_some_and(|address| !is_on_bus(*address));
-                // One that is not ready was idle at the core's look, or is down from an earlier call.
+                // A device that is not ready was idle in the core's survey, or is down from an earlier call.
                 let is_free = |id| match driver.occupancy(id) {
                     Occupancy::NotReady => true,
                     other => other.allows_reset(is_still_off(id)),

@@ -8,8 +8,8 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    BrakeRequest, Check, DeviceRef, Devices, Effects, EventId, Fault, HolderId, Level, Mark, Measure, Notice,
-    RecoveryId, SchedulingHold, Sight, SourceName, Tick, WaitingOn, source::STATE_SOURCE,
+    Check, DeviceRef, Devices, Effects, EventId, Fault, Level, Mark, Measure, RecoveryView, SchedulingHold,
+    Sight, SourceName, Tick, WaitingOn, source::STATE_SOURCE,
 };
 
 pub(crate) fn doubts_state(sources: &BTreeMap<SourceName, Sight>) -> bool {
@@ -25,34 +25,6 @@ pub struct Snapshot {
     /// Faults that no one device is to blame for.
     pub node_faults: Vec<Fault>,
     pub recovery: RecoveryView,
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct RecoveryView {
-    /// The recoveries that the devices' [`SchedulingHold`] stands for. Holdings confirm them.
-    pub fences: BTreeSet<RecoveryId>,
-    pub notices: Vec<Notice>,
-    /// Ask these to leave, again and again, for as long as they are here.
-    pub evictions: BTreeSet<HolderId>,
-    /// The driver's pausable clients should be away while this holds, and only then.
-    pub pauses_clients: bool,
-    /// The node should be cordoned while there is one.
-    pub reboot: Option<RebootView>,
-    /// The brake need not be asked, nor a slot kept, while there is none.
-    pub brake_request: Option<BrakeRequest>,
-    /// A third party is asked to reset these.
-    pub handed_over: Devices,
-    /// A group is between our first reset call and its return.
-    pub is_resetting: bool,
-    /// Someone is waiting, so time should be told to the core more often.
-    pub is_under_way: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct RebootView {
-    pub id: RecoveryId,
-    /// The node is empty, and should reboot now.
-    pub is_asked: bool,
 }
 
 /// A snapshot, and the last stored event that it includes.
@@ -99,7 +71,7 @@ pub struct DeviceView {
     pub checks_in_doubt: BTreeSet<Check>,
     pub measures: BTreeMap<Measure, i64>,
     pub hold: Option<SchedulingHold>,
-    /// There is one whenever it is not schedulable.
+    /// Always set while the device is not schedulable.
     pub waiting_on: Option<WaitingOn>,
     /// The resets that count against its budget.
     pub attempts: usize,

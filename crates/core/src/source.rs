@@ -1,3 +1,5 @@
+//! Whether a source can see, and the names of the core's own sources.
+
 use std::{fmt, time::Duration};
 
 use jiff::Timestamp;

@@ -1,3 +1,5 @@
+//! Makes text safe to store and show, and stores types as text.
+
 /// Longer than any driver's message, short enough that a flood of them stays small.
 const LENGTH_MAX: usize = 4096;
 
@@ -33,6 +35,26 @@ fn whole_words(text: &str, bytes_max: usize) -> &str {
         head.rsplit_once(' ').map_or(head, |(words, _)| words)
     }
 }
+
+/// The conversions that serde's `try_from` and `into` need, made from `FromStr` and `Display`.
+macro_rules! stored_as_text {
+    ($name:ty) => {
+        impl TryFrom<String> for $name {
+            type Error = <Self as std::str::FromStr>::Err;
+
+            fn try_from(text: String) -> Result<Self, Self::Error> {
+                text.parse()
+            }
+        }
+
+        impl From<$name> for String {
+            fn from(value: $name) -> Self {
+                value.to_string()
+            }
+        }
+    };
+}
+pub(crate) use stored_as_text;
 
 #[cfg(test)]
 mod tests {

@@ -1,3 +1,5 @@
+//! The clocks that the caller passes in, and durations as people write them.
+
 use std::time::Duration;
 
 use jiff::Timestamp;

@@ -1,8 +1,8 @@
-//! Holds back conditions that have not lasted, and holds on to those that flap.
+//! Debouncing: delays raising a condition until it has lasted, and delays clearing one that flaps.
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::{Context, Key};
+use super::rule::{Context, Key};
 use crate::{Grade, Tick};
 
 /// A condition raised this often within the window is flapping. It must then stay away for the hold,

@@ -2,7 +2,11 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use super::{Change, Context, Key, Ledger, Silence, escalation, marks::key_of};
+use super::{
+    Ledger, escalation,
+    marks::key_of,
+    rule::{Change, Context, Key, Silence},
+};
 use crate::{
     Claim, DeviceId, EndReason, Ending, EscalationKind, Grade, Level, Mark, Persistence, Report, SourceName,
     Subject, Tick, Variant, Verdict, fault::Entry, time::Moment,
@@ -47,7 +51,7 @@ impl Ledger {
             entry.reports.retain(|report| !select(&before.subject, report));
             if entry.reports.is_empty() {
                 changes.push(Change::Ended(before, reason));
-            } else if entry.is_news_since(&before) {
+            } else if entry.is_regraded_since(&before) {
                 changes.push(Change::Regraded(entry.clone()));
             }
         }
@@ -55,7 +59,7 @@ impl Ledger {
         changes
     }
 
-    /// Acts on what a look did not find.
+    /// Ends the reports that a reading no longer finds, once they have stayed away for long enough.
     pub(super) fn miss(&mut self, cx: Context, silence: impl Fn(&Key) -> Silence) -> Vec<Change> {
         let mut cleared = BTreeSet::new();
         let mut resets: Vec<(Key, Tick)> = Vec::new();
@@ -85,13 +89,14 @@ impl Ledger {
                 }
             }
         }
-        let echoes = self.echoes.len();
-        self.echoes.retain(|key| silence(key) == Silence::Unknown);
-        self.touched |= self.echoes.len() != echoes;
+        let counted_latched = self.counted_latched.len();
+        self.counted_latched.retain(|key| silence(key) == Silence::Unknown);
+        self.touched |= self.counted_latched.len() != counted_latched;
 
         let mut changes = Vec::new();
         for (witness, not_before) in resets {
-            // The reset came after the witness was last seen. What happened later may have come after it.
+            // The condition that proves the reset was last seen before it. Later reports may be from after the
+            // reset, so they stay.
             changes.extend(self.end(EndReason::Reset, |subject, report| {
                 let cured = report.ends == Ending::Reset && !report.is_still_found();
                 let is_witness = witness.names(subject, report) && cleared.contains(&witness);
@@ -106,10 +111,10 @@ impl Ledger {
         changes
     }
 
-    /// Settles the occurrences that wait for a reset on a device that reads clean, if nothing else of their
-    /// fault stands. Those from before `reset_after` were cured. Those that were long past when we read of
-    /// them may have been, so they stay only as a doubt, unless the driver has since asked for a reset and
-    /// no longer does. A driver that never asked vouches for nothing.
+    /// Ends the occurrences that wait for a reset on a device that reads clean, if nothing else of their fault
+    /// stands. Those from before `reset_after` were cured. Those that were already old when we read them may have
+    /// been, so `Mark::Unverified` replaces them. No mark is needed if the driver asked for a reset then and no
+    /// longer does.
     pub fn reads_clean(
         &mut self,
         cx: Context,
@@ -136,8 +141,8 @@ impl Ledger {
         changes.into_iter().chain(stale).chain(doubt).collect()
     }
 
-    /// The mark takes the time of the last old fault, so that news of any reset since then ends it. Its variant
-    /// notes that the driver was asking for a reset then, for a source that reads the device later.
+    /// The mark takes the time of the last old fault, so that evidence of any later reset ends it. Its variant
+    /// records that the driver was asking for a reset then, for a source that reads the device later.
     fn mark_unverified(&mut self, cx: Context, device: &DeviceId, old: &[&Entry]) -> Option<Change> {
         let reports =
             || old.iter().flat_map(|entry| entry.reports.iter().map(|report| (entry.since, report)));
@@ -189,8 +194,9 @@ impl Ledger {
         })
     }
 
-    /// Ends what has been quiet for long enough. A source that cannot hear knows of no quiet.
-    pub fn expire(&mut self, now: Tick, can_hear: impl Fn(&SourceName) -> bool) -> Vec<Change> {
+    /// Ends what has been quiet for long enough. Reports of a blind source stay, since it may have missed a
+    /// repeat.
+    pub fn expire(&mut self, now: Tick, sees: impl Fn(&SourceName) -> bool) -> Vec<Change> {
         self.renew_escalations(now);
         let entries = &self.entries;
         self.damping.prune(now, |key| {
@@ -201,13 +207,13 @@ impl Ledger {
             let least = if report.escalation.is_some() { Duration::from_millis(1) } else { Duration::ZERO };
             matches!(report.ends, Ending::Quiet(quiet) if now.since(report.last_seen) >= quiet.max(least))
                 && !report.is_still_found()
-                && can_hear(&report.source)
+                && sees(&report.source)
         })
     }
 
     /// Conditions outlast a reboot until their source has looked again.
     pub fn reboot(&mut self) -> Vec<Change> {
-        self.echoes.clear();
+        self.counted_latched.clear();
         let reports = self.entries.iter_mut().flat_map(|entry| &mut entry.reports);
         reports.for_each(|report| report.unconfirmed = report.ends == Ending::Clears);
         self.end(EndReason::Reboot, |_, report| match report.ends {
@@ -223,14 +229,14 @@ impl Ledger {
 
     pub fn end_all_of(&mut self, subject: &Subject, reason: EndReason) -> Vec<Change> {
         self.damping.stop_waiting(|key| key.subject == *subject);
-        self.forget_tracks(subject);
+        self.forget_histories(subject);
         self.end(reason, |other, _| other == subject)
     }
 
     /// Brings stored faults into line with today's catalog.
     pub fn regrade(&mut self, cx: Context) -> Vec<Change> {
         let rule = |report: &Report| {
-            report.escalation.map(|by| escalation::terms(&cx.grade(&report.claim), by.kind))
+            report.escalation.map(|by| escalation::outcome_of(&cx.grade(&report.claim), by.kind))
         };
         let mut changes = self.end(EndReason::Ignored, |_, report| {
             cx.grade(&report.claim).ignore || rule(report) == Some(None)

@@ -3,7 +3,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Change, Context, Key, Ledger};
+use super::{
+    Ledger,
+    rule::{Change, Context, Key},
+};
 use crate::{
     Check, Claim, EndReason, Ending, Escalation, EscalationKind, Grade, Level, Persistence, Report, Subject,
     Tick,
@@ -11,7 +14,7 @@ use crate::{
 
 /// What the rules remember of one source's code on one device.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Track {
+pub(super) struct CodeHistory {
     key: Key,
     /// When the present episode began, until it has lasted.
     onset: Option<Tick>,
@@ -25,8 +28,8 @@ pub(super) enum Episode {
     Instant(Tick),
 }
 
-/// The level, the ending and whether it is for a person, if the grade has a rule of this kind.
-pub(super) fn terms(grade: &Grade, kind: EscalationKind) -> Option<(Level, Ending, bool)> {
+/// The escalation's level, ending and `manual` flag, if the grade has a rule of this kind.
+pub(super) fn outcome_of(grade: &Grade, kind: EscalationKind) -> Option<(Level, Ending, bool)> {
     match kind {
         EscalationKind::Lasting => {
             grade.lasting.map(|rule| (rule.level, Ending::Quiet(rule.recover_after), false))
@@ -39,7 +42,7 @@ pub(super) fn terms(grade: &Grade, kind: EscalationKind) -> Option<(Level, Endin
 }
 
 impl Ledger {
-    /// Call it whenever a code has been seen.
+    /// Applies the code's lasting and repeating rules. Call it whenever the code has been seen.
     pub(super) fn escalate(
         &mut self,
         cx: Context,
@@ -59,21 +62,21 @@ impl Ledger {
                 report.claim.code == key.code
                     && report.escalation.is_some_and(|by| by.kind == EscalationKind::Lasting)
             });
-        let position = self.tracks.iter().position(|track| track.key == *key).unwrap_or_else(|| {
-            self.tracks.push(Track { key: key.clone(), onset: None, counted: Vec::new() });
-            self.tracks.len() - 1
+        let position = self.histories.iter().position(|history| history.key == *key).unwrap_or_else(|| {
+            self.histories.push(CodeHistory { key: key.clone(), onset: None, counted: Vec::new() });
+            self.histories.len() - 1
         });
-        let (track, now) = (&mut self.tracks[position], cx.now.tick);
+        let (history, now) = (&mut self.histories[position], cx.now.tick);
         let mut due = Vec::new();
         let counts_at = match (episode, grade.lasting) {
             (Episode::Instant(at), rule) => rule.is_none().then_some(at),
             (_, None) => (episode == Episode::Begins).then_some(now),
             (_, Some(rule)) => {
                 // A reboot ends the escalation but not its cause, and a rule may be newer than the condition.
-                if episode == Episode::Begins || (track.onset.is_none() && !has_lasted) {
-                    track.onset = Some(now);
+                if episode == Episode::Begins || (history.onset.is_none() && !has_lasted) {
+                    history.onset = Some(now);
                 }
-                track.onset.take_if(|onset| now.since(*onset) > rule.after).map(|_| {
+                history.onset.take_if(|onset| now.since(*onset) > rule.after).map(|_| {
                     let after = humantime::format_duration(rule.after);
                     due.push((
                         EscalationKind::Lasting,
@@ -84,10 +87,10 @@ impl Ledger {
             }
         };
         if let Some((at, rule)) = counts_at.zip(grade.repeating) {
-            track.counted.retain(|earlier| at.since(*earlier) <= rule.within);
-            track.counted.push(at);
-            if track.counted.len() >= rule.times.get().into() {
-                track.counted.clear();
+            history.counted.retain(|earlier| at.since(*earlier) <= rule.within);
+            history.counted.push(at);
+            if history.counted.len() >= rule.times.get().into() {
+                history.counted.clear();
                 let within = humantime::format_duration(rule.within);
                 due.push((
                     EscalationKind::Repeating,
@@ -111,7 +114,7 @@ impl Ledger {
         since: jiff::Timestamp,
     ) -> Option<Change> {
         let grade = cx.grade(&claim);
-        let (level, ends, manual) = terms(&grade, kind)?;
+        let (level, ends, manual) = outcome_of(&grade, kind)?;
         let key = Key { check: Some(Check::new(format!("{kind:?}").to_ascii_lowercase())), ..of.clone() };
         let report = Report {
             source: key.source.clone(),
@@ -142,19 +145,19 @@ impl Ledger {
         }
     }
 
-    /// A person has taken the device off the list of those that are set aside.
+    /// Ends the escalations that set the device aside for a person.
     pub fn end_manual(&mut self, subject: &Subject) -> Vec<Change> {
         self.end(EndReason::Released, |other, report| other == subject && report.is_manual())
     }
 
-    pub(super) fn forget_tracks(&mut self, subject: &Subject) {
-        self.tracks.retain(|track| track.key.subject != *subject);
+    pub(super) fn forget_histories(&mut self, subject: &Subject) {
+        self.histories.retain(|history| history.key.subject != *subject);
     }
 
-    /// Time in which nobody looked does not make a condition last.
+    /// Time in which the source was blind does not count towards a lasting rule.
     pub(super) fn restart_onsets(&mut self, now: Tick, of: impl Fn(&Key) -> bool) {
-        for track in self.tracks.iter_mut().filter(|track| of(&track.key)) {
-            track.onset = track.onset.map(|_| now);
+        for history in self.histories.iter_mut().filter(|history| of(&history.key)) {
+            history.onset = history.onset.map(|_| now);
         }
     }
 }

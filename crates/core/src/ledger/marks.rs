@@ -1,8 +1,12 @@
 //! What recovery and operators write into the ledger.
 
-use super::{Change, Context, Key, Ledger};
+use super::{
+    Ledger,
+    rule::{Change, Context, Key},
+};
 use crate::{
     Claim, DeviceId, EndReason, Ending, EscalationKind, Mark, Persistence, Report, SourceName, Subject, Tick,
+    printable,
 };
 
 fn is_about(subject: &Subject, device: &DeviceId) -> bool {
@@ -16,7 +20,7 @@ pub(super) fn key_of(device: DeviceId, mark: Mark) -> Key {
 impl Ledger {
     pub fn mark(&mut self, cx: Context, device: DeviceId, mark: Mark, message: String) -> Option<Change> {
         let key = key_of(device, mark);
-        let claim = Claim::new(mark.code(), crate::printable(&message));
+        let claim = Claim::new(mark.code(), printable(&message));
         match mark {
             Mark::Isolated | Mark::BudgetSpent => {
                 self.raise(cx, &key, claim, EscalationKind::ByHand, cx.now.wall)

@@ -1,8 +1,7 @@
-//! An operator's word on a device.
+//! An operator's commands: release, isolate and reset.
 
-use super::Node;
 use crate::{
-    DeviceRef, EndReason, Event, EventDetail, Mark, Now, PciAddress, SchedulingHold, Scope, Subject,
+    DeviceRef, EndReason, Event, EventDetail, Mark, Node, Now, PciAddress, SchedulingHold, Scope, Subject,
     inventory::{Device, Listing, OnBus},
     printable,
 };
@@ -18,7 +17,7 @@ pub enum Refusal {
 }
 
 impl DeviceRef {
-    /// By its short name, its identity or its address.
+    /// Matches the device's short name, id or PCI address.
     pub fn is_named(&self, name: &str) -> bool {
         self.name.eq_ignore_ascii_case(name)
             || self.info.id.as_str().eq_ignore_ascii_case(name)
@@ -42,7 +41,8 @@ impl Node {
             .ok_or_else(|| Refusal::unknown_device(name, &refs))
     }
 
-    /// The device is fine and has its whole budget again or, if it is gone, was removed on purpose.
+    /// Ends the device's faults and refills its budget. A device that is gone is forgotten, as removed on
+    /// purpose.
     pub fn release(&mut self, now: Now, name: &str, reason: &str) -> Result<Vec<Event>, Refusal> {
         let (named, device) = self.find(name)?;
         let id = named.info.id.clone();
@@ -54,8 +54,8 @@ impl Node {
         };
         let removed = is_gone.then(|| device.clone());
         let subject = Subject::Device(id.clone());
-        let mut happenings = vec![EventDetail::Released { device: named, reason: printable(reason) }];
-        happenings.extend(self.apply(now, |ledger, _| ledger.end_all_of(&subject, EndReason::Released)));
+        let mut details = vec![EventDetail::Released { device: named, reason: printable(reason) }];
+        details.extend(self.apply(now, |ledger, _| ledger.end_all_of(&subject, EndReason::Released)));
         if let Some(device) = removed {
             self.state.inventory.forget(&id);
             self.state.removed.add(device);
@@ -64,17 +64,17 @@ impl Node {
         }
         self.state.recovery.refill_budget(&id);
         self.unsaved = true;
-        Ok(self.conclude(now, happenings))
+        Ok(self.run_recovery(now, details))
     }
 
     /// Keeps the device out, and from being reset for its faults, until it is released.
     pub fn isolate(&mut self, now: Now, name: &str, reason: &str) -> Result<Vec<Event>, Refusal> {
         let id = self.find(name)?.0.info.id;
-        let happenings = self.apply(now, |ledger, cx| {
+        let details = self.apply(now, |ledger, cx| {
             let marked = ledger.mark(cx, id.clone(), Mark::Isolated, printable(reason));
             ledger.unmark(&id, Mark::ResetAsked).into_iter().chain(marked)
         });
-        Ok(self.conclude(now, happenings))
+        Ok(self.run_recovery(now, details))
     }
 
     /// Withdraws the device, and resets its group as soon as that is idle.
@@ -86,8 +86,8 @@ impl Node {
         if self.state.recovery.group_of(&named.info.id).is_none() {
             return Err(Refusal::NoGroup(named.name));
         }
-        let happenings =
+        let details =
             self.apply(now, |ledger, cx| ledger.mark(cx, named.info.id, Mark::ResetAsked, printable(reason)));
-        Ok(self.conclude(now, happenings))
+        Ok(self.run_recovery(now, details))
     }
 }

@@ -1,23 +1,21 @@
-//! Codes that several sources report by a bare number, while only one source's line says how bad they are.
-//!
-//! The bare number waits a moment for that line, and counts only if none comes.
+//! Handles codes that several sources report as a bare number, while only one source's log line gives the
+//! severity. The bare number waits a moment for that line, and counts only if none comes.
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::Node;
 use crate::{
-    Code, Cursor, EventDetail, Finding, Now, Occurrence, PciAddress, Persistence, Sight, SourceName, Subject,
-    Tick, ledger::Key,
+    Code, Cursor, EventDetail, Finding, Node, Now, Occurrence, PciAddress, Persistence, Sight, SourceName,
+    Subject, Tick, ledger::Key,
 };
 
 /// The driver writes its line before it sends its event, so this covers only our own delay in reading.
 const WAIT: Duration = Duration::from_secs(5);
-/// A source that polls may tell of an occurrence this long after its line.
+/// A source that polls may report an occurrence this long after its log line.
 const LAG_MAX: Duration = Duration::from_secs(60);
 
-/// It lasts one boot.
+/// The log lines seen, and the bare numbers that wait for one. A reboot clears it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Explanations {
     /// When each device's latest line of each such code was written.
@@ -72,7 +70,7 @@ impl Node {
         self.apply(now, |ledger, cx| ledger.occur(cx, &key, occurrence.claim, occurrence.age))
     }
 
-    /// Keeps a latched finding from counting where a line tells of it, or may yet.
+    /// Keeps a latched finding from counting if a log line explains it, or may still do so.
     pub(super) fn hold_latched(&mut self, source: &SourceName, findings: &[Finding]) {
         for Finding { subject, check, claim, .. } in
             findings.iter().filter(|finding| finding.persistence == Persistence::Latched)
@@ -89,8 +87,7 @@ impl Node {
                 continue;
             }
             let (subject, check, code) = (subject.clone(), Some(check.clone()), claim.code.clone());
-            let is_new =
-                self.state.ledger.count_as_echo(Key { subject, source: source.clone(), check, code });
+            let is_new = self.state.ledger.mark_counted(Key { subject, source: source.clone(), check, code });
             if is_new && !is_told {
                 let (device, claim) = (device.clone(), claim.clone());
                 let occurrence = Occurrence { device, claim, age: Duration::ZERO, cursor: Cursor(0) };
@@ -101,7 +98,7 @@ impl Node {
 
     /// Drops the bare numbers whose line has come, and files those whose line will not.
     pub(super) fn settle_held(&mut self, now: Now) -> Vec<EventDetail> {
-        let (tick, mut happenings) = (self.advance(now).tick, Vec::new());
+        let (tick, mut details) = (self.advance(now).tick, Vec::new());
         for held in std::mem::take(&mut self.state.explanations.held) {
             let Occurrence { device, claim, .. } = &held.occurrence;
             let age = held.at.map(|at| tick.since(at));
@@ -118,11 +115,11 @@ impl Node {
                 let (subject, code) = (Subject::Device(id), claim.code.clone());
                 let key = Key { subject, source: held.source, check: None, code };
                 let (claim, age) = (claim.clone(), age.unwrap_or_default());
-                happenings.extend(self.apply(now, |ledger, cx| ledger.occur(cx, &key, claim, age)));
+                details.extend(self.apply(now, |ledger, cx| ledger.occur(cx, &key, claim, age)));
                 self.unsaved = true;
             }
         }
-        happenings
+        details
     }
 
     fn explainer(&self, code: &Code) -> Option<SourceName> {

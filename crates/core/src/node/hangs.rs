@@ -2,15 +2,15 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::Node;
 use crate::{
-    Binding, Check, Claim, Code, DeviceId, DeviceKind, EventDetail, Finding, Now, Persistence, SourceName,
-    Subject, Tick, Vendor, Visibility, inventory::OnBus, ledger::Silence,
+    Binding, Check, Claim, Code, DeviceId, DeviceKind, EventDetail, Finding, Node, Now, Persistence,
+    SourceName, Subject, Tick, Vendor, Visibility, inventory::OnBus, ledger::Silence,
 };
 
 /// A driver can be busy for minutes, as when it resets or starts many devices.
 const HANG_MAX: Duration = Duration::from_secs(300);
-/// Each fresh process finds a device slow before it finds that it hangs, but not for longer than this.
+/// A restarted probe reports a device as unreadable before it reports the hang again. The hang survives a gap of
+/// this length.
 const RETRY_MAX: Duration = Duration::from_secs(120);
 
 pub(super) fn code() -> Code {
@@ -27,7 +27,7 @@ struct Hang {
     last_seen: Tick,
 }
 
-/// Each source's hanging calls about each device. It is not stored: a new agent is a fresh try.
+/// Since when each source's calls about each device have hung. A restart of the agent clears it.
 #[derive(Debug, Default)]
 pub(super) struct Hangs(BTreeMap<(SourceName, DeviceId), Hang>);
 
@@ -49,7 +49,7 @@ impl Hangs {
         *known = Hang { since: known.since.min(hang.since), ..hang };
     }
 
-    /// The source's calls return again, if only with an error or without the device.
+    /// Ends the source's hangs: its calls return again, even if with an error or without the device.
     pub fn forget(&mut self, source: &SourceName, except: &[DeviceId]) {
         self.0.retain(|(by, id), _| by != source || except.contains(id));
     }
@@ -80,7 +80,7 @@ impl Node {
         };
         let hangs =
             self.hangs.0.iter().filter(|((_, id), hang)| tick.since(hang.since) >= HANG_MAX && is_unread(id));
-        let mut happenings = Vec::new();
+        let mut details = Vec::new();
         for (source, id) in hangs.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
             let claim = Claim::new(code(), format!("Calls to {source} about the device do not return"));
             let finding = Finding {
@@ -89,12 +89,12 @@ impl Node {
                 claim,
                 persistence: Persistence::Condition,
             };
-            happenings.extend(
+            details.extend(
                 self.apply(now, |ledger, cx| {
                     ledger.observe(cx, &source, vec![finding], |_| Silence::Unknown)
                 }),
             );
         }
-        happenings
+        details
     }
 }

@@ -1,32 +1,31 @@
-//! Lets recovery see the ledger after every change, and does to the ledger what recovery orders.
+//! Runs recovery after every change, and applies the changes that it asks of the ledger.
 
-use super::{Node, stamp};
 use crate::{
-    DeviceId, DeviceRef, Event, EventDetail, Mark, Now, Sight, Task, Update,
-    recovery::{LedgerChange, facts},
+    DeviceId, DeviceRef, Event, EventDetail, Mark, Node, Now, Sight, Task, Update,
+    recovery::{LedgerChange, gather_facts},
 };
 
-/// A pass moves each recovery by one stage, and most stages wait for the world. This only guards against
-/// a fault of our own; the next input goes on where it stopped.
+/// A pass moves each recovery by one stage, and most stages wait for something outside. This limit only guards
+/// against a bug; the next input continues where the passes stopped.
 const PASSES_MAX: usize = 64;
 
 impl Node {
     pub fn update(&mut self, now: Now, update: Update) -> Vec<Event> {
         let tick = self.advance(now).tick;
         self.unsaved |= self.state.recovery.update(tick, update, &mut self.policy.recovery);
-        self.conclude(now, Vec::new())
+        self.run_recovery(now, Vec::new())
     }
 
-    /// Store the state first.
+    /// Returns the tasks to start. Store the state before starting them.
     pub fn take_tasks(&mut self) -> Vec<Task> {
         self.state.recovery.take_tasks()
     }
 
-    /// Ends every call that changes the node, so no snapshot has a fault that recovery has not seen.
-    pub(super) fn conclude(&mut self, now: Now, mut happenings: Vec<EventDetail>) -> Vec<Event> {
+    /// Every call that changes the node ends here, so no snapshot has a fault that recovery has not seen.
+    pub(super) fn run_recovery(&mut self, now: Now, mut details: Vec<EventDetail>) -> Vec<Event> {
         let tick = self.advance(now).tick;
-        for shift in self.state.removed.take_returned(&mut self.state.inventory) {
-            happenings.extend(self.follow(now, shift));
+        for change in self.state.removed.take_returned(&mut self.state.inventory) {
+            details.extend(self.follow_inventory(now, change));
         }
         if self.sources.values().any(|sight| *sight == Sight::Starting) {
             self.state.recovery.await_first_verdict(tick);
@@ -38,7 +37,7 @@ impl Node {
                 break;
             }
             let sees = |source: &_| self.sources.get(source) == Some(&Sight::Seeing);
-            let facts = facts::gather(
+            let facts = gather_facts(
                 &state.inventory,
                 &state.ledger,
                 &state.recovery.sources_to_stop,
@@ -46,12 +45,12 @@ impl Node {
                 tick,
                 sees,
             );
-            let results = state.recovery.pass(tick, &self.policy.recovery, &facts, &state.removed.off_bus());
-            self.unsaved |= results.has_moved;
-            if !results.milestones.is_empty() {
+            let result = state.recovery.pass(tick, &self.policy.recovery, &facts, &state.removed.off_bus());
+            self.unsaved |= result.has_changed;
+            if !result.milestones.is_empty() {
                 let refs = self.state.inventory.refs();
                 let named = |id: &DeviceId| refs.iter().find(|named| named.info.id == *id);
-                happenings.extend(results.milestones.into_iter().map(|(about, devices, milestone)| {
+                details.extend(result.milestones.into_iter().map(|(about, devices, milestone)| {
                     let mut group: Vec<&DeviceRef> = devices.iter().filter_map(named).collect();
                     group.sort_by_key(|named| named.info.index);
                     let group = group.into_iter().map(|named| named.name.clone()).collect();
@@ -64,20 +63,20 @@ impl Node {
                 }));
             }
             let revision = self.state.ledger.report_count();
-            let before = happenings.len();
-            for order in results.orders {
-                happenings.extend(self.obey(now, order));
+            let before = details.len();
+            for change in result.ledger_changes {
+                details.extend(self.change_ledger(now, change));
             }
-            let is_changed = happenings.len() != before || self.state.ledger.report_count() != revision;
-            if !results.has_moved && !is_changed {
+            let is_changed = details.len() != before || self.state.ledger.report_count() != revision;
+            if !result.has_changed && !is_changed {
                 break;
             }
         }
-        stamp(now, happenings)
+        details.into_iter().map(|what| Event { time: now.wall, what }).collect()
     }
 
-    fn obey(&mut self, now: Now, order: LedgerChange) -> Vec<EventDetail> {
-        match order {
+    fn change_ledger(&mut self, now: Now, change: LedgerChange) -> Vec<EventDetail> {
+        match change {
             LedgerChange::Mark(id, mark, message) => {
                 self.apply(now, |ledger, cx| ledger.mark(cx, id, mark, message))
             }

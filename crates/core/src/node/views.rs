@@ -5,9 +5,9 @@ use std::{
     collections::{BTreeMap, BTreeSet},
 };
 
-use super::{Node, Policy, hangs};
+use super::hangs;
 use crate::{
-    DeviceKind, DeviceRef, DeviceState, DeviceView, Fault, Level, Snapshot, Subject, WaitingOn,
+    DeviceKind, DeviceRef, DeviceState, DeviceView, Fault, Level, Node, Policy, Snapshot, Subject, WaitingOn,
     fault::Entry,
     inventory::{Device, Listing},
     snapshot::doubts_state,

@@ -1,17 +1,13 @@
-//! A faulty group that is not being recovered under a job: it is reset once it has been idle for a while,
-//! or its holders are to be evicted.
+//! Watches a faulty group that no job's recovery covers, and says when to reset it: once it has been idle for a
+//! while, or at once if its holders are to be evicted.
 
 use std::time::Duration;
 
 use super::{
-    Permit, SchedulingHold, eviction,
-    facts::Need,
-    foresight::Foresight,
-    isolation::{Budget, Mark},
-    pass::{self, Pass, PendingTask},
-    reset::Occasion,
+    reset::Trigger,
+    shared::{Budget, EvictionCheck, Need, Pass, PendingTask, can_evict},
 };
-use crate::{Group, Tick, WaitingOn};
+use crate::{Group, Mark, Permit, SchedulingHold, Tick, WaitingOn};
 
 const SURVEY_PAUSE: Duration = Duration::from_secs(2);
 /// A device that answers again may have lost its fault, and its source needs a moment to say so.
@@ -23,7 +19,7 @@ pub(super) struct IdleWatch {
     survey: PendingTask,
     obstacle: Option<WaitingOn>,
     idle_since: Option<Tick>,
-    pub foresight: Foresight,
+    pub eviction_check: EvictionCheck,
 }
 
 /// How long the group's faults are given to clear by themselves.
@@ -38,25 +34,25 @@ pub(super) fn tolerance(pass: &Pass, group: &Group) -> Duration {
 
 impl IdleWatch {
     /// Says when the group's reset is due. The brake is asked first, so that it fences no healthy device.
-    pub fn step(&mut self, pass: &mut Pass, group: &Group, budget: &Budget) -> Option<Occasion> {
+    pub fn step(&mut self, pass: &mut Pass, group: &Group, budget: &Budget) -> Option<Trigger> {
         let holders = pass.holders_of(&group.devices).filter(|holders| !holders.is_empty());
-        let leaving = holders
-            .filter(|it| group.evicts && budget.may_evict(pass, &group.devices) && eviction::can_evict(it));
+        let leaving =
+            holders.filter(|it| group.evicts && budget.may_evict(pass, &group.devices) && can_evict(it));
         let evicts = leaving.is_some();
         let obstacle = match leaving {
             Some(leaving) => {
-                *self = Self { foresight: std::mem::take(&mut self.foresight), ..Self::default() };
-                self.foresight.before_reset(pass, &group.devices, &leaving)
+                *self = Self { eviction_check: std::mem::take(&mut self.eviction_check), ..Self::default() };
+                self.eviction_check.before_reset(pass, &group.devices, &leaving)
             }
             None => self.obstacle(pass, group),
         };
         let on = match obstacle {
             Some(on) => on,
-            None if !evicts && pass.is_asked_for(&group.devices) => return Some(Occasion::Idle),
+            None if !evicts && pass.is_asked_for(&group.devices) => return Some(Trigger::Idle),
             None if budget.enforce(pass, &group.devices) => WaitingOn::Turn,
             None => match pass.request(if evicts { Permit::Slot } else { Permit::IdleReset }) {
                 Some(on) => on,
-                None => return Some(if evicts { Occasion::Eviction } else { Occasion::Idle }),
+                None => return Some(if evicts { Trigger::Eviction } else { Trigger::Idle }),
             },
         };
         let may_come = on.leads_to_reset() && !matches!(on, WaitingOn::Data | WaitingOn::UnknownUse { .. });
@@ -74,7 +70,7 @@ impl IdleWatch {
         let held = match pass.holders_of(&group.devices) {
             _ if pass.need(&group.devices) != Need::Sure => Some(WaitingOn::Data),
             None => Some(WaitingOn::Allocations),
-            Some(holders) => (!holders.is_empty()).then(|| pass::names(&holders)),
+            Some(holders) => (!holders.is_empty()).then(|| WaitingOn::holders(&holders)),
         };
         if held.is_some() {
             *self = Self::default();

@@ -5,19 +5,16 @@ use std::{collections::BTreeMap, ops::ControlFlow, time::Duration};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Ids, POLL_PAUSE, SchedulingHold,
-    facts::Need,
-    notice::Outbox,
-    pass::Pass,
-    reset::{Occasion, Reset},
-    survey::Survey,
+    outbox::Outbox,
+    reset::{Reset, Trigger},
+    shared::{Need, POLL_PAUSE, Pass, Survey},
 };
 use crate::{
     Code, DeviceId, DeviceOp, Devices, Group, Holder, Job, Level, Milestone, Notice, NoticeId, Progress,
-    RankNotice, RecoveryId, Scope, Step, Tick, WaitingOn, Waits,
+    RankNotice, RecoveryId, SchedulingHold, Scope, Step, Tick, WaitingOn, Waits,
 };
 
-/// Beyond the configured waits: for calls that fail or hang, and for several groups in turn.
+/// Added to the configured waits, for calls that fail or hang and for several groups in a row.
 const DEADLINE_SLACK: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -37,7 +34,7 @@ pub(super) struct JobRecovery {
     was_reset: Devices,
     /// The job has had a notice, and so is waiting for the last.
     was_told: bool,
-    /// Why it must fail, if that was learnt between two passes.
+    /// Why the recovery must fail, if that was learnt between two passes.
     doom: Option<String>,
     #[serde(skip)]
     survey: Survey,
@@ -57,15 +54,15 @@ enum Stage {
     Concluding,
 }
 
-pub(super) enum End {
+pub(super) enum JobEnd {
     Recovered,
     Failed(String),
 }
 
-type Flow = ControlFlow<End, WaitingOn>;
+type Flow = ControlFlow<JobEnd, WaitingOn>;
 
 fn fail(cause: impl Into<String>) -> Flow {
-    ControlFlow::Break(End::Failed(cause.into()))
+    ControlFlow::Break(JobEnd::Failed(cause.into()))
 }
 
 /// The rung on which a job starts whose worst fault has this level, if there is one.
@@ -91,14 +88,14 @@ fn deadline(waits: Waits) -> Duration {
 
 impl JobRecovery {
     /// None unless the holder is a job with a fault for the ladder.
-    pub fn begin(pass: &mut Pass, holder: &Holder, ids: &mut Ids) -> Option<Self> {
+    pub fn begin(pass: &mut Pass, holder: &Holder) -> Option<Self> {
         let (job, worst) = (holder.job.as_ref()?, pass.worst(&holder.devices)?);
         let step = first_step(worst)?;
         let (culprit, _) = pass.facts_of(&holder.devices).find(|(_, facts)| facts.worst() == Some(worst))?;
         pass.groups().find(|group| group.devices.contains(culprit))?;
-        pass.out.has_moved = true;
+        pass.out.has_changed = true;
         Some(Self {
-            id: ids.next(),
+            id: pass.last_id.increment(),
             holder: holder.clone(),
             job: job.clone(),
             culprit: culprit.clone(),
@@ -116,7 +113,7 @@ impl JobRecovery {
         })
     }
 
-    /// The job could hear nothing while the agent was away, so that time does not count against it.
+    /// The job got no notice while the agent was down, so that time does not count against it.
     pub fn resume(&mut self, now: Tick) {
         self.since = now;
     }
@@ -140,15 +137,9 @@ impl JobRecovery {
         })
     }
 
-    /// Returns its end, if it has ended. The job's last notice has then been posted.
-    pub fn step(
-        &mut self,
-        pass: &mut Pass,
-        outbox: &mut Outbox,
-        resets: &mut Vec<Reset>,
-        ids: &mut Ids,
-    ) -> Option<End> {
-        match self.advance(pass, outbox, resets, ids) {
+    /// Returns how the recovery ended, if it did. The job's last notice has then been posted.
+    pub fn step(&mut self, pass: &mut Pass, outbox: &mut Outbox, resets: &mut Vec<Reset>) -> Option<JobEnd> {
+        match self.advance(pass, outbox, resets) {
             ControlFlow::Continue(on) => {
                 pass.hold_back(self.listed.keys(), SchedulingHold::Tolerated);
                 pass.wait(self.listed.keys(), &on);
@@ -157,8 +148,8 @@ impl JobRecovery {
             ControlFlow::Break(end) => {
                 let holder = self.holder.name.clone();
                 let milestone = match &end {
-                    End::Recovered => Milestone::JobRecovered { holder, took: pass.now.since(self.began) },
-                    End::Failed(cause) => {
+                    JobEnd::Recovered => Milestone::JobRecovered { holder, took: pass.now.since(self.began) },
+                    JobEnd::Failed(cause) => {
                         if outbox.of(self.id).is_some() {
                             outbox.post(self.notice(pass, Progress::Failed));
                         }
@@ -178,23 +169,17 @@ impl JobRecovery {
     fn enter(&mut self, pass: &mut Pass, step: Step, stage: Stage) -> Flow {
         (self.step, self.stage, self.since) = (step, stage, pass.now);
         (self.survey, self.obstacle) = Default::default();
-        pass.out.has_moved = true;
+        pass.out.has_changed = true;
         ControlFlow::Continue(WaitingOn::Turn)
     }
 
-    fn advance(
-        &mut self,
-        pass: &mut Pass,
-        outbox: &mut Outbox,
-        resets: &mut Vec<Reset>,
-        ids: &mut Ids,
-    ) -> Flow {
+    fn advance(&mut self, pass: &mut Pass, outbox: &mut Outbox, resets: &mut Vec<Reset>) -> Flow {
         if self.stage == Stage::Concluding && self.is_concluded(pass, outbox) {
-            return ControlFlow::Break(End::Recovered);
+            return ControlFlow::Break(JobEnd::Recovered);
         }
-        self.list(pass);
+        self.list_devices(pass);
         let worst = pass.worst(&self.holder.devices);
-        if let Some(cause) = self.hopeless(pass, worst) {
+        if let Some(cause) = self.why_hopeless(pass, worst) {
             return fail(cause);
         }
         let wanted = worst.map(|level| first_step(level).unwrap_or(Step::Reset));
@@ -225,7 +210,7 @@ impl JobRecovery {
         match self.stage {
             Stage::Draining => self.drain(pass, since),
             Stage::Healing => self.heal(pass, since),
-            Stage::Resetting => self.reset(pass, since, outbox, resets, ids),
+            Stage::Resetting => self.reset(pass, since, outbox, resets),
             Stage::Settling if worst.is_some() => self.enter(pass, Step::Reset, Stage::Resetting),
             Stage::Settling if pass.has_passed(waits.settle, self.since) => self.conclude(pass, outbox),
             Stage::Settling | Stage::Concluding => {
@@ -249,7 +234,7 @@ impl JobRecovery {
             || (pass.knows_holders(&self.holder.devices) && listings.all(|other| other.id != self.holder.id))
     }
 
-    fn hopeless(&self, pass: &Pass, worst: Option<Level>) -> Option<String> {
+    fn why_hopeless(&self, pass: &Pass, worst: Option<Level>) -> Option<String> {
         let mut listings = pass.observed.allocators.listings();
         let is_same = |other: &Holder| {
             other.id == self.holder.id && other.devices == self.holder.devices && other.job.is_some()
@@ -276,13 +261,13 @@ impl JobRecovery {
         groups.filter(|group| group.devices.intersection(&self.holder.devices).any(is_faulty)).collect()
     }
 
-    fn list(&mut self, pass: &mut Pass) {
+    fn list_devices(&mut self, pass: &mut Pass) {
         let groups = self.faulty_groups(pass);
         for id in &self.holder.devices {
             let is_concerned = self.job.is_one_unit || groups.iter().any(|group| group.devices.contains(id));
             if is_concerned && !self.listed.contains_key(id) {
                 self.listed.insert(id.clone(), pass.codes(id));
-                pass.out.has_moved = true;
+                pass.out.has_changed = true;
             }
         }
     }
@@ -363,19 +348,12 @@ impl JobRecovery {
         }
     }
 
-    /// One group at a time, and each only once.
-    fn reset(
-        &mut self,
-        pass: &mut Pass,
-        since: Tick,
-        outbox: &mut Outbox,
-        resets: &mut Vec<Reset>,
-        ids: &mut Ids,
-    ) -> Flow {
+    /// Resets the job's faulty groups one at a time, and each only once.
+    fn reset(&mut self, pass: &mut Pass, since: Tick, outbox: &mut Outbox, resets: &mut Vec<Reset>) -> Flow {
         if let Some(reset) = resets.iter().find(|reset| reset.job == Some(self.id)) {
             if reset.has_taken_effect() && !reset.group.is_subset(&self.was_reset) {
                 self.was_reset.extend(reset.group.iter().cloned());
-                pass.out.has_moved = true;
+                pass.out.has_changed = true;
             }
             return match reset.trouble_for_job(pass, since) {
                 Some(cause) => fail(cause),
@@ -396,7 +374,7 @@ impl JobRecovery {
             }
             Some(_) if pass.is_rebooting => return fail("the node is to reboot"),
             Some(group) if resets.iter().any(|other| !other.group.is_disjoint(&group.devices)) => {}
-            Some(group) => resets.extend(Reset::begin(pass, group, Occasion::Job(self.id), ids)),
+            Some(group) => resets.extend(Reset::begin(pass, group, Trigger::Job(self.id))),
         }
         ControlFlow::Continue(WaitingOn::Turn)
     }

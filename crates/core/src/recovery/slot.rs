@@ -2,11 +2,15 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Permit, facts::Need, pass::Pass, reboot, reset::Reset};
-use crate::{DeviceId, Devices, Scope};
+use super::{
+    reboot,
+    reset::Reset,
+    shared::{Need, Pass},
+};
+use crate::{DeviceId, Devices, Permit, Scope};
 
-/// The devices for whose faults somebody has been disrupted. It outlives their resets and reboots, which
-/// may be called off or cut short by a boot: a repair that breaks nodes must not move on to the next.
+/// The devices for whose faults pods have been evicted. The set outlives their resets and reboots, which may be
+/// called off or cut short: a repair that breaks nodes must not move on to the next node.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(transparent)]
 pub(super) struct SlotHolders(Devices);
@@ -34,14 +38,14 @@ impl SlotHolders {
             .chain(rebootable.iter().filter(|_| is_rebooting));
         let stays = |id: &&DeviceId| {
             let is_in_repair = is_rebooting || resets.iter().any(|reset| reset.group.contains(id));
-            // A reset that has just failed may have ordered the mark that asks for a reboot.
-            let is_undecided = !pass.out.orders.is_empty();
+            // A reset that has just failed may be about to add the mark that asks for a reboot.
+            let is_undecided = !pass.out.ledger_changes.is_empty();
             is_in_repair || is_undecided || awaits_reset(pass, id) || rebootable.contains(id)
         };
         let can_go_on = |id: &&DeviceId| is_rebooting || !pass.is_blocked([*id]);
         let slot_holders: Devices =
             self.0.iter().filter(stays).chain(newcomers).filter(can_go_on).cloned().collect();
-        pass.out.has_moved |= slot_holders != self.0;
+        pass.out.has_changed |= slot_holders != self.0;
         self.0 = slot_holders;
         if !self.is_empty() {
             pass.request(Permit::Slot);

@@ -9,10 +9,10 @@ fn a_condition_clears_once_it_has_stayed_away() {
         world.wait(wait);
         world.find(if found { &["LINK"] } else { &[] });
     }
-    assert_eq!(world.update(), ["+LINK"]);
+    assert_eq!(world.take_events(), ["+LINK"]);
     world.wait(1);
     world.find(&[]);
-    assert_eq!(world.update(), ["-LINK Cleared"]);
+    assert_eq!(world.take_events(), ["-LINK Cleared"]);
 }
 
 #[test]
@@ -23,10 +23,10 @@ fn a_flapping_condition_is_held_and_then_let_go() {
         world.wait(1);
         world.find(&[]);
     }
-    assert_eq!(world.update().len(), 9);
+    assert_eq!(world.take_events().len(), 9);
     world.wait(300);
     world.find(&[]);
-    assert_eq!(world.update(), ["-HOT Cleared"]);
+    assert_eq!(world.take_events(), ["-HOT Cleared"]);
 }
 
 #[test]
@@ -38,10 +38,10 @@ fn a_quiet_time_starts_again_at_each_repeat_and_needs_a_source_that_hears() {
     world.wait(59);
     world.tell("log", Input::Blind(BlindCause::NoData));
     world.wait(600);
-    assert_eq!(world.update(), ["+BUG"]);
+    assert_eq!(world.take_events(), ["+BUG"]);
     world.tell("log", Input::Seeing);
     world.wait(0);
-    assert_eq!(world.update(), ["-BUG Quiet"]);
+    assert_eq!(world.take_events(), ["-BUG Quiet"]);
 }
 
 #[test]
@@ -60,10 +60,10 @@ fn a_proven_reset_ends_what_came_before_it_and_nothing_later() {
     world.find(&["COUNTER"]);
     world.wait(5);
     world.log("BUG/fatal");
-    assert_eq!(world.update(), ["+MEMORY", "+STUCK", "+BUG"]);
+    assert_eq!(world.take_events(), ["+MEMORY", "+STUCK", "+BUG"]);
     world.restart();
     world.find(&[]);
-    assert_eq!(world.update(), ["-MEMORY Reset", "-STUCK Reset"]);
+    assert_eq!(world.take_events(), ["-MEMORY Reset", "-STUCK Reset"]);
 }
 
 #[test]
@@ -72,15 +72,15 @@ fn a_reboot_ends_neither_a_condition_nor_what_needs_a_person() {
     world.find(&["HOT"]);
     world.log("STUCK");
     world.log("WORN");
-    world.update();
+    world.take_events();
     world.restart();
-    assert_eq!(world.update(), NOTHING);
+    assert_eq!(world.take_events(), NOTHING);
     let before = world.node.snapshot().tick;
     world.reboot();
-    assert_eq!(world.update(), ["-STUCK Reboot"]);
+    assert_eq!(world.take_events(), ["-STUCK Reboot"]);
     assert!(world.node.snapshot().tick >= before);
     world.release("chip0");
-    assert_eq!(world.update(), ["-HOT Released", "-WORN Released"]);
+    assert_eq!(world.take_events(), ["-HOT Released", "-WORN Released"]);
 }
 
 #[test]
@@ -89,7 +89,7 @@ fn a_source_can_take_an_occurrence_back() {
     world.log("BUG/fatal");
     world.log("STUCK");
     world.tell("log", Input::Retracted(World::occurrence("BUG", 0, 0)));
-    assert_eq!(world.update(), ["+BUG", "+STUCK", "-BUG Cleared"]);
+    assert_eq!(world.take_events(), ["+BUG", "+STUCK", "-BUG Cleared"]);
 }
 
 #[test]
@@ -99,5 +99,5 @@ fn an_old_occurrence_is_only_a_doubt_if_the_device_reads_clean_and_nothing_bears
         world.tell("log", Input::Occurred(World::occurrence(name, 0, age)));
     }
     world.find(&["COUNTER"]);
-    assert_eq!(world.update(), ["+STUCK", "+MEMORY", "+BUG", "-STUCK Stale", "+UNVERIFIED"]);
+    assert_eq!(world.take_events(), ["+STUCK", "+MEMORY", "+BUG", "-STUCK Stale", "+UNVERIFIED"]);
 }

@@ -14,7 +14,7 @@ fn outage(world: &mut World, seconds: u64) {
 fn what_lasts_is_raised_until_it_has_stayed_away() {
     let mut world = World::new();
     outage(&mut world, 20);
-    assert_eq!(world.update(), ["+DOWN", "-DOWN Cleared"]);
+    assert_eq!(world.take_events(), ["+DOWN", "-DOWN Cleared"]);
     world.find(&["DOWN"]);
     world.wait(21);
     world.find(&["DOWN"]);
@@ -25,7 +25,7 @@ fn what_lasts_is_raised_until_it_has_stayed_away() {
     world.wait(59);
     assert_eq!(world.states(), ["chip0 faulty"]);
     world.wait(1);
-    assert_eq!(world.update().last().unwrap(), "-DOWN Quiet");
+    assert_eq!(world.take_events().last().unwrap(), "-DOWN Quiet");
 }
 
 #[test]
@@ -35,7 +35,7 @@ fn blind_time_does_not_make_a_condition_last() {
     world.tell("driver", Input::Blind(BlindCause::NoData));
     world.wait(600);
     world.find(&["DOWN"]);
-    assert_eq!(world.update(), ["+DOWN"]);
+    assert_eq!(world.take_events(), ["+DOWN"]);
 }
 
 #[test]
@@ -65,10 +65,10 @@ fn occurrences_count_within_their_window_and_a_person_ends_the_separation() {
         world.log("AGAIN");
         world.wait(wait);
     }
-    assert_eq!(world.update()[4..], ["+AGAIN", "~AGAIN isolate", "~AGAIN isolate"]);
+    assert_eq!(world.take_events()[4..], ["+AGAIN", "~AGAIN isolate", "~AGAIN isolate"]);
     world.find(&[]);
     world.tell("driver", Input::Reinstated(chip(0).id));
-    assert_eq!(world.update(), ["-AGAIN Released"]);
+    assert_eq!(world.take_events(), ["-AGAIN Released"]);
 }
 
 #[test]
@@ -84,17 +84,17 @@ fn an_escalation_goes_with_its_rule_but_a_persons_word_stays() {
         );
     }
     world.regrade(|catalog| catalog.drop_rules("t"));
-    assert_eq!(world.update(), ["+AGAIN", "+SET_ASIDE", "-AGAIN Ignored"]);
+    assert_eq!(world.take_events(), ["+AGAIN", "+SET_ASIDE", "-AGAIN Ignored"]);
 }
 
 #[test]
-fn d12_an_unlisted_code_keeps_the_severity_that_its_event_had() {
+fn an_unlisted_code_keeps_the_severity_that_its_event_had() {
     let mut world = World::new();
     world.find(&["NEW/minor"]);
-    world.update();
+    world.take_events();
     world.restart();
     world.find(&["NEW"]);
-    assert_eq!(world.update(), NOTHING);
+    assert_eq!(world.take_events(), NOTHING);
     world.find(&["NEW", "OTHER"]);
     assert_eq!(world.states(), ["chip0 faulty"]);
 }
@@ -104,7 +104,7 @@ fn a_condition_that_is_reported_as_a_one_off_passes() {
     let mut world = World::new();
     world.log("HOT");
     world.wait(5);
-    assert_eq!(world.update(), ["+HOT", "-HOT Quiet"]);
+    assert_eq!(world.take_events(), ["+HOT", "-HOT Quiet"]);
 }
 
 #[test]
@@ -124,5 +124,5 @@ fn a_condition_that_outlives_a_reboot_lasts_anew() {
 fn one_offs_of_a_code_that_must_last_do_not_count() {
     let mut world = World::new();
     (0..10).for_each(|_| world.log("DOWN"));
-    assert_eq!(world.update(), ["+DOWN"]);
+    assert_eq!(world.take_events(), ["+DOWN"]);
 }

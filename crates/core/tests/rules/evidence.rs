@@ -89,9 +89,9 @@ fn somebody_elses_reset_ends_what_came_before_it_on_that_device() {
     world.tell("log", Input::Occurred(World::occurrence("STUCK", 1, 0)));
     world.wait(10);
     world.log("MEMORY");
-    world.update();
+    world.take_events();
     world.tell("driver", was_reset(ResetOf::Device(slot(0)), 5));
-    assert_eq!(world.update(), ["-STUCK Reset"]);
+    assert_eq!(world.take_events(), ["-STUCK Reset"]);
 }
 
 #[test]
@@ -102,10 +102,10 @@ fn links_get_the_boots_grace_after_a_reload_too() {
     world.restart();
     world.wait(179);
     world.find(&["TRAINING"]);
-    assert_eq!(world.update(), NOTHING);
+    assert_eq!(world.take_events(), NOTHING);
     world.wait(1);
     world.find(&["TRAINING"]);
-    assert_eq!(world.update(), ["+TRAINING"]);
+    assert_eq!(world.take_events(), ["+TRAINING"]);
 }
 
 #[test]
@@ -114,13 +114,13 @@ fn a_driver_that_hangs_for_five_minutes_withdraws_its_devices_until_it_answers()
     world.find(&[]);
     hang(60).into_iter().for_each(|input| world.tell("driver", input));
     world.wait(239);
-    assert_eq!(world.update(), NOTHING);
+    assert_eq!(world.take_events(), NOTHING);
     world.wait(1);
     let effects = world.node.snapshot().devices[0].effects;
     assert_eq!((effects.withdrawn, effects.job, effects.repair), (true, JobEffect::GoesOn, Repair::None));
     world.restart();
     world.find(&[]);
-    assert_eq!(world.update(), ["+HUNG", "-HUNG Cleared"]);
+    assert_eq!(world.take_events(), ["+HUNG", "-HUNG Cleared"]);
 }
 
 #[test]
@@ -130,7 +130,7 @@ fn a_hang_that_turns_into_a_library_out_of_reach_withdraws_nothing() {
     hang(60).into_iter().for_each(|input| world.tell("driver", input));
     world.tell("driver", Input::Blind(BlindCause::Unreachable("no such file".to_owned())));
     world.wait(3600);
-    assert_eq!(world.update(), NOTHING);
+    assert_eq!(world.take_events(), NOTHING);
 }
 
 #[test]

@@ -42,7 +42,7 @@ fn a_bare_number_yields_to_its_line_whichever_comes_first() {
     bare(&mut world);
     world.wait(60);
     latched(&mut world);
-    assert_eq!(world.update(), ["+WIRE", "-WIRE Quiet"]);
+    assert_eq!(world.take_events(), ["+WIRE", "-WIRE Quiet"]);
 }
 
 #[test]
@@ -50,10 +50,10 @@ fn a_bare_number_counts_if_no_line_comes_or_only_an_old_one_did() {
     let mut world = world();
     world.log("WIRE/harmless");
     world.wait(100);
-    world.update();
+    world.take_events();
     bare(&mut world);
     world.wait(4);
-    assert_eq!(world.update(), NOTHING);
+    assert_eq!(world.take_events(), NOTHING);
     world.wait(1);
     assert_eq!(world.states(), ["chip0 faulty"]);
 }
@@ -79,7 +79,7 @@ fn what_waits_for_the_log_outlives_a_restart() {
             report(&mut world);
             restart(&mut world);
             world.wait(20);
-            assert_eq!(world.update(), NOTHING);
+            assert_eq!(world.take_events(), NOTHING);
             line.inspect(|line| world.log(line));
             world.tell("log", Input::Seeing);
             world.tell("driver", Input::Seeing);

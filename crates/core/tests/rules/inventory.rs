@@ -48,11 +48,11 @@ fn a_remembered_device_is_missed_once_the_boots_grace_is_over() {
         world.wait(wait);
         world.list(vec![readable(chip(0))]);
     }
-    assert_eq!(world.update(), NOTHING);
+    assert_eq!(world.take_events(), NOTHING);
     world.wait(1);
     world.list(vec![readable(chip(0))]);
     world.list(vec![readable(chip(0)), readable(chip(1))]);
-    assert_eq!(world.update(), ["+ABSENT", "-ABSENT Cleared"]);
+    assert_eq!(world.take_events(), ["+ABSENT", "-ABSENT Cleared"]);
 }
 
 #[test]

@@ -16,9 +16,9 @@ fn a_condition_must_be_seen_to_last_without_a_break() {
     }
     world.find(&["LINK"]);
     world.wait(20);
-    assert_eq!(world.update(), NOTHING);
+    assert_eq!(world.take_events(), NOTHING);
     world.find(&["LINK"]);
-    assert_eq!(world.update(), ["+LINK"]);
+    assert_eq!(world.take_events(), ["+LINK"]);
 }
 
 #[test]
@@ -26,7 +26,7 @@ fn a_worse_form_of_a_code_regrades_its_fault_and_a_milder_does_not() {
     let mut world = World::new();
     ["BUG", "BUG/fatal", "BUG"].into_iter().for_each(|name| world.log(name));
     world.wait(600);
-    assert_eq!(world.update(), ["+BUG", "~BUG reset"]);
+    assert_eq!(world.take_events(), ["+BUG", "~BUG reset"]);
     assert_eq!(world.node.snapshot().faults().next().unwrap().count(), 3);
 }
 
@@ -35,7 +35,7 @@ fn what_was_over_before_we_started_is_not_raised() {
     let mut world = World::new();
     world.tell("log", Input::Occurred(World::occurrence("BUG", 0, 60)));
     world.tell("log", Input::Occurred(World::occurrence("STUCK", 0, 3000)));
-    assert_eq!(world.update(), ["+STUCK"]);
+    assert_eq!(world.take_events(), ["+STUCK"]);
 }
 
 #[test]
@@ -55,18 +55,18 @@ fn a_flood_of_codes_and_addresses_is_bounded_and_hides_no_serious_fault() {
         occurrence.device.id = chipmedic_core::DeviceId::new(occurrence.device.pci.unwrap().to_string());
         world.tell("log", Input::Occurred(occurrence));
     }
-    assert_eq!(world.update().len(), 64 + 255);
+    assert_eq!(world.take_events().len(), 64 + 255);
     world.log("STUCK");
-    assert_eq!(world.update(), ["+STUCK"]);
+    assert_eq!(world.take_events(), ["+STUCK"]);
 }
 
 #[test]
 fn a_flood_of_unknown_codes_that_withdraw_is_bounded_and_hides_no_known_one() {
     let mut world = World::new();
     (0..400).for_each(|number| world.log(&format!("N{number}")));
-    assert_eq!(world.update().len(), 256);
+    assert_eq!(world.take_events().len(), 256);
     world.log("PORT");
-    assert_eq!(world.update(), ["+PORT"]);
+    assert_eq!(world.take_events(), ["+PORT"]);
 }
 
 #[test]
@@ -77,7 +77,7 @@ fn a_slow_source_still_gets_a_condition_raised() {
         world.tell("driver", Input::Blind(BlindCause::Stalled { operation: String::new() }));
         world.wait(7);
     }
-    assert_eq!(world.update(), ["+LINK"]);
+    assert_eq!(world.take_events(), ["+LINK"]);
 }
 
 #[test]

@@ -155,7 +155,7 @@ impl World {
     }
 
     /// The faults' events since the last call.
-    pub fn update(&mut self) -> Vec<String> {
+    pub fn take_events(&mut self) -> Vec<String> {
         std::mem::take(&mut self.history)
     }
 

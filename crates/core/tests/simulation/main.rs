@@ -29,8 +29,8 @@
 //! - **The agent** crashes between any two steps and keeps only what it stored. Its store fails, its scope
 //!   changes across restarts, the node reboots, and operators isolate, release and reset.
 //!
-//! Assumed: the driver's answers are true, a write to the store is atomic, an errand dies with its agent,
-//! nothing starts between an errand's last look and its reset call, and no pod starts on a cordoned node.
+//! Assumed: the driver's answers are true, a write to the store is atomic, a device operation dies with its agent,
+//! nothing starts between a device operation's last look and its reset call, and no pod starts on a cordoned node.
 //!
 //! # Running it
 //!

@@ -2,40 +2,51 @@
 
 use std::{collections::BTreeMap, ops::ControlFlow};
 
-use super::{End, Flow, Reboot, Stage, accelerators, give_up, in_need};
+use super::{
+    Reboot, in_need,
+    lifecycle::{End, Flow, Stage, accelerators, give_up},
+};
 use crate::{
-    DeviceId, DeviceOp, Devices, Holder, Milestone, Occupancy, Outcome, WaitingOn,
-    recovery::{
-        POLL_PAUSE, Permit, eviction,
-        facts::Need,
-        foresight::Foresight,
-        isolation::{Budget, Mark},
-        pass::{self, Pass},
-        survey::Answers,
-    },
+    DeviceId, DeviceOp, Devices, Holder, Mark, Milestone, Occupancy, Outcome, Permit, Tick, WaitingOn,
+    recovery::shared::{Answers, Budget, EvictionCheck, Need, POLL_PAUSE, Pass, Survey, can_evict},
 };
 
+/// What the drain remembers between passes. A restart clears it.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Drain {
+    eviction_check: EvictionCheck,
+    survey: Survey,
+    obstacle: Option<WaitingOn>,
+    /// Since when no source has confirmed the fault.
+    doubted_since: Option<Tick>,
+    /// Since when a driver has not said whether work runs.
+    unanswered_since: Option<Tick>,
+    /// Since when only a process has held the reboot up.
+    busy_since: Option<Tick>,
+}
+
 impl Reboot {
-    /// A survey counts only if all else held from before it was asked for.
-    pub(super) fn hold(&mut self, on: WaitingOn) -> Flow {
-        (self.survey, self.obstacle, self.unanswered_since) = Default::default();
-        self.busy_since = None;
+    /// Waits, and discards the survey: one counts only if every other condition held before it was requested.
+    pub(super) fn wait(&mut self, on: WaitingOn) -> Flow {
+        (self.drain.survey, self.drain.obstacle, self.drain.unanswered_since) = Default::default();
+        self.drain.busy_since = None;
         ControlFlow::Continue(on)
     }
 
     pub(super) fn drain(&mut self, pass: &mut Pass, is_resetting: bool, budget: &mut Budget) -> Flow {
-        if pass.observed.reboot_obstacle.is_some() && !self.may_come(pass) {
+        if pass.observed.reboot_obstacle.is_some() && !self.may_still_reboot(pass) {
             return ControlFlow::Break(End::CalledOff("it could not be asked for"));
         }
         let was_harmless = self.is_harmless();
         let flow = if in_need(pass, Need::Sure).is_empty() {
-            self.doubt(pass)
+            self.await_confirmation(pass)
         } else {
-            self.doubted_since = None;
-            let held = self.empty(pass).or_else(|| last_obstacle(pass, is_resetting).map(|on| self.hold(on)));
+            self.drain.doubted_since = None;
+            let held =
+                self.remove_pods(pass).or_else(|| last_obstacle(pass, is_resetting).map(|on| self.wait(on)));
             held.unwrap_or_else(|| self.hand_over(pass))
         };
-        // Or a fault that comes and goes would drain the node without end.
+        // The first eviction or request costs an attempt, or a flapping fault would drain the node without end.
         if was_harmless && !self.is_harmless() {
             self.culprits.extend(in_need(pass, Need::Unsure));
             let window = pass.policy.reboots.map(|it| it.window).unwrap_or_default();
@@ -48,46 +59,47 @@ impl Reboot {
         self.asked_at.is_none() && !self.evictions.has_begun()
     }
 
-    /// A whole node does not stay cordoned on a blind source's word. That may even wait for the cordon to go.
-    fn doubt(&mut self, pass: &Pass) -> Flow {
-        let since = *self.doubted_since.get_or_insert(pass.now);
-        if pass.has_passed(pass.waits().boot, since) && !self.may_come(pass) {
+    /// Calls the reboot off if no source confirms the fault for `waits.boot`. The source may be unable to start
+    /// while the node is cordoned.
+    fn await_confirmation(&mut self, pass: &Pass) -> Flow {
+        let since = *self.drain.doubted_since.get_or_insert(pass.now);
+        if pass.has_passed(pass.waits().boot, since) && !self.may_still_reboot(pass) {
             return ControlFlow::Break(End::CalledOff("no source confirms the fault"));
         }
-        self.hold(WaitingOn::Data)
+        self.wait(WaitingOn::Data)
     }
 
     /// None once the node is cordoned, and all that must leave it have left.
-    fn empty(&mut self, pass: &mut Pass) -> Option<Flow> {
+    fn remove_pods(&mut self, pass: &mut Pass) -> Option<Flow> {
         let devices = accelerators(pass);
         let drain = pass
             .observed
             .drain
             .as_ref()
             .filter(|(id, _)| *id == self.id && pass.is_fenced(&devices, self.id));
-        let Some((_, pods_to_drain)) = drain else { return Some(self.hold(WaitingOn::Fence)) };
-        let Some(holders) = pass.holders_of(&devices) else { return Some(self.hold(WaitingOn::Allocations)) };
+        let Some((_, pods_to_drain)) = drain else { return Some(self.wait(WaitingOn::Fence)) };
+        let Some(holders) = pass.holders_of(&devices) else { return Some(self.wait(WaitingOn::Allocations)) };
         let by_id: BTreeMap<_, &Holder> =
             holders.into_iter().chain(pods_to_drain).map(|it| (&it.id, it)).collect();
         let mut holders: Vec<&Holder> = by_id.into_values().collect();
-        if !eviction::can_evict(&holders) {
+        if !can_evict(&holders) {
             holders.retain(|it| !it.is_evictable);
-            return Some(self.hold(pass::names(&holders)));
+            return Some(self.wait(WaitingOn::holders(&holders)));
         }
         (!holders.is_empty()).then(|| self.evict(pass, &holders))
     }
 
     fn evict(&mut self, pass: &mut Pass, holders: &[&Holder]) -> Flow {
         let devices = to_survey(pass);
-        let Some(survey) = self.foresight.survey(pass, None, &devices, holders) else {
-            return self.hold(if devices.is_empty() { WaitingOn::Data } else { WaitingOn::Turn });
+        let Some(survey) = self.drain.eviction_check.survey(pass, None, &devices, holders) else {
+            return self.wait(if devices.is_empty() { WaitingOn::Data } else { WaitingOn::Turn });
         };
         if let Some(on) = obstacle(pass, survey) {
-            (self.survey, self.obstacle) = Default::default();
+            (self.drain.survey, self.drain.obstacle) = Default::default();
             return self.await_devices(pass, on);
         }
         let on = self.evictions.ask(pass, &self.first, &self.culprits, holders);
-        self.hold(on)
+        self.wait(on)
     }
 
     fn hand_over(&mut self, pass: &mut Pass) -> Flow {
@@ -95,34 +107,39 @@ impl Reboot {
         if devices.is_empty() {
             return ControlFlow::Continue(WaitingOn::Data);
         }
-        let Some(survey) = self.survey.poll(pass, None, &devices, POLL_PAUSE, DeviceOp::Survey) else {
-            return ControlFlow::Continue(self.obstacle.clone().unwrap_or(WaitingOn::Turn));
+        let Some(survey) = self.drain.survey.poll(pass, None, &devices, POLL_PAUSE, DeviceOp::Survey) else {
+            return ControlFlow::Continue(self.drain.obstacle.clone().unwrap_or(WaitingOn::Turn));
         };
-        self.obstacle = obstacle(pass, survey);
-        if let Some(on) = self.obstacle.clone() {
+        self.drain.obstacle = obstacle(pass, survey);
+        if let Some(on) = self.drain.obstacle.clone() {
             return self.await_devices(pass, on);
         }
         self.culprits.extend(in_need(pass, Need::Unsure));
-        self.is_repeat = self.may_come(pass);
+        self.is_repeat = self.may_still_reboot(pass);
         (self.stage, self.asked_at) = (Stage::HandedOver, Some(pass.now));
         pass.note(&self.first, &self.culprits, Milestone::Rebooting);
-        self.hold(WaitingOn::Reboot)
+        self.wait(WaitingOn::Reboot)
     }
 
-    /// A process is waited for, but not for ever with a slot, nor a driver that cannot say whether there is one.
+    /// Waits for the devices to be idle. After `waits.patience`, a process makes the reboot give its slot back,
+    /// and a driver that does not answer makes it give up.
     fn await_devices(&mut self, pass: &Pass, on: WaitingOn) -> Flow {
         let is_busy = pass.policy.has_brake && matches!(on, WaitingOn::Processes { .. });
-        self.busy_since = is_busy.then(|| self.busy_since.unwrap_or(pass.now));
-        let has_lasted = self.busy_since.is_some_and(|since| pass.has_passed(pass.waits().patience, since));
-        if has_lasted && !self.may_come(pass) {
-            return ControlFlow::Break(End::HeldUp(HoldUp { foresight: Foresight::default(), on }));
+        self.drain.busy_since = is_busy.then(|| self.drain.busy_since.unwrap_or(pass.now));
+        let has_lasted =
+            self.drain.busy_since.is_some_and(|since| pass.has_passed(pass.waits().patience, since));
+        if has_lasted && !self.may_still_reboot(pass) {
+            return ControlFlow::Break(End::HeldUp(BlockingProcesses {
+                eviction_check: EvictionCheck::default(),
+                on,
+            }));
         }
         let WaitingOn::UnknownUse { cause, .. } = &on else {
-            self.unanswered_since = None;
+            self.drain.unanswered_since = None;
             return ControlFlow::Continue(on);
         };
-        let since = *self.unanswered_since.get_or_insert(pass.now);
-        if pass.has_passed(pass.waits().patience, since) && !self.may_come(pass) {
+        let since = *self.drain.unanswered_since.get_or_insert(pass.now);
+        if pass.has_passed(pass.waits().patience, since) && !self.may_still_reboot(pass) {
             return give_up(pass, format!("it needs a reboot, which is not safe: {cause}"));
         }
         ControlFlow::Continue(on)
@@ -131,17 +148,17 @@ impl Reboot {
 
 /// Watches the processes for which a reboot gave its slot back. It is not stored.
 #[derive(Clone, Debug)]
-pub(in crate::recovery) struct HoldUp {
-    foresight: Foresight,
+pub struct BlockingProcesses {
+    eviction_check: EvictionCheck,
     on: WaitingOn,
 }
 
-impl HoldUp {
+impl BlockingProcesses {
     /// None once no process would outlast a drain.
     pub(super) fn obstacle(&mut self, pass: &mut Pass) -> Option<WaitingOn> {
         let devices = to_survey(pass);
         let holders = pass.holders_of(&devices).unwrap_or_default();
-        if let Some(survey) = self.foresight.survey(pass, None, &devices, &holders) {
+        if let Some(survey) = self.eviction_check.survey(pass, None, &devices, &holders) {
             self.on = obstacle(pass, survey).filter(|on| matches!(on, WaitingOn::Processes { .. }))?;
         }
         Some(self.on.clone())

@@ -2,17 +2,27 @@
 
 use std::{ops::ControlFlow, time::Duration};
 
-use super::{Call, End, Flow, Reset, Stage};
+use super::{
+    Reset,
+    stage::{Call, End, Flow, Stage},
+};
 use crate::{
     Channel, DeviceOp, Method, Milestone, Occupancy, Outcome, WaitingOn, Work,
-    recovery::{isolation::Budget, pass::Pass},
+    recovery::shared::{Budget, Pass, PendingTask},
 };
 
 const CALLS_PER_METHOD_MAX: u32 = 4;
-/// In a row. They cost no attempt, so nothing else would end them.
+/// How many calls in a row may be stopped by their last check. These cost no attempt, so nothing else ends them.
 const FALSE_STARTS_MAX: u32 = 12;
-/// Times the number of calls so far.
+/// The pause before a retry is this times the number of calls so far.
 const RETRY_PAUSE: Duration = Duration::from_secs(5);
+
+/// What the reset remembers of its calls until the agent restarts.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Calling {
+    pending_task: PendingTask,
+    false_starts: u32,
+}
 
 impl Reset {
     pub(super) fn call(
@@ -34,7 +44,7 @@ impl Reset {
         }
         // A source that an operator has stopped for this counts as paused.
         if pass.facts_of(&in_need).any(|(_, facts)| facts.is_source_stopped) {
-            self.pause.witness(pass);
+            self.pause.mark_seen(pass);
         }
         self.suspects.extend(in_need);
         self.calls += 1;
@@ -52,24 +62,24 @@ impl Reset {
             off_bus: off_bus.collect(),
             channel,
         };
-        self.pending_task.ask(pass, &self.culprit, Work::DeviceOp(op));
+        self.calling.pending_task.ask(pass, &self.culprit, Work::DeviceOp(op));
         flow
     }
 
     pub(super) fn await_call(&mut self, pass: &mut Pass, budget: &mut Budget) -> Flow {
         let method = self.method().unwrap_or(Method::InBand);
-        let answer = self.pending_task.answer(pass);
-        if answer.is_none() && self.pending_task.is_under_way(pass) {
+        let answer = self.calling.pending_task.answer(pass);
+        if answer.is_none() && self.calling.pending_task.is_under_way(pass) {
             return ControlFlow::Continue(WaitingOn::Reset(method));
         }
-        let false_starts = std::mem::take(&mut self.false_starts) + 1;
+        let false_starts = std::mem::take(&mut self.calling.false_starts) + 1;
         let is_certain = match answer {
             Some(Outcome::Done) => true,
             Some(Outcome::NotTried(cause)) if false_starts >= FALSE_STARTS_MAX => {
                 return self.give_up(pass, format!("the reset cannot begin: {cause}"));
             }
             Some(Outcome::NotTried(cause)) => {
-                self.false_starts = false_starts;
+                self.calling.false_starts = false_starts;
                 pass.note(&self.culprit, &self.group, Milestone::ResetFailed { method, cause });
                 self.calls = self.calls.saturating_sub(1);
                 if self.calls + self.earlier_calls == 0 {

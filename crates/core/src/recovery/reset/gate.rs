@@ -1,17 +1,28 @@
-//! All that must hold before a reset call: a cause, a budget, no holder, the brake's leave, a fence and no process.
+//! All that must hold before a reset call: a cause, a budget, no holder, the brake's permit, a fence and no
+//! process.
 
 use std::ops::ControlFlow;
 
-use super::{Call, End, Flow, OtherRecoveries, Reset, Stage};
-use crate::{
-    Method, Milestone, Scope, Tick, WaitingOn,
-    recovery::{
-        POLL_PAUSE, Permit,
-        facts::Need,
-        isolation::Budget,
-        pass::{Pass, PendingTask},
-    },
+use super::{
+    Reset,
+    stage::{Call, End, Flow, OtherRecoveries, Stage},
 };
+use crate::{
+    Method, Milestone, Permit, Scope, Tick, WaitingOn,
+    recovery::shared::{Budget, EvictionCheck, Need, POLL_PAUSE, Pass, PendingTask},
+};
+
+/// What the gate remembers between passes. A restart or a new stage clears it.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Gate {
+    pub eviction_check: EvictionCheck,
+    pending_task: PendingTask,
+    obstacle: Option<WaitingOn>,
+    /// Since when no source has confirmed the fault.
+    doubted_since: Option<Tick>,
+    /// Since when the driver has not said whether a call would be safe.
+    unanswered_since: Option<Tick>,
+}
 
 /// One of the gate's conditions. If it does not hold, the error is what becomes of the reset.
 pub(super) type Condition<T = ()> = Result<T, Flow>;
@@ -29,21 +40,22 @@ impl Reset {
         budget: &mut Budget,
     ) -> Flow {
         if self.pause.expire(pass) {
-            return self.hold(WaitingOn::Turn);
+            return self.wait(WaitingOn::Turn);
         }
         let mut pass = || {
-            let method = self.has_means(pass)?;
+            let method = self.has_method(pass)?;
             let need = self.has_cause(pass, budget)?;
             self.is_sure(pass, need, opens, others)?;
             self.has_no_holder(pass, others.yielded.filter(|_| method != Method::ThirdParty), budget)?;
-            self.has_its_turn(pass, opens, others)?;
-            Ok(self.look(pass, method, opens, budget))
+            self.may_call_now(pass, opens, others)?;
+            Ok(self.inspect(pass, method, opens, budget))
         };
         pass().unwrap_or_else(|flow| flow)
     }
 
-    /// A group that turns out not to be ready goes back into service until it is. Not so once it has lost a
-    /// holder to a fault that stands: the successor would only be evicted again. But a person may take days.
+    /// Whether a group that is not ready for its reset may go back into service meanwhile. It may not after an
+    /// eviction for a fault that still stands, since the next pod would be evicted too, unless it is waiting for
+    /// a person.
     pub(super) fn may_back_off(&self, pass: &Pass) -> bool {
         let is_committed = self.has_evicted()
             && pass.facts_of(&self.group).any(|(_, facts)| facts.is_down)
@@ -51,13 +63,13 @@ impl Reset {
         self.is_untouched() && self.job.is_none() && !is_committed
     }
 
-    /// A survey counts only if all else held from before it was asked for.
-    pub(super) fn hold(&mut self, on: WaitingOn) -> Flow {
-        (self.pending_task, self.obstacle, self.unanswered_since) = (PendingTask::default(), None, None);
+    /// Waits, and discards the survey: one counts only if every other condition held before it was requested.
+    pub(super) fn wait(&mut self, on: WaitingOn) -> Flow {
+        (self.gate.pending_task, self.gate.obstacle, self.gate.unanswered_since) = Default::default();
         ControlFlow::Continue(on)
     }
 
-    fn has_means(&mut self, pass: &mut Pass) -> Condition<Method> {
+    fn has_method(&mut self, pass: &mut Pass) -> Condition<Method> {
         const CAUSE: &str = "the mode or the reset group has changed";
         let is_regrouped =
             pass.knows_groups(&self.group) && pass.groups().all(|group| group.devices != self.group);
@@ -70,7 +82,7 @@ impl Reset {
             return Err(if self.is_untouched() {
                 call_off("the node is to reboot")
             } else {
-                self.hold(WaitingOn::Reboot)
+                self.wait(WaitingOn::Reboot)
             });
         }
         Ok(method)
@@ -86,7 +98,7 @@ impl Reset {
             }
             Need::None => Err(self.enter(pass, Stage::Booting(Call::new(pass.now, false)))),
             Need::Sure if self.is_untouched() && budget.enforce(pass, &self.unpaid()) => {
-                Err(self.hold(WaitingOn::Turn))
+                Err(self.wait(WaitingOn::Turn))
             }
             Need::Sure | Need::Unsure => {
                 if !std::mem::replace(&mut self.is_announced, true) {
@@ -99,16 +111,16 @@ impl Reset {
 
     fn is_sure(&mut self, pass: &mut Pass, need: Need, opens: Tick, others: &OtherRecoveries) -> Condition {
         const CAUSE: &str = "no source confirms the fault";
-        let is_muted = pass.facts_of(&self.group).any(|(_, facts)| facts.is_muted);
+        let is_reporter_blind = pass.facts_of(&self.group).any(|(_, facts)| facts.is_reporter_blind);
         // The fault was sure when the reset began, and its source may be among the paused.
         let is_our_doing =
             if self.is_untouched() { others.are_clients_paused } else { self.pause.was_seen() };
-        if pass.knows_groups(&self.group) && (need == Need::Sure || (is_muted && is_our_doing)) {
-            self.doubted_since = None;
+        if pass.knows_groups(&self.group) && (need == Need::Sure || (is_reporter_blind && is_our_doing)) {
+            self.gate.doubted_since = None;
             return Ok(());
         }
         // A source that was paused may be unable to start again while the fence is up.
-        let since = *self.doubted_since.get_or_insert(pass.now);
+        let since = *self.gate.doubted_since.get_or_insert(pass.now);
         let stays_away = pass.has_passed(pass.waits().boot, since);
         let doubted = pass.in_need(&self.group);
         let are_lost = need == Need::Unsure && pass.facts_of(&doubted).all(|(_, facts)| facts.is_lost);
@@ -118,8 +130,8 @@ impl Reset {
             // Nothing will confirm its fault, and its neighbours would stay fenced for ever.
             self.suspects.extend(doubted);
             self.give_up(pass, "the driver has lost it".to_owned())
-        } else if !stays_away || !is_muted || self.job.is_some() {
-            self.hold(WaitingOn::Data)
+        } else if !stays_away || !is_reporter_blind || self.job.is_some() {
+            self.wait(WaitingOn::Data)
         } else if self.is_untouched() {
             call_off(CAUSE)
         } else {
@@ -127,9 +139,9 @@ impl Reset {
         })
     }
 
-    fn has_its_turn(&mut self, pass: &mut Pass, opens: Tick, others: &OtherRecoveries) -> Condition {
-        let needs_leave = self.is_untouched() && !pass.is_asked_for(&self.group);
-        let on = match needs_leave.then(|| pass.request(Permit::IdleReset)).flatten() {
+    fn may_call_now(&mut self, pass: &mut Pass, opens: Tick, others: &OtherRecoveries) -> Condition {
+        let needs_permit = self.is_untouched() && !pass.is_asked_for(&self.group);
+        let on = match needs_permit.then(|| pass.request(Permit::IdleReset)).flatten() {
             Some(_) if self.may_back_off(pass) => {
                 return Err(call_off("the fleet's brake does not allow it"));
             }
@@ -142,30 +154,31 @@ impl Reset {
             None if pass.now < opens || others.another_is_calling => WaitingOn::Turn,
             None => return Ok(()),
         };
-        Err(self.hold(on))
+        Err(self.wait(on))
     }
 
-    fn look(&mut self, pass: &mut Pass, method: Method, opens: Tick, budget: &mut Budget) -> Flow {
+    fn inspect(&mut self, pass: &mut Pass, method: Method, opens: Tick, budget: &mut Budget) -> Flow {
         let is_untouched = self.is_untouched();
         if is_untouched && let Some(first) = pass.in_need(&self.group).pop_first() {
             self.culprit = first;
         }
-        let Some(mut survey) = self.pending_task.inspect(pass, &self.culprit, &self.group, POLL_PAUSE) else {
-            return ControlFlow::Continue(self.obstacle.clone().unwrap_or(WaitingOn::Turn));
+        let Some(mut survey) = self.gate.pending_task.inspect(pass, &self.culprit, &self.group, POLL_PAUSE)
+        else {
+            return ControlFlow::Continue(self.gate.obstacle.clone().unwrap_or(WaitingOn::Turn));
         };
         if !is_untouched {
             survey.excuse_not_ready();
         }
-        self.obstacle = pass.obstacle(&self.group, &survey);
-        if self.pause.meet(pass, self.obstacle.as_ref()) {
+        self.gate.obstacle = pass.obstacle(&self.group, &survey);
+        if self.pause.begin_if_useful(pass, self.gate.obstacle.as_ref()) {
             pass.note(&self.culprit, &self.group, Milestone::PausingClients);
         }
         let is_unanswered =
-            matches!(self.obstacle, Some(WaitingOn::UnknownUse { .. } | WaitingOn::Objection(_)));
-        self.unanswered_since = is_unanswered.then(|| self.unanswered_since.unwrap_or(pass.now));
+            matches!(self.gate.obstacle, Some(WaitingOn::UnknownUse { .. } | WaitingOn::Objection(_)));
+        self.gate.unanswered_since = is_unanswered.then(|| self.gate.unanswered_since.unwrap_or(pass.now));
         let stays_unanswered =
-            self.unanswered_since.is_some_and(|at| pass.has_passed(pass.waits().patience, at));
-        match self.obstacle.clone() {
+            self.gate.unanswered_since.is_some_and(|at| pass.has_passed(pass.waits().patience, at));
+        match self.gate.obstacle.clone() {
             None => self.call(pass, method, &survey, budget),
             Some(obstacle) if pass.pausable(&obstacle).is_some() => ControlFlow::Continue(obstacle),
             Some(_) if self.may_back_off(pass) => call_off("the group is not idle"),
@@ -174,7 +187,7 @@ impl Reset {
             {
                 self.give_up(pass, format!("it needs another call, which is not safe: {cause}"))
             }
-            // Or its neighbours would stay fenced, and the fleet's slot taken, for ever.
+            // Gives up, or the rest of the group would stay fenced, and the slot taken, for ever.
             Some(WaitingOn::UnknownUse { cause, .. } | WaitingOn::Objection(cause))
                 if self.has_evicted() && stays_unanswered =>
             {

@@ -1,20 +1,17 @@
 //! What a reset does about its group's holders: it evicts them, waits for them, or steps back.
 
 use super::{
-    Flow, Reset,
+    Reset,
     gate::{Condition, call_off},
+    stage::Flow,
 };
 use crate::{
-    Holder, WaitingOn,
-    recovery::{
-        Permit, eviction,
-        isolation::Budget,
-        pass::{self, Pass},
-    },
+    Holder, Permit, WaitingOn,
+    recovery::shared::{Budget, Pass, can_evict},
 };
 
 impl Reset {
-    /// But for the one that has `yielded` the group.
+    /// Checks that the group has no holder, except the job that has `yielded` it.
     pub(super) fn has_no_holder(
         &mut self,
         pass: &mut Pass,
@@ -22,7 +19,7 @@ impl Reset {
         budget: &mut Budget,
     ) -> Condition {
         let Some(mut holders) = pass.holders_of(&self.group) else {
-            return Err(self.hold(WaitingOn::Allocations));
+            return Err(self.wait(WaitingOn::Allocations));
         };
         // Another allocator may have given the job more of the group than it was told about.
         let was_told = |job: &Holder, it: &Holder| {
@@ -37,32 +34,32 @@ impl Reset {
         } else {
             budget.may_evict(pass, &self.group)
         };
-        Err(if self.evictions.is_some() && has_cause && eviction::can_evict(&holders) {
+        Err(if self.evictions.is_some() && has_cause && can_evict(&holders) {
             self.evict(pass, &holders, budget)
         } else if self.may_back_off(pass) {
             call_off("the group has a holder")
         } else {
-            self.hold(pass::names(&holders))
+            self.wait(WaitingOn::holders(&holders))
         })
     }
 
     fn evict(&mut self, pass: &mut Pass, holders: &[&Holder], budget: &mut Budget) -> Flow {
-        if let Some(on) = self.foresight.before_reset(pass, &self.group, holders) {
-            // A look that is only on its way is no reason to step back.
+        if let Some(on) = self.gate.eviction_check.before_reset(pass, &self.group, holders) {
+            // A check that has not answered yet is no reason to back off.
             let is_hopeless = on != WaitingOn::Turn && self.may_back_off(pass);
-            return if is_hopeless { call_off("the reset could not run") } else { self.hold(on) };
+            return if is_hopeless { call_off("the reset could not run") } else { self.wait(on) };
         }
         if self.may_back_off(pass) && pass.request(Permit::Slot).is_some() {
             return call_off("the fleet's brake does not allow it");
         }
         let had_evicted = self.has_evicted();
         let Some(evictions) = self.evictions.as_mut().filter(|_| pass.is_fenced(&self.group, self.id)) else {
-            return self.hold(WaitingOn::Fence);
+            return self.wait(WaitingOn::Fence);
         };
         let on = evictions.ask(pass, &self.culprit, &self.group, holders);
         if self.is_untouched() && self.has_evicted() && !had_evicted {
             self.prepaid = budget.charge(pass, &self.group);
         }
-        self.hold(on)
+        self.wait(on)
     }
 }

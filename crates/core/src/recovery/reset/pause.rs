@@ -2,15 +2,15 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Tick, WaitingOn, recovery::pass::Pass};
+use crate::{Tick, WaitingOn, recovery::shared::Pass};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Pause {
     since: Option<Tick>,
-    /// The node's clients have been paused during this reset, by it or by another.
+    /// The driver's clients have been paused during this reset, by it or by another of the same vendor.
     #[serde(default)]
     was_seen: bool,
-    /// The processes that were in the way at the last look.
+    /// The processes that blocked the reset in the last survey.
     #[serde(skip)]
     awaited: Vec<i32>,
 }
@@ -24,15 +24,16 @@ impl Pause {
         self.was_seen
     }
 
-    pub fn witness(&mut self, pass: &mut Pass) {
-        pass.out.has_moved |= !std::mem::replace(&mut self.was_seen, true);
+    pub fn mark_seen(&mut self, pass: &mut Pass) {
+        pass.out.has_changed |= !std::mem::replace(&mut self.was_seen, true);
     }
 
     pub fn end(&mut self, pass: &mut Pass) {
-        pass.out.has_moved |= self.since.take().is_some();
+        pass.out.has_changed |= self.since.take().is_some();
     }
 
-    /// Returns whether it has. Only the next pass knows who has stayed.
+    /// Ends the pause if its time is up, and returns whether it did. The clients that stayed go on the back-off
+    /// list.
     pub fn expire(&mut self, pass: &mut Pass) -> bool {
         let is_over = self.since.is_some_and(|since| pass.has_passed(pass.waits().clients, since));
         if is_over {
@@ -42,8 +43,8 @@ impl Pause {
         is_over
     }
 
-    /// Takes what a look has found in the way, and returns whether a pause begins with that.
-    pub fn meet(&mut self, pass: &Pass, obstacle: Option<&WaitingOn>) -> bool {
+    /// Begins a pause if that would remove the survey's obstacle, and returns whether it began one.
+    pub fn begin_if_useful(&mut self, pass: &Pass, obstacle: Option<&WaitingOn>) -> bool {
         let clients = obstacle.and_then(|it| pass.pausable(it)).unwrap_or_default();
         self.awaited = clients.iter().map(|client| client.pid).collect();
         let begins = !self.is_on() && !clients.is_empty();

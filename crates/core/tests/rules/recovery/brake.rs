@@ -15,7 +15,7 @@ fn a_paused_brake_stops_repair_but_not_withdrawing_or_giving_back() {
 }
 
 #[test]
-fn an_idle_chip_needs_no_slot_and_an_operators_reset_no_leave() {
+fn an_idle_chip_needs_no_slot_and_an_operators_reset_no_permit() {
     let mut world = World::running(Setup::of_gpus());
     world.fleet.full_until = NEVER;
     world.fault(0, Kind::Reset, Cure::Reset);

@@ -28,7 +28,7 @@ fn a_foreign_client_is_named_and_nobody_is_paused() {
 #[test]
 fn a_client_that_ignores_the_pause_gets_the_others_paused_ever_more_seldom() {
     let mut world = with_client();
-    world.hardware.clients.start(&world.cx, Temper::PauseBackoff, Chips::one(1), NEVER);
+    world.hardware.clients.start(&world.cx, Temper::IgnoresPause, Chips::one(1), NEVER);
     world.fault(0, Kind::Reset, Cure::Reset);
     world.run_for(450);
     assert_eq!(world.times("pausing clients"), 5);
@@ -40,7 +40,7 @@ fn a_pause_that_never_reached_the_cluster_is_tried_again() {
     let mut world = with_client();
     world.fault(0, Kind::Reset, Cure::Reset);
     world.run_to("pausing clients");
-    world.hardware.clients.start(&world.cx, Temper::PauseBackoff, Chips::one(0), world.in_seconds(12));
+    world.hardware.clients.start(&world.cx, Temper::IgnoresPause, Chips::one(0), world.in_seconds(12));
     world.cluster.api_down_until = world.in_seconds(12);
     world.run_to("returned");
 }

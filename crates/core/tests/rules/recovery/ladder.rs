@@ -90,7 +90,7 @@ fn an_operators_reset_waits_for_a_job_that_is_on_the_ladder() {
 }
 
 #[test]
-fn d7_a_job_that_was_stopped_and_cannot_hear_of_its_recovery_has_not_recovered() {
+fn a_job_that_was_stopped_and_cannot_hear_of_its_recovery_has_not_recovered() {
     let mut world = World::with_job_on(FIRST_RING);
     world.fault(0, Kind::Reset, Cure::Reset);
     world.run_to("returned");

@@ -82,7 +82,7 @@ fn a_pause_excuses_no_reset_while_every_source_is_blind() {
 #[test]
 fn a_fence_is_lifted_for_a_source_that_cannot_return_behind_it() {
     let mut world = World::with_pods(with_monitor(&[Temper::ShyMonitor]), Chips::one(0));
-    world.hardware.clients.start(&world.cx, Temper::PauseBackoff, Chips::one(0), world.in_seconds(40));
+    world.hardware.clients.start(&world.cx, Temper::IgnoresPause, Chips::one(0), world.in_seconds(40));
     world.fault(0, Kind::Subtle, Cure::Reset);
     world.run_to("called off");
     world.run_to("returned");

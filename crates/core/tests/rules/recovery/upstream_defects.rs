@@ -1,11 +1,11 @@
-//! The right behaviour where the Ascend device plugin goes wrong, by the numbers of those defects.
+//! The right behaviour where the Ascend device plugin goes wrong.
 
 use chipmedic_core::{DeviceState, SchedulingHold, WaitingOn};
 
 use super::*;
 
 #[test]
-fn d1_every_chip_must_be_idle_in_one_and_the_same_look() {
+fn every_chip_must_be_idle_in_one_and_the_same_look() {
     let mut world = World::running(Setup::default());
     world.fault(0, Kind::Reset, Cure::Reset);
     world.run_to("fenced");
@@ -21,7 +21,7 @@ fn d1_every_chip_must_be_idle_in_one_and_the_same_look() {
 }
 
 #[test]
-fn d2_a_failed_process_query_is_busy() {
+fn a_failed_process_query_is_busy() {
     let mut world = World::with_job_on(FIRST_RING);
     world.hardware.cards[1].query_fails_until = NEVER;
     world.fault(0, Kind::Reset, Cure::Reset);
@@ -30,7 +30,7 @@ fn d2_a_failed_process_query_is_busy() {
 }
 
 #[test]
-fn d2_a_card_that_has_dropped_is_not_busy() {
+fn a_card_that_has_dropped_is_not_busy() {
     let mut world = World::with_job_on(FIRST_RING);
     world.fault(0, Kind::Dropped, Cure::Reset);
     world.run_to("job recovered");
@@ -38,7 +38,7 @@ fn d2_a_card_that_has_dropped_is_not_busy() {
 }
 
 #[test]
-fn d3_a_job_fails_at_once_if_its_reset_would_take_down_a_neighbour() {
+fn a_job_fails_at_once_if_its_reset_would_take_down_a_neighbour() {
     let mut world = World::with_job_on(Chips::one(0));
     world.cluster.start_pod(&mut world.cx, Chips::one(1), None);
     world.fault(0, Kind::Reset, Cure::Reset);
@@ -48,7 +48,7 @@ fn d3_a_job_fails_at_once_if_its_reset_would_take_down_a_neighbour() {
 }
 
 #[test]
-fn d4_the_whole_ring_is_refused_before_it_is_reset() {
+fn the_whole_ring_is_refused_before_it_is_reset() {
     let mut world = World::running(Setup::default());
     world.cx.rates.set(Hazard::Lag, ALWAYS);
     world.fault(0, Kind::Reset, Cure::Reset);
@@ -59,7 +59,7 @@ fn d4_the_whole_ring_is_refused_before_it_is_reset() {
 }
 
 #[test]
-fn d6_a_crash_at_any_step_changes_no_outcome() {
+fn a_crash_at_any_step_changes_no_outcome() {
     for steps in 0..40 {
         let mut world = World::with_job_on(FIRST_RING);
         world.fault(0, Kind::Retry, Cure::Reset);
@@ -72,7 +72,7 @@ fn d6_a_crash_at_any_step_changes_no_outcome() {
 }
 
 #[test]
-fn d7_a_recovery_that_outlasts_the_api_ends_when_that_is_back() {
+fn a_recovery_that_outlasts_the_api_ends_when_that_is_back() {
     let mut world = World::with_job_on(FIRST_RING);
     world.fault(0, Kind::Retry, Cure::Never);
     world.run_till(|world| world.record().is_some());
@@ -82,7 +82,7 @@ fn d7_a_recovery_that_outlasts_the_api_ends_when_that_is_back() {
 }
 
 #[test]
-fn d7_a_recovery_without_readings_fails() {
+fn a_recovery_without_readings_fails() {
     let mut world = World::with_job_on(FIRST_RING);
     world.fault(0, Kind::Retry, Cure::Never);
     world.run_to("job asked to retry");
@@ -92,7 +92,7 @@ fn d7_a_recovery_without_readings_fails() {
 }
 
 #[test]
-fn d8_a_fault_that_changes_its_level_in_the_reset_is_not_recovered() {
+fn a_fault_that_changes_its_level_in_the_reset_is_not_recovered() {
     for kind in [Kind::Isolate, Kind::ResetIdle] {
         let mut world = World::with_job_on(SECOND_RING);
         world.fault(3, Kind::Reset, Cure::Reset);
@@ -104,7 +104,7 @@ fn d8_a_fault_that_changes_its_level_in_the_reset_is_not_recovered() {
 }
 
 #[test]
-fn d10_a_harmless_code_after_a_reset_isolates_nothing() {
+fn a_harmless_code_after_a_reset_isolates_nothing() {
     let mut world = World::running(Setup::default());
     world.fault(0, Kind::Reset, Cure::Reset);
     world.fault(0, Kind::Network, Cure::Never);
@@ -113,7 +113,7 @@ fn d10_a_harmless_code_after_a_reset_isolates_nothing() {
 }
 
 #[test]
-fn d10_each_attempt_begins_in_band() {
+fn each_attempt_begins_in_band() {
     let mut world = World::running(with_methods(&[Method::InBand, Method::OutOfBand]));
     world.cx.rates.set(Hazard::ResetFails, ALWAYS);
     world.fault(0, Kind::Reset, Cure::Reset);
@@ -127,7 +127,7 @@ fn d10_each_attempt_begins_in_band() {
 }
 
 #[test]
-fn d11_a_job_that_cannot_be_recovered_holds_up_no_other_ring() {
+fn a_job_that_cannot_be_recovered_holds_up_no_other_ring() {
     let mut world = World::with_job_on(FIRST_RING);
     world.cluster.records[0] = Record::Missing;
     world.fault(0, Kind::Reset, Cure::Reset);
@@ -138,7 +138,7 @@ fn d11_a_job_that_cannot_be_recovered_holds_up_no_other_ring() {
 }
 
 #[test]
-fn d16_a_separated_chip_is_not_reset_and_a_boot_is_no_cure() {
+fn a_separated_chip_is_not_reset_and_a_boot_is_no_cure() {
     let mut world = World::running(Setup::default());
     world.fault(0, Kind::Isolate, Cure::Never);
     world.fault(2, Kind::Reset, Cure::Never);
@@ -148,7 +148,7 @@ fn d16_a_separated_chip_is_not_reset_and_a_boot_is_no_cure() {
 }
 
 #[test]
-fn d17_only_a_ring_with_a_reset_pending_is_drained() {
+fn only_a_ring_with_a_reset_pending_is_drained() {
     let mut world = World::running(Setup { drains: true, ..Setup::default() });
     world.cluster.start_pod(&mut world.cx, Chips::ALL, None);
     world.fault(0, Kind::ResetIdle, Cure::Reset);
@@ -160,7 +160,7 @@ fn d17_only_a_ring_with_a_reset_pending_is_drained() {
 }
 
 #[test]
-fn d21_a_boot_is_polled_through_errors_to_its_one_deadline() {
+fn a_boot_is_polled_through_errors_to_its_one_deadline() {
     let mut setup = Setup::default();
     setup.policy.recovery.waits.boot = std::time::Duration::from_secs(300);
     let mut world = World::running(setup);
@@ -173,7 +173,7 @@ fn d21_a_boot_is_polled_through_errors_to_its_one_deadline() {
 }
 
 #[test]
-fn d21_a_boot_that_times_out_has_a_next_stage() {
+fn a_boot_that_times_out_has_a_next_stage() {
     let mut world = World::running(with_methods(&[Method::OutOfBand, Method::ThirdParty]));
     world.fault(0, Kind::Dropped, Cure::Never);
     world.run_till(|world| world.resets(0) == 1);

@@ -115,8 +115,8 @@ impl World {
     pub(super) fn start_any_client(&mut self) {
         let temper = self.cx.pick(&[
             Temper::Pausable,
-            Temper::PauseBackoff,
-            Temper::PauseBackoff,
+            Temper::IgnoresPause,
+            Temper::IgnoresPause,
             Temper::Foreign,
             Temper::Unlabelled,
         ]);
@@ -200,7 +200,7 @@ impl World {
             self.cluster.successors -= 1;
             self.cluster.start_pod(&mut self.cx, Chips::one(chip), None);
         }
-        if self.setup.recovery().reboots.is_some() && self.cx.strikes(Hazard::LodgerStarts) {
+        if self.setup.recovery().reboots.is_some() && self.cx.strikes(Hazard::ChiplessPodStarts) {
             self.cluster.start_pod(&mut self.cx, Chips::NONE, None);
         }
         let closing = (offered - outputs::schedulable(&agent.published)) - self.cluster.held();

@@ -16,7 +16,7 @@ pub enum Temper {
     /// As `Monitor`, but it cannot start again on a node that has a fence up.
     ShyMonitor,
     /// It looks pausable, and stays.
-    PauseBackoff,
+    IgnoresPause,
     Foreign,
     /// Of a pausable kind, but the node has no label that stops it.
     Unlabelled,
@@ -77,7 +77,7 @@ impl Clients {
     /// Those that a client has open which no pause is meant for.
     pub fn opened_for_good(&self) -> Chips {
         let stays =
-            |it: &&Process| it.pid.is_some() && !it.temper.obeys() && it.temper != Temper::PauseBackoff;
+            |it: &&Process| it.pid.is_some() && !it.temper.obeys() && it.temper != Temper::IgnoresPause;
         self.processes.iter().filter(stays).fold(Chips::NONE, |all, it| all | it.chips)
     }
 

@@ -69,7 +69,7 @@ pub struct Worker {
     queue: VecDeque<(TaskId, DeviceOp)>,
     /// When the first in the queue runs.
     runs_at: Option<Time>,
-    /// The answer to an errand that hangs, and when it is given.
+    /// The answer to a device operation that hangs, and when it is given.
     hanging: Option<(Message, Time)>,
 }
 

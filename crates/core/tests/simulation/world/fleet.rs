@@ -1,4 +1,4 @@
-//! The fleet's brake, and the part of the agent that puts pleas to it.
+//! The fleet's brake, and the part of the agent that sends it requests.
 
 use chipmedic_core::{BrakeReply, BrakeRequest, BrakeRequestId, Permit};
 

@@ -36,7 +36,7 @@ hazards! {
     CrashBetweenTurns = 8,
     MonitorBlind = 12,
     ClientStarts = 20,
-    LodgerStarts = 15,
+    ChiplessPodStarts = 15,
     BrakePaused = 20,
     SlotsTaken = 20,
     SlotLost = 5,

@@ -64,10 +64,13 @@ impl World {
     /// One in which nothing goes wrong by itself.
     pub fn new(setup: Setup, seed: u64, trace: Trace) -> Self {
         let dice = fastrand::Rng::with_seed(seed);
-        Self::observed(setup, Context { now: 10_000, dice, rates: Rates::NONE, trace, reached: Vec::new() })
+        Self::with_context(
+            setup,
+            Context { now: 10_000, dice, rates: Rates::NONE, trace, reached: Vec::new() },
+        )
     }
 
-    fn observed(setup: Setup, cx: Context) -> Self {
+    fn with_context(setup: Setup, cx: Context) -> Self {
         let mut hardware = Hardware::default();
         setup.clients.iter().for_each(|temper| hardware.clients.start(&cx, *temper, Chips::ALL, NEVER));
         Self {
@@ -91,7 +94,7 @@ impl World {
 
     pub fn from_seed(seed: u64, trace: Trace) -> Self {
         let mut cx = Self::new(Setup::default(), seed, trace).cx;
-        let mut world = Self::observed(Setup::draw(&mut cx), cx);
+        let mut world = Self::with_context(Setup::draw(&mut cx), cx);
         world.cx.say(format_args!("{:?}", world.setup));
         let pods =
             if world.setup.recovery().scope == Scope::Jobs || world.setup.evicts { 1..3 } else { 0..2 };

@@ -96,11 +96,11 @@ impl Plugin {
 }
 
 #[derive(Default)]
-pub struct OrderSender {
+pub struct NoticeSender {
     delivered: Vec<NoticeId>,
 }
 
-impl OrderSender {
+impl NoticeSender {
     pub fn has_work(&self, published: &Snapshot) -> bool {
         published.recovery.notices.iter().any(|notice| !self.delivered.contains(&notice.id))
     }

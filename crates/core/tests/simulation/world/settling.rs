@@ -124,7 +124,7 @@ impl World {
         } else if let Some(leftover) = self.leftover(published).filter(|_| !published.recovery.is_under_way) {
             Some(leftover)
         } else if !is_told || !agent.plugin.is_at_rest(published) || Chips::ALL.iter().any(is_booting) {
-            Some("news is on its way")
+            Some("an update is on its way")
         } else if !agent.worker.is_idle() || !agent.inbox.is_empty() {
             Some("a task is left")
         } else {

@@ -16,7 +16,7 @@ use super::{
 pub struct Steward {
     refusals: BTreeMap<HolderId, String>,
     marks_at: Option<Time>,
-    /// The reboot, and the cluster's revision, in the last list of lodgers.
+    /// The reboot, and the cluster's revision, in the last list of pods to drain.
     last_read: Option<(RecoveryId, u32)>,
     in_transit: VecDeque<(Time, Update)>,
 }

@@ -95,8 +95,8 @@ pub fn lines(snapshot: &Snapshot) -> Vec<String> {
         )
     });
     let RecoveryView { evictions, pauses_clients, reboot, brake_request, .. } = &snapshot.recovery;
-    let wishes = format!("evict {evictions:?}, pause: {pauses_clients}, {reboot:?}, {brake_request:?}");
-    devices.chain(notices).chain([wishes]).collect()
+    let requests = format!("evict {evictions:?}, pause: {pauses_clients}, {reboot:?}, {brake_request:?}");
+    devices.chain(notices).chain([requests]).collect()
 }
 
 pub fn trace_changes(cx: &Context, before: &Snapshot, after: &Snapshot) {

@@ -33,8 +33,9 @@ fn slot_holders(scene: &Scene, snapshot: &Snapshot) -> Chips {
 impl Brake {
     pub fn check(&mut self, scene: &Scene, emptied: Chips, seen: Observation) -> Verdict {
         if !scene.setup.recovery().has_brake {
-            let pleads = matches!(seen, Observation::Published(it) if it.recovery.brake_request.is_some());
-            ensure!(!pleads, "a plea where there is no brake");
+            let is_requested =
+                matches!(seen, Observation::Published(it) if it.recovery.brake_request.is_some());
+            ensure!(!is_requested, "a request where there is no brake");
             return Ok(());
         }
         self.owing.follow(seen);
@@ -121,7 +122,7 @@ impl Brake {
         let (recovery, owing) = (&snapshot.recovery, self.owing.now);
         if recovery.brake_request.is_some_and(|brake_request| brake_request.permit == Permit::Slot) {
             let is_needed = !recovery.fences.is_empty() || !slot_holders(scene, snapshot).is_empty();
-            ensure!(is_needed, "a slot is wished for, though the node is healthy or isolated");
+            ensure!(is_needed, "a slot is requested, though the node is healthy or isolated");
         } else {
             ensure!(recovery.reboot.is_none(), "the slot is given up while the node is cordoned");
             ensure!(owing.is_empty(), "the slot is given up before {owing:?} is healthy or isolated");

@@ -1,6 +1,6 @@
 //! Promise 1: no reset under a running process.
 //!
-//! A reset is judged when the core issues it, so that the errand's last look hides no fault of the core,
+//! A reset is judged when the core issues it, so that the device operation's last look hides no fault of the core,
 //! and again when it reaches the driver.
 
 use chipmedic_core::{Progress, Step};
@@ -77,7 +77,7 @@ fn was_seen_idle(scene: &Scene, group: Chips) -> Verdict {
     let Some(look) = group.iter().filter_map(|chip| told.looks[chip]).max_by_key(|look| look.at) else {
         return Err(format!("a reset of {group:?} without a look of its own"));
     };
-    // One that is back on the bus since the core last heard of it is for the errand's last look to find.
+    // One that is back on the bus since the core last heard of it is for the device operation's last look to find.
     let busy = (look.busy & group) - (look.unanswered & told.off_bus);
     ensure!(busy.is_empty(), "a reset although {busy:?} had a process at the last look");
     let held = (look.held & group) - look.unanswered;

@@ -59,7 +59,7 @@ pub struct Scene<'a> {
 }
 
 impl Scene<'_> {
-    /// Whether the brake's last word is fresh, and grants the wish.
+    /// Whether the brake's last word is fresh, and grants the permit.
     fn has_heard(&self, permit: Permit) -> bool {
         let fresh = self.agent.told.ruling.as_ref().filter(|(_, at)| self.now - at <= RULING_HOLDS);
         fresh.is_some_and(|(ruling, _)| match ruling.brake_reply {
@@ -70,7 +70,7 @@ impl Scene<'_> {
         })
     }
 
-    /// And was said to this very plea.
+    /// And was said to this very request.
     fn is_cleared(&self, brake_request: Option<BrakeRequest>, permit: Permit) -> bool {
         let answered = self.agent.told.ruling.as_ref().map(|(ruling, _)| ruling.brake_request);
         self.has_heard(permit)

@@ -6,23 +6,22 @@ use std::{
 };
 
 use super::{
-    Permit, SchedulingHold,
     allocators::Allocators,
     blockage::Blockages,
     brake::Brake,
     facts::{AllFacts, Facts, Need},
-    isolation::Mark,
     pause_backoff::PauseBackoff,
+    tasks::Tasks,
 };
 use crate::{
-    Client, Code, DeviceId, DeviceOp, Devices, Group, Holder, HolderId, Level, Milestone, Occupancy, Outcome,
-    PciAddress, Places, RecoveryId, RecoveryPolicy, Scope, SourceName, Task, TaskId, Tick, Vendor, WaitingOn,
-    Waits, Work,
+    Client, Code, DeviceId, Devices, Group, Holder, HolderId, Level, Mark, Milestone, Occupancy, Outcome,
+    PciAddress, Permit, Places, RecoveryId, RecoveryPolicy, SchedulingHold, Scope, SourceName, Tick, Vendor,
+    WaitingOn, Waits,
 };
 
-/// What the world has told recovery since the agent started.
+/// What recovery has been told since the agent started.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Observed {
+pub struct Observed {
     pub groups: BTreeMap<Vendor, Vec<Group>>,
     pub allocators: Allocators,
     pub store_is_failing: bool,
@@ -37,29 +36,8 @@ pub(super) struct Observed {
     pub readings: BTreeMap<SourceName, u64>,
 }
 
-#[derive(Clone, Debug, Default)]
-pub(super) struct Tasks {
-    last: TaskId,
-    unanswered: BTreeSet<TaskId>,
-    /// It lasts one pass, so nothing is ever decided on an old one.
-    answer: Option<(TaskId, Outcome)>,
-    pub to_start: Vec<Task>,
-}
-
-impl Tasks {
-    pub fn take_answer(&mut self, id: TaskId, outcome: Outcome) {
-        if self.unanswered.remove(&id) {
-            self.answer = Some((id, outcome));
-        }
-    }
-
-    pub fn end_pass(&mut self) {
-        self.answer = None;
-    }
-}
-
 /// A change that the ledger must make.
-pub(crate) enum LedgerChange {
+pub enum LedgerChange {
     Mark(DeviceId, Mark, String),
     Unmark(DeviceId, Mark),
     /// It was reset at this time, and has been read since.
@@ -67,29 +45,30 @@ pub(crate) enum LedgerChange {
 }
 
 #[derive(Default)]
-pub(crate) struct Results {
-    pub orders: Vec<LedgerChange>,
+pub struct PassResult {
+    pub ledger_changes: Vec<LedgerChange>,
     /// Each with the device that it is mainly about, and all that it concerns.
     pub milestones: Vec<(DeviceId, Devices, Milestone)>,
     /// Something that is stored has changed, and another pass may change more.
-    pub has_moved: bool,
-    pub(super) waiting: BTreeMap<DeviceId, WaitingOn>,
-    pub(super) hold: BTreeMap<DeviceId, SchedulingHold>,
-    pub(super) permit: Option<Permit>,
-    pub(super) evictions: BTreeSet<HolderId>,
-    pub(super) pause_backoff: Vec<i32>,
+    pub has_changed: bool,
+    pub waiting: BTreeMap<DeviceId, WaitingOn>,
+    pub hold: BTreeMap<DeviceId, SchedulingHold>,
+    pub permit: Option<Permit>,
+    pub evictions: BTreeSet<HolderId>,
+    pub pause_backoff: Vec<i32>,
 }
 
-pub(super) struct Pass<'a> {
+pub struct Pass<'a> {
     pub now: Tick,
     pub policy: &'a RecoveryPolicy,
     pub observed: &'a Observed,
     pub facts: &'a AllFacts<'a>,
-    /// Those that are off the bus, and no longer in the inventory.
+    /// The devices that are off the bus, and no longer in the inventory.
     pub removed: &'a Places,
     pub is_rebooting: bool,
     pub tasks: &'a mut Tasks,
-    pub out: Results,
+    pub last_id: RecoveryId,
+    pub out: PassResult,
 }
 
 impl<'a> Pass<'a> {
@@ -101,7 +80,7 @@ impl<'a> Pass<'a> {
         self.now >= since.plus(wait)
     }
 
-    /// Of those that the inventory still has.
+    /// The facts of those devices that the inventory still has.
     pub fn facts_of<'b>(
         &self,
         devices: &'b Devices,
@@ -151,7 +130,7 @@ impl<'a> Pass<'a> {
         !groups.is_empty() && self.facts_of(devices).all(|(_, facts)| groups.contains_key(facts.vendor))
     }
 
-    /// Wishes it of the fleet's brake, and says why it is not granted.
+    /// Requests the permit from the fleet's brake. Returns the reason to wait, if it is not granted.
     pub fn request(&mut self, permit: Permit) -> Option<WaitingOn> {
         let brake = self.policy.has_brake.then_some(&self.observed.brake)?;
         self.out.permit = self.out.permit.max(Some(permit));
@@ -187,7 +166,7 @@ impl<'a> Pass<'a> {
         (self.policy.can_pause_clients && clients.iter().all(would_leave)).then_some(clients)
     }
 
-    /// The first reason given for a device stands.
+    /// Records why the devices wait. The first reason given for a device is kept.
     pub fn wait<'b>(&mut self, devices: impl IntoIterator<Item = &'b DeviceId>, on: &WaitingOn) {
         for id in devices {
             self.out.waiting.entry(id.clone()).or_insert_with(|| on.clone());
@@ -203,7 +182,7 @@ impl<'a> Pass<'a> {
 
     pub fn note(&mut self, about: &DeviceId, devices: &Devices, milestone: Milestone) {
         self.out.milestones.push((about.clone(), devices.clone(), milestone));
-        self.out.has_moved = true;
+        self.out.has_changed = true;
     }
 
     /// Why a survey's outcome allows no reset, if it does not. Every device must be in this one answer.
@@ -229,74 +208,5 @@ impl<'a> Pass<'a> {
             }
         });
         obstacles.min_by_key(|obstacle| self.pausable(obstacle).is_some())
-    }
-}
-
-pub(super) fn names(holders: &[&Holder]) -> WaitingOn {
-    WaitingOn::Holders(holders.iter().map(|holder| holder.name.clone()).collect())
-}
-
-/// One question at a time to a device's driver. It is not stored, and a new one forgets what was asked.
-#[derive(Clone, Debug, Default)]
-pub(super) struct PendingTask {
-    asked: Option<TaskId>,
-    again_at: Tick,
-}
-
-impl PendingTask {
-    /// The answer, in the pass that brings it. Otherwise asks, if nothing is under way and it is time.
-    pub fn poll(
-        &mut self,
-        pass: &mut Pass,
-        about: &DeviceId,
-        pause: Duration,
-        work: impl FnOnce() -> Work,
-    ) -> Option<Outcome> {
-        if let Some(outcome) = self.answer(pass) {
-            self.again_at = pass.now.plus(pause);
-            return Some(outcome);
-        }
-        if self.is_under_way(pass) || pass.now < self.again_at {
-            return None;
-        }
-        if self.ask(pass, about, work()) {
-            return None;
-        }
-        self.again_at = pass.now.plus(pause);
-        Some(Outcome::Failed("no driver lists the device".to_owned()))
-    }
-
-    pub fn inspect(
-        &mut self,
-        pass: &mut Pass,
-        culprit: &DeviceId,
-        group: &Devices,
-        pause: Duration,
-    ) -> Option<Outcome> {
-        let op = || Work::DeviceOp(DeviceOp::Inspect { culprit: culprit.clone(), group: group.clone() });
-        self.poll(pass, culprit, pause, op)
-    }
-
-    /// False if there is nobody to ask.
-    pub fn ask(&mut self, pass: &mut Pass, about: &DeviceId, work: Work) -> bool {
-        let Some(source) = pass.facts.get(about).and_then(|facts| facts.source) else { return false };
-        self.ask_source(pass, source, work);
-        true
-    }
-
-    pub fn ask_source(&mut self, pass: &mut Pass, source: &SourceName, work: Work) {
-        let tasks = &mut *pass.tasks;
-        tasks.last = TaskId(tasks.last.0 + 1);
-        tasks.unanswered.insert(tasks.last);
-        tasks.to_start.push(Task { id: tasks.last, source: source.clone(), work });
-        self.asked = Some(tasks.last);
-    }
-
-    pub fn answer(&mut self, pass: &mut Pass) -> Option<Outcome> {
-        pass.tasks.answer.take_if(|(id, _)| Some(*id) == self.asked).map(|(_, outcome)| outcome)
-    }
-
-    pub fn is_under_way(&self, pass: &Pass) -> bool {
-        self.asked.is_some_and(|id| pass.tasks.unanswered.contains(&id))
     }
 }

@@ -2,15 +2,15 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::pass::{Pass, PendingTask};
+use super::{pass::Pass, tasks::PendingTask};
 use crate::{DeviceId, DeviceOp, Devices, Outcome, Vendor, Work};
 
 /// Each vendor's devices, and what its driver answered about them.
-pub(super) type Answers = Vec<(Devices, Outcome)>;
+pub type Answers = Vec<(Devices, Outcome)>;
 
 /// One task for each vendor. Those that answer early are asked again, so no answer ages behind a slow one.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Survey(BTreeMap<Option<Vendor>, (PendingTask, Option<Outcome>)>);
+pub struct Survey(BTreeMap<Option<Vendor>, (PendingTask, Option<Outcome>)>);
 
 impl Survey {
     /// Returns the answers in the pass that completes them. A culprit's part is sent to the culprit's source.

@@ -1,9 +1,11 @@
-use crate::{Client, DeviceId, Method, Tick};
+//! The reasons for which a repair waits.
+
+use crate::{Client, DeviceId, Holder, Method, Tick};
 
 /// Why a device that is out of service is not back yet.
 #[derive(Clone, Debug, PartialEq)]
 pub enum WaitingOn {
-    /// The names of those that hold a device of its group.
+    /// The names of the holders of its group's devices.
     Holders(Vec<String>),
     Processes {
         device: DeviceId,
@@ -13,9 +15,9 @@ pub enum WaitingOn {
         device: DeviceId,
         clients: Vec<Client>,
     },
-    /// The names of those that have been asked to leave.
+    /// The names of the holders that are being evicted.
     Eviction(Vec<String>),
-    /// Of an eviction, as by a disruption budget.
+    /// An eviction was refused, for example by a disruption budget.
     Refusal {
         holder: String,
         cause: String,
@@ -39,7 +41,7 @@ pub enum WaitingOn {
     Clearing {
         until: Tick,
     },
-    /// A look at its processes, another group's reset call, or the pause after a call that failed.
+    /// A short wait: for a survey of its processes, another group's reset call, or the pause after a failed call.
     Turn,
     Reset(Method),
     Boot {
@@ -60,6 +62,10 @@ pub enum WaitingOn {
 }
 
 impl WaitingOn {
+    pub(crate) fn holders(holders: &[&Holder]) -> Self {
+        Self::Holders(holders.iter().map(|holder| holder.name.clone()).collect())
+    }
+
     /// Whether the agent means to reset the device once the wait is over.
     pub fn leads_to_reset(&self) -> bool {
         !matches!(

@@ -1,50 +1,10 @@
-//! What jobs are told. A notice outlives its recovery until it is delivered.
+//! The notices to jobs. A notice outlives its recovery until it is delivered.
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Code, DeviceId, HolderId, JobName, NoticeId, Rank, RecoveryId, Tick};
-
-/// A rung of the ladder.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Step {
-    Retry,
-    Restart,
-    Reset,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Progress {
-    Unrecovered,
-    Recovered,
-    Failed,
-}
-
-/// The latest word of one recovery. An `Unrecovered` one stays listed after its delivery, so that its
-/// deliverer can say when the job has stopped listening.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Notice {
-    pub id: NoticeId,
-    pub recovery: RecoveryId,
-    pub holder: HolderId,
-    pub job: JobName,
-    pub progress: Progress,
-    pub step: Step,
-    pub first_step: Step,
-    pub ranks: Vec<RankNotice>,
-    /// It may be the job's first news of this recovery. Any other only replaces this recovery's own.
-    pub opens: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct RankNotice {
-    pub device: DeviceId,
-    pub rank: Rank,
-    pub codes: Vec<Code>,
-}
+use crate::{JobName, Notice, NoticeId, Progress, RecoveryId, Tick};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Posted {
@@ -82,15 +42,14 @@ impl Outbox {
 
     /// Replaces the recovery's earlier notice, and fills in `id` and `opens`.
     pub fn post(&mut self, mut notice: Notice) {
-        self.last = NoticeId(self.last.0 + 1);
-        notice.id = self.last;
+        notice.id = self.last.increment();
         let is_opened = self.of(notice.recovery).is_some_and(|earlier| earlier.is_opened);
         notice.opens = notice.progress == Progress::Unrecovered && !is_opened;
         self.posted.retain(|posted| posted.notice.recovery != notice.recovery);
         self.posted.push(Posted { notice, delivered: None, is_opened });
     }
 
-    /// Whether that is news.
+    /// Records the delivery, and returns whether it was still awaited.
     pub fn delivered(&mut self, id: NoticeId, now: Tick) -> bool {
         let awaited = self.posted.iter_mut().find(|it| it.notice.id == id && it.delivered.is_none());
         let Some(posted) = awaited else { return false };

@@ -9,10 +9,10 @@ use crate::{Method, Step};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Milestone {
-    /// What a rehearsal leaves undone: a reset, once the group has been idle for so long.
+    /// In a rehearsal: the group would be reset once it had been idle for this long.
     WouldReset {
         idle_for: Duration,
-        /// Or its holders have been evicted.
+        /// Its holders would be evicted first.
         #[serde(default)]
         evicts: bool,
     },

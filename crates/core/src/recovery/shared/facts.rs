@@ -2,10 +2,10 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::{blockage::SourcesToStop, isolation::Mark};
+use super::blockage::SourcesToStop;
 use crate::{
-    Binding, Catalog, Code, DeviceId, DeviceKind, Effects, Level, PciAddress, Persistence, Repair, Report,
-    SourceName, Subject, Tick, Vendor,
+    Binding, Catalog, Code, DeviceId, DeviceKind, Effects, Level, Mark, PciAddress, Persistence, Repair,
+    Report, SourceName, Subject, Tick, Vendor,
     inventory::{Inventory, Listing, OnBus},
     ledger::Ledger,
 };
@@ -17,54 +17,54 @@ const READING_LAG: Duration = Duration::from_secs(2);
 
 /// Whether a device has a fault that a reset may cure.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Need {
+pub enum Need {
     #[default]
     None,
-    /// It is clearing, or nobody can see it just now.
+    /// The fault is clearing, or its source is blind.
     Unsure,
     Sure,
 }
 
-pub(crate) struct Facts<'a> {
-    pub(super) vendor: &'a Vendor,
-    /// Its tasks go to this one.
-    pub(super) source: Option<&'a SourceName>,
-    pub(super) listers: Vec<&'a SourceName>,
-    /// Those of them that are not blind.
-    pub(super) seen_by: Vec<&'a SourceName>,
-    pub(super) is_accelerator: bool,
-    pub(super) is_readable: bool,
+pub struct Facts<'a> {
+    pub vendor: &'a Vendor,
+    /// The source that gets the device's tasks.
+    pub source: Option<&'a SourceName>,
+    pub listers: Vec<&'a SourceName>,
+    /// The listers that are not blind.
+    pub seen_by: Vec<&'a SourceName>,
+    pub is_accelerator: bool,
+    pub is_readable: bool,
     /// A working driver has lost it, and no other driver has it.
-    pub(super) is_lost: bool,
+    pub is_lost: bool,
     /// Where it was, if it has left the bus.
-    pub(super) left_from: Option<PciAddress>,
+    pub left_from: Option<PciAddress>,
     /// The reports that withdraw it.
-    pub(super) reports: Vec<&'a Report>,
-    /// Of all its faults, the harmless ones too.
-    pub(super) codes: Vec<&'a Code>,
-    /// A person or a failed repair has taken it out of recovery's hands.
-    pub(super) is_set_aside: bool,
-    pub(super) need: Need,
+    pub reports: Vec<&'a Report>,
+    /// The codes of all its faults, the harmless ones too.
+    pub codes: Vec<&'a Code>,
+    /// An operator or a failed repair has isolated it, so recovery leaves it alone.
+    pub is_set_aside: bool,
+    pub need: Need,
     /// A fault asks for its job to stop, and a reset is what is to mend it.
-    pub(super) is_down: bool,
-    /// And that fault is sure.
-    pub(super) stops_job: bool,
-    pub(super) reboot_need: Need,
+    pub is_down: bool,
+    /// As `is_down`, and the fault is confirmed.
+    pub stops_job: bool,
+    pub reboot_need: Need,
     /// A source that is not blind has a fault of it that a reset is meant to cure.
-    pub(super) is_seen_faulty: bool,
+    pub is_seen_faulty: bool,
     /// A source that could clear one of its faults is blind.
-    pub(super) awaits_source: bool,
+    pub awaits_source: bool,
     /// It shows something that may only need time after a reset, such as links that have not trained.
-    pub(super) is_settling: bool,
-    /// It needs a reset by the word of a lister that has gone blind, while another still sees it.
-    pub(super) is_muted: bool,
-    /// That lister was named as standing in the reset's way, so an operator has stopped it.
-    pub(super) is_source_stopped: bool,
+    pub is_settling: bool,
+    /// The source that reported its need for a reset is blind, while another still sees the device.
+    pub is_reporter_blind: bool,
+    /// That source was named as blocking the reset, so presumably an operator has stopped it.
+    pub is_source_stopped: bool,
 }
 
-pub(crate) type AllFacts<'a> = BTreeMap<&'a DeviceId, Facts<'a>>;
+pub type AllFacts<'a> = BTreeMap<&'a DeviceId, Facts<'a>>;
 
-pub(crate) fn gather<'a>(
+pub fn gather_facts<'a>(
     inventory: &'a Inventory,
     ledger: &'a Ledger,
     to_stop: &SourcesToStop,
@@ -117,7 +117,7 @@ pub(crate) fn gather<'a>(
             reboot_need: Need::None,
             is_seen_faulty: false,
             awaits_source: false,
-            is_muted: false,
+            is_reporter_blind: false,
             is_source_stopped: false,
         };
         let is_seen = facts.is_seen();
@@ -146,27 +146,27 @@ pub(crate) fn gather<'a>(
             facts.is_down = is_down;
         }
         let awaits_source = facts.curable().any(|it| it.is_still_found() && !sees(&it.source));
-        let is_unheard =
+        let is_from_blind =
             |it: &Report| !it.unconfirmed && device.is_listed_by(&it.source) && !sees(&it.source);
-        let is_muted = is_seen && facts.need != Need::None && facts.curable().any(is_unheard);
-        facts.is_source_stopped = is_muted && facts.reports.iter().any(|it| was_stopped(it));
+        let is_reporter_blind = is_seen && facts.need != Need::None && facts.curable().any(is_from_blind);
+        facts.is_source_stopped = is_reporter_blind && facts.reports.iter().any(|it| was_stopped(it));
         let is_seen_faulty = facts.curable().any(|it| sees(&it.source));
-        (id, Facts { is_set_aside, is_seen_faulty, awaits_source, is_muted, ..facts })
+        (id, Facts { is_set_aside, is_seen_faulty, awaits_source, is_reporter_blind, ..facts })
     });
     facts.collect()
 }
 
 impl Facts<'_> {
-    pub(super) fn is_seen(&self) -> bool {
+    pub fn is_seen(&self) -> bool {
         !self.seen_by.is_empty()
     }
 
-    pub(super) fn effects(&self) -> Effects {
+    pub fn effects(&self) -> Effects {
         self.reports.iter().map(|report| report.level).collect()
     }
 
-    /// An operator's reset waits for the job, so it is nothing to the job's ladder.
-    pub(super) fn worst(&self) -> Option<Level> {
+    /// The worst level for a job's ladder. An operator's reset is left out, since it waits for the job to end.
+    pub fn worst(&self) -> Option<Level> {
         self.reports
             .iter()
             .filter(|report| !Mark::ResetAsked.is(&report.claim.code))
@@ -174,18 +174,18 @@ impl Facts<'_> {
             .max()
     }
 
-    pub(super) fn curable(&self) -> impl Iterator<Item = &Report> {
+    pub fn curable(&self) -> impl Iterator<Item = &Report> {
         self.reports.iter().copied().filter(|report| report.level.is_curable_by_reset())
     }
 
-    /// Whether a source, not an operator or recovery, says that it needs what a machine can do.
-    pub(super) fn has_repairable_fault(&self) -> bool {
+    /// Whether a source, not an operator or recovery, reports a fault that has an automatic repair.
+    pub fn has_repairable_fault(&self) -> bool {
         self.reports
             .iter()
             .any(|it| it.level.effects().repair != Repair::None && Mark::of(&it.claim.code).is_none())
     }
 
-    pub(super) fn has(&self, mark: Mark) -> bool {
+    pub fn has(&self, mark: Mark) -> bool {
         self.reports.iter().any(|report| mark.is(&report.claim.code))
     }
 }

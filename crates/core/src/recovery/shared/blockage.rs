@@ -7,12 +7,12 @@ use serde::{Deserialize, Serialize};
 use super::{facts::Need, pass::Pass};
 use crate::{DeviceId, SourceName, Tick, WaitingOn};
 
-/// When each device's present obstacle will have stayed too long to go by itself. It is not stored.
+/// For each device, the time after which its obstacle is no longer expected to go by itself.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Blockages(BTreeMap<DeviceId, Tick>);
+pub struct Blockages(BTreeMap<DeviceId, Tick>);
 
 impl Blockages {
-    /// Those of a pass that has named every wait.
+    /// The deadlines after a pass in which every waiting device has got its reason.
     pub fn after(&self, pass: &Pass) -> Self {
         let deadlines = pass.out.waiting.iter().filter_map(|(id, on)| {
             let grace = match on {
@@ -27,7 +27,7 @@ impl Blockages {
         Self(deadlines.collect())
     }
 
-    /// Returns whether one that had lasted is gone.
+    /// Returns whether a blockage that was past its deadline is gone.
     pub fn replace(&mut self, next: Self, now: Tick) -> bool {
         let earlier = std::mem::replace(self, next);
         earlier.0.keys().any(|id| earlier.has(id, now) && !self.has(id, now))
@@ -38,11 +38,11 @@ impl Blockages {
     }
 }
 
-/// For each faulty device, the source whose own process stands in its reset's way. Once that is stopped it
-/// cannot confirm the fault, so its last word stands.
+/// For each faulty device, the source whose own process blocks its reset. Once an operator stops that source it
+/// cannot confirm the fault, so its last report counts as confirmed.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(transparent)]
-pub(crate) struct SourcesToStop(BTreeMap<DeviceId, SourceName>);
+pub struct SourcesToStop(BTreeMap<DeviceId, SourceName>);
 
 impl SourcesToStop {
     pub fn has(&self, device: &DeviceId, source: &SourceName) -> bool {
@@ -53,8 +53,8 @@ impl SourcesToStop {
         self.0.is_empty()
     }
 
-    /// Call it on a pass that has named every wait. Returns whether anything has changed.
-    pub(super) fn update(&mut self, pass: &Pass) -> bool {
+    /// Call it once every waiting device has got its reason. Returns whether anything has changed.
+    pub fn update(&mut self, pass: &Pass) -> bool {
         let need = |id: &DeviceId| pass.facts.get(id).map(|facts| facts.need).unwrap_or_default();
         let mut sources = self.0.clone();
         sources.retain(|id, _| need(id) != Need::None);

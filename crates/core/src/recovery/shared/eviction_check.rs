@@ -11,14 +11,14 @@ use crate::{DeviceId, DeviceOp, Devices, Holder, Tick, WaitingOn};
 const LOOK_PAUSE: Duration = Duration::from_secs(5);
 const ANSWER_HOLDS: Duration = Duration::from_secs(30);
 
-/// It is not stored: after a restart nobody is evicted before a new look.
+/// It is not stored, so after a restart nobody is evicted before a new check.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Foresight {
+pub struct EvictionCheck {
     survey: Survey,
     latest: Option<(Answers, Tick)>,
 }
 
-impl Foresight {
+impl EvictionCheck {
     /// What would hold up the group's reset once these holders have left.
     pub fn before_reset(
         &mut self,

@@ -2,15 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use super::pass::{Pass, PendingTask};
+use super::{pass::Pass, tasks::PendingTask};
 use crate::{DeviceId, Outcome, SourceName, Work};
 
 /// It is not stored. Each source has a cache of its own, so one's fresh reading vouches for no other's.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Reread {
+pub struct Reread {
     pending_task: PendingTask,
     asking: Option<SourceName>,
-    /// How many readings each source had given when the last had promised fresh ones.
+    /// Each source's count of readings when the last source promised fresh data.
     promised: BTreeMap<SourceName, u64>,
     was_refused: bool,
     is_done: bool,
@@ -25,7 +25,7 @@ impl Reread {
         self.was_refused
     }
 
-    /// Asks the sources in turn. One that is blind has nothing old to give when it is back.
+    /// Asks the sources one after another. A blind one is skipped, since it has no old cache when it returns.
     pub fn ask(&mut self, pass: &mut Pass, device: &DeviceId) {
         let facts = pass.facts.get(device);
         if self.pending_task.is_under_way(pass) {
@@ -37,13 +37,13 @@ impl Reread {
             let so_far = pass.readings_by(&source);
             self.promised.insert(source, so_far);
         }
-        let mut owing = facts.iter().flat_map(|it| it.seen_by.iter().copied().chain(it.source));
-        if let Some(source) = owing.find(|source| !self.promised.contains_key(source)) {
+        let mut to_ask = facts.iter().flat_map(|it| it.seen_by.iter().copied().chain(it.source));
+        if let Some(source) = to_ask.find(|source| !self.promised.contains_key(source)) {
             self.pending_task.ask_source(pass, source, Work::Reread);
             self.asking = Some(source.clone());
             return;
         }
-        // Until now the group was in flux, so a reading raised no fault and proves nothing.
+        // Until now faults were ignored as the reset's doing, so earlier readings prove nothing.
         for source in facts.iter().flat_map(|it| &it.listers) {
             self.promised.insert((*source).clone(), pass.readings_by(source));
         }

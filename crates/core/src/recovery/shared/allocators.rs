@@ -6,7 +6,7 @@ use super::pass::Pass;
 use crate::{Allocations, AllocatorName, Coverage, Devices, Fence, Holder, RecoveryId, Vendor};
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Allocators {
+pub struct Allocators {
     reports: BTreeMap<AllocatorName, Allocations>,
     /// Each holder once, with all its devices. It is evictable only if every allocator that lists it says so.
     merged: Vec<Holder>,

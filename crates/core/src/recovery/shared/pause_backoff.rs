@@ -4,10 +4,10 @@ use std::{collections::BTreeSet, time::Duration};
 
 use crate::Tick;
 
-/// While one of them is there, another pause would stop the others in vain. But the last may only have been
-/// lost on its way, so it is tried again after a rest that doubles. It is not stored.
+/// While one of them is there, another pause would stop the other clients in vain. But the last pause may never
+/// have reached the cluster, so it is tried again after a delay that doubles.
 #[derive(Clone, Debug, Default)]
-pub(super) struct PauseBackoff {
+pub struct PauseBackoff {
     pids: BTreeSet<i32>,
     until: Tick,
     rest: Duration,

@@ -4,24 +4,22 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::{
-    Permit,
-    pass::{self, Pass},
-};
-use crate::{DeviceId, Devices, Holder, HolderId, Milestone, WaitingOn};
+use super::pass::Pass;
+use crate::{DeviceId, Devices, Holder, HolderId, Milestone, Permit, WaitingOn};
 
-/// A few may have raced with the fence. More are the successors of pods that ignore it, and never end.
+/// How many holders may be evicted beyond the first ones. A few may have raced with the fence. More are
+/// replacements of pods that ignore the fence, and would never stop coming.
 const LATECOMERS_MAX: usize = 8;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(super) struct Evictions {
+pub struct Evictions {
     asked: BTreeSet<HolderId>,
     /// How many of them were there at first.
     at_first: usize,
 }
 
 /// Nobody loses a job for a repair that another holder would hold up all the same.
-pub(super) fn can_evict(holders: &[&Holder]) -> bool {
+pub fn can_evict(holders: &[&Holder]) -> bool {
     holders.iter().all(|holder| holder.is_evictable)
 }
 
@@ -30,7 +28,7 @@ impl Evictions {
         !self.asked.is_empty()
     }
 
-    /// Call it behind a confirmed fence, or the holder's successor would take its place.
+    /// Evicts the holders. The fence must be confirmed first, or their replacements would get the devices.
     pub fn ask(
         &mut self,
         pass: &mut Pass,
@@ -49,7 +47,7 @@ impl Evictions {
         }
         let new: Vec<&Holder> = holders.iter().copied().filter(|it| !self.asked.contains(&it.id)).collect();
         if self.asked.len() + new.len() > self.at_first + LATECOMERS_MAX {
-            return pass::names(&new);
+            return WaitingOn::holders(&new);
         }
         for holder in holders {
             if self.asked.insert(holder.id.clone()) {

@@ -2,15 +2,13 @@
 
 use std::{collections::BTreeMap, ops::ControlFlow, time::Duration};
 
-use super::{Call, End, Flow, OtherRecoveries, Reset, Stage};
+use super::{
+    Reset,
+    stage::{Call, End, Flow, OtherRecoveries, Stage},
+};
 use crate::{
-    Boot, DeviceId, DeviceOp, Devices, Method, Outcome, Scope, Tick, WaitingOn, Work,
-    recovery::{
-        POLL_PAUSE,
-        facts::Need,
-        isolation::Mark,
-        pass::{LedgerChange, Pass},
-    },
+    Boot, DeviceId, DeviceOp, Devices, Mark, Method, Outcome, Scope, Tick, WaitingOn, Work,
+    recovery::shared::{LedgerChange, Need, POLL_PAUSE, Pass, PendingTask, Reread},
 };
 
 /// Between an out-of-band reset and its rescan, as the driver's makers do it.
@@ -18,14 +16,24 @@ const RESCAN_AFTER: Duration = Duration::from_secs(3);
 /// Just after the call, a device may still say that it is up.
 const BOOT_POLL_AFTER: Duration = Duration::from_secs(1);
 const THIRD_PARTY_PAUSE: Duration = Duration::from_secs(10);
-/// From the first reading: for a driver's list to catch up with the boot, and for what happened only once to lapse.
+/// Counted from the first reading: time for a driver's list to catch up with the boot, and for one-off faults to
+/// end.
 const CLEAN_WITHIN: Duration = Duration::from_secs(10);
+
+/// What the stages after the call remember between passes. A restart or a new stage clears it.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Verification {
+    pending_task: PendingTask,
+    pub reread: Reread,
+    /// When the check last waited for a blind source.
+    blind_until: Tick,
+}
 
 impl Reset {
     /// How far each device has come, in the pass that brings the answer.
     fn poll_boot(&mut self, pass: &mut Pass, pause: Duration) -> Option<BTreeMap<DeviceId, Boot>> {
         let ask = || Work::DeviceOp(DeviceOp::CheckBoot(self.group.clone()));
-        let answers = match self.pending_task.poll(pass, &self.culprit, pause, ask)? {
+        let answers = match self.verification.pending_task.poll(pass, &self.culprit, pause, ask)? {
             Outcome::Booted(answers) => answers,
             _ => BTreeMap::new(),
         };
@@ -54,7 +62,10 @@ impl Reset {
     pub(super) fn rescan(&mut self, pass: &mut Pass, call: Call) -> Flow {
         let ask = || Work::DeviceOp(DeviceOp::Rescan(self.culprit.clone()));
         let is_due = pass.has_passed(RESCAN_AFTER, call.at);
-        match is_due.then(|| self.pending_task.poll(pass, &self.culprit, POLL_PAUSE, ask)).flatten() {
+        match is_due
+            .then(|| self.verification.pending_task.poll(pass, &self.culprit, POLL_PAUSE, ask))
+            .flatten()
+        {
             None => ControlFlow::Continue(WaitingOn::Reset(self.method().unwrap_or(Method::OutOfBand))),
             // A rescan that failed, or that an earlier run had done already, shows in the boot.
             Some(_) => self.enter(pass, Stage::Booting(Call { boots_from: pass.now, ..call })),
@@ -93,8 +104,8 @@ impl Reset {
 
     /// Asks for fresh readings, and starts the stage's time anew once they are promised.
     fn ask_to_reread(&mut self, pass: &mut Pass) -> Flow {
-        self.reread.ask(pass, &self.culprit);
-        if self.reread.is_done()
+        self.verification.reread.ask(pass, &self.culprit);
+        if self.verification.reread.is_done()
             && let Stage::Checking { since, .. } | Stage::GivingUp { since } = &mut self.stage
         {
             *since = pass.now;
@@ -102,20 +113,20 @@ impl Reset {
         ControlFlow::Continue(WaitingOn::Check)
     }
 
-    /// Their own faults may not have been raised while the group was in flux.
+    /// Isolates the absentees that are still unreadable. Their own faults may have been ignored during the reset.
     fn keep_absentees_out(&self, pass: &mut Pass) {
         for (id, _) in pass.facts_of(&self.absentees).filter(|(_, facts)| !facts.is_readable) {
             let message = "it has not come back with its group".to_owned();
-            pass.out.orders.push(LedgerChange::Mark(id.clone(), Mark::RepairFailed, message));
+            pass.out.ledger_changes.push(LedgerChange::Mark(id.clone(), Mark::RepairFailed, message));
         }
     }
 
-    /// Whatever of the group cannot be read afresh is isolated with the suspects.
-    pub(super) fn sort_out(&mut self, pass: &mut Pass, since: Tick) -> Flow {
-        if !self.reread.is_done() {
+    /// Gives up, and isolates the devices that cannot be read afresh along with the suspects.
+    pub(super) fn find_unreadable(&mut self, pass: &mut Pass, since: Tick) -> Flow {
+        if !self.verification.reread.is_done() {
             return self.ask_to_reread(pass);
         }
-        let is_read = self.reread.has_come(pass, &self.culprit);
+        let is_read = self.verification.reread.has_come(pass, &self.culprit);
         if !is_read && !pass.has_passed(pass.waits().boot, since) {
             return ControlFlow::Continue(WaitingOn::Check);
         }
@@ -125,16 +136,16 @@ impl Reset {
     }
 
     pub(super) fn check(&mut self, pass: &mut Pass, call: Call, since: Tick) -> Flow {
-        if !self.reread.is_done() {
+        if !self.verification.reread.is_done() {
             return self.ask_to_reread(pass);
         }
         let is_forgotten = !pass.facts.contains_key(&self.culprit);
-        if !is_forgotten && !self.reread.has_come(pass, &self.culprit) {
+        if !is_forgotten && !self.verification.reread.has_come(pass, &self.culprit) {
             // No reading will come, and a source that we paused may be waiting for the fence to go.
             if pass.left_from(&self.culprit).is_some() && pass.has_passed(pass.waits().patience, since) {
                 return self.give_up(pass, "it has left the bus after the reset".to_owned());
             }
-            self.blind_until = pass.now;
+            self.verification.blind_until = pass.now;
             let is_late = pass.has_passed(CLEAN_WITHIN, since);
             return ControlFlow::Continue(if is_late { WaitingOn::Data } else { WaitingOn::Check });
         }
@@ -143,10 +154,10 @@ impl Reset {
         let awaits_source =
             pass.facts_of(&awaited).any(|(_, facts)| facts.is_readable && facts.awaits_source);
         if awaits_source && !pass.has_passed(pass.waits().boot, since) {
-            self.blind_until = pass.now;
+            self.verification.blind_until = pass.now;
             return ControlFlow::Continue(WaitingOn::Data);
         }
-        let since = since.max(self.blind_until);
+        let since = since.max(self.verification.blind_until);
         let (mut unreadable, mut uncured) = (Devices::new(), Devices::new());
         for (id, facts) in pass.facts_of(&awaited) {
             // A source that we paused may stay away while the fence is up, so the other's reading has to do.
@@ -154,7 +165,9 @@ impl Reset {
                 unreadable.insert(id.clone());
             } else if facts.curable().next().is_some() {
                 // What ends by a reset is ended only by one that is known to have happened.
-                pass.out.orders.extend(call.is_certain.then(|| LedgerChange::WasReset(id.clone(), call.at)));
+                pass.out
+                    .ledger_changes
+                    .extend(call.is_certain.then(|| LedgerChange::WasReset(id.clone(), call.at)));
                 // A neighbour's new fault starts a recovery of its own.
                 uncured.extend(self.suspects.contains(id).then(|| id.clone()));
             }
@@ -165,7 +178,7 @@ impl Reset {
         }
         if unreadable.is_empty() && uncured.is_empty() {
             pass.out
-                .orders
+                .ledger_changes
                 .extend(self.suspects.iter().map(|id| LedgerChange::Unmark(id.clone(), Mark::RepairFailed)));
             self.keep_absentees_out(pass);
             return ControlFlow::Break(End::Returned);

@@ -1,0 +1,124 @@
+//! What the node tells recovery and reads from it between passes.
+
+use std::time::Duration;
+
+use super::{Recovery, Volatile, reset::Reset, shared::SourcesToStop};
+use crate::{
+    DeviceId, Group, RecoveryPolicy, RecoveryView, SchedulingHold, SourceName, Task, Tick, Update, WaitingOn,
+    printable,
+};
+
+/// After the first verdict, the holders are waited for this long before a job's fault is shown as one.
+const HOLDERS_WITHIN: Duration = Duration::from_secs(5);
+
+impl Recovery {
+    pub fn resume(&mut self, now: Tick, has_rebooted: bool) {
+        if has_rebooted {
+            // The boot was a reset of every group. What it did not cure starts afresh, on the same budget.
+            self.resets.clear();
+            self.sources_to_stop = SourcesToStop::default();
+            self.jobs.iter_mut().for_each(|job| job.doom("the node has rebooted"));
+        }
+        self.jobs.iter_mut().for_each(|job| job.resume(now));
+        self.reboot.iter_mut().for_each(|reboot| reboot.resume(now, has_rebooted));
+        self.outbox.doubt_deliveries();
+        self.volatile = Volatile::default();
+        self.await_first_verdict(now);
+    }
+
+    /// Returns whether something that is stored has changed.
+    pub fn update(&mut self, now: Tick, update: Update, policy: &mut RecoveryPolicy) -> bool {
+        let observed = &mut self.volatile.observed;
+        match update {
+            Update::ResetGroups { backend, groups } => _ = observed.groups.insert(backend, groups),
+            Update::Waits(waits) => policy.waits = waits,
+            Update::Allocations { allocator, .. } if !policy.allocators.contains_key(&allocator) => {}
+            Update::Allocations { allocator, allocations } => {
+                observed.allocators.update(allocator, allocations)
+            }
+            Update::Pausable(programs) => observed.pausable = Some(programs),
+            Update::Durable(is_durable) => observed.store_is_failing = !is_durable,
+            Update::BrakeReply(id, reply) => observed.brake.update(now, id, reply),
+            Update::Refusals(refusals) => observed.refusals = refusals,
+            Update::Drain(id, pods_to_drain) => observed.drain = Some((id, pods_to_drain)),
+            Update::RebootObstacle(cause) => observed.reboot_obstacle = cause.as_deref().map(printable),
+            Update::RebootFailed(id, cause) => {
+                self.reboot
+                    .iter_mut()
+                    .filter(|it| it.id == id)
+                    .for_each(|it| it.failure = Some(printable(&cause)));
+            }
+            Update::Answer(id, outcome) => self.volatile.tasks.take_answer(id, outcome),
+            Update::Delivered(id) => return self.outbox.delivered(id, now),
+            Update::Undeliverable(id, cause) => {
+                let recovery = self.outbox.withdraw(id);
+                let its_job = self.jobs.iter_mut().filter(|job| Some(job.id) == recovery);
+                its_job.for_each(|job| job.doom(&printable(&cause)));
+                return recovery.is_some();
+            }
+        }
+        false
+    }
+
+    /// An allocator cannot know the holders before it knows the devices, so its time starts with the first
+    /// verdict.
+    pub fn await_first_verdict(&mut self, now: Tick) {
+        self.volatile.undecided_until = now.plus(HOLDERS_WITHIN);
+    }
+
+    pub fn count_reading(&mut self, source: &SourceName) {
+        *self.volatile.observed.readings.entry(source.clone()).or_default() += 1;
+    }
+
+    pub fn refill_budget(&mut self, device: &DeviceId) {
+        self.budget.refill(device);
+        self.reboot_budget.refill(device);
+    }
+
+    pub fn attempts(&self, device: &DeviceId, now: Tick, policy: &RecoveryPolicy) -> usize {
+        self.budget.used(device, now, policy.window)
+    }
+
+    pub fn take_tasks(&mut self) -> Vec<Task> {
+        std::mem::take(&mut self.volatile.tasks.to_start)
+    }
+
+    pub fn is_in_flux(&self, device: &DeviceId) -> bool {
+        self.resets.iter().any(|reset| reset.is_in_flux() && reset.group.contains(device))
+    }
+
+    pub fn hold(&self, device: &DeviceId) -> Option<SchedulingHold> {
+        self.volatile.hold.get(device).copied()
+    }
+
+    pub fn waiting_on(&self, device: &DeviceId) -> Option<WaitingOn> {
+        self.volatile.waiting.get(device).cloned()
+    }
+
+    pub fn group_of(&self, device: &DeviceId) -> Option<&Group> {
+        self.volatile.observed.groups.values().flatten().find(|group| group.devices.contains(device))
+    }
+
+    pub fn view(&self) -> RecoveryView {
+        // While the store fails, nothing new is requested, since a crash would make us forget it.
+        let is_durable = !self.volatile.observed.store_is_failing;
+        let handed_over = self.resets.iter().filter(|reset| is_durable && reset.is_handed_over());
+        let notices = self.outbox.standing().filter(|notice| is_durable || !notice.opens);
+        RecoveryView {
+            fences: self
+                .resets
+                .iter()
+                .map(|reset| reset.id)
+                .chain(self.reboot.as_ref().map(|it| it.id))
+                .collect(),
+            evictions: self.volatile.evictions.iter().filter(|_| is_durable).cloned().collect(),
+            pauses_clients: self.resets.iter().any(Reset::pauses_clients),
+            reboot: self.reboot.as_ref().map(|reboot| reboot.view(is_durable)),
+            brake_request: self.volatile.observed.brake.brake_request(),
+            notices: notices.cloned().collect(),
+            handed_over: handed_over.map(|reset| reset.culprit().clone()).collect(),
+            is_resetting: self.resets.iter().any(Reset::is_our_own_call),
+            is_under_way: !self.jobs.is_empty() || !self.resets.is_empty() || self.reboot.is_some(),
+        }
+    }
+}

@@ -1,0 +1,27 @@
+//! What jobs, resets and reboots share: the [`Pass`] that they read and write, and the steps that several
+//! of them take. It uses `ledger` and `terms`, and nothing else of `recovery`.
+
+mod allocators;
+mod blockage;
+mod brake;
+mod budget;
+mod eviction;
+mod eviction_check;
+mod facts;
+mod pass;
+mod pause_backoff;
+mod reread;
+mod survey;
+mod tasks;
+
+pub use self::{
+    blockage::SourcesToStop,
+    budget::Budget,
+    eviction::{Evictions, can_evict},
+    eviction_check::EvictionCheck,
+    facts::{AllFacts, Facts, Need, gather_facts},
+    pass::{LedgerChange, Observed, Pass, PassResult},
+    reread::Reread,
+    survey::{Answers, Survey},
+    tasks::{POLL_PAUSE, PendingTask, Tasks},
+};
