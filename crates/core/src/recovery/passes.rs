@@ -42,17 +42,8 @@ impl Recovery {
         let mut volatile = std::mem::take(&mut self.volatile);
         let (observed, tasks) = (&volatile.observed, &mut volatile.tasks);
         let (is_rebooting, last_id) = (self.reboot.is_some(), self.last_id);
-        let mut pass = Pass {
-            now,
-            policy,
-            observed,
-            removed,
-            facts,
-            is_rebooting,
-            tasks,
-            last_id,
-            out: PassResult::default(),
-        };
+        let out = PassResult::default();
+        let mut pass = Pass { now, policy, observed, removed, facts, is_rebooting, tasks, last_id, out };
         pass.out.has_changed = self.outbox.expire(now, policy.waits.launcher);
         self.step_resets(&mut pass);
         if !pass.out.has_changed {
@@ -135,7 +126,7 @@ impl Recovery {
         let is_in_reset = |devices| self.resets.iter().any(|reset| !reset.group.is_disjoint(devices));
         let may_forget = |id: &HolderId| {
             let mut own = listings.clone().filter(|holder| holder.id == *id);
-            // The allocator that knows it as a job may be the one that has not reported yet.
+            // The allocator that lists it as a job may not have reported yet, so all must have.
             (own.clone().any(|it| it.job.is_some()) || pass.knows_holders(&Devices::new()))
                 && own.all(|it| pass.worst(&it.devices).is_none() && !is_in_reset(&it.devices))
         };
@@ -197,14 +188,8 @@ impl Recovery {
     fn rehearse(&mut self, pass: &mut Pass, group: &Group) {
         for (id, facts) in pass.facts_of(&group.devices).filter(|(_, facts)| facts.need == Need::Sure) {
             if self.rehearsed.insert(id.clone()) {
-                pass.note(
-                    id,
-                    &group.devices,
-                    Milestone::WouldReset {
-                        idle_for: idle::tolerance(pass, group),
-                        evicts: group.evicts && facts.stops_job,
-                    },
-                );
+                let (idle_for, evicts) = (idle::tolerance(pass, group), group.evicts && facts.stops_job);
+                pass.note(id, &group.devices, Milestone::WouldReset { idle_for, evicts });
             }
         }
     }

@@ -39,6 +39,7 @@ impl<'a> Pass<'a> {
         (self.policy.fence == Fence::Waived || self.knows_holders(devices)).then(|| holders.collect())
     }
 
+    /// With no devices, it asks this of every allocator.
     pub fn knows_holders(&self, devices: &Devices) -> bool {
         self.allocators_agree(devices, |report| report.is_complete)
     }

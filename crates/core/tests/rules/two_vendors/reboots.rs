@@ -33,6 +33,20 @@ fn an_idle_answer_is_renewed_while_the_other_driver_is_slow() {
 }
 
 #[test]
+fn an_idle_answer_from_before_a_break_in_the_drain_evicts_nobody() {
+    let mut world = World::new(|_| {});
+    (world.side("gpu").holders, world.side("npu").is_slow) = (vec![pod(&["gpu"], true)], true);
+    world.fault("gpu", "WEDGED");
+    world.run_for(10);
+    world.tell("log", Input::Blind(BlindCause::NoData));
+    world.run_for(60);
+    (world.side("gpu").is_slow, world.side("npu").is_slow) = (true, false);
+    world.tell("log", Input::Seeing);
+    world.run_for(10);
+    assert!(!world.has_evicted());
+}
+
+#[test]
 fn a_reboot_waits_for_the_other_vendors_allocator() {
     let mut world = World::new(|_| {});
     world.side("npu").is_allocator_silent = true;

@@ -123,6 +123,17 @@ fn a_job_is_recovered_on_the_devices_of_its_own_allocator() {
 }
 
 #[test]
+fn a_job_yields_only_the_devices_that_it_was_told_about() {
+    let mut world = with_job();
+    let mut group = World::group("npu");
+    group.devices.insert(DeviceId::new("npu-other"));
+    world.side("gpu").holders[0].devices.insert(DeviceId::new("npu-other"));
+    world.update(Update::ResetGroups { backend: Vendor::new("npu"), groups: vec![group] });
+    world.run_for(30);
+    assert_eq!(world.view("npu").waiting_on, Some(WaitingOn::Holders(vec!["pod".to_owned()])));
+}
+
+#[test]
 fn a_job_that_failed_gets_no_second_recovery_when_the_other_allocator_reports_first() {
     let mut world = with_job();
     world.side("npu").is_busy = true;

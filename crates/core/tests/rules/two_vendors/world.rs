@@ -92,15 +92,18 @@ impl World {
         self.sides.get_mut(vendor).unwrap()
     }
 
-    pub fn send_groups(&mut self, vendor: &str) {
-        let group = Group {
+    pub fn group(vendor: &str) -> Group {
+        Group {
             devices: [device(vendor).id].into(),
             methods: vec![Method::InBand],
             at_once_from: Some(Level::ResetIdle),
             drains: None,
             evicts: true,
-        };
-        self.update(Update::ResetGroups { backend: Vendor::new(vendor), groups: vec![group] });
+        }
+    }
+
+    pub fn send_groups(&mut self, vendor: &str) {
+        self.update(Update::ResetGroups { backend: Vendor::new(vendor), groups: vec![Self::group(vendor)] });
     }
 
     pub fn log(&mut self, device: DeviceInfo, name: &str) {
