@@ -9,8 +9,10 @@ pub const CARD_DROP: u64 = 0x40F8_4E00;
 /// News rather than a fault: the chip's codes must be read again.
 pub const RESET_FINISHED: u64 = 0x8C2F_A009;
 
+pub const NAME: &str = "dcmi";
+
 pub fn source() -> SourceName {
-    SourceName::new("dcmi")
+    SourceName::new(NAME)
 }
 
 /// At least eight hexadecimal digits. Only codes that MindCluster made up have more.

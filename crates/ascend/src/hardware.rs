@@ -1,12 +1,16 @@
 //! What a node's NPUs are. The probe sends it as its description. It is stored, so that a node whose
 //! driver is away can still be served, and its serde form may only be added to.
 
-use std::{collections::BTreeMap, fmt, net::IpAddr};
+use std::{collections::BTreeMap, fmt, net::IpAddr, sync::Arc};
 
 use chipmedic_core::{DeviceId, PciAddress};
 use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
 
 use crate::fabric::Wiring;
+
+/// Follows the probe's description. It is None until there is one.
+pub type Described = watch::Receiver<Option<Arc<Hardware>>>;
 
 const DUO: &str = "Atlas 300I Duo";
 

@@ -1,5 +1,9 @@
 //! Huawei Ascend NPUs in the core's terms.
+//!
+//! `dcmi` calls the driver's libraries in a child process, with `dpu`, `fabric` and `switches` for the parts
+//! around the chips. `backend` joins it to the agent, and nothing here uses it.
 
+pub mod backend;
 mod catalog;
 mod codes;
 pub mod dcmi;
@@ -13,4 +17,4 @@ pub mod switches;
 pub mod vnpu;
 
 pub use catalog::catalog;
-pub use codes::{CARD_DROP, LINK_DOWN, code, dpu_all_down, dpu_one_down, source};
+pub use codes::{CARD_DROP, LINK_DOWN, NAME, code, dpu_all_down, dpu_one_down, source};

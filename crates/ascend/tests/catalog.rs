@@ -13,7 +13,7 @@ fn catalog() -> Catalog {
 }
 
 #[test]
-fn d12_only_an_unlisted_code_is_graded_by_its_severity() {
+fn only_an_unlisted_code_is_graded_by_its_severity() {
     let catalog = catalog();
     let level = |number, variant: Option<&str>| {
         catalog.grade(&code(number), variant.map(Variant::new).as_ref()).level

@@ -1,32 +1,14 @@
-//! The agent and its command line.
+//! The program: its commands, its configuration file, and the wiring of the other crates.
+//!
+//! `cli` may use everything else, and `config` uses `backends`. Only `backends` and `cli/compat` name a
+//! vendor's or a drop-in's crate.
 
 #![forbid(unsafe_code)]
 
-mod agent;
+mod backends;
 mod cli;
 mod config;
-mod control;
-mod die_policy;
-mod errand;
-mod external_command;
 mod host;
-mod kernel_log;
 mod logging;
-mod paint;
-mod probe;
-mod repeats;
-mod scan;
-mod screen;
-mod spelling;
-mod store;
-mod usage;
-mod view;
-mod vnpu_job;
 
-pub use cli::main;
-
-const VERSION: &str = env!("CARGO_PKG_VERSION");
-
-fn catalog() -> Result<chipmedic_core::Catalog, chipmedic_core::CatalogError> {
-    chipmedic_core::Catalog::new(&[chipmedic_nvidia::CATALOG, &chipmedic_ascend::catalog()])
-}
+pub use self::{backends::add_backend, cli::main};

@@ -8,7 +8,7 @@ use std::{
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{BlindCause, Check, Code, DeviceId, DeviceInfo, EscalationKind, Measure, Variant, Vendor};
+use crate::{BlindCause, Check, Code, DeviceId, DeviceInfo, EscalationKind, Measure, Slice, Variant, Vendor};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Input {
@@ -28,7 +28,7 @@ pub enum Input {
         vendor: Vendor,
         lasted: Duration,
     },
-    /// So many of the source's records were lost before they could be read.
+    /// This many of the source's records were lost before they could be read.
     Gap(u64),
     /// Every accelerator and switch on the PCI bus.
     Bus(Vec<BusEntry>),
@@ -59,15 +59,18 @@ pub struct Claim {
     /// The source's own code, where we file the claim under a more telling one.
     pub native_code: Option<Code>,
     pub message: String,
+    /// The part of the device that the report names, if any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub slice: Option<Slice>,
 }
 
 impl Claim {
     pub fn new(code: Code, message: impl Into<String>) -> Self {
-        Self { code, variant: None, native_code: None, message: message.into() }
+        Self { code, variant: None, native_code: None, message: message.into(), slice: None }
     }
 }
 
-/// One look at all of a source's devices.
+/// One poll of all of a source's devices.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Reading {
     pub devices: Vec<Sighting>,
@@ -91,7 +94,7 @@ pub enum Visibility {
     Hung,
     /// A working driver says that it is gone.
     Lost,
-    /// The driver does not list it, though the source has other word that the node has it.
+    /// The driver does not list it, though the source knows from elsewhere that the node has it.
     Absent,
 }
 
@@ -153,7 +156,7 @@ pub enum ResetOf {
     Driver(Vendor),
 }
 
-/// A source's own mark of how far it has read. It is stored with the faults and lasts one boot.
+/// How far a source has read. It is stored with the faults and is valid for one boot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Cursor(pub u64);

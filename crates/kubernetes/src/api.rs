@@ -2,6 +2,7 @@
 
 use std::{env, io, path::Path, time::Duration};
 
+use chipmedic_agent::environment::Variable;
 use chipmedic_core::printable;
 use kube::{
     Client, Config,
@@ -18,25 +19,25 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const READ_TIMEOUT: Duration = Duration::from_secs(310);
 const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
 
-fn is_set(variable: &str) -> bool {
-    env::var_os(variable).is_some_and(|value| !value.is_empty())
+fn is_set(variable: Variable) -> bool {
+    env::var_os(variable.name()).is_some_and(|value| !value.is_empty())
 }
 
 /// Whether [`connect`] would look for a cluster.
 pub fn is_configured() -> bool {
-    is_set("KUBECONFIG") || is_set("KUBERNETES_SERVICE_HOST")
+    is_set(Variable::Kubeconfig) || is_set(Variable::KubernetesServiceHost)
 }
 
 /// Within the limits of any settings file, which kube's own reader lacks.
 fn read(path: &Path) -> Result<Kubeconfig, KubeconfigError> {
-    let text = chipmedic_files::text_at_start(path)
+    let text = chipmedic_agent::files::text_at_start(path)
         .map_err(|cause| KubeconfigError::ReadConfig(io::Error::other(cause), path.to_owned()))?;
     // Only `read_from` resolves the relative paths in a file, and a pipe cannot be read twice.
     if path.is_file() { Kubeconfig::read_from(path) } else { Kubeconfig::from_yaml(&text) }
 }
 
 fn read_named_by_variable() -> Result<Kubeconfig, KubeconfigError> {
-    let list = env::var_os("KUBECONFIG").unwrap_or_default();
+    let list = env::var_os(Variable::Kubeconfig.name()).unwrap_or_default();
     let mut paths = env::split_paths(&list).filter(|path| !path.as_os_str().is_empty());
     paths.try_fold(Kubeconfig::default(), |merged, path| merged.merge(read(&path)?))
 }
@@ -50,11 +51,11 @@ fn first_line(error: &KubeconfigError) -> String {
 ///
 /// `~/.kube/config` is never read unasked: it is an administrator's, and may lead to any cluster.
 pub async fn connect() -> Result<Option<Client>, Error> {
-    let mut config = if is_set("KUBECONFIG") {
+    let mut config = if is_set(Variable::Kubeconfig) {
         let unusable = |error: KubeconfigError| Error::Kubeconfig(first_line(&error));
         let file = read_named_by_variable().map_err(unusable)?;
         Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await.map_err(unusable)?
-    } else if is_set("KUBERNETES_SERVICE_HOST") {
+    } else if is_set(Variable::KubernetesServiceHost) {
         Config::incluster().map_err(|error| Error::ServiceAccount(error.to_string()))?
     } else {
         return Ok(None);
@@ -74,7 +75,9 @@ pub async fn connect() -> Result<Option<Client>, Error> {
 pub async fn connect_as_operator(file: Option<&Path>, context: Option<&str>) -> Result<Client, Error> {
     let (place, kubeconfig) = match file {
         Some(file) => (file.display().to_string(), read(file)),
-        None if is_set("KUBECONFIG") => ("what KUBECONFIG names".to_owned(), read_named_by_variable()),
+        None if is_set(Variable::Kubeconfig) => {
+            ("what KUBECONFIG names".to_owned(), read_named_by_variable())
+        }
         None => {
             let home = env::home_dir().ok_or(KubeconfigError::FindPath);
             ("~/.kube/config".to_owned(), home.and_then(|home| read(&home.join(".kube/config"))))
@@ -91,7 +94,7 @@ pub async fn connect_as_operator(file: Option<&Path>, context: Option<&str>) -> 
             other => first_line(&other),
         },
     };
-    let may_be_a_pods = file.is_none() && context.is_none() && !is_set("KUBECONFIG");
+    let may_be_a_pods = file.is_none() && context.is_none() && !is_set(Variable::Kubeconfig);
     let mut config = match kubeconfig {
         Err(KubeconfigError::ReadConfig(..) | KubeconfigError::FindPath)
             if may_be_a_pods && is_configured() =>

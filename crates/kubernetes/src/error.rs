@@ -75,6 +75,10 @@ pub(crate) fn root_cause(error: &dyn std::error::Error) -> String {
     error.source().map_or_else(|| printable(&error.to_string()), root_cause)
 }
 
+pub fn has_status(error: &kube::Error, code: u16) -> bool {
+    matches!(error, kube::Error::Api(status) if status.code == code)
+}
+
 pub(crate) async fn within<T>(
     deadline: Duration,
     work: impl Future<Output = Result<T, Error>>,

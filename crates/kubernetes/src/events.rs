@@ -228,7 +228,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn f17_a_serious_event_waits_neither_for_noise_nor_for_a_namespace_that_refuses() {
+    async fn a_serious_event_waits_neither_for_noise_nor_for_a_namespace_that_refuses() {
         let api = FakeApi::new(|request| match request.body["metadata"]["namespace"].as_str()? {
             "noisy" => None,
             "closed" => Some((403, r#"{"code": 403}"#.to_owned())),

@@ -10,10 +10,8 @@ use serde::{Deserialize, de::IgnoredAny};
 use crate::{
     AUTHOR, Error, dated,
     error::within,
-    node::{
-        self,
-        conditions::{HEARTBEAT, SUMMARY},
-    },
+    names::SUMMARY,
+    node::{self, conditions::HEARTBEAT},
 };
 
 const PAGE: u32 = 500;

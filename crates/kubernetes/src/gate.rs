@@ -2,7 +2,9 @@
 //! plugin refuse them. The kubelet fails a pod for good if it was bound for a device that is refused.
 
 use std::{
+    cell::RefCell,
     collections::{BTreeMap, BTreeSet},
+    rc::Rc,
     sync::Arc,
     time::Duration,
 };
@@ -121,13 +123,19 @@ struct Untold {
     fences: BTreeSet<RecoveryId>,
 }
 
+/// What the scheduler sees of one device plugin.
+#[derive(Clone)]
+pub struct PluginView {
+    pub counts: watch::Receiver<Counts>,
+    /// The spared devices that a vendor's own channel to the scheduler shows as such, if there is one.
+    pub announced: Option<watch::Receiver<Devices>>,
+}
+
 /// The ways to the scheduler, and back from it.
-pub struct Scheduler {
+pub(crate) struct Scheduler {
     node: OwnNode,
     fresh_pods: FreshPods,
-    counts: watch::Receiver<Counts>,
-    /// The spared devices that a vendor's own channel to the scheduler shows as such, if there is one.
-    announced: Option<watch::Receiver<Devices>>,
+    plugins: Rc<RefCell<Vec<PluginView>>>,
     retry: Retry,
 }
 
@@ -136,14 +144,12 @@ impl Scheduler {
         client: Client,
         node_name: &str,
         pods: watch::Receiver<Arc<Pods>>,
-        counts: watch::Receiver<Counts>,
-        announced: Option<watch::Receiver<Devices>>,
+        plugins: Rc<RefCell<Vec<PluginView>>>,
     ) -> Self {
         Self {
             node: OwnNode::new(client.clone(), node_name.to_owned()),
             fresh_pods: FreshPods::new(Some(client), node_name.to_owned(), pods),
-            counts,
-            announced,
+            plugins,
             retry: Retry::new("tell the scheduler of a repair by a taint"),
         }
     }
@@ -196,7 +202,8 @@ impl Scheduler {
         self.set_taint(|node, counts| !counts.is_empty() && (!spared.is_empty() || overstates(node, counts)))
             .await;
         if !spared.is_empty() {
-            if let Some(announced) = &mut self.announced {
+            let plugins = self.plugins.borrow().clone();
+            for mut announced in plugins.into_iter().filter_map(|it| it.announced) {
                 let _ = announced.wait_for(|shown| shown.is_superset(spared)).await;
             }
             sleep(HEARD_WITHIN).await;
@@ -226,8 +233,10 @@ impl Scheduler {
 
     /// Returns whether the node is tainted now.
     async fn set_taint(&mut self, is_wanted: impl Fn(&Node, &Counts) -> bool) -> bool {
+        let plugins = self.plugins.clone();
+        let counts = || plugins.borrow().iter().flat_map(|it| it.counts.borrow().clone()).collect();
         loop {
-            match self.node.set_repair_taint(|node| is_wanted(node, &self.counts.borrow())).await {
+            match self.node.set_repair_taint(|node| is_wanted(node, &counts())).await {
                 Ok(is_tainted) => {
                     self.retry.succeeded();
                     return is_tainted;

@@ -1,5 +1,9 @@
 //! Kubernetes for any vendor: the device plugin, this node and its pods, who holds which device, Events,
 //! evictions, and an operator's view of all nodes.
+//!
+//! `wire`, `pods`, `holders`, `plugin`, `node` and `brake` each speak one protocol, and use only those before
+//! them. `context` is the agent's one view of its node. `cluster` has the outputs of `run`, and `doctor` tries
+//! out what they need. `service` plans and starts all that. `fake` is for tests.
 
 #![forbid(unsafe_code)]
 
@@ -8,7 +12,12 @@ pub mod annotation;
 mod api;
 mod backoff;
 pub mod brake;
+pub mod cluster;
+mod config;
+mod context;
 mod dated;
+mod doctor;
+pub mod environment;
 mod error;
 pub mod events;
 pub mod evictions;
@@ -18,27 +27,28 @@ pub mod gate;
 mod grpc;
 pub mod holders;
 mod ids;
+pub mod names;
 pub mod node;
 pub mod plugin;
 pub mod pod_resources;
 pub mod pods;
 mod retry;
 mod retry_after;
+mod service;
 pub mod watching;
 pub mod wire;
 
 pub use api::{connect, connect_as_operator, is_configured};
 pub use backoff::Backoff;
-pub use error::Error;
+use chipmedic_agent::update;
+pub use config::{BrakeSection, KubernetesSection};
+pub use context::{NodeContext, NodeSettings};
+pub use doctor::{PluginCheck, Right};
+pub use error::{Error, has_status};
 pub use ids::{DeviceKey, GroupId, KubeletId, NumaNode, PodName, PodUid, ResourceName};
 pub use pods::{Pod, Pods};
+pub use retry::{REQUEST_WITHIN, Retry};
+pub use service::{ClusterService, Situation};
 
 /// Our name as the author of Events and the manager of fields.
 const AUTHOR: &str = "chipmedic";
-
-/// Wakes the receivers only if the value is another.
-pub fn update<T: PartialEq>(sender: &tokio::sync::watch::Sender<T>, value: T) {
-    if *sender.borrow() != value {
-        sender.send_replace(value);
-    }
-}

@@ -2,11 +2,17 @@
 
 use std::time::Duration;
 
-use crate::{Backoff, Error, error::Trouble};
+use crate::{
+    Backoff, Error,
+    error::{Trouble, within},
+};
 
 pub(crate) const DEADLINE: Duration = Duration::from_secs(10);
+/// For all the requests of one [`Retry::attempt`].
+pub const REQUEST_WITHIN: Duration = Duration::from_secs(15);
 
-pub(crate) struct Retry {
+/// Paces an output's attempts, and logs once that they fail and once that they work again.
+pub struct Retry {
     /// Fits after "cannot".
     what: &'static str,
     backoff: Backoff,
@@ -15,8 +21,18 @@ pub(crate) struct Retry {
 
 impl Retry {
     pub fn new(what: &'static str) -> Self {
-        let backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(15));
+        let backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(10));
         Self { what, backoff, trouble: Trouble::default() }
+    }
+
+    /// Gives None if the work failed, and then only after the pause before the next attempt.
+    pub async fn attempt<T>(&mut self, work: impl Future<Output = kube::Result<T>>) -> Option<T> {
+        let outcome = within(REQUEST_WITHIN, async { Ok(work.await?) }).await;
+        match &outcome {
+            Ok(_) => self.succeeded(),
+            Err(error) => tokio::time::sleep(self.failed(error)).await,
+        }
+        outcome.ok()
     }
 
     pub fn succeeded(&mut self) {

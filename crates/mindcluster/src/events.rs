@@ -4,9 +4,13 @@ use std::{collections::BTreeMap, time::Duration};
 
 use chipmedic_ascend::hardware::{Chip, PhysicalId};
 use chipmedic_core::{Aspect, Event, EventDetail, EventId, Fault, Persistence};
+use chipmedic_kubernetes::{Retry, has_status};
 use jiff::{Timestamp, tz::TimeZone};
 use k8s_openapi::{
-    api::core::v1::{self as core, EventSource, ObjectReference},
+    api::core::{
+        v1 as core,
+        v1::{EventSource, ObjectReference},
+    },
     apimachinery::pkg::apis::meta::v1::MicroTime,
 };
 use kube::{
@@ -19,11 +23,10 @@ use tracing::warn;
 
 use crate::{
     NAMESPACE,
+    context::Context,
     faults::FaultLevel,
     go_json,
     node_health::{self, Upgrade},
-    retry::{Retry, has_status},
-    service::{Agent, Context},
 };
 
 const COMPONENT: &str = "device-plugin";
@@ -117,14 +120,14 @@ impl Memory {
     }
 }
 
-pub(crate) async fn publish(cx: &Context<'_, impl Agent>, client: kube::Client) {
+pub(crate) async fn publish(cx: &Context, client: kube::Client) {
     let Some(pod) = &cx.options.pod_name else {
         return warn!("no Kubernetes Events are sent, since HOSTNAME does not name the agent's pod");
     };
     let api = Api::<core::Event>::namespaced(client, NAMESPACE);
     let zone = std::fs::read("/etc/localtime").ok().and_then(|data| TimeZone::tzif("local", &data).ok());
     let author = Author { pod, node: &cx.options.node_name, zone: zone.unwrap_or(TimeZone::UTC) };
-    let (mut publications, mut health_feed) = (cx.agent.publications(), cx.health_feed.clone());
+    let (mut publications, mut health_feed) = (cx.engine.publications.clone(), cx.health_feed.clone());
     let mut memory = cx.recall().events;
     let mut cursor = memory.cursor.unwrap_or(publications.borrow().history_end);
     let mut retry = Retry::new("send Events");
@@ -141,7 +144,7 @@ pub(crate) async fn publish(cx: &Context<'_, impl Agent>, client: kube::Client) 
         };
         let hardware = health_feed.take().await.hardware;
         let names = cx.names(&hardware);
-        for (_, event) in cx.agent.events(cursor, until, BACKLOG_MAX).await {
+        for (_, event) in cx.engine.events_for_output(cursor, until, BACKLOG_MAX).await {
             let Some((fault, announcement)) = memory.take(&event) else { continue };
             let is_its = |physical: PhysicalId| {
                 fault.device.as_ref().is_some_and(|device| device.info.id == physical.device_id())

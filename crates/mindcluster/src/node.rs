@@ -2,7 +2,9 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use chipmedic_agent::update;
 use chipmedic_ascend::hardware::{AiCores, CardType, Hardware, LogicId, PcieCard};
+use chipmedic_kubernetes::Retry;
 use k8s_openapi::api::core::v1::Node;
 use kube::{
     Api, ResourceExt,
@@ -14,14 +16,13 @@ use tokio::sync::watch;
 
 use crate::{
     Options,
+    context::Context,
     device_info::stowing,
     go_json,
     names::Names,
     node_health::NodeHealth,
     rank_levels::{self, RankLevel},
     reset_info::{self, ResetInfo},
-    retry::Retry,
-    service::{Context, set},
 };
 
 /// MindCluster's number for what the driver does not tell.
@@ -42,7 +43,7 @@ pub(crate) struct NodeFacts {
 /// A value of None removes its key.
 type Marks = BTreeMap<String, Option<String>>;
 
-pub(crate) async fn publish<A>(cx: &Context<'_, A>, client: kube::Client, facts: &watch::Sender<NodeFacts>) {
+pub(crate) async fn publish(cx: &Context, client: kube::Client, facts: &watch::Sender<NodeFacts>) {
     let (nodes, name) = (Api::<Node>::all(client), &cx.options.node_name);
     let mut health_feed = cx.health_feed.clone();
     let mut retry = Retry::new("label the node");
@@ -51,7 +52,7 @@ pub(crate) async fn publish<A>(cx: &Context<'_, A>, client: kube::Client, facts:
         let shown = |node_health: &NodeHealth| (node_health.hardware.clone(), ResetInfo::of(node_health));
         let update = async {
             let node = nodes.get(name).await?;
-            set(facts, facts_of(&node));
+            update(facts, facts_of(&node));
             if let Some(patch) = patch(&node, &node_health, &cx.names(&node_health.hardware), &cx.options) {
                 nodes.patch_status(name, &PatchParams::default(), &Patch::Merge(patch)).await?;
             }

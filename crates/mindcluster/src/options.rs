@@ -69,6 +69,11 @@ pub enum Runtime {
 }
 
 impl Options {
+    /// The kubelet alone does not list every holder, and cannot tell the scheduler of a reset ahead of time.
+    pub fn uses_api(&self) -> bool {
+        self.publish || self.hot_reset != HotReset::Off
+    }
+
     /// Where to find the node's file of this absolute path.
     pub fn on_node(&self, path: impl AsRef<Path>) -> PathBuf {
         self.root.join(path.as_ref().strip_prefix("/").unwrap_or(path.as_ref()))

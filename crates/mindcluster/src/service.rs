@@ -1,28 +1,30 @@
-//! Starts the outputs, and joins them to each other and to the agent.
+//! Starts the outputs, and joins them to each other.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-    time::Duration,
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use chipmedic_agent::{engine::EngineHandle, update};
+use chipmedic_ascend::{
+    backend::{Hints, Switches},
+    hardware::Hardware,
 };
-
-use chipmedic_ascend::hardware::Hardware;
-use chipmedic_core::{Allocations, Catalog, Event, EventId, Input, Publication, RecoveryId, Update};
+use chipmedic_core::{Allocations, AllocatorName, RecoveryId, Update};
 use chipmedic_kubernetes::{
-    gate::{Gate, Scheduler},
-    pods,
+    NodeContext,
+    gate::{Gate, PluginView},
 };
-use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, watch};
 use tracing::warn;
 
 use crate::{
-    Options, Slicing, Switches, UnsupportedOptions, VnpuDriver, device_info, dynamic_vnpus, events, faults,
+    DOCUMENT, Memory, Options, UnsupportedOptions, VnpuDriver,
+    context::Context,
+    device_info, dynamic_vnpus, events,
+    faults::{self, Catalogs},
     fit, jobs, mirror,
-    names::{Customization, Names},
+    names::Customization,
     node::{self, NodeFacts},
     node_health::HealthFeed,
-    plugin::{self, ChipInventory, Occupancy, cores},
+    plugin::{self, ChipInventory, Occupancy},
     topology_copy,
 };
 
@@ -30,37 +32,9 @@ use crate::{
 /// server that is away must not keep the kubelet waiting.
 const RECORDS_WITHIN: Duration = Duration::from_secs(3);
 
-/// The agent, as far as this crate needs it.
-pub trait Agent {
-    fn publications(&self) -> watch::Receiver<Arc<Publication>>;
-    /// These three return once what follows from them is published.
-    fn tell(&self, input: Input) -> impl Future<Output = ()>;
-    fn update(&self, update: Update) -> impl Future<Output = ()>;
-    fn regrade(&self, catalog: Catalog) -> impl Future<Output = ()>;
-    /// The newest `limit` events after `after`, up to and including `until`, the oldest first.
-    fn events(
-        &self,
-        after: EventId,
-        until: EventId,
-        limit: usize,
-    ) -> impl Future<Output = Vec<(EventId, Event)>>;
-    fn save(&self, memory: &Memory) -> impl Future<Output = ()>;
-}
-
-/// What outlives the agent. Its serde form is stored, so it may only be added to.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Memory {
-    /// The last good keys of the fault ConfigMap.
-    pub fault_config: BTreeMap<String, String>,
-    pub(crate) device_info: device_info::Memory,
-    pub(crate) events: events::Memory,
-    #[serde(default)]
-    pub(crate) vnpu_claims: cores::Claims,
-}
-
-pub struct Service {
+pub struct Outputs {
     pub options: Options,
-    pub catalogs: Catalogs,
+    pub catalogs: faults::Catalogs,
     pub memory: Memory,
     pub hardware: watch::Receiver<Option<Arc<Hardware>>>,
     pub switches: watch::Receiver<Switches>,
@@ -70,109 +44,53 @@ pub struct Service {
     pub vnpu_driver: VnpuDriver,
 }
 
-/// What MindCluster's configuration says on recovery.
-#[derive(Clone, Default)]
-pub struct Hints {
-    pub labelled_infer: watch::Sender<bool>,
-    pub grace: watch::Sender<faults::Grace>,
-}
-
-pub struct Catalogs {
-    /// Without MindCluster's fault configuration.
-    pub base: Catalog,
-    /// As [`faults::from_files`] made it for the start.
-    pub in_force: Catalog,
-}
-
-/// What the outputs share.
-pub(crate) struct Context<'a, A> {
-    pub agent: &'a A,
-    pub options: Arc<Options>,
-    pub customization: Arc<Customization>,
-    pub health_feed: HealthFeed,
-    pub switches: watch::Receiver<Switches>,
-    pub switch_table: watch::Sender<device_info::SwitchTable>,
-    memory: watch::Sender<Memory>,
-}
-
-impl<A> Context<'_, A> {
-    pub fn names(&self, hardware: &Hardware) -> Names {
-        if self.options.slicing == Slicing::DynamicVnpus {
-            return Names::new(&cores::unsplit(hardware), &self.options, &self.customization);
-        }
-        Names::new(hardware, &self.options, &self.customization)
-    }
-
-    pub fn recall(&self) -> Memory {
-        self.memory.borrow().clone()
-    }
-
-    pub fn remember(&self, change: impl FnOnce(&mut Memory)) {
-        self.memory.send_if_modified(|memory| {
-            let before = memory.clone();
-            change(memory);
-            *memory != before
-        });
-    }
-}
-
-impl Service {
+impl Outputs {
     /// Returns only if the options do not fit the node, and then before anything is offered or written.
-    /// Unless the options publish, `client` only shows the pods and tells the scheduler of repairs.
-    pub async fn run(
-        self,
-        agent: &impl Agent,
-        client: Option<kube::Client>,
-    ) -> Result<(), UnsupportedOptions> {
+    pub async fn run(self, engine: EngineHandle, node: &NodeContext) -> Result<(), UnsupportedOptions> {
         let (options, gate) = (Arc::new(self.options.clone()), watch::channel(Gate::Direct).1);
         let mut health_feed =
-            HealthFeed::new(agent.publications(), self.hardware.clone(), gate, options.clone());
+            HealthFeed::new(engine.publications.clone(), self.hardware.clone(), gate, options.clone());
         let unsupported = async { fit::check(&options, &health_feed.take().await.hardware) };
         tokio::select! {
             biased;
             Err(unsupported) = unsupported => Err(unsupported),
-            () = self.serve(agent, client) => Ok(()),
+            () = self.serve(engine, node) => Ok(()),
         }
     }
 
-    async fn serve(self, agent: &impl Agent, client: Option<kube::Client>) {
+    async fn serve(self, engine: EngineHandle, node: &NodeContext) {
+        // Unless the options publish, the client only shows the pods and tells the scheduler of repairs.
+        let (client, pods) = (node.client.clone().filter(|_| self.options.uses_api()), &node.pods);
+        let (counts, announced) = (watch::Sender::default(), device_info::Announced::default());
         let publisher = client.clone().filter(|_| self.options.publish);
-        let gate = watch::Sender::new(if client.is_some() { Gate::staged() } else { Gate::Direct });
+        let view = PluginView {
+            counts: counts.subscribe(),
+            announced: self.options.publish.then(|| announced.spared.subscribe()),
+        };
+        let gate =
+            if client.is_some() { node.join_gate(view, &engine) } else { watch::channel(Gate::Direct).1 };
         let options = Arc::new(self.options);
         let cx = Context {
-            agent,
             customization: Arc::new(Customization::load(&options.config_dir)),
-            health_feed: HealthFeed::new(
-                agent.publications(),
-                self.hardware,
-                gate.subscribe(),
-                options.clone(),
-            ),
+            health_feed: HealthFeed::new(engine.publications.clone(), self.hardware, gate, options.clone()),
             switches: self.switches,
             switch_table: watch::Sender::default(),
             options,
             memory: watch::Sender::new(self.memory),
-        };
-        let (pods, watch_pods) = match &client {
-            Some(client) => {
-                let (pods, watch) = pods::watch(client.clone(), &cx.options.node_name, pods::Start::Fresh);
-                (pods, Some(watch))
-            }
-            None => (pods::none(), None),
+            engine,
         };
         let (inventory, facts) = (watch::Sender::new(None), watch::Sender::new(NodeFacts::default()));
         let (mirrored_key, graded) = (watch::Sender::new(None), watch::Sender::new(false));
         let adopted = watch::Sender::new(publisher.is_none() || cx.recall().device_info.has_seen_cluster());
         let (in_use_sender, in_use) = watch::channel(None);
-        let (allocations, counts) = (watch::Sender::default(), watch::Sender::default());
-        let announced = device_info::Announced::default();
+        let allocations = watch::Sender::default();
         let (vnpus, serve_vnpus) = dynamic_vnpus::link(&cx, self.vnpu_driver);
 
         let serve_kubelet = plugin::serve(
             cx.options.clone(),
             cx.customization.clone(),
             client.clone(),
-            pods.clone(),
+            (pods.clone(), node.holders.clone()),
             inventory.subscribe(),
             Occupancy {
                 in_use: in_use_sender,
@@ -182,13 +100,6 @@ impl Service {
             },
             self.reregister,
         );
-        let tell_scheduler = async {
-            let Some((client, watch_pods)) = client.zip(watch_pods) else { return };
-            let spared = cx.options.publish.then(|| announced.spared.subscribe());
-            let scheduler =
-                Scheduler::new(client, &cx.options.node_name, pods.clone(), counts.subscribe(), spared);
-            tokio::join!(watch_pods, scheduler.keep(agent.publications(), &gate));
-        };
         let publish = async {
             let Some(client) = publisher.clone() else { return };
             tokio::join!(
@@ -202,7 +113,6 @@ impl Service {
         tokio::join!(
             serve_kubelet,
             serve_vnpus,
-            tell_scheduler,
             publish,
             keep_inventory(
                 &cx,
@@ -220,8 +130,12 @@ impl Service {
     }
 }
 
+pub fn allocator() -> AllocatorName {
+    AllocatorName::new("mindcluster")
+}
+
 async fn keep_inventory(
-    cx: &Context<'_, impl Agent>,
+    cx: &Context,
     mut facts: watch::Receiver<NodeFacts>,
     mut adopted: watch::Receiver<bool>,
     inventory: &watch::Sender<Option<Arc<ChipInventory>>>,
@@ -237,7 +151,7 @@ async fn keep_inventory(
         let NodeFacts { address, labelled_infer } = facts.borrow_and_update().clone();
         let is_usage_known = labelled_infer.is_some() || !cx.options.publish;
         let labelled_infer = labelled_infer.unwrap_or(false);
-        set(&hints.labelled_infer, labelled_infer);
+        update(&hints.labelled_infer, labelled_infer);
         let condition = node_health.chips.iter().map(|(chip, health)| (*chip, health.condition)).collect();
         let hardware = node_health.hardware;
         let fresh = ChipInventory {
@@ -249,10 +163,10 @@ async fn keep_inventory(
             closed_fences: node_health.closed_fences,
             is_usage_known,
         };
-        set(inventory, Some(Arc::new(fresh)));
+        update(inventory, Some(Arc::new(fresh)));
 
         let names = cx.names(&hardware);
-        set(mirrored_key, hardware.card.is_910_family().then(|| names.base_resource().to_owned()));
+        update(mirrored_key, hardware.card.is_910_family().then(|| names.base_resource().to_owned()));
         for (chip, template) in
             names.unknown_templates().iter().filter(|each| !unknown_templates.contains(*each))
         {
@@ -268,7 +182,7 @@ async fn keep_inventory(
 
 /// A fence counts once Allocate refuses its chips and, where Volcano may be reading, the ConfigMap lists them.
 async fn keep_allocations(
-    cx: &Context<'_, impl Agent>,
+    cx: &Context,
     mut allocations: watch::Receiver<Allocations>,
     mut announced: watch::Receiver<BTreeSet<RecoveryId>>,
 ) {
@@ -282,14 +196,14 @@ async fn keep_allocations(
         if cx.options.publish {
             latest.fences = &latest.fences & &announced.borrow_and_update();
         }
-        cx.agent.update(Update::Allocations(latest)).await;
+        cx.update(Update::Allocations { allocator: allocator(), allocations: latest }).await;
     }
 }
 
 async fn keep_grades(
-    cx: &Context<'_, impl Agent>,
+    cx: &Context,
     client: Option<kube::Client>,
-    Catalogs { base, in_force }: Catalogs,
+    faults::Catalogs { base, in_force }: Catalogs,
     graded: &watch::Sender<bool>,
     hints: &Hints,
 ) {
@@ -304,10 +218,10 @@ async fn keep_grades(
                 biased;
                 Ok(()) = catalogs.changed() => {
                     let catalog = catalogs.borrow_and_update().clone();
-                    cx.agent.regrade(catalog).await;
+                    cx.engine.regrade(catalog).await;
                 }
                 Ok(()) = keys.changed() => cx.remember(|memory| memory.fault_config = keys.borrow_and_update().clone()),
-                Ok(()) = listed.changed() => set(graded, *listed.borrow_and_update()),
+                Ok(()) = listed.changed() => update(graded, *listed.borrow_and_update()),
                 else => return,
             }
         }
@@ -322,20 +236,11 @@ async fn keep_grades(
     tokio::join!(faults::follow(cx.options.config_dir.clone(), client, base, last, outlets), apply);
 }
 
-async fn keep_memory(cx: &Context<'_, impl Agent>) {
+async fn keep_memory(cx: &Context) {
     let mut memory = cx.memory.subscribe();
     loop {
         let latest = memory.borrow_and_update().clone();
-        cx.agent.save(&latest).await;
+        cx.engine.save(&DOCUMENT, &latest).await;
         let _ = memory.changed().await;
     }
-}
-
-/// Wakes the receivers only if the value is another.
-pub(crate) fn set<T: PartialEq>(sender: &watch::Sender<T>, value: T) {
-    sender.send_if_modified(|held| {
-        let differs = *held != value;
-        *held = value;
-        differs
-    });
 }

@@ -7,12 +7,12 @@ use serde::de::IgnoredAny;
 use tokio::task::spawn_blocking;
 use tracing::warn;
 
-use crate::{Options, mirror, service::Context};
+use crate::{Options, context::Context, mirror};
 
 const EVERY: Duration = Duration::from_secs(30);
 const MIB_MAX: u64 = 50;
 
-pub(crate) async fn keep<A>(cx: &Context<'_, A>) {
+pub(crate) async fn keep(cx: &Context) {
     let Some(root) = &cx.options.ras_root else { return };
     let (mut health_feed, mut last) = (cx.health_feed.clone(), Ok(()));
     loop {
@@ -43,7 +43,7 @@ fn copy(options: &Options, hardware: &Hardware, root: &Path) -> Result<(), Strin
         return Ok(());
     }
     let source = options.on_node(source);
-    let read = |path| chipmedic_files::bytes(path, MIB_MAX);
+    let read = |path| chipmedic_agent::files::bytes(path, MIB_MAX);
     let bytes = read(&source).map_err(|cause| format!("{}: {cause}", source.display()))?;
     serde_json::from_slice::<IgnoredAny>(&bytes).map_err(|cause| format!("{}: {cause}", source.display()))?;
     let (rack, name) = (format!("rack-{}", pod.rack), format!("topo_{}.json", pod.server_index));

@@ -1,11 +1,15 @@
 //! What a probe says of the node's GPUs, beyond their health.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use chipmedic_core::{DeviceId, DeviceIndex, Devices, PciAddress};
 use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
 
 use crate::rules::{Value, links::FABRIC_JOINED};
+
+/// Follows the NVML probe's description. It is None until there is one.
+pub type Described = watch::Receiver<Option<Arc<Hardware>>>;
 
 /// Its serde form is stored, so it may only be added to.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -4,10 +4,6 @@
 
 use std::{ffi::c_void, path::Path};
 
-/// Finds a function of a library that is linked into this program, as the simulator's are. Like a
-/// shared object, it is trusted to have NVIDIA's signatures under NVIDIA's names.
-pub type SymbolTable = fn(&str) -> Option<*const c_void>;
-
 pub fn open(path: &Path) -> Result<impl Fn(&str) -> Option<*const c_void> + use<>, String> {
     // SAFETY: this runs the library's initialisers, which is what our child processes are for.
     let library = unsafe { libloading::Library::new(path) }.map_err(|error| error.to_string())?;

@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod dropin;
 pub mod grading;
 pub mod metadata;
 pub mod metrics;

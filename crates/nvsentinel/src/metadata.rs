@@ -173,7 +173,7 @@ impl Stamp {
 }
 
 fn read(path: &Path) -> Result<Metadata, Problem> {
-    let json = chipmedic_files::text(path).map_err(|error| text::problem(path, &error))?;
+    let json = chipmedic_agent::files::text(path).map_err(|error| text::problem(path, &error))?;
     serde_json::from_str(&json).map_err(|error| {
         let message = error.to_string();
         let cause = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);

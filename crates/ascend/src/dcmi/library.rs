@@ -10,9 +10,7 @@ use libloading::os::unix::{self, RTLD_GLOBAL, RTLD_LAZY};
 use super::{abi, inbox};
 use crate::fabric::Eid;
 
-/// Finds a function of a libdcmi that is linked into this program, as the simulator's is. Like a
-/// shared object, it is trusted to have DCMI's signatures under DCMI's names.
-pub type SymbolTable = fn(&str) -> Option<*const c_void>;
+pub use chipmedic_agent::SymbolTable;
 
 type Find<'a> = &'a dyn Fn(&str) -> Option<*const c_void>;
 type Callback = unsafe extern "C" fn(*const abi::Event);

@@ -7,6 +7,8 @@ use std::{
     process::{Command, Stdio},
 };
 
+use chipmedic_agent::environment::Variable;
+
 pub const FILE: &str = "libdcmi.so";
 const DRIVER_FOLDERS: [&str; 4] = [
     "/usr/local/Ascend/driver/lib64",
@@ -25,7 +27,7 @@ pub fn exists(file: &str) -> bool {
 }
 
 fn candidates(file: &str) -> impl Iterator<Item = PathBuf> {
-    let search_path = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
+    let search_path = env::var_os(Variable::LdLibraryPath.name()).unwrap_or_default();
     let listed: Vec<_> =
         env::split_paths(&search_path).filter(|dir| dir.is_absolute()).map(|dir| dir.join(file)).collect();
     let cached = std::iter::once_with(move || from_loader_cache(file)).flatten();

@@ -31,7 +31,7 @@ struct Document {
 impl Config {
     /// None if there is no such file.
     pub fn load(path: &Path) -> Result<Option<Self>, String> {
-        match chipmedic_files::text(path) {
+        match chipmedic_agent::files::text(path) {
             Ok(text) => Self::parse(&text).map(Some),
             Err(error) if error.is_absence() => Ok(None),
             Err(error) => Err(error.to_string()),
@@ -69,7 +69,7 @@ mod tests {
     fn with(selectors: &str) -> Result<Config, String> {
         let text =
             format!("\u{feff}{{\"configList\":[{{\"busType\":\"ub\",\r\n\"selectors\":{selectors}}},7]}}");
-        Config::parse(&chipmedic_files::decode(text.as_bytes()).unwrap())
+        Config::parse(&chipmedic_agent::files::decode(text.as_bytes()).unwrap())
     }
 
     #[test]

@@ -104,12 +104,13 @@ impl Surveyor {
     /// None if there is no such file.
     fn load<T: DeserializeOwned>(&self, path: &Path) -> Result<Option<T>, String> {
         let path = self.root.join(path.strip_prefix("/").unwrap_or(path));
-        let parsed =
-            match chipmedic_files::bytes(&path, FILE_MIB_MAX).and_then(|it| chipmedic_files::decode(&it)) {
-                Ok(text) => serde_json::from_str(&text).map_err(|cause| cause.to_string()),
-                Err(error) if error.is_absence() => return Ok(None),
-                Err(error) => Err(error.to_string()),
-            };
+        let parsed = match chipmedic_agent::files::bytes(&path, FILE_MIB_MAX)
+            .and_then(|it| chipmedic_agent::files::decode(&it))
+        {
+            Ok(text) => serde_json::from_str(&text).map_err(|cause| cause.to_string()),
+            Err(error) if error.is_absence() => return Ok(None),
+            Err(error) => Err(error.to_string()),
+        };
         parsed.map(Some).map_err(|cause| format!("{}: {cause}", path.display()))
     }
 }

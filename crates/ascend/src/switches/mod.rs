@@ -15,8 +15,10 @@ const PEER_L2: u16 = 2;
 const RECOVERED: u8 = 0;
 const OCCURRED: u8 = 1;
 
+pub const NAME: &str = "lingqu";
+
 pub fn source() -> SourceName {
-    SourceName::new("lingqu")
+    SourceName::new(NAME)
 }
 
 /// What tells one fault from another.

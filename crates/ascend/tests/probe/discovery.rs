@@ -42,7 +42,7 @@ fn every_model_is_described_and_healthy() {
 }
 
 #[test]
-fn d13_the_description_comes_before_the_reading_and_sight_after_it() {
+fn the_description_comes_before_the_reading_and_sight_after_it() {
     let mut rig = Rig::new("910b");
     rig.sim("fault npu1 ascend:80E18402");
     rig.poll();
@@ -76,7 +76,7 @@ fn vnpus_and_ipv6_addresses_are_read() {
 }
 
 #[test]
-fn d5_chips_go_by_physical_id_where_logic_ids_differ() {
+fn chips_go_by_physical_id_where_logic_ids_differ() {
     for model in ["910b", "a5"] {
         let mut rig = Rig::started(&format!("{model} --skip-physical 2"));
         assert_eq!(rig.hardware().chip(PhysicalId(3)).unwrap().logic, LogicId(2));

@@ -19,7 +19,7 @@ fn an_event_is_reported_before_any_driver_call_and_ends_a_second_after_its_recov
 }
 
 #[test]
-fn d14_lost_events_are_made_up_for() {
+fn lost_events_are_made_up_for() {
     let mut rig = Rig::started("910b");
     rig.sim("fault npu3 ascend:80E18402 --no-event");
     rig.pass(RECONCILE);
@@ -40,7 +40,7 @@ fn without_a_subscription_faults_are_polled() {
 }
 
 #[test]
-fn d12_an_unlisted_code_keeps_the_severity_of_its_event() {
+fn an_unlisted_code_keeps_the_severity_of_its_event() {
     let mut rig = Rig::started("910b");
     rig.event("fault npu1 ascend:12345678 --severity 1");
     rig.event("fault npu2 ascend:12345678 --severity 2");

@@ -40,7 +40,7 @@ fn a_link_that_is_up_is_asked_only_every_five_minutes() {
 }
 
 #[test]
-fn d21_a_failing_tool_neither_raises_nor_clears() {
+fn a_failing_tool_neither_raises_nor_clears() {
     let mut rig = down_from_the_start("910b");
     fs::write(rig.path(TOOL), "#!/bin/sh\necho link status: DOWN\nexit 1\n").unwrap();
     rig.pass(RECONCILE * 2 + seconds(15.0));
@@ -59,7 +59,7 @@ fn d21_a_failing_tool_neither_raises_nor_clears() {
 }
 
 #[test]
-fn d15_a_tool_that_hangs_holds_up_no_event_and_is_given_up_on() {
+fn a_tool_that_hangs_holds_up_no_event_and_is_given_up_on() {
     let mut rig = Rig::new("910b --chips 2");
     fs::write(rig.path(TOOL), "#!/bin/sh\nexec sleep 60\n").unwrap();
     let began = Instant::now();

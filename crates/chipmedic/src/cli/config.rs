@@ -5,17 +5,19 @@ use std::{
     path::PathBuf,
 };
 
-use chipmedic_core::{RecoveryPolicy, printable};
-use serde_json::json;
-
-use super::{
-    Place,
-    surroundings::{self, Situation},
+use chipmedic_agent::{
+    Host,
+    config::Mode,
+    terminal::paint::{GOOD, WARN},
     usage,
 };
+use chipmedic_core::printable;
+use serde_json::json;
+
+use super::{Place, plan};
 use crate::{
-    config::{Config, Effective, Mode},
-    paint::{GOOD, WARN},
+    backends,
+    config::{Effective, Loaded},
 };
 
 #[derive(clap::Subcommand)]
@@ -46,21 +48,19 @@ pub struct Args {
 pub fn main(command: &Command, place: &Place) -> anyhow::Result<()> {
     let (Command::Check(args) | Command::Show(args)) = command;
     let path = place.config_file(args.config.as_deref());
-    let mut catalog = crate::catalog()?;
-    let loaded = path.map_or(Ok(Default::default()), |path| Config::load(path, &mut catalog));
-    let warnings = loaded.as_ref().map(|(_, warnings)| warnings.clone()).unwrap_or_default();
-    let config = loaded.map(|(config, _)| config).map_err(usage);
+    let loaded = Loaded::read(path).map_err(usage);
+    let warnings = loaded.as_ref().map(|it| it.warnings.clone()).unwrap_or_default();
     let file = path.map(|path| printable(&path.to_string_lossy()));
     let mut out = anstream::stdout().lock();
 
     if let Command::Show(_) = command {
-        let config = config?;
-        let effective = Effective::of(&config, args.mode.unwrap_or(config.mode)).map_err(usage)?;
+        let loaded = loaded?;
+        let effective = Effective::of(&loaded, loaded.mode(args.mode));
         let text = if args.json { effective.to_json()?.to_string() } else { effective.to_toml() };
         warn(&warnings)?;
         return Ok(writeln!(out, "{text}")?);
     }
-    let verdict = config.and_then(|config| check(config, args.mode));
+    let verdict = loaded.and_then(|loaded| check(loaded, args.mode));
     if args.json {
         let error = verdict.as_ref().err().map(ToString::to_string);
         writeln!(
@@ -83,15 +83,14 @@ fn warn(warnings: &[String]) -> io::Result<()> {
 }
 
 /// The node is taken to have just the hardware that the file has sections for.
-fn check(mut config: Config, flag: Option<Mode>) -> anyhow::Result<Mode> {
-    let mode = config.checked_mode(flag).map_err(usage)?;
-    let situation = Situation::new(mode, config.asks_for_gpus(), config.ascend.is_some());
-    if !situation.has_api && config.mindcluster.as_ref().is_some_and(|section| section.volcano) {
-        let cause = "volcano needs the Kubernetes API: a pod's own account, or KUBECONFIG";
+fn check(loaded: Loaded, flag: Option<Mode>) -> anyhow::Result<Mode> {
+    let (mode, Loaded { config, catalog, .. }) = (loaded.checked_mode(flag).map_err(usage)?, loaded);
+    if let Some(cause) = backends::need_for_api(&config).filter(|_| !chipmedic_kubernetes::is_configured()) {
         return Err(usage(config.error(cause)));
     }
-    match surroundings::plan(&mut config, &situation, false, &mut RecoveryPolicy::default()) {
-        Ok(_) => Ok(mode),
-        Err(cause) => Err(usage(config.error(cause))),
-    }
+    let present: Vec<_> = backends::all().iter().filter(|it| it.is_configured(&config)).collect();
+    let mut spec = plan::empty(Host::real(), PathBuf::new(), String::new(), mode, catalog);
+    plan::integrations(&config, &present, false, &mut spec)
+        .map(|_| mode)
+        .map_err(|cause| usage(config.error(cause)))
 }

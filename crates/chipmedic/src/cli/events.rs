@@ -5,10 +5,12 @@ use std::{
     path::Path,
 };
 
-use crate::{
+use chipmedic_agent::{
     control::{Client, Request},
-    paint::{self, BAD, BOLD, Cell, DIM, GOOD, PLAIN, WARN},
-    screen,
+    terminal::{
+        paint::{self, BAD, BOLD, Cell, DIM, GOOD, PLAIN, WARN},
+        screen,
+    },
     view::{EventKind, EventView},
 };
 

@@ -5,20 +5,24 @@ use std::{
     path::Path,
 };
 
-use chipmedic_core::{Code, Level};
-use jiff::Timestamp;
-
-use super::{Usage, events, status, usage};
-use crate::{
+use chipmedic_agent::{
+    Usage,
     control::{Client, Request},
-    paint::{self, BOLD, DIM},
-    screen,
     spelling::{did_you_mean, nearest_code},
+    terminal::{
+        paint::{self, BOLD, DIM},
+        screen,
+    },
+    usage,
     view::{
         self, CodeExplanation, DeviceExplanation, roughly,
         treatment::{self, Policy},
     },
 };
+use chipmedic_core::{Code, Level};
+use jiff::Timestamp;
+
+use super::{events, status};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -44,7 +48,7 @@ pub fn main(args: &Args, state_dir: &Path) -> anyhow::Result<()> {
     // A running agent has the operator's grades too.
     let (explanation, is_built_in) = match Client::ask(state_dir, &Request::Grade { code: code.clone() }) {
         Ok(client) => (client.code()?, false),
-        Err(_) => (CodeExplanation::of(&code, &crate::catalog()?).map_err(usage)?, true),
+        Err(_) => (CodeExplanation::of(&code, &crate::backends::all().catalog()?).map_err(usage)?, true),
     };
     Ok(match args.json {
         true => writeln!(io::stdout(), "{}", serde_json::to_string(&explanation)?),
@@ -63,7 +67,7 @@ pub fn main(args: &Args, state_dir: &Path) -> anyhow::Result<()> {
 
 /// What is neither a device nor a code may be a code as a log or a vendor's manual writes it.
 fn with_hint(error: anyhow::Error, subject: &str) -> anyhow::Error {
-    match crate::catalog().ok().and_then(|catalog| nearest_code(subject, &catalog)) {
+    match crate::backends::all().catalog().ok().and_then(|catalog| nearest_code(subject, &catalog)) {
         Some(code) if error.is::<Usage>() => usage(format!("{error}{}", did_you_mean(code))),
         Some(code) => usage(format!("{subject:?} is not a fault code{}", did_you_mean(code))),
         None => error,
@@ -161,7 +165,7 @@ mod tests {
 
     #[test]
     fn every_entry_says_what_it_means_what_each_mode_does_and_what_to_do() {
-        let catalog = crate::catalog().unwrap();
+        let catalog = crate::backends::all().catalog().unwrap();
         let mut families = std::collections::BTreeSet::new();
         for (key, grade) in catalog.entries() {
             let code: Code = key.split('/').next().unwrap().replace('*', "999999").parse().unwrap();

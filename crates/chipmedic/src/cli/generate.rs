@@ -7,11 +7,8 @@ use std::{
 };
 
 use anyhow::Context;
-use clap::CommandFactory;
 use clap_complete::Shell;
 use clap_mangen::{Man, roff::Roff};
-
-use super::Cli;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -29,17 +26,17 @@ pub enum Command {
     },
 }
 
-pub fn main(command: &Command) -> anyhow::Result<()> {
+pub fn main(command: &Command, cli: clap::Command) -> anyhow::Result<()> {
     match command {
         Command::Completions { shell } => {
             // The generator panics when a write fails.
             let mut script = Vec::new();
-            clap_complete::generate(*shell, &mut public_commands(), "chipmedic", &mut script);
+            clap_complete::generate(*shell, &mut public_commands(&cli), "chipmedic", &mut script);
             Ok(io::stdout().write_all(&script)?)
         }
         Command::Man { dir } => {
             fs::create_dir_all(dir).with_context(|| format!("cannot make {}", dir.display()))?;
-            let mut cli = Cli::command().disable_help_subcommand(true);
+            let mut cli = cli.disable_help_subcommand(true);
             cli.build();
             write_pages(&cli, dir)
         }
@@ -47,17 +44,19 @@ pub fn main(command: &Command) -> anyhow::Result<()> {
 }
 
 /// The generator would offer the hidden ones too.
-fn public_commands() -> clap::Command {
-    let cli = Cli::command();
+fn public_commands(cli: &clap::Command) -> clap::Command {
     let public = cli.get_subcommands().filter(|command| !command.is_hide_set());
-    clap::Command::new("chipmedic").version(crate::VERSION).args(cli.get_arguments()).subcommands(public)
+    clap::Command::new("chipmedic")
+        .version(chipmedic_agent::VERSION)
+        .args(cli.get_arguments())
+        .subcommands(public)
 }
 
 fn write_pages(command: &clap::Command, dir: &Path) -> anyhow::Result<()> {
     let man = Man::new(command.clone().after_help(None::<&str>).after_long_help(None::<&str>))
         // An empty date would move the arguments that follow it.
         .date(" ")
-        .source(format!("chipmedic {}", crate::VERSION))
+        .source(format!("chipmedic {}", chipmedic_agent::VERSION))
         .manual("chipmedic manual");
     let mut page = Vec::new();
     man.render(&mut page)?;

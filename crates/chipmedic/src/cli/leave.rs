@@ -6,17 +6,21 @@ use std::{
 };
 
 use anyhow::Context;
-use chipmedic_kubernetes::node::OwnNode;
+use chipmedic_agent::{
+    block_on,
+    environment::Variable,
+    outputs::reboot::Handover,
+    store::{self, Store, StoreError},
+    usage,
+};
+use chipmedic_kubernetes::{cluster::conditions, node::OwnNode};
 use tracing::{info, warn};
 
-use super::{Place, STATE_DIR, environment, usage};
-use crate::{
-    agent::{Handover, cluster::conditions},
-    logging,
-    store::{self, Store, StoreError},
-};
+use super::{Place, STATE_DIR};
+use crate::logging;
 
 /// Only these are deleted, so a state folder that was set to `/var/lib` by mistake costs nothing.
+/// Release 0.1 also made `lock`.
 const STATE_FILES: [&str; 5] = ["agent.sock", "persistence.json", "persistence.draft", "hooks.lock", "lock"];
 const STATE_FOLDERS: [&str; 2] = ["resets", store::DAMAGED];
 
@@ -29,16 +33,14 @@ pub struct Args {
 
 pub fn main(args: &Args, place: &Place) -> anyhow::Result<()> {
     logging::init(logging::Format::Text, None, None);
-    let node_name =
-        environment::variable("NODE_NAME").ok_or_else(|| usage("NODE_NAME must name this node"))?;
+    let node_name = Variable::NodeName.get().ok_or_else(|| usage("NODE_NAME must name this node"))?;
     let state_dir = place.chosen_state_dir().unwrap_or_else(|| STATE_DIR.into());
     // A repair may lean on the marks, so the lock keeps an agent out. A damaged file is no obstacle.
-    let _lock = match state_dir.exists().then(|| Store::open(&state_dir)) {
+    let _lock = match state_dir.exists().then(|| Store::open(&state_dir, &super::plan::documents())) {
         Some(Err(error @ StoreError::InUse(_))) => return Err(error.into()),
         other => other,
     };
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    runtime.block_on(async {
+    block_on(async {
         // Before the cordon is lifted, or kured could reboot the node under new pods.
         if let Some(path) = args.sentinel.clone() {
             Handover::Sentinel(path).set(false, &node_name).await.map_err(anyhow::Error::msg)?;
@@ -48,7 +50,7 @@ pub fn main(args: &Args, place: &Place) -> anyhow::Result<()> {
         let node = OwnNode::new(client, node_name.clone());
         let erased = node.erase(conditions::none().into_keys()).await;
         erased.with_context(|| format!("cannot take our marks off the node {node_name}"))
-    })?;
+    })??;
     delete_state(&state_dir).with_context(|| format!("cannot delete {}", state_dir.display()))?;
     info!("chipmedic has left {node_name}");
     Ok(())

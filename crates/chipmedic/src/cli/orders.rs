@@ -2,17 +2,17 @@
 
 use std::{io::Write, path::Path};
 
+use chipmedic_agent::{
+    config::Mode,
+    control::{Client, Request},
+    engine::Verb,
+    terminal::{paint::WARN, screen},
+};
 use chipmedic_kubernetes::node::orders;
 
 use super::{
     events, explain,
     fleet::remote::{self, Answer},
-};
-use crate::{
-    config::Mode,
-    control::{Client, Request, Verb},
-    paint::WARN,
-    screen,
 };
 
 #[derive(clap::Args)]

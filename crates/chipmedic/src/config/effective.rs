@@ -1,12 +1,10 @@
 //! A file's settings together with the defaults of what it leaves out.
 
+use chipmedic_agent::config::{Absence, Fallback, Key, KeyTable, Mode};
 use serde_json::{Map, Value as Json};
 use toml::{Table, Value};
 
-use super::{
-    Config, ConfigError, Mode,
-    keys::{self, Absence, Fallback, Key, Section},
-};
+use super::{Loaded, tables};
 
 const FAULTS: &str = "faults";
 
@@ -14,29 +12,29 @@ const FAULTS: &str = "faults";
 pub struct Effective(Table);
 
 impl Effective {
-    pub fn of(config: &Config, mode: Mode) -> Result<Self, ConfigError> {
+    pub fn of(loaded: &Loaded, mode: Mode) -> Self {
         let mut written: Table =
-            config.file.as_ref().map(|file| file.parse()).transpose()?.unwrap_or_default();
-        if mode != config.mode {
+            loaded.config.file().and_then(|file| file.text.parse().ok()).unwrap_or_default();
+        if mode != loaded.mode(None) {
             written.insert("mode".to_owned(), mode.as_str().into());
         }
-        Ok(Self(written))
+        Self(written)
     }
 
     fn section(&self, name: &str) -> Option<&Table> {
         name.split_terminator('.').try_fold(&self.0, |table, name| table.get(name)?.as_table())
     }
 
-    fn written(&self, section: &Section, key: &Key) -> Option<&Value> {
-        self.section(section.name)?.get(key.name)
+    fn written(&self, section: &KeyTable, key: &Key) -> Option<&Value> {
+        self.section(&section.name)?.get(&key.name)
     }
 
-    fn is_left_out(&self, section: &Section) -> bool {
-        section.absence != Absence::SameAsEmpty && self.section(section.name).is_none()
+    fn is_left_out(&self, section: &KeyTable) -> bool {
+        section.absence != Absence::SameAsEmpty && self.section(&section.name).is_none()
     }
 
     /// The value that means the same whether or not it is written.
-    fn settled<'a>(&'a self, section: &Section, key: &'a Key) -> Option<&'a Value> {
+    fn settled<'a>(&'a self, section: &KeyTable, key: &'a Key) -> Option<&'a Value> {
         let default = if let Fallback::Value(value) = &key.fallback { Some(value) } else { None };
         self.written(section, key).or(default)
     }
@@ -44,7 +42,7 @@ impl Effective {
     /// The sections and keys in which the two differ, apart from the grades.
     pub fn differences(&self, other: &Self) -> Vec<String> {
         let mut names = Vec::new();
-        for section in keys::sections() {
+        for section in tables() {
             if self.is_left_out(&section) != other.is_left_out(&section) {
                 names.push(format!("[{}]", section.name));
                 continue;
@@ -61,8 +59,8 @@ impl Effective {
     /// It loads again with the same meaning, so whatever would change by being written is a comment.
     pub fn to_toml(&self) -> String {
         let mut lines = Vec::new();
-        for section in keys::sections() {
-            let (name, is_left_out) = (section.name, self.is_left_out(&section));
+        for section in tables() {
+            let (name, is_left_out) = (&section.name, self.is_left_out(&section));
             match section.absence {
                 _ if name.is_empty() => {}
                 Absence::Off if is_left_out => {
@@ -75,7 +73,7 @@ impl Effective {
                 _ => lines.push(format!("\n[{name}]")),
             }
             lines.extend(section.keys.iter().map(|key| {
-                let name = key.name;
+                let name = &key.name;
                 match (self.written(&section, key), &key.fallback) {
                     (Some(value), _) => format!("{name} = {value}"),
                     (None, Fallback::Value(value)) if is_left_out => format!("# {name} = {value}"),
@@ -94,7 +92,7 @@ impl Effective {
     /// A section that is off is null, and so is a key that has no value or depends on the node.
     pub fn to_json(&self) -> serde_json::Result<Json> {
         let mut root = Json::Null;
-        for section in keys::sections() {
+        for section in tables() {
             let mut object = Map::new();
             for key in &section.keys {
                 let default = match &key.fallback {

@@ -2,22 +2,35 @@
 
 use std::collections::BTreeMap;
 
+use chipmedic_agent::{
+    config::{Absence, ConfigError, ConfigFile, ConfigSection},
+    spelling::{did_you_mean, nearest_code, reported_code},
+};
 use chipmedic_core::{Catalog, Code, Ending, GradeOverride, OwnGrades};
+use schemars::JsonSchema;
+use serde::Deserialize;
 use toml::Spanned;
-
-use super::{ConfigError, ConfigFile};
-use crate::spelling::{did_you_mean, nearest_code};
 
 /// Several times the catalog.
 const GRADES_MAX: usize = 2000;
 /// Each warning costs a search of the whole catalog for what was meant, so the rest are only counted.
 const WARNINGS_MAX: usize = 10;
 
-pub type Faults = BTreeMap<Spanned<String>, GradeOverride>;
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(transparent)]
+pub struct Faults(
+    #[schemars(with = "BTreeMap<String, Option<serde_json::Map<String, serde_json::Value>>>")]
+    BTreeMap<Spanned<String>, GradeOverride>,
+);
 
-/// With warnings. The catalog must have no grades of the operator's yet.
+impl ConfigSection for Faults {
+    const NAME: &str = "faults";
+    const ABSENCE: Absence = Absence::SameAsEmpty;
+}
+
+/// Gives the grades, and warnings. The catalog must have no grades of the operator's yet.
 pub fn check(
-    faults: &Faults,
+    Faults(faults): &Faults,
     file: &ConfigFile,
     catalog: &Catalog,
 ) -> Result<(OwnGrades, Vec<String>), ConfigError> {
@@ -45,17 +58,6 @@ pub fn check(
         warnings.push(ConfigError::of_file(&file.path, cause).to_string());
     }
     Ok((grades, warnings))
-}
-
-/// The code under which a source would report this, whether or not the catalog knows it.
-pub fn reported_code(text: &str, catalog: &Catalog) -> Result<Code, String> {
-    let hinted = |cause: String| cause + &nearest_code(text, catalog).map(did_you_mean).unwrap_or_default();
-    let code = text.parse::<Code>().map_err(|cause| hinted(cause.to_string()))?;
-    let prefix = format!("{}:", code.family());
-    if !catalog.entries().any(|(key, _)| key.starts_with(&prefix)) {
-        return Err(hinted(format!("no source reports codes of the family {:?}", code.family())));
-    }
-    Ok(Code::new(code.family(), code.name().trim_start_matches("DCGM_FR_")))
 }
 
 fn objection(code: &Code, change: &GradeOverride, catalog: &Catalog) -> Option<String> {

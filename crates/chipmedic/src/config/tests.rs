@@ -1,15 +1,30 @@
 use std::collections::BTreeSet;
 
-use super::{keys::Fallback, *};
+use chipmedic_agent::{
+    config::{Config, ConfigError, ConfigFile, Fallback, recovery::RecoverySection},
+    spelling::nearest_code,
+};
+use chipmedic_core::{Catalog, Code};
+use chipmedic_kubernetes::KubernetesSection;
+use chipmedic_nvidia::{
+    backend::{DcgmSection, NvmlSection},
+    nvml::ResetCommand,
+};
+
+use super::*;
+use crate::backends;
+
+fn load(text: &str, catalog: Catalog) -> Result<Loaded, ConfigError> {
+    Loaded::parse(ConfigFile { path: "c".into(), text: text.to_owned() }, catalog)
+}
 
 fn parse(text: &str) -> Result<Config, ConfigError> {
-    let file = ConfigFile { path: "c".into(), text: text.to_owned() };
-    Config::parse(file, &mut crate::catalog().unwrap()).map(|(config, _)| config)
+    load(text, backends::all().catalog().unwrap()).map(|loaded| loaded.config)
 }
 
 fn effective(text: &str) -> Effective {
-    let config = parse(text).unwrap();
-    Effective::of(&config, config.mode).unwrap()
+    let loaded = load(text, backends::all().catalog().unwrap()).unwrap();
+    Effective::of(&loaded, loaded.mode(None))
 }
 
 fn heading(section: &str) -> String {
@@ -18,25 +33,29 @@ fn heading(section: &str) -> String {
 
 #[test]
 fn the_table_has_exactly_the_keys_that_are_accepted() {
-    let sections = keys::sections();
+    let sections = tables();
     for section in &sections {
-        let complaint = parse(&(heading(section.name) + "zzzzzzzzzz = 1")).unwrap_err().to_string();
+        let complaint = parse(&(heading(&section.name) + "zzzzzzzzzz = 1")).unwrap_err().to_string();
         let accepted: BTreeSet<&str> = complaint.split('`').skip(3).step_by(2).collect();
-        let inner = sections.iter().map(|it| it.name).chain(["faults"]).filter_map(|name| {
+        let inner = sections.iter().map(|it| it.name.as_str()).chain(["faults"]).filter_map(|name| {
             let (outer, inner) = name.rsplit_once('.').unwrap_or(("", name));
             (outer == section.name && !inner.is_empty()).then_some(inner)
         });
-        assert_eq!(accepted, section.keys.iter().map(|key| key.name).chain(inner).collect(), "{complaint}");
+        assert_eq!(
+            accepted,
+            section.keys.iter().map(|key| key.name.as_str()).chain(inner).collect(),
+            "{complaint}"
+        );
     }
 }
 
 #[test]
 fn every_default_is_valid_and_is_the_one_in_use() {
     let mut text = String::new();
-    for section in keys::sections() {
-        text += &heading(section.name);
+    for section in tables() {
+        text += &heading(&section.name);
         for key in &section.keys {
-            match (&key.fallback, key.name) {
+            match (&key.fallback, key.name.as_str()) {
                 (Fallback::Value(value) | Fallback::Usually(value, _), name) => {
                     text += &format!("{name} = {value}\n")
                 }
@@ -45,14 +64,20 @@ fn every_default_is_valid_and_is_the_one_in_use() {
             }
         }
     }
-    let (stated, usual) = (parse(&text).unwrap(), Config::default());
+    let (stated, usual) = (parse(&text).unwrap(), RecoverySection::default());
     let same =
         |a: &dyn std::fmt::Debug, b: &dyn std::fmt::Debug| assert_eq!(format!("{a:?}"), format!("{b:?}"));
-    same(&stated.dcgm.unwrap().get_ref().settings().unwrap(), &Dcgm::default().settings().unwrap());
-    same(&stated.nvml.unwrap().reset_command.unwrap(), &ResetCommand::default());
-    same(&stated.kubernetes, &usual.kubernetes);
-    same(&stated.recovery.policy, &usual.recovery.policy);
-    same(&stated.recovery.waits.over(Default::default()), &usual.recovery.waits.over(Default::default()));
+    same(
+        &stated.get::<DcgmSection>().unwrap().settings().unwrap(),
+        &DcgmSection::default().settings().unwrap(),
+    );
+    same(&stated.get::<NvmlSection>().unwrap().reset_command.unwrap(), &ResetCommand::default());
+    same(&stated.get::<KubernetesSection>().unwrap(), &KubernetesSection::default());
+    same(&stated.get::<RecoverySection>().unwrap().policy, &usual.policy);
+    same(
+        &stated.get::<RecoverySection>().unwrap().waits.over(Default::default()),
+        &usual.waits.over(Default::default()),
+    );
 }
 
 #[test]
@@ -105,11 +130,7 @@ fn fuzz_a_file_is_shown_as_it_was_meant_or_gets_a_place_and_a_plain_cause() {
     ];
     // The whole catalog would take most of the time.
     let catalog = Catalog::new(&["['xid:13']\nlevel = 'note'\nends = '1m'\nmeaning = 'm'"]).unwrap();
-    let load = |text: &str| {
-        let file = ConfigFile { path: "c".into(), text: text.to_owned() };
-        let (config, _) = Config::parse(file, &mut catalog.clone())?;
-        Effective::of(&config, config.mode)
-    };
+    let load = |text: &str| load(text, catalog.clone()).map(|it| Effective::of(&it, it.mode(None)));
     chipmedic_fuzz::text_mutations(&samples, |text| match load(text) {
         Ok(read) => assert_eq!(read.differences(&load(&read.to_toml()).unwrap()), [""; 0], "{text}"),
         Err(ConfigError(message)) => {
@@ -117,4 +138,24 @@ fn fuzz_a_file_is_shown_as_it_was_meant_or_gets_a_place_and_a_plain_cause() {
             assert!(message.starts_with("c:"), "{message}");
         }
     });
+}
+
+#[test]
+fn codes_are_recognised_however_they_are_written_but_numbers_are_not_guessed() {
+    let catalog = backends::all().catalog().unwrap();
+    for (text, meant) in [
+        ("Xid 79", Some("xid:79")),
+        ("79", Some("xid:79")),
+        ("xid:079", Some("xid:79")),
+        ("zid:79", Some("xid:79")),
+        ("ascend:0x8c1fa006", Some("ascend:8C1FA006")),
+        ("DCGM_FR_NVLINK_DOWN", Some("dcgm:NVLINK_DOWN")),
+        ("dcgm:NVLINK_DWON", Some("dcgm:NVLINK_DOWN")),
+        ("xid:7900", None),
+        ("ascend:8C1FA0F6", None),
+        ("gpu3", None),
+        ("", None),
+    ] {
+        assert_eq!(nearest_code(text, &catalog).as_ref().map(Code::as_str), meant, "{text}");
+    }
 }

@@ -4,6 +4,7 @@ mod file;
 
 use std::{fmt, sync::Mutex};
 
+use chipmedic_agent::environment::Variable;
 use chipmedic_core::printable;
 use tracing::{Event, Level, Subscriber, field::Field};
 use tracing_subscriber::{
@@ -22,14 +23,14 @@ pub const FILE_ONLY: &str = "file";
 #[derive(Clone, Copy)]
 pub enum Format {
     Text,
-    /// The JSON of NVSentinel's monitor.
-    Nvsentinel,
+    /// The JSON of NVSentinel's Python programs, under this module's name.
+    Json(&'static str),
 }
 
 /// `LOG_LEVEL` sets the level, unless a flag has.
 pub fn init(format: Format, flagged: Option<Level>, file: Option<LogFile>) {
     let level = flagged.unwrap_or(
-        match std::env::var("LOG_LEVEL").unwrap_or_default().trim().to_ascii_lowercase().as_str() {
+        match Variable::LogLevel.get().unwrap_or_default().trim().to_ascii_lowercase().as_str() {
             "debug" => Level::DEBUG,
             "warn" | "warning" => Level::WARN,
             "error" => Level::ERROR,
@@ -54,13 +55,13 @@ impl Format {
         let now = jiff::Timestamp::now();
         match self {
             Format::Text => format!("{now:.3} {level:7} {}", printable(text)),
-            Format::Nvsentinel => {
+            Format::Json(module) => {
                 let mut entry = serde_json::json!({
                     "event": printable(text),
                     "level": level,
                     "timestamp": format!("{now:.6}"),
-                    "module": chipmedic_nvsentinel::report::AGENT,
-                    "version": crate::VERSION,
+                    "module": module,
+                    "version": chipmedic_agent::VERSION,
                 });
                 if let Some(exception) = exception {
                     entry["exception"] = printable(exception).into();

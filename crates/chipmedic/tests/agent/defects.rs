@@ -7,7 +7,7 @@ use crate::support::{Connector, Monitor, Node, becomes, eventually};
 const DBE: &str = "Mem GPU=3 VOLATILE_DBE_DETECTED COMPONENT_RESET";
 
 #[test]
-fn d01_d08_each_code_is_raised_and_cleared_by_itself() {
+fn each_code_is_raised_and_cleared_by_itself() {
     let node = Node::h100();
     let connector = Connector::new(&node);
     let _agent = Monitor::new(&node).greeted(&connector);
@@ -29,7 +29,7 @@ fn d01_d08_each_code_is_raised_and_cleared_by_itself() {
 }
 
 #[test]
-fn d02_d13_suppression_hides_only_its_code_under_either_name() {
+fn suppression_hides_only_its_code_under_either_name() {
     let node = Node::h100();
     let connector = Connector::new(&node);
     let suppressed = "SuppressedErrorCodes = DCGM_FR_XID_ERROR, DCGM_FR_CLOCKS_EVENT_THERMAL";
@@ -49,7 +49,7 @@ fn d02_d13_suppression_hides_only_its_code_under_either_name() {
 }
 
 #[test]
-fn d03_no_gpu_is_blamed_for_a_switch_or_for_imex_nor_a_switch_for_a_gpu() {
+fn no_gpu_is_blamed_for_a_switch_or_for_imex_nor_a_switch_for_a_gpu() {
     let node = Node::new("--node h100 --speed 20 --dcgm 4.6.0");
     let connector = Connector::new(&node);
     let agent = Monitor::new(&node).greeted(&connector);
@@ -74,7 +74,7 @@ fn d03_no_gpu_is_blamed_for_a_switch_or_for_imex_nor_a_switch_for_a_gpu() {
 }
 
 #[test]
-fn d04_a_lost_gpu_is_a_fault_also_after_dcgm_has_forgotten_it() {
+fn a_lost_gpu_is_a_fault_also_after_dcgm_has_forgotten_it() {
     let node = Node::h100();
     let connector = Connector::new(&node);
     let _agent = Monitor::new(&node).greeted(&connector);
@@ -98,7 +98,7 @@ fn d04_a_lost_gpu_is_a_fault_also_after_dcgm_has_forgotten_it() {
 }
 
 #[test]
-fn d05_a_blank_clears_nothing() {
+fn a_blank_clears_nothing() {
     let node = Node::h100();
     let connector = Connector::new(&node);
     let _agent = Monitor::new(&node).greeted(&connector);
@@ -119,7 +119,7 @@ fn d05_a_blank_clears_nothing() {
 }
 
 #[test]
-fn d05_a_full_response_hides_no_gpu_and_clears_none() {
+fn a_full_response_hides_no_gpu_and_clears_none() {
     let node = Node::new("--node h100 --speed 20 --dcgm 3.3.9 --no-nvml");
     let agent = node.watched();
     node.sim("set gpu6 311 1");
@@ -134,7 +134,7 @@ fn d05_a_full_response_hides_no_gpu_and_clears_none() {
 }
 
 #[test]
-fn d06_run_decides_by_xid_number_and_compat_by_the_mapping() {
+fn run_decides_by_xid_number_and_compat_by_the_mapping() {
     let node = Node::h100();
     let connector = Connector::new(&node);
     let agent = Monitor::new(&node).greeted(&connector);
@@ -156,7 +156,7 @@ fn d06_run_decides_by_xid_number_and_compat_by_the_mapping() {
 }
 
 #[test]
-fn d07_a_latched_fault_ends_with_the_repair_that_it_asked_for() {
+fn a_latched_fault_ends_with_the_repair_that_it_asked_for() {
     let node = Node::h100();
     let connector = Connector::new(&node);
     let _agent = Monitor::new(&node).map("DCGM_FR_XID_ERROR,COMPONENT_RESET").greeted(&connector);
@@ -182,7 +182,7 @@ fn d07_a_latched_fault_ends_with_the_repair_that_it_asked_for() {
 }
 
 #[test]
-fn d07_a_reboot_that_wipes_our_state_still_uncordons() {
+fn a_reboot_that_wipes_our_state_still_uncordons() {
     let node = Node::h100();
     let connector = Connector::new(&node);
     let agent = Monitor::new(&node).greeted(&connector);
@@ -197,7 +197,7 @@ fn d07_a_reboot_that_wipes_our_state_still_uncordons() {
 }
 
 #[test]
-fn d09_thresholds_are_times_and_an_outage_can_escalate() {
+fn thresholds_are_times_and_an_outage_can_escalate() {
     let node = Node::h100();
     let connector = Connector::new(&node);
     let agent = Monitor::new(&node)
@@ -225,7 +225,7 @@ fn d09_thresholds_are_times_and_an_outage_can_escalate() {
 }
 
 #[test]
-fn d10_a_fault_that_may_have_arrived_is_cleared_even_after_a_kill() {
+fn a_fault_that_may_have_arrived_is_cleared_even_after_a_kill() {
     let node = Node::h100();
     let connector = Connector::new(&node);
     let monitor = Monitor::new(&node);
@@ -251,7 +251,7 @@ fn d10_a_fault_that_may_have_arrived_is_cleared_even_after_a_kill() {
 }
 
 #[test]
-fn d11_a_fault_that_ended_undelivered_is_history_and_survives_a_kill() {
+fn a_fault_that_ended_undelivered_is_history_and_survives_a_kill() {
     let node = Node::h100();
     let mut connector = Connector::new(&node);
     let agent = Monitor::new(&node).greeted(&connector);
@@ -280,7 +280,7 @@ fn d11_a_fault_that_ended_undelivered_is_history_and_survives_a_kill() {
 }
 
 #[test]
-fn d12_codes_that_the_mapping_does_not_know_cordon_nothing() {
+fn codes_that_the_mapping_does_not_know_cordon_nothing() {
     let node = Node::new("--node h100 --speed 20 --dcgm 4.6.0");
     let connector = Connector::new(&node);
     let _agent = Monitor::new(&node).map("DCGM_FR_141,REPLACE_VM").greeted(&connector);
@@ -294,7 +294,7 @@ fn d12_codes_that_the_mapping_does_not_know_cordon_nothing() {
 }
 
 #[test]
-fn d14_corrupt_metadata_is_reported_replaced_by_dcgms_word_and_read_again() {
+fn corrupt_metadata_is_reported_replaced_by_dcgms_word_and_read_again() {
     let node = Node::h100();
     let connector = Connector::new(&node);
     let mut monitor = Monitor::new(&node);
@@ -314,7 +314,7 @@ fn d14_corrupt_metadata_is_reported_replaced_by_dcgms_word_and_read_again() {
 }
 
 #[test]
-fn d15_a_wrong_setting_stops_the_start_and_names_its_line() {
+fn a_wrong_setting_stops_the_start_and_names_its_line() {
     let node = Node::h100();
     let refusal = |command: &mut std::process::Command| {
         let output = command.output().unwrap();
@@ -331,7 +331,7 @@ fn d15_a_wrong_setting_stops_the_start_and_names_its_line() {
 }
 
 #[test]
-fn d16_links_that_train_after_a_boot_get_no_event_until_they_are_up() {
+fn links_that_train_after_a_boot_get_no_event_until_they_are_up() {
     let node = Node::h100();
     node.sim("reboot");
     node.sim("link gpu2 all down");

@@ -5,7 +5,7 @@ use rustix::process::{Signal, kill_process};
 use crate::support::{Connector, Monitor, Node, becomes, eventually};
 
 #[test]
-fn f01_an_applications_xid_leaves_the_gpu_schedulable_and_is_never_fatal() {
+fn an_applications_xid_leaves_the_gpu_schedulable_and_is_never_fatal() {
     let node = Node::h100();
     let connector = Connector::new(&node);
     let agent = node.reporting(&connector);
@@ -20,7 +20,7 @@ fn f01_an_applications_xid_leaves_the_gpu_schedulable_and_is_never_fatal() {
 }
 
 #[test]
-fn f02_imex_and_codes_of_a_newer_dcgm_are_shown_and_take_nothing_out() {
+fn imex_and_codes_of_a_newer_dcgm_are_shown_and_take_nothing_out() {
     let node = Node::h100();
     node.sim("fault gpu0 dcgm:IMEX_UNHEALTHY");
     node.sim("fault gpu1 dcgm:140");
@@ -35,7 +35,7 @@ fn f02_imex_and_codes_of_a_newer_dcgm_are_shown_and_take_nothing_out() {
 }
 
 #[test]
-fn f03_links_may_train_after_a_boot_but_one_that_stays_down_is_reported() {
+fn links_may_train_after_a_boot_but_one_that_stays_down_is_reported() {
     let node = Node::dcgm_only();
     node.sim("reboot");
     node.sim("link gpu1 all down");
@@ -49,7 +49,7 @@ fn f03_links_may_train_after_a_boot_but_one_that_stays_down_is_reported() {
 }
 
 #[test]
-fn f04_an_engine_that_is_late_or_away_is_blindness_and_no_fault() {
+fn an_engine_that_is_late_or_away_is_blindness_and_no_fault() {
     let node = Node::dcgm_only();
     node.sim("driver down");
     let agent = node.start("");
@@ -69,7 +69,7 @@ fn f04_an_engine_that_is_late_or_away_is_blindness_and_no_fault() {
 }
 
 #[test]
-fn f04_a_short_outage_cordons_nothing_and_a_long_one_is_cleared() {
+fn a_short_outage_cordons_nothing_and_a_long_one_is_cleared() {
     let node = Node::h100();
     let connector = Connector::new(&node);
     let agent = Monitor::new(&node).greeted(&connector);
@@ -91,7 +91,7 @@ fn f04_a_short_outage_cordons_nothing_and_a_long_one_is_cleared() {
 }
 
 #[test]
-fn f05_a_passing_xid_ends_and_its_stale_value_is_no_new_event() {
+fn a_passing_xid_ends_and_its_stale_value_is_no_new_event() {
     let node = Node::h100();
     let config = "[faults.'xid:94']\nlevel = 'restart'\nends = '60s'";
     let agent = node.start(config);
@@ -109,7 +109,7 @@ fn f05_a_passing_xid_ends_and_its_stale_value_is_no_new_event() {
 }
 
 #[test]
-fn f06_the_first_answer_after_a_kill_has_the_fault_though_no_source_does() {
+fn the_first_answer_after_a_kill_has_the_fault_though_no_source_does() {
     let node = Node::h100();
     let agent = node.watched();
     node.sim("xid gpu2 95");
@@ -124,7 +124,7 @@ fn f06_the_first_answer_after_a_kill_has_the_fault_though_no_source_does() {
 }
 
 #[test]
-fn f09_a_hung_call_is_reported_while_the_kernel_log_is_still_read() {
+fn a_hung_call_is_reported_while_the_kernel_log_is_still_read() {
     let node = Node::dcgm_only();
     let agent = node.watched();
     node.sim("driver hang");
@@ -141,7 +141,7 @@ fn f09_a_hung_call_is_reported_while_the_kernel_log_is_still_read() {
 }
 
 #[test]
-fn f09_a_gpu_whose_corrected_errors_stall_the_check_is_named() {
+fn a_gpu_whose_corrected_errors_stall_the_check_is_named() {
     let node = Node::dcgm_only();
     node.sim("rate gpu5 310 3000");
     node.sim("stall dcgmHealthCheck");
@@ -151,7 +151,7 @@ fn f09_a_gpu_whose_corrected_errors_stall_the_check_is_named() {
 }
 
 #[test]
-fn f09_a_probe_that_crashes_or_is_stopped_is_replaced() {
+fn a_probe_that_crashes_or_is_stopped_is_replaced() {
     let node = Node::dcgm_only();
     let agent = node.watched();
     node.sim("driver crash");
@@ -167,7 +167,7 @@ fn f09_a_probe_that_crashes_or_is_stopped_is_replaced() {
 }
 
 #[test]
-fn f10_the_log_is_read_from_the_start_of_this_boot_and_only_once() {
+fn the_log_is_read_from_the_start_of_this_boot_and_only_once() {
     let node = Node::h100();
     node.sim("fault gpu0 xid:119");
     node.sim("reboot");
@@ -191,7 +191,7 @@ fn f10_the_log_is_read_from_the_start_of_this_boot_and_only_once() {
 }
 
 #[test]
-fn f11_an_xid_after_a_flood_and_an_overrun_is_caught() {
+fn an_xid_after_a_flood_and_an_overrun_is_caught() {
     let node = Node::h100();
     let agent = node.watched();
     node.sim("kmsg noise --repeat 50000");
@@ -202,7 +202,7 @@ fn f11_an_xid_after_a_flood_and_an_overrun_is_caught() {
 }
 
 #[test]
-fn f12_the_drivers_recovery_action_counts_whatever_dcgms_health_says() {
+fn the_drivers_recovery_action_counts_whatever_dcgms_health_says() {
     for version in ["4.5.2", "4.6.0"] {
         let node = Node::new(&format!("--node h100 --speed 20 --no-nvml --dcgm {version}"));
         let agent = node.watched();
@@ -219,7 +219,7 @@ fn f12_the_drivers_recovery_action_counts_whatever_dcgms_health_says() {
 }
 
 #[test]
-fn f13_a_lasting_power_brake_degrades_and_capping_does_not() {
+fn a_lasting_power_brake_degrades_and_capping_does_not() {
     let node = Node::dcgm_only();
     let agent = node.watched();
     node.sim("set gpu0 112 0x4");
@@ -232,7 +232,7 @@ fn f13_a_lasting_power_brake_degrades_and_capping_does_not() {
 }
 
 #[test]
-fn f14_a_gpu_that_only_the_bus_lists_is_named() {
+fn a_gpu_that_only_the_bus_lists_is_named() {
     let node = Node::h100();
     node.sim("unplug gpu7 --keep-on-bus");
     node.sim("restart-dcgm");
@@ -246,7 +246,7 @@ fn f14_a_gpu_that_only_the_bus_lists_is_named() {
 }
 
 #[test]
-fn f14_a_node_that_comes_back_with_seven_names_the_eighth_though_indices_shift() {
+fn a_node_that_comes_back_with_seven_names_the_eighth_though_indices_shift() {
     let node = Node::h100();
     let agent = node.watched();
     let (missing, next) = (agent.device("gpu3"), agent.device("gpu4"));
@@ -266,7 +266,7 @@ fn f14_a_node_that_comes_back_with_seven_names_the_eighth_though_indices_shift()
 }
 
 #[test]
-fn f17_capping_is_a_metric_and_flapping_is_damped() {
+fn capping_is_a_metric_and_flapping_is_damped() {
     let node = Node::h100();
     let agent = node.watched();
     node.sim("rate gpu0 240 1000000");

@@ -1,13 +1,16 @@
 //! Loading the vendors' libraries, which `--sim` otherwise links in.
 
 use std::{
+    any::type_name,
     io::{BufRead, BufReader, Write},
     os::{fd::OwnedFd, unix::net::UnixStream},
     path::{Path, PathBuf},
 };
 
+use chipmedic_agent::sources::{Demand, ProbeSettings};
+use chipmedic_ascend::backend::SwitchSettings;
 use chipmedic_core::{Input, ProbeMessage};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::support::{BINARY, Node, chipmedic, eventually};
 
@@ -16,7 +19,7 @@ fn shared_object() -> PathBuf {
 }
 
 /// How many devices a probe lists before it first says that it sees, or why it is blind.
-fn first_word(node: &Node, library: &Value) -> Result<usize, String> {
+fn first_word<P: ProbeSettings>(node: &Node, settings: &P) -> Result<usize, String> {
     let (mut ours, theirs) = UnixStream::pair().unwrap();
     let mut probe = chipmedic()
         .arg("probe")
@@ -24,9 +27,8 @@ fn first_word(node: &Node, library: &Value) -> Result<usize, String> {
         .stdin(OwnedFd::from(theirs))
         .spawn()
         .unwrap();
-    let demand = chipmedic_nvidia::nvml::Demand::default();
-    writeln!(ours, "{}", json!({"library": library, "handover": {"after_hang": false}, "demand": demand}))
-        .unwrap();
+    let start = json!({"handover": {"after_hang": false}, "demand": Demand::default()});
+    writeln!(ours, "{}", json!({"handler": type_name::<P>(), "body": [settings, start]})).unwrap();
     let mut listed = 0;
     let word =
         BufReader::new(ours).lines().find_map(|line| match serde_json::from_str(&line.unwrap()).unwrap() {
@@ -45,7 +47,7 @@ fn first_word(node: &Node, library: &Value) -> Result<usize, String> {
 
 #[test]
 fn libdcgm_of_either_family_is_loaded_at_run_time() {
-    let dcgm = |library| json!({"Dcgm": chipmedic_nvidia::dcgm::Settings { library: Some(library), ..Default::default() }});
+    let dcgm = |library| chipmedic_nvidia::dcgm::Settings { library: Some(library), ..Default::default() };
     for version in ["3.3.9", "4.6.0"] {
         let node = Node::new(&format!("--node h100 --dcgm {version}"));
         assert_eq!(first_word(&node, &dcgm(shared_object())), Ok(8 + 4));
@@ -55,7 +57,7 @@ fn libdcgm_of_either_family_is_loaded_at_run_time() {
 
 #[test]
 fn nvml_is_loaded_at_run_time() {
-    let nvml = |library| json!({"Nvml": chipmedic_nvidia::nvml::Settings { library: Some(library), ..Default::default() }});
+    let nvml = |library| chipmedic_nvidia::nvml::Settings { library: Some(library), ..Default::default() };
     let node = Node::new("--node h100");
     assert_eq!(first_word(&node, &nvml(shared_object())), Ok(8));
     assert!(first_word(&node, &nvml(node.path("absent.so"))).unwrap_err().contains("absent.so"));
@@ -72,7 +74,7 @@ fn libdcmi_of_either_generation_is_loaded_at_run_time() {
             pci_devices,
             ..Default::default()
         };
-        assert_eq!(first_word(&node, &json!({"Dcmi": settings})), Ok(chips));
+        assert_eq!(first_word(&node, &settings), Ok(chips));
     }
 }
 
@@ -83,11 +85,11 @@ fn the_switch_library_is_loaded_from_beside_libdcmi() {
     let settings =
         chipmedic_ascend::dcmi::Settings { library: Some(node.path("libdcmi.so")), ..Default::default() };
     assert!(settings.has_switch_library());
-    assert_eq!(first_word(&node, &json!({"Lingqu": settings})), Ok(0));
+    assert_eq!(first_word(&node, &SwitchSettings(settings)), Ok(0));
 }
 
 #[test]
-fn f08_a_probe_that_stays_blind_is_replaced_so_that_libdcmi_is_opened_afresh() {
+fn a_probe_that_stays_blind_is_replaced_so_that_libdcmi_is_opened_afresh() {
     let node = Node::new("--node 910b --speed 20");
     let agent = node.watched();
     node.sim("driver down");

@@ -52,7 +52,7 @@ fn man_pages_and_completions_have_the_public_commands_only() {
     for shell in ["bash", "zsh", "fish"] {
         let script = said(chipmedic().args(["generate", "completions", shell]));
         assert!(
-            script.contains("doctor") && script.contains("state-dir") && !script.contains("errand"),
+            script.contains("doctor") && script.contains("state-dir") && !script.contains("worker"),
             "{shell}"
         );
     }

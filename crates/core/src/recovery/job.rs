@@ -5,18 +5,16 @@ use std::{collections::BTreeMap, ops::ControlFlow, time::Duration};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Ids, POLL_PAUSE, SchedulingHold,
-    facts::Need,
-    notice::Outbox,
-    pass::{Pass, PendingTask},
-    reset::{Occasion, Reset},
+    outbox::Outbox,
+    reset::{Reset, Trigger},
+    shared::{Need, POLL_PAUSE, Pass, Survey},
 };
 use crate::{
-    Code, DeviceId, Devices, Group, Holder, Job, Level, Milestone, Notice, NoticeId, Progress, RankNotice,
-    RecoveryId, Scope, Step, Tick, WaitingOn, Waits,
+    Code, DeviceId, DeviceOp, Devices, Group, Holder, Job, Level, Milestone, Notice, NoticeId, Progress,
+    RankNotice, RecoveryId, SchedulingHold, Scope, Step, Tick, WaitingOn, Waits,
 };
 
-/// Beyond the configured waits: for calls that fail or hang, and for several groups in turn.
+/// Added to the configured waits, for calls that fail or hang and for several groups in a row.
 const DEADLINE_SLACK: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -36,10 +34,10 @@ pub(super) struct JobRecovery {
     was_reset: Devices,
     /// The job has had a notice, and so is waiting for the last.
     was_told: bool,
-    /// Why it must fail, if that was learnt between two passes.
+    /// Why the recovery must fail, if that was learnt between two passes.
     doom: Option<String>,
     #[serde(skip)]
-    survey: PendingTask,
+    survey: Survey,
     #[serde(skip)]
     obstacle: Option<WaitingOn>,
 }
@@ -56,15 +54,15 @@ enum Stage {
     Concluding,
 }
 
-pub(super) enum End {
+pub(super) enum JobEnd {
     Recovered,
     Failed(String),
 }
 
-type Flow = ControlFlow<End, WaitingOn>;
+type Flow = ControlFlow<JobEnd, WaitingOn>;
 
 fn fail(cause: impl Into<String>) -> Flow {
-    ControlFlow::Break(End::Failed(cause.into()))
+    ControlFlow::Break(JobEnd::Failed(cause.into()))
 }
 
 /// The rung on which a job starts whose worst fault has this level, if there is one.
@@ -90,14 +88,14 @@ fn deadline(waits: Waits) -> Duration {
 
 impl JobRecovery {
     /// None unless the holder is a job with a fault for the ladder.
-    pub fn begin(pass: &mut Pass, holder: &Holder, ids: &mut Ids) -> Option<Self> {
+    pub fn begin(pass: &mut Pass, holder: &Holder) -> Option<Self> {
         let (job, worst) = (holder.job.as_ref()?, pass.worst(&holder.devices)?);
         let step = first_step(worst)?;
         let (culprit, _) = pass.facts_of(&holder.devices).find(|(_, facts)| facts.worst() == Some(worst))?;
-        pass.groups().iter().find(|group| group.devices.contains(culprit))?;
-        pass.out.has_moved = true;
+        pass.groups().find(|group| group.devices.contains(culprit))?;
+        pass.out.has_changed = true;
         Some(Self {
-            id: ids.next(),
+            id: pass.last_id.increment(),
             holder: holder.clone(),
             job: job.clone(),
             culprit: culprit.clone(),
@@ -110,12 +108,12 @@ impl JobRecovery {
             was_reset: Devices::new(),
             was_told: false,
             doom: None,
-            survey: PendingTask::default(),
+            survey: Survey::default(),
             obstacle: None,
         })
     }
 
-    /// The job could hear nothing while the agent was away, so that time does not count against it.
+    /// The job got no notice while the agent was down, so that time does not count against it.
     pub fn resume(&mut self, now: Tick) {
         self.since = now;
     }
@@ -139,15 +137,9 @@ impl JobRecovery {
         })
     }
 
-    /// Returns its end, if it has ended. The job's last notice has then been posted.
-    pub fn step(
-        &mut self,
-        pass: &mut Pass,
-        outbox: &mut Outbox,
-        resets: &mut Vec<Reset>,
-        ids: &mut Ids,
-    ) -> Option<End> {
-        match self.advance(pass, outbox, resets, ids) {
+    /// Returns how the recovery ended, if it did. The job's last notice has then been posted.
+    pub fn step(&mut self, pass: &mut Pass, outbox: &mut Outbox, resets: &mut Vec<Reset>) -> Option<JobEnd> {
+        match self.advance(pass, outbox, resets) {
             ControlFlow::Continue(on) => {
                 pass.hold_back(self.listed.keys(), SchedulingHold::Tolerated);
                 pass.wait(self.listed.keys(), &on);
@@ -156,8 +148,8 @@ impl JobRecovery {
             ControlFlow::Break(end) => {
                 let holder = self.holder.name.clone();
                 let milestone = match &end {
-                    End::Recovered => Milestone::JobRecovered { holder, took: pass.now.since(self.began) },
-                    End::Failed(cause) => {
+                    JobEnd::Recovered => Milestone::JobRecovered { holder, took: pass.now.since(self.began) },
+                    JobEnd::Failed(cause) => {
                         if outbox.of(self.id).is_some() {
                             outbox.post(self.notice(pass, Progress::Failed));
                         }
@@ -177,23 +169,17 @@ impl JobRecovery {
     fn enter(&mut self, pass: &mut Pass, step: Step, stage: Stage) -> Flow {
         (self.step, self.stage, self.since) = (step, stage, pass.now);
         (self.survey, self.obstacle) = Default::default();
-        pass.out.has_moved = true;
+        pass.out.has_changed = true;
         ControlFlow::Continue(WaitingOn::Turn)
     }
 
-    fn advance(
-        &mut self,
-        pass: &mut Pass,
-        outbox: &mut Outbox,
-        resets: &mut Vec<Reset>,
-        ids: &mut Ids,
-    ) -> Flow {
+    fn advance(&mut self, pass: &mut Pass, outbox: &mut Outbox, resets: &mut Vec<Reset>) -> Flow {
         if self.stage == Stage::Concluding && self.is_concluded(pass, outbox) {
-            return ControlFlow::Break(End::Recovered);
+            return ControlFlow::Break(JobEnd::Recovered);
         }
-        self.list(pass);
+        self.list_devices(pass);
         let worst = pass.worst(&self.holder.devices);
-        if let Some(cause) = self.hopeless(pass, worst) {
+        if let Some(cause) = self.why_hopeless(pass, worst) {
             return fail(cause);
         }
         let wanted = worst.map(|level| first_step(level).unwrap_or(Step::Reset));
@@ -224,7 +210,7 @@ impl JobRecovery {
         match self.stage {
             Stage::Draining => self.drain(pass, since),
             Stage::Healing => self.heal(pass, since),
-            Stage::Resetting => self.reset(pass, since, outbox, resets, ids),
+            Stage::Resetting => self.reset(pass, since, outbox, resets),
             Stage::Settling if worst.is_some() => self.enter(pass, Step::Reset, Stage::Resetting),
             Stage::Settling if pass.has_passed(waits.settle, self.since) => self.conclude(pass, outbox),
             Stage::Settling | Stage::Concluding => {
@@ -242,14 +228,14 @@ impl JobRecovery {
 
     /// Whether `Recovered` can no longer be taken back, or nobody is left for whom it should be.
     fn is_concluded(&self, pass: &Pass, outbox: &Outbox) -> bool {
-        let allocations = &pass.observed.allocations;
+        let mut listings = pass.observed.allocators.listings();
         let is_left_waiting = self.was_told && self.doom.is_some();
         outbox.of(self.id).map_or(!is_left_waiting, |posted| posted.delivered.is_some())
-            || (allocations.is_complete && allocations.holders.iter().all(|other| other.id != self.holder.id))
+            || (pass.knows_holders(&self.holder.devices) && listings.all(|other| other.id != self.holder.id))
     }
 
-    fn hopeless(&self, pass: &Pass, worst: Option<Level>) -> Option<String> {
-        let allocations = &pass.observed.allocations;
+    fn why_hopeless(&self, pass: &Pass, worst: Option<Level>) -> Option<String> {
+        let mut listings = pass.observed.allocators.listings();
         let is_same = |other: &Holder| {
             other.id == self.holder.id && other.devices == self.holder.devices && other.job.is_some()
         };
@@ -257,7 +243,7 @@ impl JobRecovery {
             cause
         } else if pass.policy.scope != Scope::Jobs {
             "recovery with a live job has been switched off"
-        } else if allocations.is_complete && !allocations.holders.iter().any(is_same) {
+        } else if pass.knows_holders(&self.holder.devices) && !listings.any(is_same) {
             "it has ended or moved"
         } else if worst.is_some_and(|level| !level.is_curable_by_reset()) {
             "a device of its own needs more than a reset"
@@ -271,17 +257,17 @@ impl JobRecovery {
 
     fn faulty_groups<'a>(&self, pass: &Pass<'a>) -> Vec<&'a Group> {
         let is_faulty = |id: &DeviceId| pass.facts.get(id).is_some_and(|facts| facts.worst().is_some());
-        let groups = pass.groups().iter();
+        let groups = pass.groups();
         groups.filter(|group| group.devices.intersection(&self.holder.devices).any(is_faulty)).collect()
     }
 
-    fn list(&mut self, pass: &mut Pass) {
+    fn list_devices(&mut self, pass: &mut Pass) {
         let groups = self.faulty_groups(pass);
         for id in &self.holder.devices {
             let is_concerned = self.job.is_one_unit || groups.iter().any(|group| group.devices.contains(id));
             if is_concerned && !self.listed.contains_key(id) {
                 self.listed.insert(id.clone(), pass.codes(id));
-                pass.out.has_moved = true;
+                pass.out.has_changed = true;
             }
         }
     }
@@ -321,7 +307,7 @@ impl JobRecovery {
         let milestone = Milestone::JobAsked { holder: self.holder.name.clone(), step: self.step };
         pass.note(&self.culprit, &self.devices(), milestone);
         outbox.post(self.notice(pass, Progress::Unrecovered));
-        (self.since, self.survey) = (pass.now, PendingTask::default());
+        (self.since, self.survey) = (pass.now, Survey::default());
         None
     }
 
@@ -329,13 +315,12 @@ impl JobRecovery {
     fn neighbour<'a>(&self, pass: &Pass<'a>) -> Option<&'a Holder> {
         let groups = self.faulty_groups(pass);
         let shares = |other: &Holder| groups.iter().any(|group| !group.devices.is_disjoint(&other.devices));
-        pass.observed.allocations.holders.iter().find(|other| other.id != self.holder.id && shares(other))
+        pass.observed.allocators.listings().find(|other| other.id != self.holder.id && shares(other))
     }
 
     fn drain(&mut self, pass: &mut Pass, since: Tick) -> Flow {
-        let devices = self.devices();
-        if let Some(survey) = self.survey.survey(pass, &devices, POLL_PAUSE) {
-            self.obstacle = pass.obstacle(&devices, &survey);
+        if let Some(answers) = self.survey.poll(pass, None, &self.devices(), POLL_PAUSE, DeviceOp::Survey) {
+            self.obstacle = answers.iter().find_map(|(part, outcome)| pass.obstacle(part, outcome));
             match self.obstacle {
                 None if self.step == Step::Reset => return self.enter(pass, self.step, Stage::Resetting),
                 None => return self.enter(pass, self.step, Stage::Healing),
@@ -363,19 +348,12 @@ impl JobRecovery {
         }
     }
 
-    /// One group at a time, and each only once.
-    fn reset(
-        &mut self,
-        pass: &mut Pass,
-        since: Tick,
-        outbox: &mut Outbox,
-        resets: &mut Vec<Reset>,
-        ids: &mut Ids,
-    ) -> Flow {
+    /// Resets the job's faulty groups one at a time, and each only once.
+    fn reset(&mut self, pass: &mut Pass, since: Tick, outbox: &mut Outbox, resets: &mut Vec<Reset>) -> Flow {
         if let Some(reset) = resets.iter().find(|reset| reset.job == Some(self.id)) {
             if reset.has_taken_effect() && !reset.group.is_subset(&self.was_reset) {
                 self.was_reset.extend(reset.group.iter().cloned());
-                pass.out.has_moved = true;
+                pass.out.has_changed = true;
             }
             return match reset.trouble_for_job(pass, since) {
                 Some(cause) => fail(cause),
@@ -389,14 +367,14 @@ impl JobRecovery {
             return self.enter(pass, Step::Reset, Stage::Settling);
         }
         match self.faulty_groups(pass).first() {
-            None if pass.observed.groups.is_none() => {}
+            None if !pass.knows_groups(&pass.in_need(&self.holder.devices)) => {}
             None => return fail("a device of its own cannot be reset"),
             Some(group) if !group.devices.is_disjoint(&self.was_reset) => {
                 return fail("a fault stands after the reset");
             }
             Some(_) if pass.is_rebooting => return fail("the node is to reboot"),
             Some(group) if resets.iter().any(|other| !other.group.is_disjoint(&group.devices)) => {}
-            Some(group) => resets.extend(Reset::begin(pass, group, Occasion::Job(self.id), ids)),
+            Some(group) => resets.extend(Reset::begin(pass, group, Trigger::Job(self.id))),
         }
         ControlFlow::Continue(WaitingOn::Turn)
     }

@@ -1,4 +1,4 @@
-use chipmedic_core::{BlindCause, Input};
+use chipmedic_core::{BlindCause, Input, Slice};
 
 use crate::world::{NOTHING, World};
 
@@ -16,9 +16,9 @@ fn a_condition_must_be_seen_to_last_without_a_break() {
     }
     world.find(&["LINK"]);
     world.wait(20);
-    assert_eq!(world.update(), NOTHING);
+    assert_eq!(world.take_events(), NOTHING);
     world.find(&["LINK"]);
-    assert_eq!(world.update(), ["+LINK"]);
+    assert_eq!(world.take_events(), ["+LINK"]);
 }
 
 #[test]
@@ -26,7 +26,7 @@ fn a_worse_form_of_a_code_regrades_its_fault_and_a_milder_does_not() {
     let mut world = World::new();
     ["BUG", "BUG/fatal", "BUG"].into_iter().for_each(|name| world.log(name));
     world.wait(600);
-    assert_eq!(world.update(), ["+BUG", "~BUG reset"]);
+    assert_eq!(world.take_events(), ["+BUG", "~BUG reset"]);
     assert_eq!(world.node.snapshot().faults().next().unwrap().count(), 3);
 }
 
@@ -35,7 +35,7 @@ fn what_was_over_before_we_started_is_not_raised() {
     let mut world = World::new();
     world.tell("log", Input::Occurred(World::occurrence("BUG", 0, 60)));
     world.tell("log", Input::Occurred(World::occurrence("STUCK", 0, 3000)));
-    assert_eq!(world.update(), ["+STUCK"]);
+    assert_eq!(world.take_events(), ["+STUCK"]);
 }
 
 #[test]
@@ -55,18 +55,18 @@ fn a_flood_of_codes_and_addresses_is_bounded_and_hides_no_serious_fault() {
         occurrence.device.id = chipmedic_core::DeviceId::new(occurrence.device.pci.unwrap().to_string());
         world.tell("log", Input::Occurred(occurrence));
     }
-    assert_eq!(world.update().len(), 64 + 255);
+    assert_eq!(world.take_events().len(), 64 + 255);
     world.log("STUCK");
-    assert_eq!(world.update(), ["+STUCK"]);
+    assert_eq!(world.take_events(), ["+STUCK"]);
 }
 
 #[test]
 fn a_flood_of_unknown_codes_that_withdraw_is_bounded_and_hides_no_known_one() {
     let mut world = World::new();
     (0..400).for_each(|number| world.log(&format!("N{number}")));
-    assert_eq!(world.update().len(), 256);
+    assert_eq!(world.take_events().len(), 256);
     world.log("PORT");
-    assert_eq!(world.update(), ["+PORT"]);
+    assert_eq!(world.take_events(), ["+PORT"]);
 }
 
 #[test]
@@ -77,5 +77,22 @@ fn a_slow_source_still_gets_a_condition_raised() {
         world.tell("driver", Input::Blind(BlindCause::Stalled { operation: String::new() }));
         world.wait(7);
     }
-    assert_eq!(world.update(), ["+LINK"]);
+    assert_eq!(world.take_events(), ["+LINK"]);
+}
+
+#[test]
+fn a_slice_stays_with_its_message_and_is_stored_only_if_there_is_one() {
+    let mut world = World::new();
+    world.log("STUCK");
+    assert!(!serde_json::to_string(world.node.state()).unwrap().contains("slice"));
+    // A repeat keeps the first message, and a worse form of the code replaces it.
+    for (name, slice, kept) in [("BUG", 1, 1), ("BUG", 2, 1), ("BUG/fatal", 3, 3)] {
+        let mut occurrence = World::occurrence(name, 0, 0);
+        (occurrence.claim.message, occurrence.claim.slice) = (slice.to_string(), Some(Slice(slice)));
+        world.tell("log", Input::Occurred(occurrence));
+        world.restart();
+        let snapshot = world.node.snapshot();
+        let claim = &snapshot.faults().find(|it| it.code.name() == "BUG").unwrap().reports[0].claim;
+        assert_eq!((claim.message.clone(), claim.slice), (kept.to_string(), Some(Slice(kept))));
+    }
 }

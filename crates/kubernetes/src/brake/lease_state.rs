@@ -10,12 +10,8 @@ use k8s_openapi::{
 };
 
 use super::{Overview, Settings};
+use crate::names::{BRAKE_LABEL, BRAKE_LEASE, BRAKE_PAUSED, DISRUPTIONS, SLOT_PREFIX};
 
-pub const LABEL: &str = "chipmedic/brake";
-const SWITCHBOARD: &str = "chipmedic-brake";
-const PAUSED: &str = "chipmedic/paused";
-/// `TIME=NODE` for each slot that was taken within the last hour, with spaces between.
-const DISRUPTIONS: &str = "chipmedic/disruptions";
 const HOUR: SignedDuration = SignedDuration::from_hours(1);
 const RENEW_AFTER: SignedDuration = SignedDuration::from_secs(60);
 
@@ -40,11 +36,11 @@ fn annotation<'a>(lease: &'a Lease, key: &str) -> Option<&'a str> {
 
 /// Why the brake is paused, if it is.
 fn pause(switchboard: &Lease) -> Option<String> {
-    annotation(switchboard, PAUSED).filter(|it| !it.eq_ignore_ascii_case("false")).map(printable)
+    annotation(switchboard, BRAKE_PAUSED).filter(|it| !it.eq_ignore_ascii_case("false")).map(printable)
 }
 
 pub fn resume_command(namespace: &str) -> String {
-    format!("kubectl -n {namespace} annotate lease {SWITCHBOARD} {PAUSED}-")
+    format!("kubectl -n {namespace} annotate lease {BRAKE_LEASE} {BRAKE_PAUSED}-")
 }
 
 fn annotated(mut lease: Lease, pairs: impl IntoIterator<Item = (&'static str, String)>) -> Move {
@@ -54,7 +50,7 @@ fn annotated(mut lease: Lease, pairs: impl IntoIterator<Item = (&'static str, St
 }
 
 fn blank(name: String) -> Lease {
-    let labels = Some([(LABEL.to_owned(), "true".to_owned())].into());
+    let labels = Some([(BRAKE_LABEL.to_owned(), "true".to_owned())].into());
     Lease { metadata: ObjectMeta { name: Some(name), labels, ..ObjectMeta::default() }, spec: None }
 }
 
@@ -71,8 +67,8 @@ impl LeaseState {
 
     pub fn next_move(&self, node: &str, permit: Option<Permit>, settings: &Settings) -> Move {
         // So that a person finds the switch before it is needed.
-        let Some(switchboard) = self.leases.get(SWITCHBOARD) else {
-            return Move::Write(blank(SWITCHBOARD.to_owned()).into());
+        let Some(switchboard) = self.leases.get(BRAKE_LEASE) else {
+            return Move::Write(blank(BRAKE_LEASE.to_owned()).into());
         };
         let ours = self.leases.values().find(|lease| holder(lease) == Some(node));
         match ours {
@@ -102,7 +98,7 @@ impl LeaseState {
     }
 
     pub fn overview(self) -> Overview {
-        let switchboard = self.leases.get(SWITCHBOARD);
+        let switchboard = self.leases.get(BRAKE_LEASE);
         let busy = || self.leases.values().filter(|slot| !self.is_free(slot));
         let entries = switchboard.and_then(|it| annotation(it, DISRUPTIONS)).unwrap_or_default();
         Overview {
@@ -143,7 +139,7 @@ impl LeaseState {
     }
 
     fn take_slot(&self, node: &str, settings: &Settings) -> Move {
-        let slots = (0..settings.slots.get()).map(|number| format!("chipmedic-slot-{number}"));
+        let slots = (0..settings.slots.get()).map(|number| format!("{SLOT_PREFIX}{number}"));
         let slots: Vec<Lease> =
             slots.map(|name| self.leases.get(&name).cloned().unwrap_or_else(|| blank(name))).collect();
         if let Some(free) = slots.iter().find(|slot| self.is_free(slot)) {
@@ -170,7 +166,7 @@ impl LeaseState {
         if recent >= settings.per_hour.into() {
             let reason = format!("tripped at {} after {recent} disruptions within an hour", self.now);
             // Whoever resumes it starts the count afresh.
-            return annotated(switchboard.clone(), [(PAUSED, reason), (DISRUPTIONS, String::new())]);
+            return annotated(switchboard.clone(), [(BRAKE_PAUSED, reason), (DISRUPTIONS, String::new())]);
         }
         entries.push(&entry);
         annotated(switchboard.clone(), [(DISRUPTIONS, entries.join(" "))])

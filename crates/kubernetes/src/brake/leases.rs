@@ -10,8 +10,8 @@ use kube::{
     core::Request,
 };
 
-use super::lease_state::{LABEL, LeaseState};
-use crate::{Error, dated, error::within};
+use super::lease_state::LeaseState;
+use crate::{Error, dated, error::within, names::BRAKE_LABEL};
 
 const DEADLINE: Duration = Duration::from_secs(5);
 
@@ -64,7 +64,7 @@ async fn list_with(
     api: &Api<Lease>,
     params: ListParams,
 ) -> Result<(Vec<Lease>, Timestamp), Error> {
-    let request = Request::new(api.resource_url()).list(&params.labels(LABEL));
+    let request = Request::new(api.resource_url()).list(&params.labels(BRAKE_LABEL));
     let (list, now): (ObjectList<Lease>, _) = within(DEADLINE, dated::read(client, request)).await?;
     Ok((list.items, now))
 }

@@ -2,7 +2,9 @@
 //!
 //! There is no controller. Each write carries the version that was read, so of two nodes one loses.
 
+mod follow;
 mod lease_state;
+
 mod leases;
 mod overview;
 
@@ -17,6 +19,7 @@ pub use self::{
     overview::{Overview, overviews},
 };
 use crate::Error;
+pub(crate) use follow::follow;
 
 /// How often a lost race is run again at once.
 const ROUNDS: usize = 6;

@@ -38,7 +38,7 @@ struct Entry {
 /// A kubelet that has never had a device plugin has no record.
 pub fn read(device_plugin_dir: &Path) -> Result<Record, Error> {
     let file = device_plugin_dir.join(FILE);
-    let record = match chipmedic_files::bytes(&file, MIB_MAX) {
+    let record = match chipmedic_agent::files::bytes(&file, MIB_MAX) {
         Ok(bytes) => parse(&bytes).map_err(|cause| cause.to_string()),
         Err(cause) if cause.is_absence() => Ok(Record::new()),
         Err(cause) => Err(cause.to_string()),

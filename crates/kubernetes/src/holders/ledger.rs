@@ -153,7 +153,7 @@ mod tests {
     }
 
     #[test]
-    fn d5_a_pod_that_has_ended_holds_nothing() {
+    fn a_pod_that_has_ended_holds_nothing() {
         let mut ledger = Ledger::default();
         ledger.take_listing(&listing(), Instant::now(), &Pods::listed([pod(Phase::Running)]));
         assert_eq!(holder(&ledger), job());

@@ -15,9 +15,8 @@ use tokio::{
 };
 
 use super::OwnNode;
-use crate::{Error, backoff::spread, events::shortened, retry::Retry};
+use crate::{Error, backoff::spread, events::shortened, names::SUMMARY, retry::Retry};
 
-pub(crate) const SUMMARY: &str = "chipmedic/status";
 pub(crate) const HEARTBEAT: Duration = Duration::from_secs(300);
 /// Up to an eighth more, so that the nodes of one storm do not beat in step ever after.
 static DRIFT: LazyLock<Duration> = LazyLock::new(|| (HEARTBEAT - spread(HEARTBEAT)) / 2);
@@ -163,7 +162,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn f17_after_a_write_only_an_urgent_status_is_written_at_once() {
+    async fn after_a_write_only_an_urgent_status_is_written_at_once() {
         let node = serde_json::to_string(&node_with(&wanted(false, "a"))).unwrap();
         let api = FakeApi::new(move |_| Some((200, node.clone())));
         let own = OwnNode::new(api.client.clone(), "node".into());

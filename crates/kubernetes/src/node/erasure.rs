@@ -4,9 +4,8 @@ use kube::ResourceExt;
 use serde_json::{Map, Value, json};
 
 use super::{OwnNode, marks};
-use crate::Error;
+use crate::{Error, names::ANNOTATION_PREFIX};
 
-const ANNOTATION_PREFIX: &str = "chipmedic/";
 /// The kubelet writes the node too, and may come between our read and our write.
 const ATTEMPTS: usize = 5;
 

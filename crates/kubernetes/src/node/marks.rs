@@ -13,15 +13,14 @@ use tokio::{
 use tracing::info;
 
 use super::OwnNode;
-use crate::{AUTHOR, Error, retry::Retry, update};
+use crate::{
+    AUTHOR, Error,
+    names::{CORDONED, PAUSED_LABELS, PAUSED_VALUE, REPAIR_TAINT, TAINT},
+    retry::Retry,
+    update,
+};
 
-const TAINT: &str = "chipmedic/unhealthy";
-/// It stands for a few seconds at the start of a repair, where our own device plugin withdraws devices.
-const REPAIR_TAINT: &str = "chipmedic/repairing";
 const EFFECT: &str = "NoSchedule";
-const CORDONED: &str = "chipmedic/cordoned";
-const PAUSED_LABELS: &str = "chipmedic/paused-labels";
-const PAUSED: &str = "paused-by-chipmedic";
 /// A watch can die in silence, and a repair must not lean on a mark that has gone.
 const VERIFY_EVERY: Duration = Duration::from_secs(10);
 /// Bounds a quarrel with a controller that undoes each of our writes.
@@ -38,7 +37,7 @@ pub struct DesiredMarks {
     /// The reboot that a cordon of ours was for may have been lost with the state.
     pub keeps_cordon: bool,
     /// The labels to pause, if they are "true".
-    pub pauses: &'static [&'static str],
+    pub pauses: Vec<&'static str>,
     /// The fleet's brake holds every repair, so none is about to rely on a mark.
     pub is_braked: bool,
 }
@@ -107,7 +106,7 @@ pub async fn keep(own: &OwnNode, mut desired_marks: watch::Receiver<DesiredMarks
 pub fn can_pause(node: &Node, key: &str) -> bool {
     match node.metadata.labels.as_ref().and_then(|labels| labels.get(key)).map(String::as_str) {
         Some("true") => !was_paused(node, key),
-        value => value == Some(PAUSED),
+        value => value == Some(PAUSED_VALUE),
     }
 }
 
@@ -187,7 +186,7 @@ impl Change {
         if desired.cordon.is_some() || !desired.keeps_cordon {
             change.cordon(desired.cordon.is_some(), node);
         }
-        change.pause(desired.pauses, node);
+        change.pause(&desired.pauses, node);
         (!change.told.is_empty()).then_some(change)
     }
 
@@ -237,8 +236,11 @@ impl Change {
     /// A label is paused once, so one that a person sets back stays so.
     fn pause(&mut self, keys: &[&str], node: &Node) {
         let noted = annotation(node, PAUSED_LABELS);
-        let (from, to, verb) =
-            if keys.is_empty() { (PAUSED, "true", "restored") } else { ("true", PAUSED, "paused") };
+        let (from, to, verb) = if keys.is_empty() {
+            (PAUSED_VALUE, "true", "restored")
+        } else {
+            ("true", PAUSED_VALUE, "paused")
+        };
         let is_due = |key: &str| keys.is_empty() || (keys.contains(&key) && !was_paused(node, key));
         let labels = node.metadata.labels.iter().flatten();
         let due: Vec<&str> = labels
@@ -331,13 +333,14 @@ mod tests {
 
     #[test]
     fn a_label_that_a_person_has_changed_is_neither_paused_again_nor_restored() {
-        let pause = DesiredMarks { pauses: &["a", "b", "c", "d"], ..DesiredMarks::default() };
+        let pause = DesiredMarks { pauses: ["a", "b", "c", "d"].into(), ..DesiredMarks::default() };
         let before = json!({"labels": {"a": "true", "b": "true", "c": "false", "other": "true"}});
         assert_eq!(
             change(&pause, before, json!({})),
-            json!([{}, {"a": PAUSED, "b": PAUSED}, {PAUSED_LABELS: "a,b"}])
+            json!([{}, {"a": PAUSED_VALUE, "b": PAUSED_VALUE}, {PAUSED_LABELS: "a,b"}])
         );
-        let edited = |b| json!({"labels": {"a": PAUSED, "b": b}, "annotations": {PAUSED_LABELS: "a,b"}});
+        let edited =
+            |b| json!({"labels": {"a": PAUSED_VALUE, "b": b}, "annotations": {PAUSED_LABELS: "a,b"}});
         assert_eq!(change(&pause, edited("true"), json!({})), Value::Null);
         let restored = json!([{}, {"a": "true"}, {PAUSED_LABELS: null}]);
         assert_eq!(change(&DesiredMarks::default(), edited("false"), json!({})), restored);

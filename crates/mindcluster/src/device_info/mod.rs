@@ -7,8 +7,10 @@ mod switches;
 
 use std::{collections::BTreeSet, time::Duration};
 
+use chipmedic_agent::update;
 use chipmedic_ascend::hardware::PhysicalId;
 use chipmedic_core::{Devices, RecoveryId};
+use chipmedic_kubernetes::Retry;
 use futures_util::{Stream, StreamExt};
 use k8s_openapi::api::core::v1::{ConfigMap, Node};
 use kube::{Api, ResourceExt, api::PostParams};
@@ -18,17 +20,16 @@ use tokio::{
     time::{Instant, sleep, sleep_until, timeout},
 };
 
-pub(crate) use self::switches::SwitchTable;
-pub use self::switches::Switches;
 use self::{content::Content, stowing::Held};
 use crate::{
     NAMESPACE,
+    context::Context,
     faults::config_map,
     node_health::{HealthFeed, NodeHealth},
     plugin::InUse,
-    retry::Retry,
-    service::{Agent, Context, set},
 };
+
+pub(crate) use self::switches::SwitchTable;
 
 const HEARTBEAT: Duration = Duration::from_secs(300);
 /// `UpdateTime` is in seconds, and Volcano ignores an update in which it has not risen.
@@ -60,13 +61,13 @@ pub(crate) struct Announced {
 
 impl Announced {
     fn set(&self, node_health: NodeHealth) {
-        set(&self.spared, node_health.spared);
-        set(&self.closed_fences, node_health.closed_fences);
+        update(&self.spared, node_health.spared);
+        update(&self.closed_fences, node_health.closed_fences);
     }
 }
 
-struct Writer<'a, A> {
-    cx: &'a Context<'a, A>,
+struct Writer<'a> {
+    cx: &'a Context,
     maps: Api<ConfigMap>,
     nodes: Api<Node>,
     name: String,
@@ -85,8 +86,8 @@ struct Written {
     at: Instant,
 }
 
-pub(crate) async fn publish<'a, A: Agent>(
-    cx: &'a Context<'a, A>,
+pub(crate) async fn publish<'a>(
+    cx: &'a Context,
     client: kube::Client,
     in_use: watch::Receiver<Option<InUse>>,
     mut graded: watch::Receiver<bool>,
@@ -104,7 +105,7 @@ pub(crate) async fn publish<'a, A: Agent>(
         name,
         health_feed,
         switches: switches::Follower::new(
-            cx.agent.publications(),
+            cx.engine.publications.clone(),
             cx.switches.clone(),
             cx.switch_table.subscribe(),
         ),
@@ -125,7 +126,7 @@ pub(crate) async fn publish<'a, A: Agent>(
     }
 }
 
-impl<A: Agent> Writer<'_, A> {
+impl Writer<'_> {
     /// Returns when there may be something to write, and it is not too soon.
     async fn wait(&mut self, edits: &mut (impl Stream<Item = Option<ConfigMap>> + Unpin)) {
         let (version, at) =
@@ -154,7 +155,7 @@ impl<A: Agent> Writer<'_, A> {
         let data = standing.as_ref().and_then(|map| map.data.clone()).unwrap_or_default();
         let names = cx.names(&self.health_feed.take().await.hardware);
         let listed = separation::take_in(cx, &mut self.health_feed, &names, &data).await;
-        set(self.adopted, true);
+        update(self.adopted, true);
 
         // Faults must reach Volcano even while the kubelet is silent.
         if self.written.is_none() {

@@ -9,10 +9,10 @@ use tracing::warn;
 
 use super::content::{REASONS, SEPARATED};
 use crate::{
+    context::Context,
     faults::FaultLevel,
     names::Names,
     node_health::{self, HealthFeed, Upgrade, UpgradeType},
-    service::{Agent, Context},
 };
 
 /// The names in `ManuallySeparateNPU`.
@@ -24,7 +24,7 @@ pub(super) struct Listed {
 }
 
 pub(super) async fn take_in(
-    cx: &Context<'_, impl Agent>,
+    cx: &Context,
     health_feed: &mut HealthFeed,
     names: &Names,
     data: &BTreeMap<String, String>,
@@ -45,14 +45,14 @@ pub(super) async fn take_in(
     let earlier = cx.recall().device_info.separated;
     if earlier.is_none() {
         for input in recorded_upgrades(data, names, &listed.chips) {
-            cx.agent.tell(input).await;
+            cx.tell(input).await;
         }
     }
     let earlier = earlier.unwrap_or_default();
     // We listed it ourselves, and it has been released and forgotten since. Its successor starts afresh.
     listed.strangers.retain(|name| earlier.iter().all(|chip| names.chip_name(*chip) != *name));
     for released in earlier.difference(&listed.chips).filter(|chip| known.contains_key(chip)) {
-        cx.agent.tell(Input::Reinstated(released.device_id())).await;
+        cx.tell(Input::Reinstated(released.device_id())).await;
     }
     let known = health_feed.take().await.chips;
     for added in listed
@@ -61,9 +61,7 @@ pub(super) async fn take_in(
         .filter(|chip| known.get(chip).is_some_and(|health| !health.is_set_aside()))
     {
         let (code, kind) = (node_health::set_aside(), EscalationKind::ByHand);
-        cx.agent
-            .tell(Input::Adopted { device: added.device_id(), code, kind, since: Timestamp::now() })
-            .await;
+        cx.tell(Input::Adopted { device: added.device_id(), code, kind, since: Timestamp::now() }).await;
     }
     cx.remember(|memory| memory.device_info.separated = Some(listed.chips.clone()));
     listed

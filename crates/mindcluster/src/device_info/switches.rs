@@ -6,7 +6,10 @@ use std::{
     time::Duration,
 };
 
-use chipmedic_ascend::switches::{self, Alarm, Site};
+use chipmedic_ascend::{
+    backend::Switches,
+    switches::{self, Alarm, Site},
+};
 use chipmedic_core::{Code, Level, Publication, Snapshot};
 use serde::Serialize;
 use tokio::{sync::watch, time::timeout};
@@ -18,15 +21,6 @@ const FIRST_WORD_WITHIN: Duration = Duration::from_secs(3);
 /// As upstream writes it when it does not watch the switches.
 const NO_SWITCH_INFO: &str =
     r#"{"FaultCode":null,"FaultLevel":"","UpdateTime":0,"NodeStatus":"","FaultTimeAndLevelMap":null}"#;
-
-/// What the agent knows of the node's switch chips.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Switches {
-    /// The node has none, or no library for them.
-    Off,
-    /// What the library last said, in this run or an earlier one.
-    Watched(Option<Vec<Alarm>>),
-}
 
 /// The codes of the operator's `SwitchFaultCode.json`, if there is one.
 pub(crate) type SwitchTable = Option<BTreeSet<Code>>;

@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use chipmedic_kubernetes::watching;
+use chipmedic_kubernetes::{Retry, has_status, watching};
 use futures_util::{
     StreamExt,
     stream::{self, BoxStream},
@@ -19,8 +19,6 @@ use kube::{
         watcher::{self, Event},
     },
 };
-
-use crate::retry::{Retry, has_status};
 
 /// Longer than the longest back-off. A watch resumes without a word, so only quiet shows that it has.
 const OUTAGE_GAP: Duration = Duration::from_secs(180);

@@ -31,14 +31,14 @@ impl fmt::Display for Problem {
 
 /// None if there is no such file.
 pub(crate) fn read_file(path: &Path) -> Result<Option<String>, Problem> {
-    match chipmedic_files::text(path) {
+    match chipmedic_agent::files::text(path) {
         Err(error) if error.is_absence() => Ok(None),
         outcome => outcome.map(Some).map_err(|error| Problem::new(error.line(), error)),
     }
 }
 
 pub(crate) fn decode(bytes: &[u8]) -> Result<String, Problem> {
-    chipmedic_files::decode(bytes).map_err(|error| Problem::new(error.line(), error))
+    chipmedic_agent::files::decode(bytes).map_err(|error| Problem::new(error.line(), error))
 }
 
 /// The text of one valid value. As in Go, `null` is the empty value of every type.

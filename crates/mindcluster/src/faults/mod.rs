@@ -18,14 +18,16 @@ use std::{
     time::Duration,
 };
 
+use chipmedic_agent::{config::recovery::Grace, engine::EngineHandle};
+use chipmedic_ascend::backend::Hints;
 use chipmedic_core::Catalog;
 use futures_util::{StreamExt, stream};
-pub(crate) use level::FaultLevel;
-pub use rules::Grace;
 use settings::Settings;
 use tokio::{sync::watch, time::MissedTickBehavior};
 
-use crate::{Agent, Catalogs, Hints, device_info::SwitchTable};
+use crate::device_info::SwitchTable;
+
+pub(crate) use level::FaultLevel;
 
 const FAMILY: &str = "ascend";
 const NAMESPACE: &str = "kube-system";
@@ -50,8 +52,25 @@ pub(crate) struct Outlets {
     pub listed: watch::Sender<bool>,
 }
 
+pub struct Catalogs {
+    /// Without MindCluster's fault configuration.
+    pub base: Catalog,
+    /// As [`faults::from_files`] made it for the start.
+    pub in_force: Catalog,
+}
+
+/// Puts MindCluster's fault tables into the catalog. `keys` are its ConfigMap's last good ones.
+pub fn apply_tables(config_dir: &Path, keys: &BTreeMap<String, String>, catalog: &mut Catalog) -> Catalogs {
+    // The outputs get none of the operator's grades, which a reload may change.
+    let own_grades = catalog.replace_own_grades(Default::default());
+    let in_force = from_files(config_dir, catalog, keys);
+    let base = std::mem::replace(catalog, in_force.clone());
+    catalog.replace_own_grades(own_grades);
+    Catalogs { base, in_force }
+}
+
 /// Keeps the agent grading by the files, where no device plugin does. It never ends.
-pub async fn follow_files(agent: &impl Agent, config_dir: PathBuf, catalogs: Catalogs, hints: Hints) {
+pub async fn follow_files(engine: EngineHandle, config_dir: PathBuf, catalogs: Catalogs, hints: Hints) {
     let (sender, mut in_force) = watch::channel(catalogs.in_force);
     let outlets = Outlets {
         catalogs: sender,
@@ -63,7 +82,7 @@ pub async fn follow_files(agent: &impl Agent, config_dir: PathBuf, catalogs: Cat
     let apply = async {
         while in_force.changed().await.is_ok() {
             let catalog = in_force.borrow_and_update().clone();
-            agent.regrade(catalog).await;
+            engine.regrade(catalog).await;
         }
     };
     tokio::join!(follow(config_dir, None, catalogs.base, BTreeMap::new(), outlets), apply);
@@ -200,7 +219,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn d19_an_api_error_keeps_the_last_good_configuration() {
+    async fn an_api_error_keeps_the_last_good_configuration() {
         let dir = tempfile::tempdir().unwrap();
         fs::write(dir.path().join("faultCode.json"), listing("RestartNPUCodes")).unwrap();
         let api = TcpListener::bind("127.0.0.1:0").await.unwrap();

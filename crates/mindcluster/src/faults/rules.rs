@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, num::NonZeroU16, ops::RangeInclusive, time::Duration};
 
+use chipmedic_agent::config::recovery::Grace;
 use chipmedic_core::{Code, LastingRule, RepeatingRule};
 
 use super::{
@@ -19,14 +20,6 @@ const GRACE_TIMES: [(&str, RangeInclusive<i64>); 3] = [
     ("WaitDeviceResetTime", 60..=180),
     ("WaitFaultSelfHealingTime", 1..=30),
 ];
-
-/// The waits that `GraceTolerance` sets.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Grace {
-    pub launcher: Option<Duration>,
-    pub boot: Option<Duration>,
-    pub self_healing: Option<Duration>,
-}
 
 pub(super) struct Rules {
     pub grace: Grace,

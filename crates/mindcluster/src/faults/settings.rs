@@ -2,12 +2,13 @@
 
 use std::{collections::BTreeMap, path::Path};
 
+use chipmedic_agent::config::recovery::Grace;
 use chipmedic_core::{Catalog, Code, GradeOverride};
 
 use super::{
     FAMILY,
     codes::Levels,
-    rules::{Grace, Rules},
+    rules::Rules,
     source::{Format, Source},
     switch_codes::SwitchLevels,
 };
@@ -129,7 +130,7 @@ pub(super) mod tests {
     }
 
     #[test]
-    fn d19_a_bad_key_keeps_the_last_good_one_and_a_deleted_key_means_the_file() {
+    fn a_bad_key_keeps_the_last_good_one_and_a_deleted_key_means_the_file() {
         let dir = tempfile::tempdir().unwrap();
         fs::write(dir.path().join(Levels::NAME), listing("RestartNPUCodes")).unwrap();
         let mut settings = Settings::open(dir.path(), &BTreeMap::new());

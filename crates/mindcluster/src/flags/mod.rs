@@ -6,11 +6,11 @@ mod table;
 
 use std::{collections::BTreeMap, num::NonZeroU8, time::Duration};
 
-pub use operations::{Healthz, Log, LogPath, TlsFiles};
 use syntax::Value;
 use table::{FLAGS, Flag, Kind, Support};
 
 use crate::{HotReset, Slicing};
+pub use operations::{Healthz, Log, LogPath, TlsFiles};
 
 #[derive(Debug, PartialEq)]
 pub enum Parsed {
@@ -292,7 +292,7 @@ mod tests {
     }
 
     #[test]
-    fn d24_a_bad_flag_is_an_error_that_names_it() {
+    fn a_bad_flag_is_an_error_that_names_it() {
         for (line, message) in [
             ("-volcanoType true", "-volcanoType=true, not -volcanoType true"),
             ("-autoStowing false -logLevel=1", "-autoStowing=false, not -autoStowing false"),

@@ -1,27 +1,26 @@
 //! Tells jobs of their recoveries, in the ConfigMaps that their launchers follow. It never creates one.
 
 mod address;
-mod record;
+pub(crate) mod record;
 
 use std::{collections::BTreeSet, time::Duration};
 
-pub(crate) use address::JobAddress;
 use chipmedic_ascend::hardware::Hardware;
 use chipmedic_core::{Notice, NoticeId, Progress, Update};
+use chipmedic_kubernetes::{Retry, has_status};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, api::PostParams};
 use record::{Letter, Verdict};
 
-use crate::{
-    retry::{Retry, has_status},
-    service::{Agent, Context},
-};
+use crate::context::Context;
+
+pub(crate) use address::JobAddress;
 
 /// While a job waits for us, another node or the scheduler may end that.
 const RECHECK_EVERY: Duration = Duration::from_secs(2);
 
-pub(crate) async fn publish(cx: &Context<'_, impl Agent>, client: kube::Client) {
-    let (mut publications, mut health_feed) = (cx.agent.publications(), cx.health_feed.clone());
+pub(crate) async fn publish(cx: &Context, client: kube::Client) {
+    let (mut publications, mut health_feed) = (cx.engine.publications.clone(), cx.health_feed.clone());
     let mut retry = Retry::new("write a job's ConfigMap");
     let mut delivered = BTreeSet::<NoticeId>::new();
     loop {
@@ -36,11 +35,9 @@ pub(crate) async fn publish(cx: &Context<'_, impl Agent>, client: kube::Client) 
             }
             let is_new = !delivered.contains(&notice.id);
             match retry.attempt(deliver(&client, &cx.options.node_name, &hardware, notice, is_new)).await {
-                Some(Ok(())) if delivered.insert(notice.id) => {
-                    cx.agent.update(Update::Delivered(notice.id)).await
-                }
+                Some(Ok(())) if delivered.insert(notice.id) => cx.update(Update::Delivered(notice.id)).await,
                 Some(Ok(())) => {}
-                Some(Err(cause)) => cx.agent.update(Update::Undeliverable(notice.id, cause)).await,
+                Some(Err(cause)) => cx.update(Update::Undeliverable(notice.id, cause)).await,
                 None => has_failed = true,
             }
         }

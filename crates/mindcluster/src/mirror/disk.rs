@@ -157,7 +157,7 @@ mod tests {
     }
 
     #[test]
-    fn d22_a_file_is_replaced_whole_within_the_same_folder() {
+    fn a_file_is_replaced_whole_within_the_same_folder() {
         let (_root, options, folder, path) = node();
         fs::create_dir(&path).unwrap();
         fs::set_permissions(&path, fs::Permissions::from_mode(0o777)).unwrap();

@@ -15,7 +15,6 @@ use std::{
 
 use chipmedic_kubernetes::Pods;
 use disk::Files;
-pub(crate) use disk::write_file;
 use folder::Folder;
 use futures_util::{StreamExt, stream::BoxStream};
 use k8s_openapi::api::core::v1::ConfigMap;
@@ -24,6 +23,8 @@ use plan::Plan;
 use tokio::sync::watch;
 
 use crate::{Options, faults::config_map};
+
+pub(crate) use disk::write_file;
 
 const RETRY_MIN: Duration = Duration::from_millis(250);
 const RETRY_MAX: Duration = Duration::from_secs(30);
@@ -245,7 +246,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn d22_files_follow_their_config_maps_until_the_jobs_last_pod_is_gone() {
+    async fn files_follow_their_config_maps_until_the_jobs_last_pod_is_gone() {
         let node = Node::start(&[]);
         node.list([pod("a", "w0", "train"), pod("a", "w1", "train")]);
         let data = json!({"reset.json": " {}\r\n", "restartType": "hotReset", "checkCode": "00"});
@@ -270,7 +271,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn d22_a_start_removes_only_our_folders_of_jobs_that_have_left() {
+    async fn a_start_removes_only_our_folders_of_jobs_that_have_left() {
         let kept = ["a.reset-config-train/reset.json", "a.data-trace-x/f", "notes/f", "a.reset-config-file"];
         let node = Node::start(&[&kept[..], &["a.reset-config-left/reset.json"]].concat());
         fs::create_dir(node.path(RESET, "a.reset-config-by-kubelet")).unwrap();

@@ -69,7 +69,7 @@ pub(super) mod tests {
     }
 
     #[test]
-    fn d9_jobs_are_told_apart_by_namespace_and_found_by_the_cards_own_key() {
+    fn jobs_are_told_apart_by_namespace_and_found_by_the_cards_own_key() {
         let pods = Pods::listed([pod("a", "w0", "train"), pod("a", "w1", "train"), pod("b", "w0", "train")]);
         let expected = Plan { mirror: folders(&["a", "b"]), remove: folders(&["c"]), ..Plan::default() };
         assert_eq!(plan(&pods, Some(RESOURCE), &folders(&["a", "c"])), expected);
@@ -77,7 +77,7 @@ pub(super) mod tests {
     }
 
     #[test]
-    fn d22_folders_stay_while_any_pod_of_the_job_may_be_here() {
+    fn folders_stay_while_any_pod_of_the_job_may_be_here() {
         let ended = Pod { phase: Phase::Ended, ..pod("a", "w0", "train") };
         let launcher = Pod { annotations: [].into(), ..pod("a", "launcher", "train") };
         for (pods, resource) in [

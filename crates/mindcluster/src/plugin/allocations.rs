@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use chipmedic_ascend::hardware::{CardType, PhysicalId, Usage};
-use chipmedic_core::{self as core, Devices, Job, Rank};
+use chipmedic_core as core;
+use chipmedic_core::{Devices, Job, Rank};
 use chipmedic_kubernetes::{
     DeviceKey, Pod, Pods, ResourceName,
     allocations::{self, Meaning, Naming},

@@ -8,6 +8,7 @@ use std::{
     time::Duration,
 };
 
+use chipmedic_agent::update;
 use chipmedic_kubernetes::{
     KubeletId, Pod, Pods, ResourceName, gate,
     holders::{Holder, Holders, Table},
@@ -48,7 +49,7 @@ pub struct NpuAllocator {
     client: Option<kube::Client>,
     pods: watch::Receiver<Arc<Pods>>,
     inventory: watch::Receiver<Option<Arc<ChipInventory>>>,
-    holders: Holders,
+    holders: Arc<Holders>,
     slow_node: SlowNode,
     id_map: Mutex<IdMap>,
     /// Held through a whole Allocate under Volcano.
@@ -67,13 +68,12 @@ impl NpuAllocator {
         customization: Arc<Customization>,
         client: Option<kube::Client>,
         pods: watch::Receiver<Arc<Pods>>,
+        holders: Arc<Holders>,
         inventory: watch::Receiver<Option<Arc<ChipInventory>>>,
         mut occupancy: Occupancy,
     ) -> Self {
-        let needs_checkpoint = client.is_none() && options.hot_reset != HotReset::Off;
-        let checkpoint_dir = needs_checkpoint.then(|| options.device_plugin_dir.clone());
         Self {
-            holders: Holders::new(options.pod_resources_socket.clone(), pods.clone(), checkpoint_dir),
+            holders,
             slow_node: SlowNode::new(&options, client.clone()),
             options,
             customization,
@@ -126,7 +126,7 @@ impl NpuAllocator {
             self.holders.subscribe(),
             &self.turn,
         );
-        tokio::join!(self.holders.follow(), publish, self.slow_node.follow(), sweep, self.keep_sweeping());
+        tokio::join!(publish, self.slow_node.follow(), sweep, self.keep_sweeping());
     }
 
     fn view(&self) -> Option<View<'_>> {
@@ -318,10 +318,4 @@ fn patch(view: &View, allocations: &HeldDevices, id_map: &IdMap, pod: &Pod) -> O
     let is_new_pod = view.options.hot_reset == HotReset::Jobs && annotations.contains_key(REAL_DEVICES);
     let clears = JobAddress::of(pod).filter(|_| is_new_pod);
     (!annotations.is_empty()).then(|| Patch { pod: pod.clone(), annotations, clears })
-}
-
-fn update<T: PartialEq>(sender: &watch::Sender<T>, value: T) {
-    if *sender.borrow() != value {
-        sender.send_replace(value);
-    }
 }

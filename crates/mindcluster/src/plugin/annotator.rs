@@ -2,17 +2,14 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use chipmedic_kubernetes::{Backoff, Pod, PodUid, pods};
+use chipmedic_kubernetes::{Backoff, Pod, PodUid, REQUEST_WITHIN, pods};
 use futures_util::future::join_all;
 use tokio::{
     sync::watch,
     time::{Instant, sleep_until, timeout},
 };
 
-use crate::{
-    jobs::{self, JobAddress},
-    retry::REQUEST_WITHIN,
-};
+use crate::jobs::{self, JobAddress};
 
 /// It also paces patches that succeed, while the watch is behind or someone undoes them.
 const RETRY: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(10));

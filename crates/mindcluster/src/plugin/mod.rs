@@ -25,7 +25,7 @@ use std::{
 use allocator::NpuAllocator;
 use chipmedic_ascend::hardware::{Hardware, PhysicalId, Usage};
 use chipmedic_core::{Allocations, RecoveryId};
-use chipmedic_kubernetes::{Pods, gate::Counts, plugin};
+use chipmedic_kubernetes::{Pods, gate::Counts, holders::Holders, plugin};
 use tokio::sync::{Notify, watch};
 
 use crate::{Options, names::Customization};
@@ -81,14 +81,21 @@ pub(crate) async fn serve(
     options: Arc<Options>,
     customization: Arc<Customization>,
     client: Option<kube::Client>,
-    pods: watch::Receiver<Arc<Pods>>,
+    (pods, holders): (watch::Receiver<Arc<Pods>>, Arc<Holders>),
     inventory: watch::Receiver<Option<Arc<ChipInventory>>>,
     occupancy: Occupancy,
     reregister: Arc<Notify>,
 ) {
     let folder = options.device_plugin_dir.clone();
-    let allocator =
-        Arc::new(NpuAllocator::new(options, customization, client.clone(), pods, inventory, occupancy));
+    let allocator = Arc::new(NpuAllocator::new(
+        options,
+        customization,
+        client.clone(),
+        pods,
+        holders,
+        inventory,
+        occupancy,
+    ));
     let serve_kubelet = async {
         allocator.slow_node().first_answer().await;
         plugin::serve(folder, allocator.resources(), allocator.clone(), reregister).await;

@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 
 use chipmedic_ascend::hardware::PhysicalId;
+use chipmedic_core::Devices;
 use chipmedic_kubernetes::{DeviceKey, Pod};
 
 use super::{cores, view::REAL_DEVICES, volcano::PREDICATE_TIME};
 
 /// `held` is what the kubelet lists for it. Under Volcano that is only a count, so the pod's record decides.
-pub fn chips_of(pod: &Pod, held: &[&DeviceKey]) -> BTreeSet<PhysicalId> {
+fn chips_of(pod: &Pod, held: &[&DeviceKey]) -> BTreeSet<PhysicalId> {
     if let Some(names) = pod.annotations.get(REAL_DEVICES).filter(|_| !held.is_empty()) {
         return names.split(',').filter_map(chip_in).collect();
     }
@@ -18,6 +19,10 @@ pub fn chips_of(pod: &Pod, held: &[&DeviceKey]) -> BTreeSet<PhysicalId> {
         key.resource.0.starts_with("huawei.com/") && key.resource.0 != cores::RESOURCE && !is_mapped
     };
     held.iter().filter(is_real).filter_map(|key| chip_in(&key.id.0)).collect()
+}
+
+pub fn devices_of(pod: &Pod, held: &[&DeviceKey]) -> Devices {
+    chips_of(pod, held).into_iter().map(PhysicalId::device_id).collect()
 }
 
 /// The 3 of a chip `Ascend910-3`, a share `Ascend310P-3-1` or a vNPU `Ascend310P-4c-100-3_0`.

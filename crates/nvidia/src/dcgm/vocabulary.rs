@@ -19,8 +19,10 @@ const WATCHES: [(u32, &str); 13] = [
     (0x80, "thermal"),
 ];
 
+pub const NAME: &str = "dcgm";
+
 pub fn source() -> SourceName {
-    SourceName::new("dcgm")
+    SourceName::new(NAME)
 }
 
 /// In the order of their names.

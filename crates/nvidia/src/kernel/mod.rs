@@ -11,7 +11,9 @@ mod xid;
 
 use std::{borrow::Cow, path::PathBuf};
 
-use chipmedic_core::{Claim, Code, DeviceInfo, Variant};
+use chipmedic_agent::sources::kernel_log::KernelParser;
+pub use chipmedic_agent::sources::kernel_log::Line;
+use chipmedic_core::{Claim, Code, DeviceInfo, Variant, Vendor};
 
 /// Every line that can be part of a fault holds one of these, so a reader may skip all others unparsed.
 pub const MARKERS: [&str; 4] = ["NVRM", SWITCH_PREFIX, "error_detected", BARE_XID];
@@ -26,20 +28,9 @@ const BARE_XID: &str = "Xid (PCI:";
 /// SXids are numbered from here on, and Xids far below.
 const SXID_MIN: u32 = 10_000;
 
-/// What one report of the driver says.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Line {
-    pub device: DeviceInfo,
-    pub claim: Claim,
-    /// The driver takes back what it said earlier under this code.
-    pub retracts: bool,
-}
-
-impl Line {
-    fn new(device: DeviceInfo, code: Code, variant: Option<&str>, message: &str) -> Self {
-        let claim = Claim { variant: variant.map(Variant::new), ..Claim::new(code, message) };
-        Self { device, claim, retracts: false }
-    }
+fn report(device: DeviceInfo, code: Code, variant: Option<&str>, message: &str) -> Line {
+    let claim = Claim { variant: variant.map(Variant::new), ..Claim::new(code, message) };
+    Line { device, claim, retracts: false }
 }
 
 /// Reads one log's messages in their order. It has state because one report spans several.
@@ -77,10 +68,15 @@ impl Parser {
     }
 }
 
-/// Whether the message says that the driver was loaded, which starts every GPU afresh.
-pub fn is_driver_load(message: &str) -> bool {
-    // This is longer than the name of a process, which starts some kernel messages.
-    message.starts_with("NVRM: loading NVIDIA ")
+impl KernelParser for Parser {
+    fn message(&mut self, text: &str) -> Option<Line> {
+        Parser::message(self, text)
+    }
+
+    fn driver_load(&self, text: &str) -> Option<Vendor> {
+        // This is longer than the name of a process, which starts some kernel messages.
+        text.starts_with("NVRM: loading NVIDIA ").then(crate::device::vendor)
+    }
 }
 
 /// Whether the message has the look of an Xid or SXid, readable or not.

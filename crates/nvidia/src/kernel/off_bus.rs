@@ -2,7 +2,7 @@
 
 use chipmedic_core::{Code, DeviceKind, PciAddress};
 
-use super::{GPU_PREFIX, Line};
+use super::{GPU_PREFIX, Line, report};
 use crate::device;
 
 pub(super) const OPENING: &str = "NVRM: The NVIDIA GPU ";
@@ -28,7 +28,7 @@ pub(super) fn parse_short_form(message: &str) -> Option<Line> {
 }
 
 fn line(pci: PciAddress, message: &str) -> Line {
-    Line::new(device::at(DeviceKind::Accelerator, pci), Code::new("xid", 79), None, message)
+    report(device::at(DeviceKind::Accelerator, pci), Code::new("xid", 79), None, message)
 }
 
 /// Follows the three-line form, whether it comes as one message or as several.

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fs, path::PathBuf};
 
 use chipmedic_core::{Code, DeviceIndex, DeviceInfo, DeviceKind, PciAddress};
 
-use super::{Line, SWITCH_PREFIX, decimal, hex, numbered};
+use super::{Line, SWITCH_PREFIX, decimal, hex, numbered, report};
 use crate::device;
 
 /// One link went down. From Hopper on the GPU at its other end is reset alone, so its faults decide.
@@ -39,7 +39,7 @@ impl Switches {
             LINK_FAULT => self.device_id(pci).filter(|id| *id < HOPPER_SWITCH_ID).map(|_| "before-hopper"),
             _ => (text.split([',', ' ']).next() == Some("Fatal")).then_some("fatal"),
         };
-        Some(Line::new(switch, Code::new("sxid", number), variant, message))
+        Some(report(switch, Code::new("sxid", number), variant, message))
     }
 
     fn device_id(&self, pci: PciAddress) -> Option<u32> {

@@ -330,3 +330,11 @@ fn fuzz_no_process_name_raises_a_fault_or_changes_one() {
         }
     });
 }
+
+#[test]
+fn an_xid_may_name_its_mig_instance() {
+    let slice = |message| Parser::default().message(message).unwrap().claim.slice.map(|it| it.0);
+    assert_eq!(slice("NVRM: Xid (PCI:0000:3b:00 GPU-I:05 GPU-CI:00): 31, name=GPU-I:9"), Some(5));
+    assert_eq!(slice("NVRM: Xid (PCI:0000:3b:00): 31, GPU-I:"), None);
+    assert_eq!(slice("NVRM: Xid (PCI:0000:3b:00): 31, name=GPU-I:9"), None);
+}

@@ -2,7 +2,7 @@
 
 use chipmedic_core::{Code, DeviceIndex, DeviceInfo, DeviceKind};
 
-use super::{GPU_PREFIX, Line, SWITCH_PREFIX, hex};
+use super::{GPU_PREFIX, Line, SWITCH_PREFIX, hex, report};
 use crate::device;
 
 /// The driver's status when the host has run out of memory.
@@ -23,7 +23,7 @@ fn failed_start(message: &str) -> Option<Line> {
         }
     };
     let variant = (codes.split(':').nth(1).and_then(hex) == Some(NO_MEMORY)).then_some("no-memory");
-    Some(Line::new(gpu, Code::new("gpu", "INIT_FAILED"), variant, message))
+    Some(report(gpu, Code::new("gpu", "INIT_FAILED"), variant, message))
 }
 
 /// `nvidia 0000:31:00.0: AER: can't recover (no error_detected callback)`. The kernel says it of any device,
@@ -37,10 +37,5 @@ fn unrecovered(message: &str) -> Option<Line> {
     let (address, text) = rest.split_once(": AER: ")?;
     // Kernels differ in its first letter, and editors in its apostrophe.
     text.find("t recover (no error_detected")?;
-    Some(Line::new(
-        device::at(kind, address.parse().ok()?),
-        Code::new("pcie", "UNRECOVERED"),
-        variant,
-        message,
-    ))
+    Some(report(device::at(kind, address.parse().ok()?), Code::new("pcie", "UNRECOVERED"), variant, message))
 }

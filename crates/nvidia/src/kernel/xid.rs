@@ -1,8 +1,8 @@
 //! `NVRM: Xid (PCI:0000:3b:00): 79, pid=1, name=python, text`
 
-use chipmedic_core::{Code, DeviceKind};
+use chipmedic_core::{Code, DeviceKind, Slice};
 
-use super::{Line, numbered, nvlink};
+use super::{Line, numbered, nvlink, report};
 use crate::device;
 
 const NVLINK_ERROR: u32 = 74;
@@ -38,7 +38,8 @@ pub(super) fn parse(message: &str) -> Option<Line> {
         },
         _ => nvlink::is_fatal(number, drivers_own(text)).then_some("fatal"),
     };
-    let line = Line::new(gpu, Code::new("xid", number), variant, message);
+    let mut line = report(gpu, Code::new("xid", number), variant, message);
+    line.claim.slice = place.split(' ').find_map(|it| it.strip_prefix("GPU-I:")?.parse().ok()).map(Slice);
     Some(Line { retracts: action == Some(0), ..line })
 }
 

@@ -1,8 +1,8 @@
 //! NVML as a source, and GPU resets.
 //!
-//! `library` calls it, `sampler` asks each GPU apart, `roster` keeps them identified, `judge` reads the
+//! `library` calls it, `sampler` asks each GPU apart, `gpu_index` keeps them identified, `judge` reads the
 //! answers, and `watcher` is the probe, at the agent's `pace`.
-//! `repairer` resets, with what `desk` and `openers` find out.
+//! `repairer` resets, with what `session` and `openers` find out.
 
 mod abi;
 mod audit;
@@ -32,7 +32,6 @@ pub use self::{
     library::find_library,
     means::{Obstacle, check_means},
     openers::{check_pid_namespace, monitors},
-    pace::{Demand, Pace},
     persistence::Suspensions,
     repairer::Repairer,
     reset_command::ResetCommand,
@@ -41,8 +40,10 @@ pub use self::{
     watcher::Watcher,
 };
 
+pub const NAME: &str = "nvml";
+
 pub fn source() -> SourceName {
-    SourceName::new("nvml")
+    SourceName::new(NAME)
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -12,10 +12,10 @@ use std::{
     path::Path,
 };
 
+use chipmedic_agent::files::process::{has_gone, pods};
 use chipmedic_core::{Client, printable};
-use chipmedic_files::process::{has_gone, pods};
 
-use crate::kubelet::OPERATOR_PROGRAMS;
+use crate::kubelet::OPERATOR_CLIENTS;
 
 /// The kernel gives its first PID namespace this fixed number.
 const HOST_PID_NAMESPACE: &str = "pid:[4026531836]";
@@ -55,7 +55,7 @@ pub fn monitors(root: &Path) -> Vec<Client> {
 
 /// It keeps GPUs open for good, and runs no work on them.
 pub fn is_monitor(program: &str) -> bool {
-    OPERATOR_PROGRAMS.contains(&program)
+    OPERATOR_CLIENTS.iter().any(|client| client.program == program)
 }
 
 fn scan_minors(root: &Path, minors: &RangeInclusive<u32>) -> Openers {

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use chipmedic_agent::sources::Pace;
 
 use crate::rules::links::REGISTRATION;
 
@@ -19,31 +19,11 @@ const FABRIC_WAIT_INTERVAL: Duration = Duration::from_secs(180);
 /// A GPU's age is only estimated, and may lag.
 const FABRIC_WAIT_MAX: Duration = REGISTRATION.saturating_mul(2);
 
-/// What the agent wants of its probe.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Demand {
-    pub pace: Pace,
-    /// Each rise asks for a look at once.
-    pub alarms: u64,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Pace {
-    Calm,
-    /// Something is wrong or in doubt, or a job runs.
-    Watchful,
-    /// NVML stays open, whomever that blocks.
-    #[default]
-    Steady,
-}
-
-impl Pace {
-    /// How long NVML stays closed after it was open for so long. Without persistence mode the driver starts
-    /// every GPU for each look, which takes seconds.
-    pub(super) fn rest_after(self, open_for: Duration) -> Duration {
-        let (least, times) = if self == Pace::Calm { (CALM_REST, 10) } else { (WATCHFUL_REST, 3) };
-        open_for.saturating_mul(times).clamp(least, REST_MAX)
-    }
+/// How long NVML stays closed after it was open for so long. Without persistence mode the driver starts
+/// every GPU for each look, which takes seconds.
+pub fn rest_after(pace: Pace, open_for: Duration) -> Duration {
+    let (least, times) = if pace == Pace::Calm { (CALM_REST, 10) } else { (WATCHFUL_REST, 3) };
+    open_for.saturating_mul(times).clamp(least, REST_MAX)
 }
 
 /// Without persistence mode, a GPU stops when NVML is closed, and may not have registered with Fabric Manager by
@@ -80,7 +60,7 @@ mod tests {
     #[test]
     fn a_library_that_is_slow_to_open_is_opened_less_often() {
         let rests =
-            |pace: Pace| [1, 12, 200].map(|open| pace.rest_after(Duration::from_secs(open)).as_secs());
+            |pace: Pace| [1, 12, 200].map(|open| rest_after(pace, Duration::from_secs(open)).as_secs());
         assert_eq!(rests(Pace::Calm), [30, 120, 300]);
         assert_eq!(rests(Pace::Watchful), [10, 36, 300]);
     }

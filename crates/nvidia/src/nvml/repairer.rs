@@ -2,8 +2,8 @@
 
 use std::{collections::BTreeSet, path::Path};
 
+use chipmedic_agent::files::process;
 use chipmedic_core::{Boot, Channel, DeviceId, Devices, HolderId, Occupancy, ResetDriver};
-use chipmedic_files::process;
 
 use super::{
     ResetCommand, Suspensions, check_means,

@@ -9,8 +9,8 @@ use std::{
     time::Duration,
 };
 
+use chipmedic_agent::files::{Output, program};
 use chipmedic_core::printable;
-use chipmedic_files::{Output, program};
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde::{Deserialize, Serialize};
 

@@ -8,10 +8,11 @@ use std::{
     time::{Duration, Instant},
 };
 
+use chipmedic_agent::sources::{Demand, Pace};
 use chipmedic_core::{BlindCause, DeviceInfo, Handover, Input, Probe, ProbeMessage, Visibility};
 
 use super::{
-    Demand, Pace, Settings, abi,
+    Settings, abi,
     events::Events,
     gpu_index,
     judge::{Judge, Judgement},
@@ -113,7 +114,7 @@ impl Watcher {
         let pace = self.demand.pace.max(if self.is_any_busy { Pace::Watchful } else { Pace::Calm });
         let is_urgent = self.demand.alarms != self.alarms_met
             || (pace == Pace::Steady && self.told == Some(Input::Seeing));
-        closed_at + if is_urgent { SAMPLE_INTERVAL_MIN } else { pace.rest_after(open_for) }
+        closed_at + if is_urgent { SAMPLE_INTERVAL_MIN } else { super::pace::rest_after(pace, open_for) }
     }
 
     fn open(&mut self, now: Duration, tell: Tell) -> Result<Session, String> {

@@ -22,7 +22,7 @@ use chipmedic_nvidia::dcgm::vocabulary as words;
 
 pub use self::{
     outbox::Outbox,
-    sender::{Journal, Sender},
+    sender::{DOCUMENT, Sender},
 };
 use crate::{
     grading,

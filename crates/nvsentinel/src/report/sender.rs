@@ -5,7 +5,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use chipmedic_core::{Event, EventId, Publication, Sight, Tick};
+use chipmedic_agent::{
+    engine::EngineHandle,
+    store::{AfterDamage, Document},
+};
+use chipmedic_core::{Event, Publication, Sight, Tick};
 use jiff::Timestamp;
 use tokio::sync::watch;
 use tracing::{debug, info, warn};
@@ -29,24 +33,18 @@ const BACKLOG_MAX: usize = 500;
 const RETRY_MIN: Duration = Duration::from_millis(100);
 const RETRY_MAX: Duration = Duration::from_secs(2);
 
-/// The agent's store, as far as the sender needs it.
-pub trait Journal {
-    /// The newest `limit` events after `after`, up to and including `until`, the oldest first.
-    fn events(&self, after: EventId, until: EventId, limit: usize) -> impl Future<Output = Vec<Event>>;
-    /// Returns once it is on disk.
-    fn save(&self, outbox: &Outbox) -> impl Future<Output = ()>;
-}
+pub const DOCUMENT: Document<Outbox> = Document::new("nvsentinel", AfterDamage::Forget);
 
-pub struct Sender<J> {
+pub struct Sender {
     reporting: Reporting,
     outbox: Outbox,
-    journal: J,
+    engine: EngineHandle,
     metrics: Metrics,
     seeing_since: Option<Tick>,
 }
 
-impl<J: Journal> Sender<J> {
-    pub fn new(reporting: Reporting, mut outbox: Outbox, journal: J, metrics: Metrics) -> Self {
+impl Sender {
+    pub fn new(reporting: Reporting, mut outbox: Outbox, engine: EngineHandle, metrics: Metrics) -> Self {
         let hang = outage::envelope(&reporting, outage::UNRESPONSIVE);
         if let Some(strategy) = reporting.marker.as_deref().and_then(marker::read)
             && outbox.on(&hang.topic).next().is_none()
@@ -61,7 +59,7 @@ impl<J: Journal> Sender<J> {
                 receipt: Receipt::EarlierRun,
             });
         }
-        let sender = Self { reporting, outbox, journal, metrics, seeing_since: None };
+        let sender = Self { reporting, outbox, engine, metrics, seeing_since: None };
         sender
             .outbox
             .sent
@@ -79,7 +77,7 @@ impl<J: Journal> Sender<J> {
     ) {
         if self.outbox.cursor.is_none() {
             self.outbox.cursor = Some(publications.borrow().history_end);
-            self.journal.save(&self.outbox).await;
+            self.engine.save(&DOCUMENT, &self.outbox).await;
         }
         let mut retry = RETRY_MIN;
         let mut last_complaint: Option<Instant> = None;
@@ -124,7 +122,8 @@ impl<J: Journal> Sender<J> {
         }
         // The past goes first: recoveries remove the records that tell what was missed.
         if let Some(cursor) = self.outbox.cursor.filter(|cursor| *cursor < publication.history_end) {
-            let history = self.journal.events(cursor, publication.history_end, BACKLOG_MAX).await;
+            let history = self.engine.events_for_output(cursor, publication.history_end, BACKLOG_MAX).await;
+            let history: Vec<Event> = history.into_iter().map(|(_, event)| event).collect();
             let missed = planner.missed(&self.outbox, &history);
             if !missed.is_empty() {
                 match self.deliver(&planner, &missed).await {
@@ -134,7 +133,7 @@ impl<J: Journal> Sender<J> {
                     outcome => outcome?,
                 }
                 self.outbox.cursor = Some(publication.history_end);
-                self.journal.save(&self.outbox).await;
+                self.engine.save(&DOCUMENT, &self.outbox).await;
                 return Ok(true);
             }
             self.outbox.cursor = Some(publication.history_end);
@@ -178,7 +177,7 @@ impl<J: Journal> Sender<J> {
         let known = self.outbox.sent.len();
         self.outbox.intend(notices);
         if self.outbox.sent.len() != known {
-            self.journal.save(&self.outbox).await;
+            self.engine.save(&DOCUMENT, &self.outbox).await;
         }
         let request = planner.request(notices, Timestamp::now());
         debug!("sending {} health events", request.events.len());
@@ -211,7 +210,7 @@ impl<J: Journal> Sender<J> {
             }
         }
         if held_faults {
-            self.journal.save(&self.outbox).await;
+            self.engine.save(&DOCUMENT, &self.outbox).await;
         }
     }
 

@@ -1,6 +1,6 @@
 use std::path::Path;
 
-use chipmedic_files::Error;
+use chipmedic_agent::files::Error;
 
 use super::Problem;
 
@@ -8,7 +8,7 @@ use super::Problem;
 const LINES_MAX: usize = 10_000;
 
 pub(super) fn read(path: &Path) -> Result<String, Problem> {
-    let text = chipmedic_files::text_at_start(path).map_err(|error| problem(path, &error))?;
+    let text = chipmedic_agent::files::text_at_start(path).map_err(|error| problem(path, &error))?;
     if text.lines().count() > LINES_MAX {
         return Err(Problem::of(
             path,

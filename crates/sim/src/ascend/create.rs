@@ -149,10 +149,16 @@ pub fn create(
     let engines = Engines::new(dcgm, SwitchModule::Absent, &[], clock.now());
     let state =
         State { ascend: Some(server.clone()), ..State::new(clock, reset_time, driver_version, engines) };
-    Node::create(dir, &state, |node| {
-        fs::write(node.fault_events_path(), "").at(&node.fault_events_path())?;
-        files::create(node, &server)?;
-        pci::add_host_bridge(node)?;
-        server.chips.iter().try_for_each(|chip| files::refresh(node, server.model, chip))
-    })
+    Node::create(dir, &state, |node| write_files(node, &server))
+}
+
+pub fn add_to(node: &Node, server: Server) -> Result<(), Error> {
+    node.update(|state, _| write_files(node, state.ascend.insert(server)))
+}
+
+fn write_files(node: &Node, server: &Server) -> Result<(), Error> {
+    fs::write(node.fault_events_path(), "").at(&node.fault_events_path())?;
+    files::create(node, server)?;
+    pci::add_host_bridge(node)?;
+    server.chips.iter().try_for_each(|chip| files::refresh(node, server.model, chip))
 }

@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use super::Command;
-use super::args::Load;
-use crate::ascend::create::{ServerOptions, create};
+use super::args::{Load, Target};
+use crate::ascend::create::{ServerOptions, add_to, create};
 use crate::ascend::operations::{Change, FaultOptions, change};
 use crate::error::Error;
 use crate::node::Node;
@@ -16,7 +16,17 @@ use crate::state::nvidia::MissingLibraries;
 pub fn run(command: &Command) -> Option<Result<(), Error>> {
     let refuse = |what: &str| Err(Error::BadValue(what.to_owned()));
     match command {
-        Command::New { dir, node, reset_time, dcgm, speed, missing, options } => match Model::named(node) {
+        Command::New { dir, node, with_npus: Some(npus), reset_time, dcgm, speed, missing, options } => {
+            let Some(model) = Model::named(npus).filter(|_| Model::named(node).is_none()) else {
+                return Some(refuse("--with-npus takes an Ascend model, beside a --node with GPUs"));
+            };
+            Some(options.build(model).and_then(|server| {
+                super::nvidia::create(dir, node, *dcgm, *missing, *speed, *reset_time)?;
+                add_to(&Node::open(dir)?, server)
+            }))
+        }
+        Command::New { dir, node, reset_time, dcgm, speed, missing, options, .. } => match Model::named(node)
+        {
             Some(_) if *missing != MissingLibraries::default() => {
                 Some(refuse("--no-dcgm and --no-nvml are for GPUs"))
             }
@@ -27,42 +37,40 @@ pub fn run(command: &Command) -> Option<Result<(), Error>> {
             None => Some(refuse("these options need an Ascend model, such as 910a, 910b, a3, a5 or 310p")),
         },
         Command::Fault { on, code, until, options } => {
-            if_ascend(&on.dir, |node| node.fault(&on.device, code, *until, *options)).or_else(|| {
+            if_npu(on, |node| node.fault(&on.device, code, *until, *options)).or_else(|| {
                 (*options != FaultOptions::default())
                     .then(|| refuse("--severity, --once and --no-event are for NPUs"))
             })
         }
         Command::Clear { on, code, no_event } => {
-            if_ascend(&on.dir, |node| node.clear(&on.device, code.as_deref(), *no_event))
+            if_npu(on, |node| node.clear(&on.device, code.as_deref(), *no_event))
                 .or_else(|| (code.is_some() || *no_event).then(|| refuse("CODE and --no-event are for NPUs")))
         }
-        Command::Busy { on, processes } => if_ascend(&on.dir, |node| match processes {
+        Command::Busy { on, processes } => if_npu(on, |node| match processes {
             Load::Processes(count) => node.busy(&on.device, *count),
             Load::Unknown => node.break_process_list(&on.device),
         }),
-        Command::Flood { on, code, events } => {
-            if_ascend(&on.dir, |node| node.flood(&on.device, code, *events))
-        }
-        Command::Link { on, link, state } => if_ascend(&on.dir, |node| node.link(&on.device, link, *state)),
-        Command::Lose(on) => if_ascend(&on.dir, |node| node.set_presence(&on.device, Presence::Lost)),
+        Command::Flood { on, code, events } => if_npu(on, |node| node.flood(&on.device, code, *events)),
+        Command::Link { on, link, state } => if_npu(on, |node| node.link(&on.device, link, *state)),
+        Command::Lose(on) => if_npu(on, |node| node.set_presence(&on.device, Presence::Lost)),
         Command::Unplug { on, keep_on_bus } => {
             let presence = if *keep_on_bus { Presence::Unlisted } else { Presence::OffTheBus };
-            if_ascend(&on.dir, |node| node.set_presence(&on.device, presence))
+            if_npu(on, |node| node.set_presence(&on.device, presence))
         }
-        Command::Plug { on, uuid } => if_ascend(&on.dir, |node| match uuid {
+        Command::Plug { on, uuid } => if_npu(on, |node| match uuid {
             Some(_) => refuse("an NPU has no UUID"),
             None => node.set_presence(&on.device, Presence::Present),
         }),
-        Command::Reset(on) => if_ascend(&on.dir, |node| node.reset(&on.device)),
+        Command::Reset(on) => if_npu(on, |node| node.reset(&on.device)),
         Command::Set { on, .. } | Command::Rate { on, .. } | Command::Xid { on, .. } => {
-            if_ascend(&on.dir, |_| refuse("an Ascend node has no DCGM fields or Xids: use `sim fault`"))
+            if_npu(on, |_| refuse("an Ascend node has no DCGM fields or Xids: use `sim fault`"))
         }
         Command::RestartDcgm(of) => if_ascend(&of.dir, |_| refuse("an Ascend node has no DCGM")),
         Command::Resets { of, failures } => if_ascend(&of.dir, |node| node.resets(*failures)),
         Command::Hold { on, .. }
         | Command::LetGo { on, .. }
         | Command::Persistence { on, .. }
-        | Command::Mig { on, .. } => if_ascend(&on.dir, |_| refuse("this is for GPUs")),
+        | Command::Mig { on, .. } => if_npu(on, |_| refuse("this is for GPUs")),
         Command::Dpu { .. }
         | Command::Address { .. }
         | Command::Switch { .. }
@@ -79,9 +87,17 @@ pub fn run(command: &Command) -> Option<Result<(), Error>> {
     }
 }
 
+fn if_npu(on: &Target, apply: impl FnOnce(&mut Change) -> Result<(), Error>) -> Option<Result<(), Error>> {
+    match Node::open(&on.dir) {
+        Ok(node) if node.is_ascend() && on.device.starts_with("npu") => Some(change(&node, apply)),
+        _ => if_ascend(&on.dir, apply),
+    }
+}
+
+/// On a node with both kinds, a command that names no device is for the GPUs.
 fn if_ascend(dir: &Path, apply: impl FnOnce(&mut Change) -> Result<(), Error>) -> Option<Result<(), Error>> {
     match Node::open(dir) {
-        Ok(node) => node.is_ascend().then(|| change(&node, apply)),
+        Ok(node) => (!node.has_gpus()).then(|| change(&node, apply)),
         Err(error) => Some(Err(error)),
     }
 }

@@ -23,14 +23,14 @@ pub fn change(dir: &Path, apply: impl FnOnce(Change) -> Result<(), Error>) -> Re
     let node = Node::open(dir)?;
     node.update(|state, now| {
         apply(Change { node: &node, state, now })?;
-        if state.ascend.is_some() { Ok(()) } else { procfs::refresh(&node, &state.devices) }
+        if state.has_gpus() { procfs::refresh(&node, &state.devices) } else { Ok(()) }
     })
 }
 
 impl Change<'_> {
     pub fn driver(self, mode: DriverMode, only: Option<Library>) -> Result<(), Error> {
         let Self { state, now, .. } = self;
-        if only.is_some() && state.ascend.is_some() {
+        if only.is_some() && !state.has_gpus() {
             return Err(Error::BadValue("--only is for nodes with GPUs".to_owned()));
         }
         if only != Some(Library::Dcgm) {
@@ -93,7 +93,8 @@ impl Change<'_> {
         }
         if let Some(server) = &mut state.ascend {
             ascend::operations::reboot(node, server)?;
-        } else {
+        }
+        if state.has_gpus() {
             module::write_sysfs(node, &state.driver_version).at(&node.root_dir())?;
         }
         state.clock.reboot();

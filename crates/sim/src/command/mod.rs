@@ -38,6 +38,9 @@ pub enum Command {
         /// in the schema of NVSentinel's gpu_metadata.json
         #[arg(long, value_name = "MODEL")]
         node: String,
+        /// Add the NPUs of this Ascend model to a node with GPUs
+        #[arg(long, value_name = "MODEL")]
+        with_npus: Option<String>,
         /// How long a reset that the agent asks for takes
         #[arg(long, default_value = "2s", value_name = "TIME")]
         #[arg(value_parser = humantime::parse_duration)]

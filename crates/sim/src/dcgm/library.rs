@@ -48,7 +48,7 @@ pub fn attach(node: Node) {
 
 fn node() -> Outcome<Node> {
     let node = attached_node(&mut library().node);
-    node.filter(|node| !node.is_ascend() && node.has_dcgm()).ok_or(Failure::InitError)
+    node.filter(|node| node.has_gpus() && node.has_dcgm()).ok_or(Failure::InitError)
 }
 
 fn initialised_node() -> Outcome<Node> {

@@ -72,9 +72,13 @@ impl Node {
         self.dir.join("root")
     }
 
-    /// Whether the node's chips are Ascend NPUs, behind [`crate::dcmi`].
+    /// Whether the node has Ascend NPUs, behind [`crate::dcmi`].
     pub fn is_ascend(&self) -> bool {
         self.state().is_ok_and(|state| state.ascend.is_some())
+    }
+
+    pub(crate) fn has_gpus(&self) -> bool {
+        self.state().is_ok_and(|state| state.has_gpus())
     }
 
     /// Whether `libdcgm` is installed.

@@ -40,7 +40,7 @@ pub fn load(node: &Node) -> Result<(), Error> {
         return Ok(());
     }
     node.update(|state, now| {
-        if state.ascend.is_some() {
+        if !state.has_gpus() {
             return Err(Error::BadValue("this is for GPUs".to_owned()));
         }
         state.devices.iter_mut().for_each(|device| device.reset(now));

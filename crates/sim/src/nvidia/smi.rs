@@ -12,7 +12,7 @@ use crate::state::{BootOutcome, Channel, DriverMode, Micros, State, Until};
 
 /// Resets the GPUs in `ids`, or all if it is empty. If the process is killed half-way, they stay down.
 pub fn reset(node: &Node, ids: &[String], mig_mode: Option<bool>, out: &mut dyn Write) -> Result<(), Error> {
-    if node.is_ascend() {
+    if !node.has_gpus() {
         return Err(Error::BadValue("an Ascend node has no nvidia-smi".to_owned()));
     }
     let (slots, boot) = node.update(|state, now| begin(node, state, ids, now))??;

@@ -79,7 +79,7 @@ pub fn reach(function: &str, blocks: impl Fn(&State) -> bool) -> Outcome<Arc<Sta
         let state = node.state()?;
         misbehave::begin_call(&state, function);
         match state.nvidia.nvml {
-            _ if state.ascend.is_some() => return Err(Failure::DriverNotLoaded),
+            _ if !state.has_gpus() => return Err(Failure::DriverNotLoaded),
             DriverMode::Down => return Err(Failure::DriverNotLoaded),
             DriverMode::Crash => misbehave::crash(),
             DriverMode::Hang => {}

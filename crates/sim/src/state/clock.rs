@@ -36,7 +36,17 @@ impl Clock {
 
     /// Simulated time since this boot.
     pub fn uptime(&self) -> Duration {
-        Duration::from_micros(u64::try_from(self.now() - self.booted_at).unwrap_or(0))
+        self.uptime_at(real_monotonic())
+    }
+
+    /// The real monotonic time and the uptime, of one and the same instant.
+    pub fn reading(&self) -> (Duration, Duration) {
+        let real = real_monotonic();
+        (Duration::from_micros(real.unsigned_abs()), self.uptime_at(real))
+    }
+
+    fn uptime_at(&self, real: Micros) -> Duration {
+        Duration::from_micros(u64::try_from(self.at(real) - self.booted_at).unwrap_or(0))
     }
 
     /// How many times faster than real time the node runs.
@@ -45,7 +55,11 @@ impl Clock {
     }
 
     pub(crate) fn now(&self) -> Micros {
-        let real_elapsed = (real_monotonic() - self.real_origin).max(0);
+        self.at(real_monotonic())
+    }
+
+    fn at(&self, real: Micros) -> Micros {
+        let real_elapsed = (real - self.real_origin).max(0);
         self.simulated_origin.saturating_add(whole(real_elapsed as f64 * self.speed))
     }
 

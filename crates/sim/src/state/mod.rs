@@ -43,7 +43,7 @@ pub(crate) struct State {
     pub dcgm: Engines,
     #[serde(default)]
     pub nvidia: Driver,
-    /// Set on an Ascend node, whose `devices` is empty.
+    /// Set on a node with NPUs, which are not among `devices`.
     pub ascend: Option<Server>,
 }
 
@@ -88,6 +88,10 @@ impl State {
             if state == LinkState::Up && is_cut { LinkState::Down } else { state }
         };
         device.link_states(time).enumerate().map(state_of).collect()
+    }
+
+    pub fn has_gpus(&self) -> bool {
+        self.ascend.is_none() || !self.devices.is_empty()
     }
 
     pub fn is_stalled(&self, function: &str) -> bool {

@@ -13,18 +13,19 @@ use std::{
 };
 
 use anyhow::anyhow;
-use clap::CommandFactory;
-
-use self::verdict::{Basis, Report, Verdict};
-use super::{Cli, Place, run};
-use crate::{
-    agent::look::{Until, look},
+use chipmedic_agent::{
     config::Mode,
     control::{Client, Request, with_socket_path},
-    kernel_log,
+    run::{Until, look},
+    sources::kernel_log,
     store::Store,
+    usage,
     view::Status,
 };
+
+use self::verdict::{Basis, Report};
+use super::{Place, plan};
+use crate::config::Loaded;
 
 /// The part of the time that is kept for putting an unfinished look into words.
 const RESERVE: Duration = Duration::from_millis(500);
@@ -73,19 +74,9 @@ pub fn main(args: &Args, place: &Place) -> ExitCode {
     let _ = if args.json {
         writeln!(io::stdout(), "{text}")
     } else {
-        crate::screen::print(|out| writeln!(out, "{text}"))
+        chipmedic_agent::terminal::screen::print(|out| writeln!(out, "{text}"))
     };
     if args.npd { report.verdict.npd_code() } else { report.verdict.nagios_code() }.into()
-}
-
-/// Exits over wrong usage. To Nagios, the usual code for that would be a broken node.
-pub fn refuse(error: &clap::Error) -> ! {
-    let lenient = Cli::command().ignore_errors(true).try_get_matches_from(super::arguments());
-    if error.use_stderr() && lenient.is_ok_and(|it| it.subcommand_name() == Some("check")) {
-        let _ = error.print();
-        std::process::exit(Verdict::Unknown.nagios_code().into());
-    }
-    error.exit()
 }
 
 /// None if no agent runs in the folder.
@@ -104,13 +95,11 @@ fn judge(config: Option<PathBuf>, place: &Place, deadline: Instant) -> anyhow::R
     if let Some(status) = ask_agent(&place.agent_dir())? {
         return Ok(Report::of(&status, Basis::Agent));
     }
-    let mut args = run::Args::default();
-    (args.config, args.mode) = (config, Some(Mode::Observe));
-    let (mut config, catalog, _) = run::load(&args, place)?;
-    // The one section that the mode observe refuses.
-    config.mindcluster = None;
-    let spec = run::plan(&args, place, config, catalog, Store::read)?;
-    let look = look(&spec, Store::read(&spec.state_dir)?, Until::Judged, deadline)?;
+    let loaded = Loaded::read(place.config_file(config.as_deref())).map_err(usage)?;
+    // The sections need not agree with this mode, since no output is started.
+    let mut spec = plan::for_run(place, loaded, Mode::Observe, false, Store::read)?;
+    let store = Store::read(&spec.state_dir, &spec.documents)?;
+    let look = look(&mut spec, store, Until::Judged, deadline)?;
     let has_wrapped = spec.kernel_log.as_deref().is_some_and(kernel_log::has_wrapped);
     Ok(Report::of(&look.status, if has_wrapped { Basis::IncompleteLog } else { Basis::OwnLook }))
 }

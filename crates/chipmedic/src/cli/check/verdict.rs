@@ -2,10 +2,9 @@
 
 use std::cmp::Reverse;
 
+use chipmedic_agent::view::{Device, Doubt, FaultView, SourceState, Status, fitting, list};
 use chipmedic_core::{DeviceState, Level, Mark, printable};
 use serde::Serialize;
-
-use crate::view::{Device, Doubt, FaultView, SourceState, Status, fitting, list};
 
 /// Where node-problem-detector cuts a message, unless it is told otherwise.
 const SUMMARY_BYTES_MAX: usize = 80;

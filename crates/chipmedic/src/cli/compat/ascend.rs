@@ -1,18 +1,18 @@
+//! `compat ascend`: the agent under the flags of MindCluster's device plugin.
+
 use std::io::{self, Write};
 
-use chipmedic_ascend::dcmi::DiePolicy;
-use chipmedic_core::Policy;
+use chipmedic_agent::{Host, config::Mode, environment::Variable, usage};
+use chipmedic_kubernetes::environment::device_plugin_dir;
 use chipmedic_mindcluster::{
-    HotReset, Options,
+    HotReset, dropin,
     flags::{self, Flags, LogPath, Parsed},
 };
 use tracing::{error, warn};
 
 use crate::{
-    agent::{Listen, NpuRecovery, STALE_AFTER, Spec},
-    cli::{Place, environment, npu, recovery, run_agent, usage},
-    config::{self, Mode, RecoveryKind},
-    host::Host,
+    backends,
+    cli::{Place, plan, run::run_agent},
     logging::{self, Format, LogFile, Retention},
 };
 
@@ -22,10 +22,12 @@ const NODE_NAME_MAX: usize = 230;
 pub fn main(arguments: &[String], place: &Place) -> anyhow::Result<()> {
     let flags = match flags::parse(arguments).map_err(usage)? {
         Parsed::Run(flags) => *flags,
-        Parsed::Version => return Ok(writeln!(io::stdout(), "chipmedic version: {}", crate::VERSION)?),
+        Parsed::Version => {
+            return Ok(writeln!(io::stdout(), "chipmedic version: {}", chipmedic_agent::VERSION)?);
+        }
         Parsed::Help(text) => return Ok(writeln!(io::stdout(), "{text}")?),
     };
-    let host = Host::new(place.sim.as_deref())?;
+    let host = place.host()?;
     start_log(&flags, &host);
     flags.warnings.iter().for_each(|warning| warn!("{warning}"));
     serve(flags, host, place).inspect_err(|cause| error!(target: logging::FILE_ONLY, "{cause:#}"))
@@ -47,58 +49,16 @@ fn start_log(flags: &Flags, host: &Host) {
 }
 
 fn serve(flags: Flags, host: Host, place: &Place) -> anyhow::Result<()> {
-    let node_name = environment::variable("NODE_NAME").filter(|name| name.len() <= NODE_NAME_MAX);
+    let node_name = Variable::NodeName.get().filter(|name| name.len() <= NODE_NAME_MAX);
     let node_name = node_name.ok_or_else(|| {
         usage(format!("NODE_NAME must name this node, in at most {NODE_NAME_MAX} characters"))
     })?;
 
-    let options = Options {
-        publish: true,
-        volcano: flags.volcano,
-        auto_stowing: flags.auto_stowing,
-        shares_per_chip: flags.shares_per_chip,
-        placement_hints: false,
-        hot_reset: flags.hot_reset,
-        slicing: flags.slicing.clone(),
-        // All of August's manifests have this flag, and none of May's.
-        labels_accelerator: flags.healthz.is_some(),
-        edge: flags.edge,
-        slow_node: flags.slow_node,
-        ..npu::options(&host, &node_name)
-    };
-    let section = config::Recovery {
-        policy: if flags.hot_reset == HotReset::Inference {
-            RecoveryKind::Inference
-        } else {
-            RecoveryKind::Idle
-        },
-        waits: config::Waits { third_party: Some(flags.third_party_wait), ..Default::default() },
-        ..Default::default()
-    };
-    let only_training_cards = matches!(flags.hot_reset, HotReset::Jobs | HotReset::Idle);
-    run_agent(Spec {
-        // Upstream's pod has a read-only root, and this is the one folder that every manifest mounts.
-        state_dir: place.chosen_state_dir().unwrap_or_else(|| options.device_plugin_dir.join("chipmedic")),
-        node_name,
-        mode: if flags.hot_reset == HotReset::Off { Mode::Protect } else { Mode::Recover },
-        catalog: crate::catalog()?,
-        policy: Policy { recovery: recovery::policy(&section, flags.hot_reset), ..Policy::default() },
-        npu_recovery: Some(NpuRecovery {
-            only_training_cards,
-            ..recovery::of_npus(&section, Some(&options))
-        }),
-        gpus: None,
-        surroundings: Default::default(),
-        die_policy: Some(if flags.single_die { DiePolicy::Single } else { DiePolicy::Together }),
-        probes: vec![npu::probe(&host, None, Some(flags.period), None)],
-        kernel_log: None,
-        listen: Listen::Nowhere,
-        healthz: flags.healthz,
-        stale_after: STALE_AFTER,
-        nvsentinel: None,
-        reload: None,
-        fault_tables: Some(options.config_dir.clone()),
-        mindcluster: Some(options),
-        host,
-    })
+    // Upstream's pod has a read-only root, and this is the one folder that every manifest mounts.
+    let state_dir = place.chosen_state_dir().unwrap_or_else(|| device_plugin_dir().join("chipmedic"));
+    let mode = if flags.hot_reset == HotReset::Off { Mode::Protect } else { Mode::Recover };
+    let mut spec = plan::empty(host, state_dir, node_name, mode, backends::all().catalog()?);
+    spec.is_compat = true;
+    dropin::plan_compat(flags, &mut spec)?;
+    run_agent(spec)
 }

@@ -1,9 +1,9 @@
 //! The story on a node with GPUs.
 
+use chipmedic_agent::engine::Verb;
 use chipmedic_core::DeviceState::{Faulty, Healthy, Isolated};
 
 use super::Stage;
-use crate::control::Verb;
 
 const FLAGS: [&str; 3] = ["--mode", "recover", "--unfenced"];
 const CONFIG: &str = "mode = 'recover'";

@@ -6,8 +6,9 @@ mod stage;
 
 use std::io::Write;
 
+use chipmedic_agent::terminal::paint::DIM;
+
 use self::stage::Stage;
-use crate::paint::DIM;
 
 const GPU_NODES: [&str; 2] = ["h100", "a100-pcie"];
 const NPU_NODES: [&str; 6] = ["910a", "910b", "910b-infer", "a3", "a5", "310p"];

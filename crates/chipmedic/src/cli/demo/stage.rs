@@ -11,16 +11,19 @@ use std::{
 };
 
 use anyhow::{Context, bail};
+use chipmedic_agent::{
+    control::{Client, Request},
+    engine::Verb,
+    terminal::{
+        paint::{BOLD, GOOD},
+        screen,
+    },
+    view::{Device, Status, list},
+};
 use chipmedic_core::DeviceState;
 use tempfile::TempDir;
 
-use crate::{
-    cli::{events, explain, status},
-    control::{Client, Request, Verb},
-    paint::{BOLD, GOOD},
-    screen,
-    view::{Device, Status, list},
-};
+use crate::cli::{events, explain, status};
 
 const STEP_WITHIN: Duration = Duration::from_secs(15);
 const READING_TIME: Duration = Duration::from_millis(1500);

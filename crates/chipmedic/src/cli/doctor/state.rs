@@ -1,18 +1,20 @@
 //! Whether the state folder can keep what the agent must not lose.
 
-use std::{fs, io, os::unix::fs::PermissionsExt, path::Path};
+use std::{fs, os::unix::fs::PermissionsExt};
 
-use rustix::fs::{Access, access, statfs};
-
-use super::findings::{Findings, Topic};
-use crate::store::{self, Store};
+use chipmedic_agent::{
+    backend::{Findings, Spec, Topic},
+    files::can_write_in,
+    store::{self, Store},
+};
+use rustix::fs::statfs;
 
 /// A full history and its log fit into this.
 const FREE_BYTES_MIN: u64 = 16 << 20;
 /// As `statfs` names tmpfs and overlayfs.
 const FLEETING: [(i128, &str); 2] = [(0x0102_1994, "a reboot"), (0x794c_7630, "its container")];
 
-pub fn examine(dir: &Path, has_agent: bool, findings: &mut Findings) {
+pub fn examine(Spec { state_dir: dir, documents, .. }: &Spec, has_agent: bool, findings: &mut Findings) {
     let shown = dir.display();
     let absolute = std::path::absolute(dir).unwrap_or_else(|_| dir.to_owned());
     let nearest = absolute.ancestors().find(|it| it.exists()).unwrap_or(dir);
@@ -21,7 +23,7 @@ pub fn examine(dir: &Path, has_agent: bool, findings: &mut Findings) {
         return findings.fail(Topic::State, format!("cannot write in {}: {cause}", nearest.display()), fix);
     }
     // A running agent has read it, and may be writing while it is copied.
-    let refusal = (!has_agent).then(|| Store::copy_of(dir).err()).flatten();
+    let refusal = (!has_agent).then(|| Store::copy_of(dir, documents).err()).flatten();
     if let Some(message) = refusal.map(|cause| cause.to_string()).or_else(|| store::kept_aside(dir)) {
         let (message, fix) =
             message.rsplit_once("; ").unwrap_or((&message, "check the disk, and the file's owner"));
@@ -49,9 +51,4 @@ pub fn examine(dir: &Path, has_agent: bool, findings: &mut Findings) {
     } else {
         findings.ok(Topic::State, format!("{shown}{}", if dir.exists() { "" } else { " can be made" }));
     }
-}
-
-pub fn can_write_in(dir: &Path) -> io::Result<()> {
-    // The dot makes a plain file fail as what it is.
-    Ok(access(dir.join("."), Access::WRITE_OK | Access::EXEC_OK)?)
 }

@@ -2,9 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use chipmedic_agent::usage;
 use kube::Client;
-
-use crate::usage::usage;
 
 const NAME_LENGTH_MAX: usize = 253;
 

@@ -8,11 +8,11 @@ mod screen;
 use std::io::{BufWriter, Write};
 
 use anyhow::Context;
+use chipmedic_agent::usage;
 use chipmedic_kubernetes::{brake, fleet};
 
 pub use self::access::is_kubectl_plugin;
 use self::{access::Access, nodes::Fleet, screen::Layout};
-use super::usage;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -59,7 +59,7 @@ pub fn main(args: &Args) -> anyhow::Result<()> {
     if args.json {
         writeln!(out, "{}", serde_json::to_string(&fleet)?)?;
     } else {
-        let width = crate::screen::size().map(|size| size.columns);
+        let width = chipmedic_agent::terminal::screen::size().map(|size| size.columns);
         screen::print(&mut out, &fleet, Layout { width, lists_all: args.all })?;
     }
     Ok(out.flush()?)

@@ -2,22 +2,20 @@
 
 use std::cmp::Reverse;
 
+use chipmedic_agent::{backend::Backend, config::Mode};
 use chipmedic_core::{DeviceState, SourceName};
 use chipmedic_kubernetes::{
     brake::Overview,
-    fleet::{Listed, Silence},
-};
-use chipmedic_nvidia::kubelet;
-use jiff::Timestamp;
-use serde::{Serialize, Serializer};
-
-use crate::{
-    agent::cluster::{
+    cluster::{
         CONDITIONS,
         summary::{DeviceBrief, FaultBrief, Summary},
     },
-    config::Mode,
+    fleet::{Listed, Silence},
 };
+use jiff::Timestamp;
+use serde::{Serialize, Serializer};
+
+use crate::backends;
 
 #[derive(Serialize)]
 pub struct Fleet {
@@ -175,7 +173,8 @@ impl Node {
 }
 
 fn has_accelerators(node: &Listed) -> bool {
-    let is_npu = |name: &str| name.starts_with("huawei.com/Ascend") || name.starts_with("huawei.com/npu");
-    node.label("nvidia.com/gpu.present") == Some("true")
-        || node.resources().any(|name| kubelet::is_resource(name) || is_npu(name))
+    backends::all().iter().filter_map(Backend::kubernetes_names).any(|names| {
+        names.node_label.is_some_and(|label| node.label(label) == Some("true"))
+            || node.resources().any(names.is_resource)
+    })
 }

@@ -6,20 +6,22 @@ use std::{
 };
 
 use anyhow::{Context, anyhow, bail};
+use chipmedic_agent::{
+    config::Mode,
+    usage,
+    view::{EventView, roughly},
+};
 use chipmedic_core::printable;
-use chipmedic_kubernetes::node::orders::{Fate, OrderSender, Outcome, Verb};
+use chipmedic_kubernetes::{
+    cluster::summary::Summary,
+    node::orders::{Fate, OrderSender, Outcome, Verb},
+};
 use tokio::{
     signal::unix::{SignalKind, signal},
     time::sleep,
 };
 
 use super::access::{Access, is_kubectl_plugin, object_name};
-use crate::{
-    agent::cluster::summary::Summary,
-    cli::usage,
-    config::Mode,
-    view::{EventView, roughly},
-};
 
 /// It bounds how long an order stays valid after this command was killed.
 const TIMEOUT_MAX: Duration = Duration::from_secs(600);

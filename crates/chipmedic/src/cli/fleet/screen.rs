@@ -7,21 +7,23 @@ use std::{
 };
 
 use anstyle::Style;
+use chipmedic_agent::{
+    config::Mode,
+    terminal::paint::{self, BAD, BOLD, Cell, DIM, PLAIN, WARN},
+    view::{list, roughly},
+};
 use chipmedic_core::DeviceState;
-use chipmedic_kubernetes::brake::{self, Overview};
-use jiff::Timestamp;
-
-use super::nodes::{Fleet, HEALTHY, Node, NodeState};
-use crate::{
-    agent::cluster::{
+use chipmedic_kubernetes::{
+    brake::{self, Overview},
+    cluster::{
         OUTAGE_DAYS,
         summary::{DeviceBrief, FaultBrief},
     },
-    cli::status,
-    config::Mode,
-    paint::{self, BAD, BOLD, Cell, DIM, PLAIN, WARN},
-    view::{list, roughly},
 };
+use jiff::Timestamp;
+
+use super::nodes::{Fleet, HEALTHY, Node, NodeState};
+use crate::cli::status;
 
 /// Of healthy nodes, unreported ones and repeat offenders.
 const SHOWN_OF_EACH: usize = 10;

@@ -2,7 +2,7 @@ use chipmedic_mindcluster::flags::{self, Parsed};
 use clap::{Arg, Command, CommandFactory};
 
 use super::table;
-use crate::cli::Cli;
+use crate::cli::commands::Cli;
 
 pub fn page() -> String {
     let mut root = Cli::command();

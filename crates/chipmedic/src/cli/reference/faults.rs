@@ -3,7 +3,7 @@ use std::collections::BTreeMap;
 use chipmedic_core::{Aspect, Grade};
 
 use super::table;
-use crate::config::keys::time;
+use chipmedic_agent::config::values::written as time;
 
 const HEAD: &str = "# Fault codes
 
@@ -17,7 +17,7 @@ const UNWATCHED: &str = "DCGM gives these only from `dcgmi diag`, which chipmedi
 NVSentinel's mapping may still name them.";
 
 pub fn page() -> String {
-    let catalog = crate::catalog().unwrap();
+    let catalog = crate::backends::all().catalog().unwrap();
     let mut entries: Vec<_> =
         catalog.entries().map(|(key, grade)| (key.split_once(':').unwrap(), grade)).collect();
     entries.sort_by_key(|((family, name), _)| {

@@ -8,18 +8,26 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use chipmedic_core::{DeviceKind, DeviceState, EndReason, Ending, Level, Method};
-use chipmedic_kubernetes::{brake::Overview, node::orders};
+use chipmedic_agent::{
+    backend::{Outcome, Topic},
+    config::{Config, ConfigFile},
+    engine::series,
+    environment,
+    outputs::{hooks, http, reboot},
+    sources::{bus, kernel_log},
+    view::{EventKind, SourceState},
+};
+use chipmedic_core::{DeviceKind, DeviceState, EndReason, Ending, Level, Method, WaitingOn};
+use chipmedic_kubernetes::{brake::Overview, cluster::summary::Summary, names, node::orders};
+use chipmedic_nvidia::{dcgm, nvml};
 use clap::{Command, CommandFactory};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use self::snapshot::Surface;
 use crate::{
-    agent::{cluster::summary::Summary, metrics::series},
-    cli::{Cli, STAND_INS, check, doctor, fleet::nodes},
-    config::{Config, keys},
-    view::{EventKind, SourceState},
+    cli::{arguments::STAND_INS, check, commands::Cli, fleet::nodes},
+    config,
 };
 
 #[test]
@@ -65,11 +73,12 @@ fn commands(surface: &mut Surface) {
 }
 
 fn configuration(surface: &mut Surface) {
-    let choices = |key: &str| {
-        let complaint = toml::from_str::<Config>(&format!("{key} = '?'")).err();
-        complaint.map(|it| expected(it.message())).unwrap_or_default()
+    let accepted = |text: String| {
+        let complaint = Config::check(ConfigFile { path: "c".into(), text }, &config::sections()).err();
+        complaint.map(|it| expected(&it.0)).unwrap_or_default()
     };
-    for section in keys::sections() {
+    let choices = |key: &str| accepted(format!("{key} = '?'"));
+    for section in config::tables() {
         for key in &section.keys {
             let key = format!("{}.{}", section.name, key.name).trim_start_matches('.').to_owned();
             surface.add("key", choices(&key).iter().map(|value| format!("{key} = {value}")));
@@ -77,13 +86,14 @@ fn configuration(surface: &mut Surface) {
         }
     }
     for table in ["faults.CODE", "faults.CODE.lasting", "faults.CODE.repeating"] {
-        let complaint = toml::from_str::<Config>(&format!("{table}.'?' = 1")).unwrap_err();
-        surface.add("key", expected(complaint.message()).iter().map(|key| format!("{table}.{key}")));
+        surface.add("key", accepted(format!("{table}.'?' = 1")).iter().map(|key| format!("{table}.{key}")));
     }
 }
 
 /// The words that JSON, labels and grades are written in.
 fn values(surface: &mut Surface) {
+    let libraries =
+        [dcgm::vocabulary::NAME, nvml::NAME, chipmedic_ascend::NAME, chipmedic_ascend::switches::NAME];
     surface.add("level", variants::<Level>());
     surface.add("device state", variants::<DeviceState>());
     surface.add("device kind", variants::<DeviceKind>());
@@ -92,14 +102,20 @@ fn values(surface: &mut Surface) {
     surface.add("ended by", variants::<EndReason>());
     surface.add("reset method", variants::<Method>());
     surface.add("check verdict", variants::<check::verdict::Verdict>());
-    surface.add("doctor check", variants::<doctor::findings::Topic>());
-    surface.add("doctor result", variants::<doctor::findings::Outcome>());
+    surface.add(
+        "doctor check",
+        Topic::FIXED
+            .into_iter()
+            .chain(libraries.map(Topic::Source))
+            .flat_map(|it| json!(it).as_str().map(String::from)),
+    );
+    surface.add("doctor result", variants::<Outcome>());
     surface
         .add("fleet state", [nodes::NodeState::Silent, nodes::NodeState::Unreported].map(|it| it.as_str()));
-    surface.add("waiting kind", literals("core/src/recovery/waiting.rs", |_, _| true));
-    surface.add("source", literals("", |before, _| before.ends_with("SourceName::new(")));
+    surface.add("waiting kind", WaitingOn::KINDS);
+    surface.add("source", libraries.into_iter().chain([bus::NAME, kernel_log::NAME]));
 
-    let catalog = crate::catalog().unwrap();
+    let catalog = crate::backends::all().catalog().unwrap();
     let endings = catalog.entries().map(|(_, grade)| grade.ends);
     surface.add("ending", endings.filter(|it| !matches!(it, Ending::Quiet(_))));
     // A vendor's numbers are the vendor's to keep.
@@ -117,34 +133,24 @@ fn metrics(surface: &mut Surface) {
         surface.add("metric", series.labels.iter().map(|label| format!("{name}{{{label}}}")));
         surface.add("metric", [name]);
     }
-    let of_compat = "nvsentinel/src/metrics.rs";
-    let is_series = |before: &str, _: &str| before.ends_with("register(") || is_word(before.trim());
-    surface.add("compat nvsentinel metric", literals(of_compat, is_series));
-    surface.add("compat nvsentinel label", literals(of_compat, |before, _| before.ends_with("label(")));
-    surface.add("route", literals("chipmedic/src", |before, _| before.ends_with(".route(")));
+    surface.add("compat nvsentinel metric", chipmedic_nvsentinel::metrics::NAMES);
+    surface.add("compat nvsentinel label", chipmedic_nvsentinel::metrics::LABELS);
+    surface.add("route", http::ROUTES.into_iter().chain([chipmedic_mindcluster::dropin::ROUTE]));
 }
 
 fn environment(surface: &mut Surface) {
-    let readers = ["env::var(", "env::var_os(", "variable(", "is_set("];
-    surface.add("variable", literals("", |before, _| readers.iter().any(|it| before.ends_with(it))));
-    for (kind, file) in [("hook variable", "hooks.rs"), ("reboot variable", "reboot.rs")] {
-        let file = format!("chipmedic/src/agent/{file}");
-        surface.add(kind, literals(&file, |_, text| text.starts_with("CHIPMEDIC_")));
-    }
+    surface.add("variable", environment::NAMES);
+    surface.add("hook variable", hooks::VARIABLES);
+    surface.add("reboot variable", [reboot::NODE_VARIABLE]);
 }
 
 fn kubernetes(surface: &mut Surface) {
-    let is_name = |_: &str, text: &str| is_word(text) && text.starts_with(char::is_uppercase);
-    surface.add("condition or its reason", literals("chipmedic/src/agent/cluster/conditions.rs", is_name));
-    surface.add("reason of an Event", literals("chipmedic/src/agent/cluster/event_builder.rs", is_name));
-    let is_ours = |_: &str, text: &str| {
-        let has_our_name = ["chipmedic/", "chipmedic-"].iter().any(|it| text.starts_with(it));
-        !text.contains(' ') && (has_our_name || text.ends_with("-chipmedic"))
-    };
-    for folder in ["kubernetes/src", "mindcluster/src"] {
-        let names = literals(folder, is_ours);
-        surface.add("annotation, label, taint or Lease", names.iter().flat_map(|it| it.split('{').next()));
-    }
+    surface.add("condition or its reason", names::conditions::ALL);
+    surface.add("reason of an Event", names::reasons::ALL);
+    surface.add(
+        "annotation, label, taint or Lease",
+        names::ON_OBJECTS.iter().chain(&[chipmedic_mindcluster::RECOVERY_AUTHOR]),
+    );
     let complaint = serde_json::from_value::<orders::OperatorOrder>(json!({"?": 1})).unwrap_err();
     surface.add("field of an order", expected(&complaint.to_string()));
     surface.add("verb of an order", variants::<orders::Verb>());
@@ -202,37 +208,4 @@ fn expected(complaint: &str) -> Vec<String> {
 
 fn crates() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("..")
-}
-
-fn is_word(text: &str) -> bool {
-    !text.is_empty() && text.chars().all(|it| it.is_ascii_alphanumeric() || it == '_')
-}
-
-/// For names that are in no table: the product's string literals in a file or folder, picked by the code
-/// before them on their line and by their text.
-fn literals(below: &str, picks: impl Fn(&str, &str) -> bool) -> Vec<String> {
-    let mut found = Vec::new();
-    for source in sources(&crates().join(below)) {
-        let product = source.split("#[cfg(test)]\nmod tests {").next().unwrap();
-        for line in product.lines().filter(|line| !line.trim_start().starts_with("//")) {
-            let parts: Vec<&str> = line.split('"').collect();
-            found.extend(parts.chunks_exact(2).filter(|it| picks(it[0], it[1])).map(|it| it[1].to_owned()));
-        }
-    }
-    found
-}
-
-fn sources(path: &Path) -> Vec<String> {
-    let name = path.file_stem().unwrap_or_default().to_string_lossy();
-    if name.ends_with("tests") || ["benches", "fake", "reference", "sim"].contains(&&*name) {
-        Vec::new()
-    } else if path.is_dir() {
-        fs::read_dir(path).unwrap().flat_map(|entry| sources(&entry.unwrap().path())).collect()
-    } else {
-        path.extension()
-            .filter(|it| *it == "rs")
-            .map(|_| fs::read_to_string(path).unwrap())
-            .into_iter()
-            .collect()
-    }
 }

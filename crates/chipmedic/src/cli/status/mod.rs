@@ -10,15 +10,16 @@ use std::{
 };
 
 use anstyle::Style;
-use chipmedic_core::{DeviceState, Ending};
-use jiff::Timestamp;
-
-use crate::{
+use chipmedic_agent::{
     control::{Client, Request},
-    paint::{self, BAD, BOLD, Cell, DIM, GOOD, PLAIN, WARN},
-    screen,
+    terminal::{
+        paint::{self, BAD, BOLD, Cell, DIM, GOOD, PLAIN, WARN},
+        screen,
+    },
     view::{Device, FaultView, SourceState, Status, list, roughly},
 };
+use chipmedic_core::{DeviceState, Ending};
+use jiff::Timestamp;
 
 #[derive(clap::Args)]
 pub struct Args {

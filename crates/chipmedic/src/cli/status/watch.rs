@@ -9,15 +9,17 @@ use std::{
 };
 
 use anstream::{AutoStream, ColorChoice};
-use jiff::Timestamp;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-
-use crate::{
+use chipmedic_agent::{
     control::{Away, Client, Request},
-    paint::{DIM, WARN},
-    screen::{self, Size},
+    environment::Variable,
+    terminal::{
+        paint::{DIM, WARN},
+        screen::{self, Size},
+    },
     view::Status,
 };
+use jiff::Timestamp;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 const RECONNECT_EVERY: Duration = Duration::from_millis(250);
 /// For ages, and for a terminal whose size has changed.
@@ -35,7 +37,7 @@ pub fn main(state_dir: &Path, json: bool) -> anyhow::Result<()> {
     let (sender, sightings) = mpsc::sync_channel(0);
     let state_dir = state_dir.to_owned();
     thread::Builder::new().name("watch".to_owned()).spawn(move || follow(state_dir, &sender))?;
-    let can_redraw = !json && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
+    let can_redraw = !json && Variable::Term.get().is_none_or(|term| term != "dumb");
     let mut latest: Option<Sighting> = None;
     while !is_unread() {
         match sightings.recv_timeout(REDRAW_EVERY) {

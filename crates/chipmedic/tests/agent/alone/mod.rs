@@ -4,6 +4,7 @@ mod explanations;
 mod hooks;
 mod reboots;
 mod slurm;
+mod two_vendors;
 
 use std::fs;
 

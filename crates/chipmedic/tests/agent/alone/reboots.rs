@@ -39,7 +39,7 @@ fn a_reboot_waits_for_every_process_and_the_node_returns_after_it() {
 }
 
 #[test]
-fn f18_a_fault_that_returns_after_each_reboot_ends_isolated() {
+fn a_fault_that_returns_after_each_reboot_ends_isolated() {
     let node = Node::h100();
     let agent = start(&node, "recover", &rebooting(&node, "attempts = 2"));
     for reboots in 1..=2 {
@@ -57,7 +57,7 @@ fn f18_a_fault_that_returns_after_each_reboot_ends_isolated() {
 }
 
 #[test]
-fn f18_a_fault_that_survives_the_reboot_gets_no_second_one() {
+fn a_fault_that_survives_the_reboot_gets_no_second_one() {
     let node = Node::h100();
     let agent = start(&node, "recover", &rebooting(&node, "[recovery.waits]\nboot = '20s'"));
     agent.wait_until_seeing();

@@ -42,7 +42,7 @@ fn without_the_runtime_a_container_gets_device_nodes_and_no_variables() {
 }
 
 #[test]
-fn d05_d24_an_a5_is_offered_and_withdrawn_by_physical_id_and_made_visible_by_logic_id() {
+fn an_a5_is_offered_and_withdrawn_by_physical_id_and_made_visible_by_logic_id() {
     let node = node("a5 --shift-physical 4");
     let kubelet = Kubelet::new(&node);
     let _agent = kubelet.protect(RUNTIME);
@@ -109,7 +109,7 @@ fn an_unknown_id_and_a_withdrawn_chip_are_refused_and_the_next_allocate_works() 
 }
 
 #[test]
-fn d15_allocate_answers_while_the_driver_hangs() {
+fn allocate_answers_while_the_driver_hangs() {
     let node = node("910b");
     let kubelet = Kubelet::new(&node);
     let agent = kubelet.protect("");

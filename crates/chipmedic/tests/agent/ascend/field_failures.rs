@@ -14,7 +14,7 @@ fn hang_up(agent: &Agent) {
 }
 
 #[test]
-fn f07_chips_are_offered_when_a_late_driver_lists_them() {
+fn chips_are_offered_when_a_late_driver_lists_them() {
     let node = node("910b");
     let kubelet = Kubelet::new(&node);
     node.sim("driver empty");
@@ -27,7 +27,7 @@ fn f07_chips_are_offered_when_a_late_driver_lists_them() {
 }
 
 #[test]
-fn f07_a_late_chip_is_offered_when_it_comes() {
+fn a_late_chip_is_offered_when_it_comes() {
     let node = node("910b");
     let kubelet = Kubelet::new(&node);
     node.sim("unplug npu5 --keep-on-bus");
@@ -41,7 +41,7 @@ fn f07_a_late_chip_is_offered_when_it_comes() {
 }
 
 #[test]
-fn f08_after_a_kubelet_restart_or_sighup_it_registers_again_with_the_true_list() {
+fn after_a_kubelet_restart_or_sighup_it_registers_again_with_the_true_list() {
     let node = node("910b");
     let mut kubelet = Kubelet::new(&node);
     let agent = kubelet.protect("");
@@ -60,7 +60,7 @@ fn f08_after_a_kubelet_restart_or_sighup_it_registers_again_with_the_true_list()
 }
 
 #[test]
-fn f08_a_driver_that_is_down_changes_no_chips_health() {
+fn a_driver_that_is_down_changes_no_chips_health() {
     let node = node("910b");
     let kubelet = Kubelet::new(&node);
     node.sim("fault npu2 ascend:80E18402");
@@ -78,7 +78,7 @@ fn f08_a_driver_that_is_down_changes_no_chips_health() {
 }
 
 #[test]
-fn f15_one_dropped_card_fails_no_other_chips_allocation_or_polling() {
+fn one_dropped_card_fails_no_other_chips_allocation_or_polling() {
     let node = node("910b");
     let kubelet = Kubelet::new(&node);
     let agent = kubelet.protect("");
@@ -94,7 +94,7 @@ fn f15_one_dropped_card_fails_no_other_chips_allocation_or_polling() {
 }
 
 #[test]
-fn f07_a_card_that_is_down_at_boot_is_not_offered_while_its_fault_waits() {
+fn a_card_that_is_down_at_boot_is_not_offered_while_its_fault_waits() {
     let node = node("910b");
     let kubelet = Kubelet::new(&node);
     let agent = kubelet.protect("");

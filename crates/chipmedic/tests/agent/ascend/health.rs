@@ -26,7 +26,7 @@ fn network_and_dpu_faults_withdraw_nothing() {
 }
 
 #[test]
-fn d12_an_unlisted_code_counts_beside_a_listed_one_unless_the_driver_calls_it_minor() {
+fn an_unlisted_code_counts_beside_a_listed_one_unless_the_driver_calls_it_minor() {
     let node = node("910b");
     let kubelet = Kubelet::new(&node);
     let agent = kubelet.protect(NO_POLLING);
@@ -43,7 +43,7 @@ fn d12_an_unlisted_code_counts_beside_a_listed_one_unless_the_driver_calls_it_mi
 }
 
 #[test]
-fn d12_an_unlisted_code_that_is_found_by_polling_separates() {
+fn an_unlisted_code_that_is_found_by_polling_separates() {
     let node = node("310p");
     let kubelet = Kubelet::new(&node);
     let agent = kubelet.protect("");
@@ -54,7 +54,7 @@ fn d12_an_unlisted_code_that_is_found_by_polling_separates() {
 }
 
 #[test]
-fn d13_the_first_list_has_a_fault_from_before_the_start_and_a_stored_separation() {
+fn the_first_list_has_a_fault_from_before_the_start_and_a_stored_separation() {
     let node = node("910b");
     let kubelet = Kubelet::new(&node);
     let config = "[faults.'ascend:80C98001']\nrepeating = { times = 1, within = '1h', level = 'isolate' }";
@@ -73,7 +73,7 @@ fn d13_the_first_list_has_a_fault_from_before_the_start_and_a_stored_separation(
 }
 
 #[test]
-fn d14_a_lost_event_and_a_lost_recovery_are_made_up_for() {
+fn a_lost_event_and_a_lost_recovery_are_made_up_for() {
     let node = node("910b");
     let kubelet = Kubelet::new(&node);
     let _agent = kubelet.protect("");

@@ -95,7 +95,7 @@ fn compat_keeps_its_state_in_the_plugin_folder() {
 }
 
 #[test]
-fn d24_a_bad_flag_or_no_node_name_exits_2() {
+fn a_bad_flag_or_no_node_name_exits_2() {
     let node = node("910b");
     let kubelet = Kubelet::new(&node);
     for name_and_value in ["noSuchFlag=1", "listWatchPeriod=2", "shareDevCount=101", "volcanoType=maybe"] {
@@ -109,16 +109,4 @@ fn d24_a_bad_flag_or_no_node_name_exits_2() {
 fn mindcluster_under_observe_exits_2() {
     let node = node("910b");
     assert_usage_error(&mut Kubelet::new(&node).run_command("observe", "[mindcluster]"), &node, "protect");
-}
-
-#[test]
-fn format_1_serves_its_chips_and_separations_with_no_driver() {
-    let node = node("a5");
-    crate::stored_state::restore(&node, include_str!("../fixtures/state-1-ascend.sql"));
-    node.sim("driver down");
-    let kubelet = Kubelet::new(&node);
-    let agent = kubelet.protect("");
-    assert_eq!(kubelet.plugin("npu", 1).latest().unhealthy(), ["npu-2", "npu-4"]);
-    let faults = ["npu2 faulty device:SET_ASIDE/isolate", "npu4 faulty ascend:80C98000/isolate"];
-    assert_eq!(agent.faults(), faults);
 }

@@ -23,7 +23,7 @@ fn mig_uuid(node: &Node, gpu: usize, instance: usize) -> String {
 
 #[test]
 #[ignore = "needs the test bed"]
-fn cluster_f16_behind_a_taint_every_replica_and_instance_of_the_gpu_is_evicted_and_no_other() {
+fn cluster_behind_a_taint_every_replica_and_instance_of_the_gpu_is_evicted_and_no_other() {
     let (cluster, node) = (Cluster::up(), Node::new("--node h100"));
     node.sim("mig gpu2 2");
     let (small, large) = ("nvidia.com/mig-1g.10gb", "nvidia.com/mig-3g.40gb");
@@ -78,7 +78,7 @@ fn cluster_f16_behind_a_taint_every_replica_and_instance_of_the_gpu_is_evicted_a
 
 #[test]
 #[ignore = "needs the test bed"]
-fn cluster_f19_the_operators_clients_are_paused_for_a_reset_and_restored_even_after_a_kill() {
+fn cluster_the_operators_clients_are_paused_for_a_reset_and_restored_even_after_a_kill() {
     let (cluster, node) = (Cluster::up(), Node::new("--node h100"));
     let label = |client: &str, value: &str| {
         cluster.kubectl(&format!("label --overwrite node testbed nvidia.com/gpu.deploy.{client}={value}"));

@@ -100,7 +100,7 @@ fn value(cluster: &Cluster, map: &str, key: &str) -> Value {
 
 #[test]
 #[ignore = "needs the test bed"]
-fn cluster_d6_an_l2_an_l3_and_an_l5_end_recovered_in_place_with_or_without_kills() {
+fn cluster_an_l2_an_l3_and_an_l5_end_recovered_in_place_with_or_without_kills() {
     let (cluster, node) = (Cluster::up(), Node::new("--node 910b --reset-time 3s"));
     let mut subject = Subject::new(&cluster, &node, "retry = '1h'\nself_healing = '1h'");
     create_job(&cluster, "train");
@@ -146,7 +146,7 @@ fn cluster_d6_an_l2_an_l3_and_an_l5_end_recovered_in_place_with_or_without_kills
 
 #[test]
 #[ignore = "needs the test bed"]
-fn cluster_d6_a_lasting_fault_climbs_the_whole_ladder_to_failed_with_or_without_kills() {
+fn cluster_a_lasting_fault_climbs_the_whole_ladder_to_failed_with_or_without_kills() {
     let (cluster, node) = (Cluster::up(), Node::new("--node 910b --reset-time 3s"));
     let mut subject = Subject::new(&cluster, &node, "retry = '3s'\nself_healing = '3s'");
     create_job(&cluster, "train");
@@ -186,7 +186,7 @@ fn cluster_d6_a_lasting_fault_climbs_the_whole_ladder_to_failed_with_or_without_
 
 #[test]
 #[ignore = "needs the test bed"]
-fn cluster_d3_d7_a_job_that_cannot_be_recovered_is_told_so_and_nothing_is_reset() {
+fn cluster_a_job_that_cannot_be_recovered_is_told_so_and_nothing_is_reset() {
     let (cluster, node) = (Cluster::up(), Node::new("--node 910b-infer-hccs"));
     let subject = Subject::new(&cluster, &node, "retry = '1h'\ndrain = '8s'\nidle = '24h'");
     let has_failed = |job: &str, cause: &str| {

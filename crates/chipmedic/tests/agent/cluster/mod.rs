@@ -18,7 +18,8 @@ mod resets;
 mod sharing;
 mod stand_in;
 mod super_pods;
-mod testbed;
+pub mod testbed;
+mod two_vendors;
 mod vnpus;
 
 use std::fs;
@@ -135,7 +136,7 @@ fn cluster_volcanos_choice_outlasts_restarts_of_the_agent_the_kubelet_and_the_ap
 
 #[test]
 #[ignore = "needs the test bed"]
-fn cluster_d18_a_separation_is_adopted_kept_and_ended_only_by_an_operators_edit() {
+fn cluster_a_separation_is_adopted_kept_and_ended_only_by_an_operators_edit() {
     let (cluster, node) = (Cluster::up(), Node::new("--node 910b"));
     let reason = json!([{"upgrade_time": 1000, "fault_code": "80e01801", "fault_level": "ManuallySeparateNPU", "upgrade_type": "FaultFrequency"}]);
     let left_behind = json!({"ManuallySeparateNPU": "Ascend910-1,Ascend910-2", "UpgradeFaultReason": json!({"Ascend910-1": reason}).to_string()});
@@ -189,7 +190,7 @@ fn cluster_d18_a_separation_is_adopted_kept_and_ended_only_by_an_operators_edit(
 
 #[test]
 #[ignore = "needs the test bed"]
-fn cluster_d19_d20_the_fault_table_is_live_and_a_recovered_chip_waits_in_its_label() {
+fn cluster_the_fault_table_is_live_and_a_recovered_chip_waits_in_its_label() {
     let (cluster, node) = (Cluster::up(), Node::new("--node 910b"));
     let agent = cluster.agent(&node, &["compat", "ascend", "-autoStowing=false"]);
     node.sim("fault npu3 ascend:80E21007");

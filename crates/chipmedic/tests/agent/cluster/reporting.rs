@@ -17,7 +17,7 @@ fn wait_for_status(cluster: &Cluster, kind: &str, status: &str) {
 
 #[test]
 #[ignore = "needs the test bed"]
-fn cluster_f6_a_gpus_fault_is_told_to_the_node_and_its_pod_once_whatever_restarts() {
+fn cluster_a_gpus_fault_is_told_to_the_node_and_its_pod_once_whatever_restarts() {
     let (cluster, node) = (Cluster::up(), Node::new("--node h100 --speed 10"));
     let agent = node.watched();
     node.sim("fault gpu7 xid:31");

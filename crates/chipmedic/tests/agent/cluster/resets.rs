@@ -12,7 +12,7 @@ fn reset_info(cluster: &Cluster) -> Value {
 
 #[test]
 #[ignore = "needs the test bed"]
-fn cluster_f21_an_a3_group_is_listed_before_its_reset_and_handed_on_when_that_fails() {
+fn cluster_an_a3_group_is_listed_before_its_reset_and_handed_on_when_that_fails() {
     let (cluster, node) = (Cluster::up(), Node::new("--node a3 --speed 20"));
     let agent = cluster.agent(&node, &["compat", "ascend", "-hotReset=2", "-thirdPartyScanDelay=200"]);
     cluster.wait_for_allocatable(NPU, 16);
@@ -44,7 +44,7 @@ fn cluster_f21_an_a3_group_is_listed_before_its_reset_and_handed_on_when_that_fa
 
 #[test]
 #[ignore = "needs the test bed"]
-fn cluster_d17_an_inference_ring_is_blocked_only_while_a_reset_waits_for_it_to_drain() {
+fn cluster_an_inference_ring_is_blocked_only_while_a_reset_waits_for_it_to_drain() {
     let (cluster, node) = (Cluster::up(), Node::new("--node 910b --speed 5"));
     cluster.kubectl("label node testbed server-usage=infer");
     let agent = cluster.agent(&node, &["compat", "ascend", "-hotReset=0", "-volcanoType=true"]);

@@ -38,7 +38,7 @@ fn share(cluster: &Cluster, name: &str, cores: u32) -> String {
 
 #[test]
 #[ignore = "needs the test bed"]
-fn cluster_d23_pods_share_a_chip_across_a_crash_under_a_role_that_may_watch_no_config_map() {
+fn cluster_pods_share_a_chip_across_a_crash_under_a_role_that_may_watch_no_config_map() {
     let (cluster, node) = (Cluster::up(), Node::new("--node 910b --chips 2"));
     // As in upstream's manifests for the 310 types.
     let narrowed = json!([{"op": "replace", "path": "/rules/3/verbs", "value": ["get", "create", "update"]}]);

@@ -149,7 +149,7 @@ impl Ordeal {
         (self.agent, self.kills_left) = (None, left);
         meanwhile(&self.node);
         // A child that the agent was just starting shares its lock for a moment.
-        let lock = File::open(self.node.state_dir().join("lock")).unwrap();
+        let lock = File::open(self.node.state_dir()).unwrap();
         eventually(|| lock.try_lock().map_err(|cause| cause.to_string()));
         lock.unlock().unwrap();
         self.agent = Some(recovering(&self.node, SHORT_BOOT));

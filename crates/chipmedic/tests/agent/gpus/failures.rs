@@ -11,7 +11,7 @@ fn has_fault(agent: &Agent, code: &str) -> bool {
 }
 
 #[test]
-fn f19_persistence_mode_comes_back_after_a_reset_that_fails() {
+fn persistence_mode_comes_back_after_a_reset_that_fails() {
     let node = h100("--no-dcgm");
     node.sim("persistence gpu3 on");
     node.sim("resets --in-band fail --times 1");
@@ -33,7 +33,7 @@ fn in_mid_reset() -> (Node, Agent) {
 }
 
 #[test]
-fn f19_the_reset_is_finished_and_persistence_restored_though_the_agent_is_killed() {
+fn the_reset_is_finished_and_persistence_restored_though_the_agent_is_killed() {
     let (node, agent) = in_mid_reset();
     drop(agent);
     becomes(|| hardware_story(&node), ["off", "reset", "on"]);
@@ -41,21 +41,21 @@ fn f19_the_reset_is_finished_and_persistence_restored_though_the_agent_is_killed
 }
 
 #[test]
-fn f19_persistence_mode_is_restored_when_the_errand_is_killed() {
+fn persistence_mode_is_restored_when_the_worker_is_killed() {
     let (node, agent) = in_mid_reset();
-    agent.probes().into_iter().for_each(|errand| kill_process(errand, Signal::KILL).unwrap());
+    agent.probes().into_iter().for_each(|worker| kill_process(worker, Signal::KILL).unwrap());
     wait_for_return(&node, &agent, &["gpu3"]);
     assert_eq!(hardware_story(&node), ["off", "reset", "on"]);
 }
 
 #[test]
-fn f19_after_a_kill_of_both_the_next_agent_restores_it_in_any_mode() {
+fn after_a_kill_of_both_the_next_agent_restores_it_in_any_mode() {
     let (node, agent) = in_mid_reset();
-    let errand = agent.probes()[0];
-    kill_process(errand, Signal::STOP).unwrap();
+    let worker = agent.probes()[0];
+    kill_process(worker, Signal::STOP).unwrap();
     drop(agent);
-    let _ = kill_process(errand, Signal::KILL);
-    becomes(|| is_running(errand), false);
+    let _ = kill_process(worker, Signal::KILL);
+    becomes(|| is_running(worker), false);
     let agent = node.start("[kernel_log]\nenabled = false");
     becomes(|| hardware_story(&node), ["off", "reset", "on"]);
     wait_for_return(&node, &agent, &["gpu3"]);
@@ -63,7 +63,7 @@ fn f19_after_a_kill_of_both_the_next_agent_restores_it_in_any_mode() {
 }
 
 #[test]
-fn f18_a_fault_that_survives_its_reset_ends_isolated_across_restarts_and_reboots() {
+fn a_fault_that_survives_its_reset_ends_isolated_across_restarts_and_reboots() {
     for (xid, options) in [(48, "--no-dcgm"), (119, "")] {
         let node = Node::new(&format!("--node h100 --speed 20 {options}"));
         let config = "[recovery.waits]\nboot = '20s'";
@@ -83,7 +83,7 @@ fn f18_a_fault_that_survives_its_reset_ends_isolated_across_restarts_and_reboots
 }
 
 #[test]
-fn f18_a_fault_that_keeps_returning_spends_its_budget_across_restarts_and_reboots() {
+fn a_fault_that_keeps_returning_spends_its_budget_across_restarts_and_reboots() {
     let node = h100("--no-dcgm");
     for round in 1..=3 {
         let agent = recovering(&node, "");

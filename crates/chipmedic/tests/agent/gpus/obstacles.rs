@@ -4,7 +4,7 @@ use super::{doctor, driver_only, h100, hardware_story, recovering, start_recover
 use crate::support::{Agent, BINARY, Node, becomes};
 
 #[test]
-fn f19_another_holder_is_named_and_waited_for() {
+fn another_holder_is_named_and_waited_for() {
     let node = h100("--no-dcgm");
     let agent = recovering(&node, "");
     node.sim("persistence gpu3 on");
@@ -51,7 +51,7 @@ fn the_stand_in_for_nvidia_smi_refuses_a_gpu_that_is_held() {
 }
 
 #[test]
-fn f16_a_reset_needs_every_mig_instance_idle() {
+fn a_reset_needs_every_mig_instance_idle() {
     let node = h100("--no-dcgm");
     node.sim("mig gpu3 3");
     node.sim("busy gpu3/0 1");

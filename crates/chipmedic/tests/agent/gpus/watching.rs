@@ -60,7 +60,7 @@ fn an_xid_wakes_the_probe() {
 }
 
 #[test]
-fn f15_a_gpu_that_is_lost_or_hangs_keeps_no_other_from_being_read() {
+fn a_gpu_that_is_lost_or_hangs_keeps_no_other_from_being_read() {
     let node = driver_only();
     let agent = node.watched();
     let lost = agent.device("gpu1")["id"].clone();

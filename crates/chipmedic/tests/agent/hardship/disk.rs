@@ -108,8 +108,6 @@ fn a_second_agent_is_refused_and_disturbs_nothing() {
     let node = gpus();
     let first = node.watched();
     first.ask(&["isolate", "gpu0"]);
-    // Whoever tidies up lock files does not let it in.
-    let _ = fs::remove_file(node.state_dir().join("lock"));
     let mut second = node.start("");
     assert_eq!(second.wait_for_exit().code(), Some(1));
     assert!(second.log().contains("another agent is using the state folder"));

@@ -46,8 +46,7 @@ fn each_alert_has_its_runbook_its_line_in_the_manual_and_a_test() {
 
 #[test]
 fn the_rules_are_tested_with_every_kind_of_wait() {
-    let source = include_str!("../../../../core/src/recovery/waiting.rs");
-    let kinds: Vec<&str> = source.split_once("fn kind(").unwrap().1.split('"').skip(1).step_by(2).collect();
+    let kinds = chipmedic_core::WaitingOn::KINDS;
     assert!(kinds.contains(&"person"));
     for kind in kinds {
         let series = format!(r#"node="{kind}", device="gpu0", on="{kind}""#);

@@ -17,7 +17,7 @@ use super::{
     hardware::DriverView,
     hazards::Hazard,
     kinds::CATALOG,
-    outputs::{OrderSender, Plugin},
+    outputs::{NoticeSender, Plugin},
     promises::{Issue, Observation},
     sources::{self, Source, Sources},
     steward::Steward,
@@ -53,7 +53,7 @@ pub struct Agent {
     pub sources: Sources,
     pub worker: Worker,
     pub plugin: Plugin,
-    pub sender: OrderSender,
+    pub sender: NoticeSender,
     pub steward: Steward,
     pub requester: Requester,
     pub groups_at: Option<Time>,
@@ -78,10 +78,13 @@ impl World {
 
     pub(super) fn start_agent(&mut self) -> Agent {
         let stored: State = serde_json::from_slice(&serde_json::to_vec(&self.disk).unwrap()).unwrap();
+        let mut policy = self.setup.policy.clone();
+        policy.recovery.allocators = self.setup.allocators().collect();
+        let told = Told::new(&self.setup);
         let (node, events) = Node::start(
             stored,
             CATALOG.clone(),
-            self.setup.policy.clone(),
+            policy,
             Source::all_of(&self.setup).map(|source| source.name().clone()),
             BootId::new(self.booted_at.to_string()),
             self.clock(),
@@ -89,12 +92,12 @@ impl World {
         let mut agent = Agent {
             sources: Sources::resuming_at(node.cursor(Source::Log.name())),
             node,
-            told: Told::default(),
+            told,
             inbox: Vec::new(),
             published: Snapshot::default(),
             worker: Worker::default(),
             plugin: Plugin::default(),
-            sender: OrderSender::default(),
+            sender: NoticeSender::default(),
             steward: Steward::default(),
             requester: Requester::default(),
             groups_at: Some(self.cx.soon()),

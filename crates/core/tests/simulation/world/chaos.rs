@@ -115,8 +115,8 @@ impl World {
     pub(super) fn start_any_client(&mut self) {
         let temper = self.cx.pick(&[
             Temper::Pausable,
-            Temper::PauseBackoff,
-            Temper::PauseBackoff,
+            Temper::IgnoresPause,
+            Temper::IgnoresPause,
             Temper::Foreign,
             Temper::Unlabelled,
         ]);
@@ -146,6 +146,12 @@ impl World {
         }
         if self.cx.strikes(Hazard::HoldersUnknown) {
             self.cluster.holders_unknown_until = self.outage_end();
+        }
+        if self.cx.strikes(Hazard::AllocatorSilent) {
+            let (allocator, until) = (self.cx.dice.usize(..2), self.outage_end());
+            self.cx.say(format_args!("allocator {allocator} is silent until {until}"));
+            let silent_until = &mut self.cluster.allocator_silent_until[allocator];
+            *silent_until = until.max(*silent_until);
         }
         if self.cx.strikes(Hazard::OtherNode) {
             let job = self.cx.dice.usize(..JOBS);
@@ -194,7 +200,7 @@ impl World {
             self.cluster.successors -= 1;
             self.cluster.start_pod(&mut self.cx, Chips::one(chip), None);
         }
-        if self.setup.recovery().reboots.is_some() && self.cx.strikes(Hazard::LodgerStarts) {
+        if self.setup.recovery().reboots.is_some() && self.cx.strikes(Hazard::ChiplessPodStarts) {
             self.cluster.start_pod(&mut self.cx, Chips::NONE, None);
         }
         let closing = (offered - outputs::schedulable(&agent.published)) - self.cluster.held();

@@ -64,10 +64,13 @@ impl World {
     /// One in which nothing goes wrong by itself.
     pub fn new(setup: Setup, seed: u64, trace: Trace) -> Self {
         let dice = fastrand::Rng::with_seed(seed);
-        Self::observed(setup, Context { now: 10_000, dice, rates: Rates::NONE, trace, reached: Vec::new() })
+        Self::with_context(
+            setup,
+            Context { now: 10_000, dice, rates: Rates::NONE, trace, reached: Vec::new() },
+        )
     }
 
-    fn observed(setup: Setup, cx: Context) -> Self {
+    fn with_context(setup: Setup, cx: Context) -> Self {
         let mut hardware = Hardware::default();
         setup.clients.iter().for_each(|temper| hardware.clients.start(&cx, *temper, Chips::ALL, NEVER));
         Self {
@@ -91,7 +94,7 @@ impl World {
 
     pub fn from_seed(seed: u64, trace: Trace) -> Self {
         let mut cx = Self::new(Setup::default(), seed, trace).cx;
-        let mut world = Self::observed(Setup::draw(&mut cx), cx);
+        let mut world = Self::with_context(Setup::draw(&mut cx), cx);
         world.cx.say(format_args!("{:?}", world.setup));
         let pods =
             if world.setup.recovery().scope == Scope::Jobs || world.setup.evicts { 1..3 } else { 0..2 };
@@ -101,6 +104,10 @@ impl World {
         }
         for _ in 0..world.cx.dice.u8(pods) {
             world.start_any_pod(Chips::ALL);
+        }
+        if world.setup.allocators().count() == 2 && world.cx.one_in(6) {
+            world.cx.reach("an allocator never speaks");
+            world.cluster.allocator_silent_until[world.cx.dice.usize(..2)] = NEVER;
         }
         world.step();
         world.cx.rates = rates;
@@ -192,12 +199,11 @@ impl World {
         }
         self.third_party.act(cx, &self.setup, &mut self.hardware, &agent.published);
         if agent.groups_at.take_if(|at| cx.now >= *at).is_some() {
+            let (backend, groups) = (chips::info(0).vendor.clone(), self.setup.groups());
             agent.inbox.push(Message::Update(Update::Pausable([clients::LABELLED.to_owned()].into())));
-            agent.inbox.push(Message::Update(Update::Groups(self.setup.groups())));
+            agent.inbox.push(Message::Update(Update::ResetGroups { backend, groups }));
         }
-        if self.setup.has_kubelet {
-            agent.plugin.report_allocations(cx, &self.cluster, &mut agent.inbox);
-        }
+        agent.plugin.report_allocations(cx, &self.setup, &self.cluster, &mut agent.inbox);
         let reports_first = cx.one_in(2);
         if reports_first {
             agent.sources.report(cx, &self.setup, &self.hardware, &mut agent.inbox);

@@ -30,6 +30,7 @@ impl World {
         self.cx.rates = Rates::NONE;
         self.hardware.calm(self.cx.now);
         (self.store_fails_until, self.cluster.api_down_until, self.cluster.holders_unknown_until) = (0, 0, 0);
+        self.cluster.allocator_silent_until = [0; 2];
         // A job's recovery must end while its pod is still there.
         self.run_until(|world| world.unfinished_job());
         if self.setup.disrupts() {
@@ -123,7 +124,7 @@ impl World {
         } else if let Some(leftover) = self.leftover(published).filter(|_| !published.recovery.is_under_way) {
             Some(leftover)
         } else if !is_told || !agent.plugin.is_at_rest(published) || Chips::ALL.iter().any(is_booting) {
-            Some("news is on its way")
+            Some("an update is on its way")
         } else if !agent.worker.is_idle() || !agent.inbox.is_empty() {
             Some("a task is left")
         } else {

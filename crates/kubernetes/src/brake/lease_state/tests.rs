@@ -1,4 +1,5 @@
 use super::*;
+use crate::names::{BRAKE_LEASE, BRAKE_PAUSED, DISRUPTIONS};
 
 const SLOT: Option<Permit> = Some(Permit::Slot);
 
@@ -34,9 +35,9 @@ impl Fleet {
     }
 
     fn set_switch(&mut self, value: Option<&str>) {
-        let notes = self.0.leases.get_mut(SWITCHBOARD).unwrap().metadata.annotations.get_or_insert_default();
-        notes.remove(PAUSED);
-        notes.extend(value.map(|value| (PAUSED.to_owned(), value.to_owned())));
+        let notes = self.0.leases.get_mut(BRAKE_LEASE).unwrap().metadata.annotations.get_or_insert_default();
+        notes.remove(BRAKE_PAUSED);
+        notes.extend(value.map(|value| (BRAKE_PAUSED.to_owned(), value.to_owned())));
     }
 }
 
@@ -108,7 +109,7 @@ fn fuzz_a_garbled_count_leaves_the_brake_with_an_answer_in_plain_text() {
     chipmedic_fuzz::text_mutations(&samples, |text| {
         let mut fleet = Fleet::new(1, 2);
         fleet.ask("a", None);
-        let notes = &mut fleet.0.leases.get_mut(SWITCHBOARD).unwrap().metadata.annotations;
+        let notes = &mut fleet.0.leases.get_mut(BRAKE_LEASE).unwrap().metadata.annotations;
         notes.get_or_insert_default().insert(DISRUPTIONS.to_owned(), text.to_owned());
         assert!(matches!(fleet.disrupt("a"), BrakeReply::Slot | BrakeReply::Stopped(_)));
         fleet.set_switch(Some(text));

@@ -11,10 +11,13 @@ use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 use tracing::warn;
 
-use super::{
-    ANSWER, Answer, ORDER, OperatorOrder, Outcome, Reading, answer_in, answer_key, encoded, order_key,
+use super::{Answer, OperatorOrder, Outcome, Reading, answer_in, answer_key, encoded, order_key};
+use crate::{
+    Error, annotation,
+    names::{ANSWER_PREFIX, ORDER_PREFIX},
+    node::OwnNode,
+    retry::Retry,
 };
-use crate::{Error, annotation, node::OwnNode, retry::Retry};
 
 /// For an operator who is slow to collect it.
 const ANSWER_KEPT: Duration = Duration::from_secs(120);
@@ -77,7 +80,10 @@ pub async fn serve(own: &OwnNode, executor: &impl Executor) {
 }
 
 fn ids(annotations: &BTreeMap<String, String>) -> BTreeSet<&str> {
-    annotations.keys().filter_map(|key| key.strip_prefix(ORDER).or(key.strip_prefix(ANSWER))).collect()
+    annotations
+        .keys()
+        .filter_map(|key| key.strip_prefix(ORDER_PREFIX).or(key.strip_prefix(ANSWER_PREFIX)))
+        .collect()
 }
 
 fn ids_on(node: Option<&Node>) -> BTreeSet<String> {

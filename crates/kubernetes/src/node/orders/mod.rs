@@ -30,10 +30,12 @@ pub use self::{
     inbox::{Executor, Timing, serve},
     sender::{Fate, OrderSender},
 };
-use crate::{Error, annotation, dated, error::within, retry::DEADLINE};
-
-const ORDER: &str = "chipmedic/order-";
-const ANSWER: &str = "chipmedic/answer-";
+use crate::{
+    Error, annotation, dated,
+    error::within,
+    names::{ANSWER_PREFIX, ORDER_PREFIX},
+    retry::DEADLINE,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -104,11 +106,11 @@ impl Reading {
 }
 
 fn order_key(id: &str) -> String {
-    format!("{ORDER}{id}")
+    format!("{ORDER_PREFIX}{id}")
 }
 
 fn answer_key(id: &str) -> String {
-    format!("{ANSWER}{id}")
+    format!("{ANSWER_PREFIX}{id}")
 }
 
 fn answer_in(annotations: &BTreeMap<String, String>, id: &str) -> Option<Result<Answer, String>> {

@@ -15,10 +15,13 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use super::{Answer, OperatorOrder, Outcome, Reading, Verb, answer_in, answer_key, encoded, order_key};
-use crate::{Backoff, Error, error::within, node::conditions::SUMMARY, retry::DEADLINE};
+use crate::{
+    Backoff, Error,
+    error::within,
+    names::{ORDER_MANAGER, SUMMARY},
+    retry::DEADLINE,
+};
 
-/// Not the agent's name, whose writes show that it is alive.
-const MANAGER: &str = "kubectl-chipmedic";
 const POLLS: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(1));
 
 pub struct OrderSender {
@@ -94,7 +97,7 @@ impl OrderSender {
     }
 
     async fn annotate(&self, annotations: Value) -> Result<Node, Error> {
-        let params = PatchParams { field_manager: Some(MANAGER.to_owned()), ..PatchParams::default() };
+        let params = PatchParams { field_manager: Some(ORDER_MANAGER.to_owned()), ..PatchParams::default() };
         let patch = Patch::Merge(json!({"metadata": {"annotations": annotations}}));
         let api = Api::<Node>::all(self.client.clone());
         within(DEADLINE, async { Ok(api.patch(&self.node, &params, &patch).await?) }).await

@@ -14,7 +14,7 @@ use crate::{go_json, node_health};
 const RECORD: &str = "reset.json";
 const CHECK_CODE: &str = "checkCode";
 /// Names the recovery that wrote the list. Ranks cannot: on inference nodes all are -1.
-const AUTHOR: &str = "chipmedic/recovery";
+pub const AUTHOR: &str = "chipmedic/recovery";
 const ISOLATE: &str = "isolate";
 const UNRECOVERED: &str = "unrecovered";
 const FAILED: &str = "failed";

@@ -65,7 +65,7 @@ fn the_first_entry_has_upstreams_check_codes() {
 }
 
 #[test]
-fn d6_our_own_entry_is_known_again_and_counted_once() {
+fn our_own_entry_is_known_again_and_counted_once() {
     let opened = written(letter("n1", Step::Restart, Progress::Unrecovered, true).judge(&map(""), NOW));
     let climbed = written(opening("n1").judge(&opened, NOW));
     assert_eq!(opening("n1").judge(&climbed, NOW), Verdict::Stands);
@@ -80,7 +80,7 @@ fn d6_our_own_entry_is_known_again_and_counted_once() {
 }
 
 #[test]
-fn d7_the_fields_of_other_writers_are_kept() {
+fn the_fields_of_other_writers_are_kept() {
     let theirs = r#"{"RankList":null,"RetryTime":4,"GracefulExit":1,"FaultFlushing":true,"RestartFaultProcess":true,"New":[1]}"#;
     let mut ours = record(&written(opening("n1").judge(&map(theirs), NOW)));
     ours["RankList"].take();

@@ -13,12 +13,13 @@ use chipmedic_ascend::{
     hardware::{AiCores, CardType, Hardware},
     vnpu::{Job, Report},
 };
+use tokio::sync::{mpsc, oneshot};
+
 pub use claims::{Claims, Lot};
 pub use evidence::UsageEvidence;
 pub use inventory::Inventory;
 pub use offer::resource;
 pub use request::CoreRequest;
-use tokio::sync::{mpsc, oneshot};
 
 pub const RESOURCE: &str = "huawei.com/npu-core";
 

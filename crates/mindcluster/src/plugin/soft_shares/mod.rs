@@ -8,12 +8,12 @@ mod quota;
 mod sweeper;
 
 use chipmedic_kubernetes::{Pod, PodName, wire::plugin::Mount};
-pub use occupancy::{pair, with_room};
-pub use sweeper::sweep;
 
 use self::{disk::ShareRequest, quota::Quota};
 use super::{refusal::Refusal, response, view::View, volcano};
 use crate::Slicing;
+pub use occupancy::{pair, with_room};
+pub use sweeper::sweep;
 
 pub const PER_CHIP: usize = 100;
 

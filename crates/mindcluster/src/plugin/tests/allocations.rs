@@ -45,7 +45,7 @@ impl Node {
 }
 
 #[tokio::test]
-async fn d9_a5_pods_are_jobs_told_apart_by_namespace_and_uid_with_ranks_by_logic_id() {
+async fn a5_pods_are_jobs_told_apart_by_namespace_and_uid_with_ranks_by_logic_id() {
     const NPU: &str = "huawei.com/npu";
     let mut node = recovering(a5());
     let first = worker("w0", NPU, &["npu-1", "npu-0"], "3");
@@ -79,7 +79,7 @@ async fn only_a_running_pod_with_a_whole_ring_and_a_rank_is_a_training_job() {
 }
 
 #[tokio::test]
-async fn d4_whoever_sees_a_fence_confirmed_sees_every_grant_from_before_it() {
+async fn whoever_sees_a_fence_confirmed_sees_every_grant_from_before_it() {
     let mut node = Node::new(a2());
     node.options.hot_reset = HotReset::Idle;
     let plugin = node.start(RESOURCE).await;

@@ -39,7 +39,7 @@ async fn the_annotations_are_upstreams_and_are_retried_until_they_land() {
 }
 
 #[tokio::test]
-async fn d24_an_a5_pod_gets_physical_ids_and_a_decimal_server_index() {
+async fn an_a5_pod_gets_physical_ids_and_a_decimal_server_index() {
     let mut node = publishing(a5(), &pod("job", "huawei.com/npu", &[1]), &["npu-5"]);
     node.spawn();
     let patch = node.patch(1).await;

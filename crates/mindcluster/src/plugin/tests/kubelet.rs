@@ -5,7 +5,7 @@ use std::fs;
 use super::*;
 
 #[tokio::test]
-async fn d13_nothing_is_registered_before_the_first_verdict_and_the_first_list_is_right() {
+async fn nothing_is_registered_before_the_first_verdict_and_the_first_list_is_right() {
     let mut node = Node::new(a2());
     let job = pod("job", RESOURCE, &[1]);
     node.list(&job, &["Ascend910-1"]);
@@ -26,7 +26,7 @@ async fn d13_nothing_is_registered_before_the_first_verdict_and_the_first_list_i
 }
 
 #[tokio::test]
-async fn d5_a_retiring_chip_is_healthy_only_while_a_live_pod_holds_it() {
+async fn a_retiring_chip_is_healthy_only_while_a_live_pod_holds_it() {
     let mut node = Node::new(a5());
     let plugin = node.start("huawei.com/npu").await;
     node.chips_in_use_become(&[]).await;
@@ -68,7 +68,7 @@ async fn a_running_pod_that_the_kubelet_has_not_listed_yet_holds_what_it_records
 }
 
 #[tokio::test]
-async fn d15_and_field_failure_15_a_lost_chip_and_a_dead_api_server_fail_no_other_allocation() {
+async fn and_field_failure_15_a_lost_chip_and_a_dead_api_server_fail_no_other_allocation() {
     let mut node = Node::new(hardware(CardType::Ascend910A, 0..8));
     (node.options.placement_hints, node.options.publish) = (true, true);
     node.options.pod_resources_socket = node.root.path().join("absent.sock");
@@ -101,7 +101,7 @@ async fn field_failure_7_chips_that_come_late_are_offered() {
 }
 
 #[tokio::test]
-async fn d24_without_the_runtime_an_a5_container_gets_the_nodes_of_its_logic_ids() {
+async fn without_the_runtime_an_a5_container_gets_the_nodes_of_its_logic_ids() {
     let mut node = Node::new(a5());
     node.options.runtime = Runtime::Plain;
     let plugin = node.start("huawei.com/npu").await;

@@ -172,11 +172,15 @@ impl Node {
     }
 
     fn spawn(&mut self) {
+        let holders =
+            Arc::new(Holders::new(self.options.pod_resources_socket.clone(), self.pods.subscribe(), None));
+        let followed = holders.clone();
+        self.task.spawn(async move { followed.follow().await });
         self.task.spawn(serve(
             Arc::new(self.options.clone()),
             Arc::new(Customization::load(&self.options.config_dir)),
             Some(self.api.client.clone()),
-            self.pods.subscribe(),
+            (self.pods.subscribe(), holders),
             self.inventory.subscribe(),
             Occupancy {
                 in_use: self.in_use.clone(),

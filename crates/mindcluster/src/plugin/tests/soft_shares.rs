@@ -85,7 +85,7 @@ impl Node {
 }
 
 #[tokio::test]
-async fn d23_as_many_percents_as_chips_are_no_whole_node_and_the_shared_file_is_never_emptied() {
+async fn as_many_percents_as_chips_are_no_whole_node_and_the_shared_file_is_never_emptied() {
     let mut node = node(a2());
     let plugin = node.start(RESOURCE).await;
     let first = node.admit(&plugin, &sharer("first", 5, 8), &ids(0..8)).await;

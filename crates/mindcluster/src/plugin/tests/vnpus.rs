@@ -201,7 +201,7 @@ async fn whole_chips_are_dealt_to_containers_and_an_init_containers_go_round_aga
 }
 
 #[tokio::test]
-async fn d13_a_bad_chip_takes_its_pods_cores_and_enough_free_ones() {
+async fn a_bad_chip_takes_its_pods_cores_and_enough_free_ones() {
     let (mut rig, job) = (Rig::new(&[(1, "vir02")]), served("job", 2, "1-vir02", None));
     rig.pods_are(&[(&job, 20..22)]);
     let mut lists = rig.start().await.list_and_watch().await.unwrap();
@@ -312,7 +312,7 @@ async fn waiting_pods_do_not_keep_their_predecessors_vnpus_in_their_own_way() {
 }
 
 #[tokio::test]
-async fn d23_a_vnpu_stays_with_the_pod_that_the_kubelet_gave_it_to() {
+async fn a_vnpu_stays_with_the_pod_that_the_kubelet_gave_it_to() {
     let mut rig = Rig::new(&[]);
     let (presumed, actual) = (placed("a", &[2], "0-vir02"), placed("b", &[2], "1-vir02"));
     rig.pods_are(&[(&presumed, 0..0), (&actual, 0..0)]);

@@ -67,7 +67,7 @@ async fn the_predicate_time_is_patched_and_restored() {
 }
 
 #[tokio::test]
-async fn d23_admission_out_of_order_swaps_no_chips() {
+async fn admission_out_of_order_swaps_no_chips() {
     let mut node = node(a2());
     let (old, young) = (placed("old", &[1], 1, "Ascend910-5"), placed("young", &[1], 2, "Ascend910-6"));
     node.show(&old);
@@ -93,7 +93,7 @@ async fn a_pod_that_the_watch_has_not_shown_is_fetched() {
 }
 
 #[tokio::test]
-async fn d23_a_pods_containers_share_out_its_chips() {
+async fn a_pods_containers_share_out_its_chips() {
     let mut node = node(a2());
     let mut job = placed("job", &[1, 2, 1], 1, "Ascend910-4,Ascend910-5,Ascend910-6");
     job.containers[0].kind = ContainerKind::Init;
@@ -107,7 +107,7 @@ async fn d23_a_pods_containers_share_out_its_chips() {
 }
 
 #[tokio::test]
-async fn d23_a_mismatch_with_the_kubelets_word_is_reported_once() {
+async fn a_mismatch_with_the_kubelets_word_is_reported_once() {
     let node = node(a2());
     let inventory = node.inventory.borrow().clone().unwrap();
     let names = Names::new(&inventory.hardware, &node.options, &Customization::default());
@@ -152,7 +152,7 @@ async fn a_malformed_annotation_fails_only_its_own_pod() {
 }
 
 #[tokio::test]
-async fn d24_on_a5_the_annotation_holds_logic_ids_and_the_whole_node_needs_none() {
+async fn on_a5_the_annotation_holds_logic_ids_and_the_whole_node_needs_none() {
     let mut node = node(a5());
     let mut job = pod("job", "huawei.com/npu", &[1]);
     job.annotations.insert("huawei.com/npu".into(), "npu-2".into());

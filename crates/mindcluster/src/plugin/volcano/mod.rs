@@ -8,11 +8,11 @@ use std::collections::BTreeSet;
 
 use chipmedic_ascend::hardware::{CardType, LogicId, PhysicalId};
 use chipmedic_kubernetes::Pod;
-pub use choice::{Choice, choose, follows_whole_node};
-pub use id_map::IdMap;
 
 use super::{cores::CoreRequest, refusal::AnnotationProblem, soft_shares, view::View};
 use crate::Slicing;
+pub use choice::{Choice, choose, follows_whole_node};
+pub use id_map::IdMap;
 
 /// When Volcano placed the pod, in nanoseconds.
 pub const PREDICATE_TIME: &str = "predicate-time";

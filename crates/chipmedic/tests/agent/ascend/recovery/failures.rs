@@ -39,7 +39,7 @@ fn a_call_that_fails_is_tried_again_and_counts_as_one_attempt() {
 }
 
 #[test]
-fn d10_an_a3_goes_out_of_band_when_it_must_and_in_band_again_the_next_time() {
+fn an_a3_goes_out_of_band_when_it_must_and_in_band_again_the_next_time() {
     let node = node("a3");
     node.sim("resets --in-band fail --times 4");
     node.sim("fault npu1 ascend:81078603 --until never");
@@ -53,7 +53,7 @@ fn d10_an_a3_goes_out_of_band_when_it_must_and_in_band_again_the_next_time() {
 }
 
 #[test]
-fn d21_a_group_that_does_not_boot_goes_through_every_stage_and_returns_when_it_has() {
+fn a_group_that_does_not_boot_goes_through_every_stage_and_returns_when_it_has() {
     let node = node("a3");
     node.sim("resets --in-band no-boot --out-of-band no-boot");
     let agent = unfenced(&node, SHORT_BOOT);
@@ -69,7 +69,7 @@ fn d21_a_group_that_does_not_boot_goes_through_every_stage_and_returns_when_it_h
 }
 
 #[test]
-fn d21_a_boot_may_take_as_long_as_is_configured() {
+fn a_boot_may_take_as_long_as_is_configured() {
     let node = Node::new("--node 910a --speed 40 --reset-time 200s");
     let agent = unfenced(&node, "[recovery.waits]\nidle = '0s'\nboot = '1h'");
     fault(&node, "npu1", "reset");
@@ -77,7 +77,7 @@ fn d21_a_boot_may_take_as_long_as_is_configured() {
 }
 
 #[test]
-fn f18_a_fault_that_no_reset_cures_is_reset_once_across_restarts_and_reboots() {
+fn a_fault_that_no_reset_cures_is_reset_once_across_restarts_and_reboots() {
     let node = node("910a");
     let agent = unfenced(&node, PROMPT);
     fault(&node, "npu1", "never");
@@ -93,7 +93,7 @@ fn f18_a_fault_that_no_reset_cures_is_reset_once_across_restarts_and_reboots() {
 }
 
 #[test]
-fn f18_a_fault_that_keeps_coming_back_spends_its_budget_and_needs_a_release() {
+fn a_fault_that_keeps_coming_back_spends_its_budget_and_needs_a_release() {
     let node = node("910a");
     for round in 1..=3 {
         let agent = unfenced(&node, PROMPT);
@@ -115,7 +115,7 @@ fn f18_a_fault_that_keeps_coming_back_spends_its_budget_and_needs_a_release() {
 }
 
 #[test]
-fn d6_a_kill_between_the_intent_and_the_call_still_ends_in_one_reset() {
+fn a_kill_between_the_intent_and_the_call_still_ends_in_one_reset() {
     let node = node("910a");
     node.sim("stall dcmi_set_device_reset");
     let agent = unfenced(&node, PROMPT);

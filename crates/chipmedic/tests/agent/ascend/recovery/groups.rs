@@ -72,7 +72,7 @@ fn the_usual_tolerance_is_a_minute_of_idleness() {
 }
 
 #[test]
-fn d11_a_ring_that_is_busy_holds_up_no_other() {
+fn a_ring_that_is_busy_holds_up_no_other() {
     let node = node("910a");
     let agent = unfenced(&node, PROMPT);
     node.sim("busy npu0 1");
@@ -83,7 +83,7 @@ fn d11_a_ring_that_is_busy_holds_up_no_other() {
 }
 
 #[test]
-fn d16_inference_resets_at_once_but_never_a_separated_chip() {
+fn inference_resets_at_once_but_never_a_separated_chip() {
     let node = node("910b-infer");
     let agent = unfenced(&node, "[recovery]\npolicy = 'inference'\n[recovery.waits]\nidle = '24h'");
     node.sim("fault npu1 ascend:80E18402");

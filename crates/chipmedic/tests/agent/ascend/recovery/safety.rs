@@ -11,7 +11,7 @@ use crate::{
 const RING: &str = "in-band 0,1,2,3 with 0";
 
 #[test]
-fn f20_d1_a_process_that_no_pod_owns_blocks_the_reset_from_any_chip_of_the_group() {
+fn a_process_that_no_pod_owns_blocks_the_reset_from_any_chip_of_the_group() {
     let node = node("a3");
     let kubelet = Kubelet::new(&node);
     node.sim("busy npu2 1");
@@ -29,7 +29,7 @@ fn f20_d1_a_process_that_no_pod_owns_blocks_the_reset_from_any_chip_of_the_group
 }
 
 #[test]
-fn d2_a_chip_that_does_not_say_what_runs_on_it_is_busy_unless_it_has_left_the_bus() {
+fn a_chip_that_does_not_say_what_runs_on_it_is_busy_unless_it_has_left_the_bus() {
     let node = node("910a");
     node.sim("busy npu2 unknown");
     let agent = unfenced(&node, PROMPT);
@@ -66,7 +66,7 @@ fn a_process_list_that_hangs_is_busy_and_piles_up_no_processes() {
 }
 
 #[test]
-fn f21_d4_the_whole_group_is_withdrawn_before_its_reset_and_until_it_has_booted() {
+fn the_whole_group_is_withdrawn_before_its_reset_and_until_it_has_booted() {
     let node = node("910a");
     node.sim("resets --in-band no-boot");
     let kubelet = Kubelet::new(&node);

@@ -1,0 +1,21 @@
+//! The seams for vendors and outputs. It uses `repair`, `sources` and all that those use.
+//!
+//! A [`Backend`] stands for one vendor. On a node with its devices it adds probes and [`Service`]s to the
+//! [`Spec`]. An output adds only a [`Service`]. The agent then starts each service with an [`Agent`].
+
+mod findings;
+mod resources;
+mod service;
+mod spec;
+mod vendor;
+
+pub use self::{
+    findings::{Examination, Findings, Outcome, Topic},
+    resources::{
+        ContainerEdits, Injection, KubernetesNames, Offer, OperatorClient, PluginNames, Resolved,
+        ResourceMap, Resources,
+    },
+    service::{Agent, Service},
+    spec::{Listen, Spec},
+    vendor::{Backend, Backends},
+};

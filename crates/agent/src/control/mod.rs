@@ -1,0 +1,6 @@
+//! The Unix socket through which commands such as `status` ask a running agent. It uses `engine` and `view`.
+
+mod protocol;
+pub(crate) mod server;
+
+pub use self::protocol::{Away, Client, Request, with_socket_path};

@@ -1,0 +1,155 @@
+//! How commands talk to the agent: one request, then replies, as JSON lines on a Unix socket.
+
+use std::{
+    fs::File,
+    io::{self, BufRead, BufReader, Write},
+    os::{fd::AsRawFd, unix::net::UnixStream},
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Context, anyhow};
+use chipmedic_core::Code;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    engine::Verb,
+    view::{CodeExplanation, DeviceExplanation, EventView, Status},
+};
+
+pub const REQUEST_BYTES_MAX: u64 = 64 << 10;
+pub const REQUEST_TOO_LONG: &str = "the request is longer than 64 KiB";
+const ANSWER_WITHIN: Duration = Duration::from_secs(20);
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Request {
+    Status,
+    /// Answered at each change, and now and then without one.
+    Watch,
+    Events {
+        last: usize,
+        follow: bool,
+    },
+    Isolate {
+        device: String,
+        reason: String,
+    },
+    Release {
+        device: String,
+        reason: String,
+    },
+    Reset {
+        device: String,
+        reason: String,
+    },
+    Explain {
+        device: String,
+    },
+    Grade {
+        code: Code,
+    },
+}
+
+impl Request {
+    pub fn order(verb: Verb, device: String, reason: String) -> Self {
+        match verb {
+            Verb::Isolate => Request::Isolate { device, reason },
+            Verb::Release => Request::Release { device, reason },
+            Verb::Reset => Request::Reset { device, reason },
+        }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Reply {
+    Status(Box<Status>),
+    Events(Vec<EventView>),
+    Device(Box<DeviceExplanation>),
+    Code(Box<CodeExplanation>),
+    /// The request was wrong.
+    Refused(String),
+    Failed(String),
+}
+
+/// Runs `act` on the socket's path, made short enough for a socket address however deep the folder is.
+pub fn with_socket_path<T>(state_dir: &Path, act: impl FnOnce(PathBuf) -> io::Result<T>) -> io::Result<T> {
+    let dir = File::open(state_dir)?;
+    act(format!("/proc/self/fd/{}/agent.sock", dir.as_raw_fd()).into())
+}
+
+/// A failure that ends when an agent starts, or answers again.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Away(String);
+
+pub struct Client(BufReader<UnixStream>);
+
+impl Client {
+    pub fn ask(state_dir: &Path, request: &Request) -> anyhow::Result<Self> {
+        let line = serde_json::to_string(request)? + "\n";
+        if line.len() as u64 > REQUEST_BYTES_MAX {
+            return Err(crate::usage::usage(REQUEST_TOO_LONG));
+        }
+        let dir = state_dir.display();
+        let mut stream = with_socket_path(state_dir, UnixStream::connect).map_err(|error| match error.kind() {
+            io::ErrorKind::PermissionDenied => anyhow!("only the agent's user may ask the agent in {dir}; try sudo"),
+            io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused => {
+                Away(format!("no agent is running in {dir}; start one with `chipmedic run`, or name its folder with --state-dir")).into()
+            }
+            _ => anyhow!("cannot reach the agent in {dir}: {error}"),
+        })?;
+        if !matches!(request, Request::Events { follow: true, .. }) {
+            stream.set_read_timeout(Some(ANSWER_WITHIN))?;
+        }
+        // Not with `?` alone: a broken pipe is taken to be standard output's.
+        stream.write_all(line.as_bytes()).map_err(|error| Away(format!("the agent has stopped: {error}")))?;
+        Ok(Self(BufReader::new(stream)))
+    }
+
+    fn reply(&mut self) -> anyhow::Result<Reply> {
+        let mut line = String::new();
+        self.0.read_line(&mut line).map_err(|error| Away(format!("the agent does not answer: {error}")))?;
+        if !line.ends_with('\n') {
+            return Err(Away("the agent has stopped".to_owned()).into());
+        }
+        serde_json::from_str(&line).context("cannot understand the agent; is it of another release?")
+    }
+
+    pub fn status(&mut self) -> anyhow::Result<Status> {
+        match self.reply()? {
+            Reply::Status(status) => Ok(*status),
+            other => Err(other.into_error()),
+        }
+    }
+
+    pub fn device(mut self) -> anyhow::Result<DeviceExplanation> {
+        match self.reply()? {
+            Reply::Device(explanation) => Ok(*explanation),
+            other => Err(other.into_error()),
+        }
+    }
+
+    pub fn code(mut self) -> anyhow::Result<CodeExplanation> {
+        match self.reply()? {
+            Reply::Code(explanation) => Ok(*explanation),
+            other => Err(other.into_error()),
+        }
+    }
+
+    pub fn events(&mut self) -> anyhow::Result<Vec<EventView>> {
+        match self.reply()? {
+            Reply::Events(events) => Ok(events),
+            other => Err(other.into_error()),
+        }
+    }
+}
+
+impl Reply {
+    fn into_error(self) -> anyhow::Error {
+        match self {
+            Reply::Refused(cause) => crate::usage::usage(cause),
+            Reply::Failed(cause) => anyhow!(cause),
+            _ => anyhow!("the agent answered another question"),
+        }
+    }
+}

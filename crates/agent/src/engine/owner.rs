@@ -1,0 +1,274 @@
+//! The thread that owns the core and the store: takes inputs, stores what follows, then publishes it.
+
+use std::{collections::BTreeMap, sync::Arc, thread, time::Instant};
+
+use chipmedic_core::{
+    Catalog, DeviceOp, Event, EventId, Input, Node, Outcome, OwnGrades, Publication, Task, Update, Work,
+};
+use tokio::sync::{mpsc, watch};
+use tracing::{error, info, warn};
+
+use super::{Counters, EngineHandle, Verb, handle::Command};
+use crate::{
+    Clock,
+    store::{NODE, Store},
+    view::{CodeExplanation, EventKind, EventView},
+};
+
+/// Commands that can wait, and that are handled between two writes. A flood slows its source down.
+const QUEUE_LENGTH: usize = 256;
+/// Events held in memory while the store refuses them. The harmless ones go first.
+const UNSTORED_MAX: usize = 10_000;
+
+pub struct Engine {
+    node: Node,
+    store: Store,
+    clock: Clock,
+    counters: Counters,
+    publications: watch::Sender<Arc<Publication>>,
+    history_end: EventId,
+    unstored_events: Vec<Event>,
+    unstored_documents: BTreeMap<String, serde_json::Value>,
+    store_is_failing: bool,
+    /// Why the stored state may lack something.
+    doubt: Option<String>,
+    /// What the core was last told of those two.
+    was_durable: bool,
+    /// Those that wait for the next write, and where they go after it.
+    unstarted_tasks: Vec<Task>,
+    tasks: mpsc::UnboundedSender<Task>,
+}
+
+impl Engine {
+    /// The first publication already holds the stored faults.
+    pub fn spawn(
+        node: Node,
+        events: Vec<Event>,
+        store: Store,
+        clock: Clock,
+        tasks: mpsc::UnboundedSender<Task>,
+    ) -> anyhow::Result<EngineHandle> {
+        let (commands, queue) = mpsc::channel(QUEUE_LENGTH);
+        let (publisher, publications) = watch::channel(Arc::default());
+        let (progress, last_progress) = watch::channel(Instant::now());
+        let counters = Counters::default();
+        let mut engine = Self {
+            node,
+            history_end: store.history_end(),
+            store,
+            clock,
+            counters: counters.clone(),
+            publications: publisher,
+            unstored_events: Vec::new(),
+            unstored_documents: BTreeMap::new(),
+            store_is_failing: false,
+            doubt: None,
+            was_durable: true,
+            unstarted_tasks: Vec::new(),
+            tasks,
+        };
+        engine.record(events);
+        engine.store_and_publish();
+        thread::Builder::new().name("engine".to_owned()).spawn(move || engine.run(queue, &progress))?;
+        Ok(EngineHandle { commands, publications, counters, last_progress })
+    }
+
+    fn run(mut self, mut queue: mpsc::Receiver<Command>, progress: &watch::Sender<Instant>) {
+        let mut batch = Vec::new();
+        while queue.blocking_recv_many(&mut batch, QUEUE_LENGTH) > 0 {
+            let mut is_urgent = false;
+            for command in batch.drain(..) {
+                if let Command::Stop(reply) = command {
+                    self.write();
+                    self.store.close();
+                    let _ = reply.send(());
+                    return;
+                }
+                is_urgent |= self.handle(command);
+            }
+            self.unstarted_tasks.extend(self.node.take_tasks());
+            if is_urgent || !self.unstarted_tasks.is_empty() {
+                self.store_and_publish();
+            }
+            progress.send_replace(Instant::now());
+        }
+    }
+
+    /// Returns whether there is something that cannot wait for the next tick. Repeats of a standing
+    /// fault can: their source's cursor is stored with them, so a kill only makes us read them again.
+    fn handle(&mut self, command: Command) -> bool {
+        let now = self.clock.now();
+        match command {
+            Command::Input(source, input) => {
+                let changes_sight = matches!(*input, Input::Seeing | Input::Blind(_));
+                let events = self.node.handle(now, &source, *input);
+                let is_recovering = self.publications.borrow().snapshot.recovery.is_under_way;
+                return self.record(events) || changes_sight || is_recovering;
+            }
+            Command::Update(update) => {
+                let events = self.node.update(now, update);
+                self.record(events);
+                return true;
+            }
+            Command::Grade(code, reply) => _ = reply.send(CodeExplanation::of(&code, self.node.catalog())),
+            Command::Tick => {
+                let events = self.node.tick(now);
+                self.record(events);
+                return true;
+            }
+            Command::Events { after, until, limit, reply } => {
+                _ = reply.send(self.store.events(after, until, limit))
+            }
+            Command::Save(document, value, reply) => {
+                self.unstored_documents.insert(document, value);
+                // With the node's state, so that the document never speaks of a fault that is not stored.
+                self.write();
+                let _ = reply.send(());
+            }
+            Command::Order { verb, device, reason, reply } => {
+                let obey = match verb {
+                    Verb::Isolate => Node::isolate,
+                    Verb::Release => Node::release,
+                    Verb::Reset => Node::reset,
+                };
+                let outcome = obey(&mut self.node, now, &device, &reason).map(|events| {
+                    let mut views: Vec<EventView> = self.views(&events).collect();
+                    self.record(events);
+                    self.store_and_publish();
+                    for view in views.iter_mut().filter(|_| self.store_is_failing) {
+                        view.message += " (not stored yet, so a restart of the agent would undo it)";
+                    }
+                    views
+                });
+                let _ = reply.send(outcome);
+            }
+            Command::Regrade(catalog) => self.regrade(*catalog, self.node.catalog().own_grades().clone()),
+            Command::SetOwnGrades(grades) => self.regrade(self.node.catalog().clone(), grades),
+            Command::Settle(reply) | Command::Stop(reply) => {
+                self.store_and_publish();
+                let _ = reply.send(());
+            }
+        }
+        false
+    }
+
+    fn regrade(&mut self, mut catalog: Catalog, own_grades: OwnGrades) {
+        catalog.replace_own_grades(own_grades);
+        let events = self.node.regrade(self.clock.now(), catalog);
+        self.record(events);
+    }
+
+    /// Under the ids that the events will get when they are stored.
+    fn views(&self, events: &[Event]) -> impl Iterator<Item = EventView> {
+        let first = self.history_end.0 + 1 + i64::try_from(self.unstored_events.len()).unwrap_or(0);
+        (first..).zip(events).map(|(id, event)| EventView::of(EventId(id), event))
+    }
+
+    fn record(&mut self, events: Vec<Event>) -> bool {
+        for (view, event) in self.views(&events).zip(&events) {
+            self.counters.count(&event.what);
+            let grade = view
+                .code
+                .iter()
+                .zip(view.level)
+                .map(|(code, level)| format!(" {code} ({level})"))
+                .collect::<String>();
+            let text = format!("{} {}{grade}: {}", view.subject(), view.verb(), view.message);
+            match view.event {
+                EventKind::Failed => error!("{text}"),
+                EventKind::Raised | EventKind::Regraded if event.is_serious() => error!("{text}"),
+                EventKind::Raised
+                | EventKind::Regraded
+                | EventKind::Blind
+                | EventKind::Gap
+                | EventKind::Evicting
+                | EventKind::Rebooting
+                | EventKind::Reset => {
+                    warn!("{text}")
+                }
+                _ => info!("{text}"),
+            }
+        }
+        let any = !events.is_empty();
+        self.unstored_events.extend(events);
+        any
+    }
+
+    fn store_and_publish(&mut self) {
+        self.write();
+        let doubt = self.store.doubt();
+        if doubt != self.doubt {
+            self.doubt.clone_from(&doubt);
+            let events = self.node.doubt_state(self.clock.now(), doubt);
+            self.record(events);
+            self.write();
+        }
+        if self.is_durable() && !std::mem::replace(&mut self.was_durable, true) {
+            self.handle(Command::Update(Update::Durable(true)));
+            self.write();
+        }
+        // Before the snapshot is taken, which then asks nothing of others that a restart would forget.
+        if !self.is_durable() && std::mem::replace(&mut self.was_durable, false) {
+            self.handle(Command::Update(Update::Durable(false)));
+        }
+        let publication = Publication { snapshot: self.node.snapshot(), history_end: self.history_end };
+        self.publications.send_replace(Arc::new(publication));
+        self.start_tasks();
+    }
+
+    /// A state that is in doubt may lack a budget that is spent, or a reset that is under way.
+    fn is_durable(&self) -> bool {
+        !self.store_is_failing && self.doubt.is_none()
+    }
+
+    /// A reset cannot be undone, so none starts whose intent is not on disk.
+    fn start_tasks(&mut self) {
+        self.unstarted_tasks.extend(self.node.take_tasks());
+        let is_stored = self.is_durable();
+        for task in std::mem::take(&mut self.unstarted_tasks) {
+            if is_stored || !matches!(task.work, Work::DeviceOp(DeviceOp::Reset { .. })) {
+                let _ = self.tasks.send(task);
+                continue;
+            }
+            let refusal = Outcome::NotTried("its intent cannot be stored".to_owned());
+            self.handle(Command::Update(Update::Answer(task.id, refusal)));
+        }
+    }
+
+    /// A store that fails stops no report: what it refused is offered again at every tick.
+    fn write(&mut self) {
+        if self.node.take_unsaved() || !self.unstored_events.is_empty() {
+            match serde_json::to_value(self.node.state()) {
+                Ok(state) => _ = self.unstored_documents.insert(NODE.name.into(), state),
+                Err(cause) => error!("cannot encode the node's state: {cause}"),
+            }
+        }
+        if self.unstored_documents.is_empty() {
+            return;
+        }
+        let outcome = self.store.commit(&self.unstored_documents, &self.unstored_events);
+        match &outcome {
+            Ok(history_end) => {
+                self.history_end = *history_end;
+                self.unstored_events.clear();
+                self.unstored_documents.clear();
+                if self.store_is_failing {
+                    info!("the state is stored again");
+                }
+            }
+            Err(cause) => {
+                self.counters.store_errors.inc();
+                if self.unstored_events.len() > UNSTORED_MAX {
+                    self.unstored_events.retain(Event::is_serious);
+                }
+                self.unstored_events.drain(..self.unstored_events.len().saturating_sub(UNSTORED_MAX));
+                if !self.store_is_failing {
+                    error!(
+                        "cannot store the state, so a restart would lose what happens from now on: {cause}"
+                    );
+                }
+            }
+        }
+        self.store_is_failing = outcome.is_err();
+    }
+}

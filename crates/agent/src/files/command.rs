@@ -1,0 +1,97 @@
+//! A command from the configuration. No shell ever sees it.
+
+use std::{path::PathBuf, process::Stdio, time::Duration};
+
+use chipmedic_core::printable;
+use rustix::process::{Pid, Signal, kill_process_group};
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, de::Error};
+use tokio::{process::Command, time::timeout};
+
+use super::{Output, program};
+
+/// The exit code of sysexits.h for "try again later".
+const EX_TEMPFAIL: i32 = 75;
+
+#[derive(Clone, Debug, JsonSchema)]
+#[schemars(with = "Vec<String>")]
+pub struct CommandLine {
+    pub program: String,
+    pub arguments: Vec<String>,
+}
+
+impl<'de> Deserialize<'de> for CommandLine {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let value = toml::Value::deserialize(deserializer)?;
+        let mut words = value.try_into::<Vec<String>>().unwrap_or_default().into_iter();
+        let program = words.next().filter(|program| !program.trim().is_empty());
+        let command = program.map(|program| Self { program, arguments: words.collect() });
+        command.ok_or_else(|| {
+            D::Error::custom(r#"this must be a list of words, such as ["program", "argument"]"#)
+        })
+    }
+}
+
+#[derive(PartialEq, Eq)]
+pub enum Failure {
+    Refused(String),
+    /// It says that it may succeed later.
+    NotYet(String),
+    /// It was killed, so nobody knows how far it got.
+    CutShort(String),
+}
+
+impl std::fmt::Display for Failure {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let (Failure::Refused(cause) | Failure::NotYet(cause) | Failure::CutShort(cause)) = self;
+        f.write_str(cause)
+    }
+}
+
+impl CommandLine {
+    /// The file that would be run, or why none would.
+    pub fn locate(&self) -> Result<PathBuf, String> {
+        let name = &self.program;
+        let file = program::find(name).ok_or_else(|| format!("{name} is not found, or is not executable"))?;
+        match program::lacks(&file, &self.arguments) {
+            Some(path) => Err(format!("{name} needs {}, which is not there", printable(&path))),
+            None => Ok(file),
+        }
+    }
+
+    pub async fn run(
+        &self,
+        facts: &[(&str, String)],
+        input: Stdio,
+        deadline: Duration,
+    ) -> Result<(), Failure> {
+        let program = &self.program;
+        let cannot_run = |cause: std::io::Error| Failure::Refused(format!("cannot run {program}: {cause}"));
+        let (errors, stderr) = Output::capture().map_err(cannot_run)?;
+        let mut child = Command::new(program)
+            .args(&self.arguments)
+            .envs(facts.iter().map(|(name, value)| (name, value)))
+            .stdin(input)
+            .stdout(Stdio::null())
+            .stderr(stderr)
+            .process_group(0)
+            .spawn()
+            .map_err(cannot_run)?;
+        let group = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
+        let Ok(status) = timeout(deadline, child.wait()).await else {
+            group.map(|group| kill_process_group(group, Signal::KILL));
+            return Err(Failure::CutShort(format!("{program} did not end within {}s", deadline.as_secs())));
+        };
+        let status = status.map_err(cannot_run)?;
+        if status.success() {
+            return Ok(());
+        }
+        let said = printable(&errors.text());
+        let cause = format!("{program} ended with {status}{}{said}", if said.is_empty() { "" } else { ": " });
+        Err(match status.code() {
+            Some(EX_TEMPFAIL) => Failure::NotYet(cause),
+            Some(_) => Failure::Refused(cause),
+            None => Failure::CutShort(cause),
+        })
+    }
+}

@@ -1,0 +1,113 @@
+//! Our own metrics. Gauges are made from the snapshot at each scrape, so none outlives its subject.
+
+use std::collections::BTreeMap;
+
+use chipmedic_core::{DeviceState, Sight, Snapshot};
+use prometheus_client::{
+    metrics::{family::Family, gauge::Gauge},
+    registry::{Metric, Registry},
+};
+
+use crate::{
+    engine::{
+        Counters,
+        series::{self, Labels, Series},
+    },
+    view::{AgentInfo, Culprit},
+};
+
+pub fn registry(agent: &AgentInfo, snapshot: &Snapshot, counters: &Counters) -> Registry {
+    let mut root = Registry::default();
+    let registry = root.sub_registry_with_prefix("chipmedic");
+    let is_stale = agent.config.borrow().error.is_some();
+    for (series, is_set) in [(&series::CONFIG_STALE, is_stale), (&series::SIMULATED, agent.is_simulated)] {
+        let flag: Gauge = Gauge::default();
+        flag.set(is_set.into());
+        register(registry, series, &flag);
+    }
+    let mut gauges = |series: &'static Series| {
+        let family = Family::<Labels, Gauge>::default();
+        register(registry, series, &family);
+        move |values: &[&str], value: i64| _ = family.get_or_create(&series.with(values)).set(value)
+    };
+
+    gauges(&series::INFO)(&[crate::VERSION, agent.mode.as_str()], 1);
+    let blind = gauges(&series::SOURCE_BLIND);
+    for (source, sight) in &snapshot.sources {
+        blind(&[source.as_str()], (*sight != Sight::Seeing).into());
+    }
+    let fault_active = gauges(&series::FAULT_ACTIVE);
+    for fault in snapshot.faults() {
+        let device = fault.device.as_ref().map_or("", |device| device.name.as_str());
+        fault_active(&[device, fault.code.as_str(), fault.level.as_str()], 1);
+    }
+    let info = gauges(&series::DEVICE_INFO);
+    let state = gauges(&series::DEVICE_STATE);
+    let schedulable = gauges(&series::DEVICE_SCHEDULABLE);
+    let withdrawn_by = gauges(&series::DEVICE_WITHDRAWN_BY);
+    let waiting = gauges(&series::DEVICE_WAITING);
+    let attempts = gauges(&series::RESET_ATTEMPTS);
+    let mut measures = BTreeMap::new();
+    for view in &snapshot.devices {
+        let (device, about) = (view.device.name.as_str(), &view.device.info);
+        let pci = about.pci.map(|pci| pci.to_string()).unwrap_or_default();
+        let model = about.model.as_deref().unwrap_or_default();
+        info(&[device, about.id.as_str(), about.vendor.as_str(), &pci, model], 1);
+        for each in DeviceState::ALL {
+            state(&[device, each.as_str()], (each == view.state).into());
+        }
+        schedulable(&[device], view.is_schedulable().into());
+        if let Some(Culprit { device: by, code }) = view.withdrawn_by.as_ref().map(Culprit::of) {
+            withdrawn_by(&[device, &by.unwrap_or_default(), code.as_str()], 1);
+        }
+        agent.waiting_kind(view).iter().for_each(|kind| waiting(&[device, kind], 1));
+        if !view.group.is_empty() {
+            attempts(&[device], view.attempts.try_into().unwrap_or(i64::MAX));
+        }
+        for (measure, value) in &view.measures {
+            let is_its = |series: &&Series| series.name.strip_prefix("device_") == Some(measure.as_str());
+            let series = series::ALL.iter().find(is_its);
+            debug_assert!(series.is_some(), "{measure} has no series");
+            if let Some(series) = series {
+                measures.entry(measure).or_insert_with(|| gauges(series))(&[device], *value);
+            }
+        }
+    }
+
+    register(registry, &series::FAULTS_RAISED, &counters.faults_raised);
+    register(registry, &series::RECORDS_LOST, &counters.records_lost);
+    register(registry, &series::PROBE_RESTARTS, &counters.probe_restarts);
+    register(registry, &series::RESETS, &counters.resets);
+    register(registry, &series::RESETS_FAILED, &counters.resets_failed);
+    register(registry, &series::EVICTIONS, &counters.evictions);
+    register(registry, &series::REBOOTS, &counters.reboots);
+    register(registry, &series::RECOVERIES, &counters.recoveries);
+    register(registry, &series::RECOVERY_SECONDS, &counters.recovery_seconds);
+    register(registry, &series::STORE_ERRORS, &counters.store_errors);
+    root
+}
+
+fn register(registry: &mut Registry, series: &Series, metric: &(impl Metric + Clone)) {
+    registry.register(series.name, series.help, metric.clone());
+}
+
+#[cfg(test)]
+mod tests {
+    use prometheus_client::encoding::prometheus_text;
+
+    use super::*;
+
+    #[test]
+    fn fuzz_a_drivers_text_stays_within_its_label() {
+        chipmedic_fuzz::cases(|rng| {
+            let model = chipmedic_fuzz::text(rng);
+            let (mut registry, family) = (Registry::default(), Family::<Labels, Gauge>::default());
+            register(&mut registry, &series::DEVICE_INFO, &family);
+            family.get_or_create(&series::DEVICE_INFO.with(&["", "", "", "", &model])).set(1);
+            let mut page = String::new();
+            prometheus_text::encode(&mut page, &registry).unwrap();
+            let escaped = model.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
+            assert!(page.ends_with(&format!(",model=\"{escaped}\"}} 1\n")), "{page}");
+        });
+    }
+}

@@ -1,0 +1,55 @@
+//! The agent's side of one backend's operations on devices, which run one at a time.
+
+use std::{path::PathBuf, time::Duration};
+
+use chipmedic_core::{DeviceOp, Outcome, TaskId, Update};
+use tokio::sync::{mpsc, watch};
+
+use super::{OpRequest, ResetSettings, waits::Waits};
+use crate::{
+    Host,
+    child::{Worker, WorkerError},
+    engine::EngineHandle,
+};
+
+/// Nobody knows how long a reset call may rightly block, and killing it half-way does no good.
+pub const RESET_WITHIN: Duration = Duration::from_secs(300);
+
+pub struct OpRunner<S> {
+    pub ops: mpsc::UnboundedReceiver<(TaskId, DeviceOp)>,
+    pub worker: Worker,
+    pub settings: S,
+    /// For every operation but a reset.
+    pub deadline: Duration,
+    pub host: Host,
+    pub state_dir: PathBuf,
+    pub engine: EngineHandle,
+    pub(crate) description: watch::Receiver<Option<String>>,
+    pub(crate) waits: Waits,
+}
+
+impl<S: ResetSettings> OpRunner<S> {
+    /// The whole job, for a backend that has nothing to do around a reset.
+    pub async fn serve(mut self) {
+        while let Some((id, op)) = self.ops.recv().await {
+            let outcome = self.run(op).await;
+            self.engine.update(Update::Answer(id, outcome)).await;
+        }
+    }
+
+    pub async fn run(&mut self, op: DeviceOp) -> Outcome {
+        if let Some(outcome) = self.waits.repeat(&op, &self.host.root, self.host.clock.uptime()) {
+            return outcome;
+        }
+        let (settings, description) = (self.settings.clone(), self.description.borrow().clone());
+        let request = OpRequest { settings, state_dir: self.state_dir.clone(), op, description };
+        let limit = if request.is_reset() { RESET_WITHIN } else { self.deadline };
+        let outcome = self.worker.call(&request, limit).await.unwrap_or_else(|error| match error {
+            WorkerError::NotStarted(cause) if request.is_reset() => Outcome::NotTried(cause),
+            WorkerError::NotStarted(cause) => Outcome::Failed(cause),
+            WorkerError::Lost(cause) => Outcome::Lost(cause),
+        });
+        self.waits.note(request.op, &outcome, &self.host.root, self.host.clock.uptime());
+        outcome
+    }
+}

@@ -1,0 +1,358 @@
+//! Keeps one probe process alive for a source, and gives each of its calls a deadline.
+
+use std::{
+    io,
+    time::{Duration, Instant},
+};
+
+use chipmedic_core::{BlindCause, Cursor, Handover, Input, ProbeMessage, Statistic};
+use tokio::{
+    io::{AsyncBufReadExt, BufReader},
+    net::UnixStream,
+    process::Child,
+    sync::{mpsc, watch},
+    time::{sleep, timeout},
+};
+use tracing::{error, warn};
+
+use super::{Demand, Pace, ProbeHandle, ProbeSpec, ProbeStart, pause::StopRequest};
+use crate::{Host, child, engine::EngineHandle, store::Document};
+
+/// A call that takes this long already makes the source blind, though the probe may go on.
+const STALLED_AFTER: Duration = Duration::from_secs(5);
+/// Longer than any probe rests. One that stays silent beyond it has been stopped.
+const REST_MAX: Duration = Duration::from_secs(15);
+/// The last process to close the devices may wait for the driver to shut each down.
+const STOPPED_WITHIN: Duration = Duration::from_secs(30);
+/// What a probe has said is read before it is stopped, but one in a flood never stops talking.
+const LINES_BEFORE_STOP_MAX: usize = 1024;
+const RESTART_MIN: Duration = Duration::from_secs(1);
+const RESTART_MAX: Duration = Duration::from_secs(10);
+
+/// How a probe's life ended.
+enum End {
+    Exited,
+    Hung(BlindCause),
+    /// It has been blind for so long that a fresh library may do better.
+    BlindTooLong,
+    /// It asks to be ended, and replaced after this long.
+    Stuck(Duration),
+    Paused(StopRequest),
+}
+
+type Demands = watch::Receiver<Demand>;
+type StopRequests = mpsc::UnboundedReceiver<StopRequest>;
+
+/// Sees what a probe says before the engine does.
+pub trait ProbeFilter {
+    /// Gives the input to pass on, if any.
+    fn admit(&self, input: Input) -> Option<Input>;
+    fn statistic(&self, _: &Statistic) {}
+    fn look_took(&self, _: Duration) {}
+    fn hang(&self, _operation: &str) {}
+}
+
+pub struct Supervisor {
+    pub spec: ProbeSpec,
+    pub handle: ProbeHandle,
+    /// Each sees what the one before it has admitted.
+    pub filters: Vec<Box<dyn ProbeFilter>>,
+    pub demands: Demands,
+    host: Host,
+    engine: EngineHandle,
+    cursor: Option<Cursor>,
+    stops_asked: Option<StopRequests>,
+}
+
+/// What is known of the running probe.
+struct Progress {
+    operation: String,
+    /// When the operation began or, at rest, when the next is overdue.
+    since: Instant,
+    look_began: Option<Instant>,
+    stalled: bool,
+    /// Its last word on whether it sees, to be repeated after a stall.
+    sight: Option<Input>,
+    /// The node's uptime when it first said that it is blind.
+    blind_since: Option<Duration>,
+}
+
+impl Supervisor {
+    /// `cursor` and `description` are as an earlier run left them.
+    pub fn new(
+        spec: ProbeSpec,
+        host: &Host,
+        engine: &EngineHandle,
+        cursor: Option<Cursor>,
+        description: Option<String>,
+    ) -> Self {
+        let (stops, stops_asked) = mpsc::unbounded_channel();
+        Self {
+            handle: ProbeHandle {
+                source: spec.source.clone(),
+                description: watch::Sender::new(description),
+                stops,
+            },
+            spec,
+            filters: Vec::new(),
+            demands: watch::channel(Demand::default()).1,
+            host: host.clone(),
+            engine: engine.clone(),
+            cursor,
+            stops_asked: Some(stops_asked),
+        }
+    }
+
+    pub async fn run(mut self) {
+        let (Some(mut stops_asked), mut demands) = (self.stops_asked.take(), self.demands.clone()) else {
+            return;
+        };
+        let mut handover = Handover { cursor: self.cursor, after_hang: false };
+        let mut pause = RESTART_MIN;
+        let mut stop = None;
+        // The uptime at which the first of the present run of hangs began.
+        let mut hung_since: Option<Duration> = None;
+        loop {
+            while let Some(stop) = stop.take().or_else(|| stops_asked.try_recv().ok()) {
+                self.obey(stop, true).await;
+            }
+            let since = Instant::now();
+            let mut progress = Progress {
+                operation: "start".to_owned(),
+                since,
+                look_began: None,
+                stalled: false,
+                sight: None,
+                blind_since: None,
+            };
+            let (demand, mut rest) = (*demands.borrow_and_update(), Duration::ZERO);
+            match self.spawn(handover, demand).await {
+                Ok((child, stream)) => {
+                    let end = self
+                        .follow(stream, &mut progress, &mut handover, &mut stops_asked, &mut demands)
+                        .await;
+                    handover.after_hang = matches!(end, End::Hung(_) | End::Stuck(_));
+                    hung_since = hung_since.filter(|_| progress.sight.is_none());
+                    match &end {
+                        End::Stuck(asked) => rest = *asked,
+                        End::Hung(hang) => self.tell_hang(hang, &mut hung_since).await,
+                        _ => {}
+                    }
+                    stop = self.retire(child, end, &mut stops_asked).await;
+                }
+                Err(cause) => {
+                    self.tell(Input::Blind(BlindCause::Crashed(format!("it could not be started: {cause}"))))
+                        .await
+                }
+            }
+            pause = if progress.sight == Some(Input::Seeing) {
+                RESTART_MIN
+            } else {
+                (2 * pause).min(RESTART_MAX)
+            };
+            if stop.is_none() {
+                stop = tokio::select! {
+                    () = sleep(self.host.clock.real(pause.max(rest))) => None,
+                    stop = next(&mut stops_asked) => Some(stop),
+                    Ok(_) = demands.wait_for(|it| it.pace == Pace::Steady), if !rest.is_zero() => None,
+                };
+            }
+        }
+    }
+
+    async fn obey(&self, StopRequest { stopped, resume }: StopRequest, is_gone: bool) {
+        let _ = stopped.send(is_gone);
+        let _ = resume.await;
+    }
+
+    async fn tell(&self, input: Input) {
+        self.engine.input(&self.spec.source, input).await;
+    }
+
+    /// One process that hangs may have itself to blame. A second in a row shows that the driver does.
+    async fn tell_hang(&self, hang: &BlindCause, since: &mut Option<Duration>) {
+        self.tell(Input::Blind(hang.clone())).await;
+        let now = self.host.clock.uptime();
+        match *since {
+            Some(since) => self.blame_driver(now.saturating_sub(since)).await,
+            None => *since = Some(now.saturating_sub(self.spec.deadline.unwrap_or_default())),
+        }
+    }
+
+    async fn blame_driver(&self, lasted: Duration) {
+        if let Some(vendor) = self.spec.driver.clone() {
+            self.tell(Input::DriverHangs { vendor, lasted }).await;
+        }
+    }
+
+    async fn spawn(&self, handover: Handover, demand: Demand) -> io::Result<(Child, UnixStream)> {
+        let start = ProbeStart { handover, demand, description: self.handle.description.borrow().clone() };
+        child::spawn("probe", self.spec.handler, &(&self.spec.settings, start), &self.host, true).await
+    }
+
+    /// Passes on what the probe says until it ends, or hangs.
+    async fn follow(
+        &self,
+        stream: UnixStream,
+        progress: &mut Progress,
+        handover: &mut Handover,
+        stops_asked: &mut StopRequests,
+        demands: &mut Demands,
+    ) -> End {
+        let (from_probe, to_probe) = stream.into_split();
+        let (mut lines, mut has_spoken) = (BufReader::new(from_probe).lines(), false);
+        let deadline = self.spec.deadline.map_or(Duration::MAX, |deadline| {
+            // A simulated node's time may run faster, but its calls do not.
+            self.host.clock.real(deadline).max(deadline.min(Duration::from_secs(2)))
+        });
+        let mut lines_past_stop = 0;
+        loop {
+            lines_past_stop += usize::from(!stops_asked.is_empty());
+            if lines_past_stop > LINES_BEFORE_STOP_MAX {
+                return End::Paused(next(stops_asked).await);
+            }
+            let is_slow = progress.sight == Some(Input::Seeing)
+                && self.spec.slow_operations.contains(&&*progress.operation);
+            let patience = if progress.stalled || is_slow { deadline } else { deadline.min(STALLED_AFTER) };
+            let rest = progress.since.saturating_duration_since(Instant::now());
+            // A line that is already there wins over the time-out, so our own delays blame nobody.
+            let wait = patience.saturating_sub(progress.since.elapsed()).saturating_add(rest);
+            let line = tokio::select! {
+                biased;
+                line = timeout(wait, lines.next_line()) => line,
+                stop = next(stops_asked) => return End::Paused(stop),
+                // Until it has read its request, a probe takes anything more for the agent's end.
+                Ok(()) = demands.changed(), if has_spoken => {
+                    let demand = serde_json::to_string(&*demands.borrow_and_update()).unwrap_or_default();
+                    let _ = to_probe.try_write(format!("{demand}\n").as_bytes());
+                    continue;
+                }
+            };
+            match line {
+                Ok(Ok(Some(line))) => {
+                    let Ok(message) = serde_json::from_str(&line) else { return End::Exited };
+                    has_spoken = true;
+                    if let ProbeMessage::Stuck(rest) = message {
+                        return End::Stuck(rest);
+                    }
+                    let is_resting = message == ProbeMessage::Resting;
+                    self.take(message, progress, handover).await;
+                    let blind_for =
+                        progress.blind_since.map(|since| self.host.clock.uptime().saturating_sub(since));
+                    if is_resting && self.spec.reload_after.is_some_and(|limit| blind_for >= Some(limit)) {
+                        return End::BlindTooLong;
+                    }
+                }
+                Ok(_) => return End::Exited,
+                Err(_) if patience < deadline => {
+                    progress.stalled = true;
+                    self.tell(Input::Blind(BlindCause::Stalled { operation: progress.operation.clone() }))
+                        .await;
+                }
+                Err(_) => {
+                    self.filters.iter().for_each(|filter| filter.hang(&progress.operation));
+                    let (operation, after) =
+                        (progress.operation.clone(), self.spec.deadline.unwrap_or_default());
+                    return End::Hung(BlindCause::Hung { operation, after });
+                }
+            }
+        }
+    }
+
+    async fn take(&self, message: ProbeMessage, progress: &mut Progress, handover: &mut Handover) {
+        match message {
+            ProbeMessage::Calling(operation) => {
+                (progress.operation, progress.since) = (operation, Instant::now());
+                progress.look_began.get_or_insert(progress.since);
+            }
+            ProbeMessage::Resting => {
+                progress.since = Instant::now() + self.host.clock.real(REST_MAX).max(STALLED_AFTER);
+                if let Some(began) = progress.look_began.take() {
+                    self.filters.iter().for_each(|filter| filter.look_took(began.elapsed()));
+                }
+                if let Some(sight) = progress.sight.clone().filter(|_| progress.stalled) {
+                    self.tell(sight).await;
+                }
+                progress.stalled = false;
+            }
+            ProbeMessage::Input(input) => {
+                match &input {
+                    Input::Seeing => (progress.sight, progress.blind_since) = (Some(Input::Seeing), None),
+                    Input::Blind(_) => {
+                        progress.sight = Some(input.clone());
+                        progress.blind_since.get_or_insert(self.host.clock.uptime());
+                    }
+                    Input::Occurred(occurrence) => {
+                        handover.cursor = handover.cursor.max(Some(occurrence.cursor))
+                    }
+                    _ => {}
+                }
+                if let Some(input) = self.filters.iter().try_fold(input, |input, filter| filter.admit(input))
+                {
+                    self.tell(input).await;
+                }
+            }
+            ProbeMessage::Description(json) => {
+                if self.handle.description.send_replace(Some(json.clone())).as_ref() != Some(&json) {
+                    self.engine.save(&Document::description(&self.spec.source), &Some(json)).await;
+                }
+            }
+            ProbeMessage::Stuck(_) => {}
+            ProbeMessage::Statistic(statistic) => {
+                self.filters.iter().for_each(|filter| filter.statistic(&statistic))
+            }
+        }
+    }
+
+    /// Returns only when the process is gone. One that is stuck in a driver cannot be killed, and a
+    /// second would only get stuck beside it.
+    async fn retire(
+        &self,
+        mut child: Child,
+        end: End,
+        stops_asked: &mut StopRequests,
+    ) -> Option<StopRequest> {
+        let (source, counters) = (&self.spec.source, &self.engine.counters);
+        match end {
+            End::Exited => counters.probe_ended(source, "crash"),
+            End::Hung(_) | End::Stuck(_) => counters.probe_ended(source, "hang"),
+            End::BlindTooLong => counters.probe_ended(source, "blind"),
+            End::Paused(_) => {}
+        }
+        let pid = child.id().unwrap_or_default();
+        let _ = child.start_kill();
+        let patience = if matches!(end, End::Paused(_)) { STOPPED_WITHIN } else { STALLED_AFTER };
+        let status = timeout(patience, child.wait()).await;
+        if matches!(end, End::Exited) {
+            let how = status.as_ref().ok().and_then(|status| status.as_ref().ok()).map(ToString::to_string);
+            self.tell(Input::Blind(BlindCause::Crashed(how.unwrap_or_else(|| "it cannot exit".to_owned()))))
+                .await;
+        }
+        let stop = if let End::Paused(stop) = end { Some(stop) } else { None };
+        if status.is_ok() {
+            return stop;
+        }
+        error!("the {source} probe, process {pid}, is stuck in the kernel; another is started when it exits");
+        self.tell(Input::Blind(BlindCause::Stalled { operation: "its probe".to_owned() })).await;
+        // No fresh process can follow it, and only a call that hangs in the kernel outlasts a kill.
+        self.blame_driver(patience).await;
+        if let Some(stop) = stop {
+            self.obey(stop, false).await;
+        }
+        loop {
+            tokio::select! {
+                _ = child.wait() => break,
+                stop = next(stops_asked) => self.obey(stop, false).await,
+            }
+        }
+        warn!("the {source} probe, process {pid}, has exited");
+        None
+    }
+}
+
+async fn next(stops_asked: &mut StopRequests) -> StopRequest {
+    match stops_asked.recv().await {
+        Some(stop) => stop,
+        None => std::future::pending().await,
+    }
+}

@@ -1,0 +1,22 @@
+//! The one SQLite file: named JSON documents, and a bounded history. It uses `files`.
+//!
+//! The store knows no document's type but the core's. Each owner declares a [`Document`].
+
+mod aside;
+mod copy;
+mod database;
+mod document;
+mod error;
+mod layout;
+mod reading;
+#[cfg(test)]
+mod tests;
+mod writing;
+
+pub use self::{
+    aside::{DAMAGED, kept_aside},
+    database::Store,
+    document::{AfterDamage, Document, DocumentKind, DocumentKinds, NODE},
+    error::StoreError,
+    layout::{FILES, path_in},
+};

@@ -1,0 +1,21 @@
+//! Two helpers for asynchronous code.
+
+use std::{io, time::Duration};
+
+use tokio::{runtime, sync::watch, task::LocalSet};
+
+/// Runs the work, and the tasks that it spawns, on this thread.
+pub fn block_on<T>(work: impl Future<Output = T>) -> io::Result<T> {
+    let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = LocalSet::new().block_on(&runtime, work);
+    // A helper thread that waits on a hung mount would otherwise keep the process alive.
+    runtime.shutdown_timeout(Duration::from_millis(250));
+    Ok(outcome)
+}
+
+/// Sends the value, and wakes the receivers only if it differs from the last.
+pub fn update<T: PartialEq>(sender: &watch::Sender<T>, value: T) {
+    if *sender.borrow() != value {
+        sender.send_replace(value);
+    }
+}

@@ -1,0 +1,25 @@
+//! The JSON and the wording of `status`, `events` and `explain`. It uses `config`.
+//!
+//! Programs rely on the JSON: fields may be added, never changed.
+
+mod advice;
+mod agent_info;
+mod doubt;
+mod events;
+mod explain;
+mod prospects;
+mod recovery;
+mod status;
+pub mod treatment;
+mod words;
+
+pub use self::{
+    agent_info::{AgentInfo, ConfigState, HookErrors, VendorInfo, Withdrawal},
+    doubt::{Doubt, is_unproven},
+    events::{EventKind, EventView},
+    explain::{CodeExplanation, DeviceExplanation},
+    recovery::{list, timeless, waiting_on},
+    status::{Culprit, Device, FaultView, Source, SourceState, Status},
+    words::{fitting, roughly},
+};
+use self::{status::has_cleared, words::name_of};

@@ -1,0 +1,151 @@
+//! Which Kubernetes Events an event of the history makes, for the node and for the pods that it concerns. Pure.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use chipmedic_agent::view::{EventKind, EventView};
+use chipmedic_core::{
+    DeviceKind, Event, EventDetail, EventId, Fault, FaultId, Milestone, Persistence, Slice, Snapshot,
+};
+use jiff::Timestamp;
+
+use super::{
+    recent_pods::{Address, RecentPods},
+    wording::{self, Weight},
+};
+use crate::{
+    PodUid,
+    events::{Draft, Kind, Lane},
+    names::reasons,
+};
+
+/// The history has only the first of an error that keeps coming, which may have struck another pod.
+pub struct EventBuilder(BTreeMap<FaultId, Told>);
+
+#[derive(Default)]
+struct Told {
+    count: u64,
+    pods: BTreeSet<PodUid>,
+}
+
+impl EventBuilder {
+    pub fn new(snapshot: &Snapshot) -> Self {
+        Self(
+            errors(snapshot)
+                .map(|fault| (fault.id, Told { count: fault.count(), ..Told::default() }))
+                .collect(),
+        )
+    }
+
+    pub fn of_event(
+        &mut self,
+        id: EventId,
+        event: &Event,
+        snapshot: &Snapshot,
+        recent_pods: &RecentPods,
+    ) -> Vec<(Lane, Draft)> {
+        let view = EventView::of(id, event);
+        let mut pods: Vec<&Address> = Vec::new();
+        let (kind, reason, message) = match &event.what {
+            EventDetail::Raised(fault) | EventDetail::Regraded(fault) => {
+                let time = if view.event == EventKind::Raised { fault.since } else { event.time };
+                if is_jobs_error(fault) {
+                    let by_now = snapshot.faults().find(|it| it.id == fault.id).unwrap_or(fault);
+                    pods.extend(recent_pods.struck_by(fault, slice(by_now), time));
+                    let told =
+                        Told { count: by_now.count(), pods: pods.iter().map(|it| it.1.clone()).collect() };
+                    self.0.insert(fault.id, told);
+                } else if wording::weight(fault) == Weight::Withdraws
+                    || (wording::weight(fault) == Weight::Degrades && is_of_accelerator(fault))
+                {
+                    pods.extend(recent_pods.struck_by(fault, None, time));
+                }
+                (Kind::Warning, reason_of(fault), format!("{}. {}", wording::summary(fault), view.message))
+            }
+            EventDetail::Ended { fault, .. } if wording::weight(fault) != Weight::Note => {
+                (Kind::Normal, reasons::FAULT_ENDED, format!("{}: {}", wording::heading(fault), view.message))
+            }
+            EventDetail::Recovery { milestone, .. } => {
+                if let Milestone::Evicting { holder }
+                | Milestone::JobAsked { holder, .. }
+                | Milestone::JobRecovered { holder, .. }
+                | Milestone::JobFailed { holder, .. } = milestone
+                {
+                    pods.extend(recent_pods.called(holder, event.time));
+                }
+                match view.event {
+                    EventKind::Evicting => (Kind::Warning, reasons::EVICTION, view.message),
+                    EventKind::Recovered => (Kind::Normal, reasons::REPAIRED, view.message),
+                    EventKind::Failed => (
+                        Kind::Warning,
+                        reasons::REPAIR_FAILED,
+                        format!("{}: {}", view.subject(), view.message),
+                    ),
+                    _ => (Kind::Normal, reasons::REPAIR_STEP, view.message),
+                }
+            }
+            _ => return Vec::new(),
+        };
+        let draft =
+            Draft { pod: None, serial: id.0, time: event.time, kind, reason: reason.to_owned(), message };
+        let lane = |mild| if event.is_serious() { Lane::Serious } else { mild };
+        let for_pods = pods
+            .into_iter()
+            .map(|pod| (lane(Lane::MildForPod), Draft { pod: Some(pod.clone()), ..draft.clone() }));
+        for_pods.chain([(lane(Lane::MildForNode), draft.clone())]).collect()
+    }
+
+    pub fn has_repeats(&self, snapshot: &Snapshot) -> bool {
+        errors(snapshot).any(|fault| self.0.get(&fault.id).is_none_or(|told| told.count < fault.count()))
+    }
+
+    /// Each pod hears of each error once. Only its first message is kept, so under MIG nobody can be told.
+    pub fn of_repeats(
+        &mut self,
+        snapshot: &Snapshot,
+        recent_pods: &RecentPods,
+        now: Timestamp,
+    ) -> Vec<(Lane, Draft)> {
+        let (mut before, mut drafts) = (std::mem::take(&mut self.0), Vec::new());
+        for fault in errors(snapshot) {
+            let mut told =
+                before.remove(&fault.id).unwrap_or(Told { count: fault.count(), ..Told::default() });
+            if std::mem::replace(&mut told.count, fault.count()) < fault.count() && slice(fault).is_none() {
+                let pods =
+                    recent_pods.struck_by(fault, None, now).filter(|pod| told.pods.insert(pod.1.clone()));
+                drafts.extend(pods.map(|pod| {
+                    let (pod, reason) = (Some(pod.clone()), reason_of(fault).to_owned());
+                    let (serial, message) = (fault.id.0.cast_signed(), wording::summary(fault));
+                    (Lane::MildForPod, Draft { pod, serial, time: now, kind: Kind::Warning, reason, message })
+                }));
+            }
+            self.0.insert(fault.id, told);
+        }
+        drafts
+    }
+}
+
+fn reason_of(fault: &Fault) -> &'static str {
+    match wording::weight(fault) {
+        Weight::Withdraws => reasons::FAULT,
+        Weight::Degrades => reasons::DEGRADED,
+        Weight::Note => reasons::ERROR,
+    }
+}
+
+fn errors(snapshot: &Snapshot) -> impl Iterator<Item = &Fault> {
+    snapshot.faults().filter(|fault| is_jobs_error(fault))
+}
+
+fn is_of_accelerator(fault: &Fault) -> bool {
+    fault.device.as_ref().is_some_and(|device| device.info.kind == DeviceKind::Accelerator)
+}
+
+/// It leaves the device working, but may have ended a job: an application's Xid.
+fn is_jobs_error(fault: &Fault) -> bool {
+    let has_happened = fault.reports.iter().any(|report| report.persistence != Persistence::Condition);
+    wording::weight(fault) == Weight::Note && is_of_accelerator(fault) && has_happened
+}
+
+fn slice(fault: &Fault) -> Option<Slice> {
+    fault.reports.iter().find_map(|report| report.claim.slice)
+}

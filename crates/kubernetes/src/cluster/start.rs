@@ -1,0 +1,131 @@
+//! Starts the outputs.
+
+use std::{collections::BTreeSet, rc::Rc, sync::Arc};
+
+use chipmedic_agent::backend::Agent;
+use chipmedic_core::{Snapshot, Update, WaitingOn};
+use kube::Client;
+use tokio::{sync::watch, task::spawn_local};
+
+use super::{
+    Context, allocations, conditions, drain,
+    events::{self, Memory},
+    plugin::GpuAllocator,
+    report,
+    spec::{ClusterSpec, FenceKind},
+    taint::Taint,
+};
+use crate::{
+    NodeContext, PodName, evictions,
+    node::{
+        self, OwnNode,
+        conditions::Report,
+        marks::{self, Confirmed, DesiredMarks, Taints},
+    },
+};
+
+pub fn start(spec: ClusterSpec, node: Rc<NodeContext>, memory: Memory, agent: &Agent) {
+    let resources = spec
+        .vendors
+        .iter()
+        .filter_map(|it| Some((it.clone(), agent.resources.get(&it.id)?.clone())))
+        .collect();
+    let cx =
+        Rc::new(Context { spec, node, engine: agent.engine.clone(), resources, marks: Confirmed::default() });
+    for (vendor, resources) in cx.resources.clone() {
+        let fences = match cx.spec.fence {
+            Some(FenceKind::Plugin(injection)) => {
+                GpuAllocator::start(&cx, vendor.plugin, resources.clone(), injection)
+            }
+            Some(FenceKind::Taint) => cx.marks.fences.subscribe(),
+            None => continue,
+        };
+        if cx.spec.repairs() {
+            cx.spawn(async move |cx| allocations::tell(cx, &vendor, resources, fences).await);
+        }
+    }
+    let Some(client) = cx.node.client.clone() else { return };
+    cx.start_on_node(client.clone());
+    if cx.spec.repairs() {
+        let own_pod = cx
+            .spec
+            .pod_name
+            .clone()
+            .map(|name| PodName { namespace: client.default_namespace().into(), name });
+        cx.spawn(async |cx| drain::tell(cx, own_pod).await);
+        let client = client.clone();
+        cx.spawn(async |cx| cx.evict(client).await);
+    }
+    if cx.spec.reports {
+        cx.spawn(async |cx| events::publish(cx, client, memory).await);
+    }
+}
+
+impl Context {
+    /// This runs in every mode, since an earlier run may have left marks.
+    fn start_on_node(self: &Rc<Self>, client: Client) {
+        let node = Arc::new(OwnNode::new(client, self.node.settings.node_name.clone()));
+        let (cx, mut taint) =
+            (self.clone(), Taint::new(self.spec.vendors.iter().map(|it| it.id.clone()).collect()));
+        let desired_marks = self.derive(move |snapshot| cx.desired_marks(snapshot, &mut taint));
+        let reports = if self.spec.reports {
+            let (sender, reports) = watch::channel(Report::default());
+            self.spawn(async |cx| report::compose(cx, sender).await);
+            reports
+        } else {
+            self.derive(|_| Report { conditions: conditions::none(), summary: None })
+        };
+        if self.spec.pauses_operator {
+            let node = node.clone();
+            self.spawn(async move |cx| cx.tell_pausable(&node).await);
+        }
+        let (marked, described, ordered) = (node.clone(), node.clone(), node.clone());
+        self.spawn(async move |cx| marks::keep(&marked, desired_marks, &cx.marks).await);
+        self.spawn(async move |cx| node::orders::serve(&ordered, cx).await);
+        spawn_local(async move { node::conditions::keep(&described, reports).await });
+        spawn_local(async move { node.follow().await });
+    }
+
+    /// Until the node has been read, no client is known to have its label.
+    async fn tell_pausable(&self, node: &OwnNode) {
+        let (mut nodes, mut told) = (node.subscribe(), None);
+        loop {
+            let node = nodes.borrow_and_update().clone();
+            let programs = node.map(|it| self.spec.pausable_programs(&it)).unwrap_or_default();
+            if told.replace(programs.clone()).as_ref() != Some(&programs) {
+                self.engine.update(Update::Pausable(programs)).await;
+            }
+            if nodes.changed().await.is_err() {
+                return;
+            }
+        }
+    }
+
+    async fn evict(&self, client: Client) {
+        let wanted = self.derive(|snapshot| snapshot.recovery.evictions.clone());
+        let (sender, mut refusals) = watch::channel(evictions::Refusals::new());
+        let tell = async {
+            while refusals.changed().await.is_ok() {
+                let latest = refusals.borrow_and_update().clone();
+                self.engine.update(Update::Refusals(latest)).await;
+            }
+        };
+        tokio::join!(evictions::keep(&client, wanted, self.node.pods.clone(), &sender), tell);
+    }
+
+    fn desired_marks(&self, snapshot: &Snapshot, taint: &mut Taint) -> DesiredMarks {
+        let (spec, recovery) = (&self.spec, &snapshot.recovery);
+        let (taint, fences) = match spec.fence {
+            Some(FenceKind::Taint) => (taint.desired(snapshot), recovery.fences.clone()),
+            _ => (Taints::No, BTreeSet::new()),
+        };
+        let is_pausing = spec.pauses_operator && recovery.pauses_clients;
+        let pauses = spec.operator_clients().filter(|_| is_pausing).map(|it| it.label).collect();
+        let mut waits = snapshot.devices.iter().filter_map(|it| it.waiting_on.as_ref()).peekable();
+        let is_braked = waits.peek().is_some() && waits.all(|on| matches!(on, WaitingOn::Brake(_)));
+        let (cordon, keeps_cordon) = (recovery.reboot.map(|reboot| reboot.id), snapshot.doubts_state());
+        let keeps_repair_taint =
+            spec.repairs() && (spec.fence != Some(FenceKind::Taint) || spec.has_other_plugin);
+        DesiredMarks { taint, keeps_repair_taint, fences, cordon, keeps_cordon, pauses, is_braked }
+    }
+}

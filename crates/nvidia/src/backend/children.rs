@@ -1,0 +1,155 @@
+//! What the child processes do with NVIDIA's libraries.
+
+use std::{
+    fs::{self, File},
+    path::PathBuf,
+    time::Duration,
+};
+
+use chipmedic_agent::{
+    Host,
+    child::{self, Handler, call_blocking},
+    repair::{OpRequest, ResetSettings},
+    sources::{ProbeSettings, ProbeStart},
+};
+use chipmedic_core::{Outcome, Probe, SourceName};
+use rustix::{
+    io::{FdFlags, fcntl_setfd},
+    process::set_parent_process_death_signal,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    dcgm,
+    hardware::Gpu,
+    nvml::{self, NvmlSession, Repairer, Reply, Request, Suspensions},
+};
+
+/// Longer than an `NvmlSession` takes to give up by itself.
+const ANSWER_WITHIN: Duration = Duration::from_secs(35);
+
+pub fn handlers() -> Vec<Handler> {
+    vec![
+        Handler::probe::<dcgm::Settings>(),
+        Handler::probe::<nvml::Settings>(),
+        Handler::request::<OpRequest<nvml::Settings>>(),
+        Handler::request::<AskNvml>(),
+        Handler::request::<FindLibrary>(),
+        Handler::request::<RestorePersistence>(),
+    ]
+}
+
+impl ProbeSettings for dcgm::Settings {
+    fn start(self, start: ProbeStart, host: &Host) -> anyhow::Result<Box<dyn Probe>> {
+        let (linked, known) = (host.linked(&dcgm::vocabulary::source())?, start.known().unwrap_or_default());
+        Ok(Box::new(dcgm::Watcher::new(self, linked, start.handover, known)))
+    }
+}
+
+impl ProbeSettings for nvml::Settings {
+    fn start(self, start: ProbeStart, host: &Host) -> anyhow::Result<Box<dyn Probe>> {
+        let (linked, known) = (host.linked(&nvml::source())?, start.known().unwrap_or_default());
+        Ok(Box::new(nvml::Watcher::new(self, linked, start.handover, known, start.demands()?)))
+    }
+}
+
+fn session(settings: &nvml::Settings, host: &Host) -> anyhow::Result<NvmlSession> {
+    Ok(NvmlSession::new(settings, host.linked(&nvml::source())?))
+}
+
+impl ResetSettings for nvml::Settings {
+    const RESETS_MAY_OUTLIVE_AGENT: bool = true;
+
+    fn carry_out(op: &OpRequest<Self>, host: &Host, locks: &[File]) -> anyhow::Result<Outcome> {
+        if op.is_reset() {
+            // The reset command inherits the locks, so no second reset starts while it lives.
+            locks.iter().try_for_each(|lock| fcntl_setfd(lock, FdFlags::empty()))?;
+        }
+        let session = session(&op.settings, host)?;
+        let ask = |gpu: &Gpu, request| {
+            if !op.is_reset() {
+                return session.serve(gpu, request);
+            }
+            // From here on there is something to undo, so this process must outlive the agent.
+            if matches!(request, Request::SetPersistence(_)) {
+                let _ = set_parent_process_death_signal(None);
+            }
+            // Only a process that has ended is sure to have let go of the GPUs, with a call that hangs too.
+            call_blocking(host, &AskNvml(op.settings.clone(), gpu.clone(), request), ANSWER_WITHIN)
+                .unwrap_or_else(|cause| Reply::Failed(format!("cannot ask NVML: {cause}")))
+        };
+        let repairer = Repairer {
+            hardware: op.hardware()?,
+            root: &host.root,
+            command: &op.settings.reset_command,
+            suspensions: Suspensions::new(&op.state_dir, host.boot_id()?),
+            ask: &ask,
+        };
+        Ok(op.run(&repairer, host))
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct AskNvml(nvml::Settings, Gpu, Request);
+
+impl child::Request for AskNvml {
+    type Reply = Reply;
+
+    fn serve(self, host: &Host) -> Reply {
+        session(&self.0, host)
+            .map_or_else(|cause| Reply::Failed(format!("{cause:#}")), |it| it.serve(&self.1, self.2))
+    }
+}
+
+/// Loads a library by its usual name, and answers with the file that the loader took.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum FindLibrary {
+    Dcgm,
+    Nvml,
+}
+
+impl FindLibrary {
+    pub fn source(self) -> SourceName {
+        match self {
+            Self::Dcgm => dcgm::vocabulary::source(),
+            Self::Nvml => nvml::source(),
+        }
+    }
+}
+
+impl child::Request for FindLibrary {
+    type Reply = Result<Option<String>, String>;
+
+    fn serve(self, host: &Host) -> Self::Reply {
+        let name = match (host.has_linked(&self.source()), self) {
+            (Some(true), _) => return Ok(None),
+            (Some(false), _) => return Err("the simulated node does not have it".to_owned()),
+            (None, Self::Dcgm) => dcgm::find_library().map(|()| "/libdcgm.so")?,
+            (None, Self::Nvml) => nvml::find_library().map(|()| "/libnvidia-ml.so")?,
+        };
+        let maps = fs::read_to_string("/proc/self/maps").unwrap_or_default();
+        Ok(maps
+            .lines()
+            .find(|line| line.contains(name))
+            .and_then(|line| line.get(line.find('/')?..))
+            .map(String::from))
+    }
+}
+
+/// Turns persistence mode on again for the GPUs whose reset was cut short.
+#[derive(Serialize, Deserialize)]
+pub struct RestorePersistence {
+    pub settings: nvml::Settings,
+    pub state_dir: PathBuf,
+}
+
+impl child::Request for RestorePersistence {
+    type Reply = Result<(), String>;
+
+    fn serve(self, host: &Host) -> Self::Reply {
+        let in_words = |cause: anyhow::Error| format!("{cause:#}");
+        let (session, boot) =
+            (session(&self.settings, host).map_err(in_words)?, host.boot_id().map_err(in_words)?);
+        Suspensions::new(&self.state_dir, boot).restore(&|gpu: &Gpu, request| session.serve(gpu, request))
+    }
+}

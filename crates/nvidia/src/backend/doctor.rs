@@ -1,0 +1,174 @@
+//! What `doctor` tries on a node with GPUs.
+
+use std::{fs, io::ErrorKind, path::Path};
+
+use chipmedic_agent::{
+    backend::{Examination, Findings, Spec, Topic},
+    child::call_blocking,
+    config::Mode,
+    view::{Source, SourceState, Status},
+};
+
+use super::{children::FindLibrary, plan::FIND_WITHIN};
+use crate::{
+    dcgm::{self, Endpoint, vocabulary},
+    nvml::{self, Trial},
+};
+
+const DCGM: Topic = Topic::Source(vocabulary::NAME);
+const NVML: Topic = Topic::Source(nvml::NAME);
+const DCGM_ALONE: &str = "not installed, so NVSwitches show only in the kernel's log, and the IMEX service and \
+                          the weekly rate of retired pages are not watched";
+const UNWATCHED: &str =
+    "not watched: wrong results, low bandwidth and a PCIe link's speed, which take a test under load";
+
+/// Words in a source's complaint, and what to do about them.
+const FIXES: &[(&str, &str)] = &[
+    ("version mismatch", "the driver was upgraded under its running kernel module; reboot the node"),
+    (
+        "major version must be",
+        "install the libdcgm of nv-hostengine's release, or name it as `library` under [dcgm]",
+    ),
+    (
+        "cannot load NVML",
+        "install NVIDIA's driver, or name libnvidia-ml.so.1 as `library` under [nvml]; a container needs NVIDIA's runtime",
+    ),
+    (
+        "cannot load DCGM",
+        "install datacenter-gpu-manager, name libdcgm as `library` under [dcgm], or remove that section",
+    ),
+    (
+        "no nv-hostengine answers",
+        "start it (systemctl enable --now nvidia-dcgm), or set `address` or `embedded = true` under [dcgm]",
+    ),
+];
+
+pub fn examine(
+    dcgm: &dcgm::Settings,
+    nvml: &nvml::Settings,
+    examination: &Examination,
+    findings: &mut Findings,
+) {
+    let spec = examination.spec;
+    if let Some(status) = examination.status {
+        driver(spec, status, findings);
+        findings.library(status, vocabulary::NAME, "dcgmi discovery -l", FIXES, || {
+            file_of(dcgm.library.as_deref(), FindLibrary::Dcgm, spec)
+        });
+        findings.library(status, nvml::NAME, "nvidia-smi", FIXES, || {
+            file_of(nvml.library.as_deref(), FindLibrary::Nvml, spec)
+        });
+        gaps(status, findings);
+    }
+    if examination.tries_repair {
+        lasting_holds(spec, dcgm, findings);
+    }
+    if examination.tries_repair && spec.mode == Mode::Recover {
+        resets(spec, nvml, findings);
+        monitors(examination, findings);
+    }
+}
+
+/// NVIDIA's files are named for their version.
+fn file_of(configured: Option<&Path>, library: FindLibrary, spec: &Spec) -> Option<String> {
+    match configured {
+        Some(path) => fs::canonicalize(path).ok().map(|path| path.display().to_string()),
+        None => call_blocking(&spec.host, &library, FIND_WITHIN).ok()?.ok()?,
+    }
+}
+
+fn gaps(status: &Status, findings: &mut Findings) {
+    let lacks = |name: &str| status.sources.iter().all(|it| it.name.as_str() != name);
+    if lacks("dcgm") {
+        findings.ok(DCGM, DCGM_ALONE);
+    }
+    findings.ok(Topic::Devices, UNWATCHED);
+    if lacks("nvml") {
+        let fix = "make libnvidia-ml.so.1 loadable, and leave `enabled` under [nvml] on";
+        findings.warn(NVML, "not in use, so nothing tells what runs on a GPU", fix);
+    }
+    if lacks("kernel-log") {
+        findings.warn(
+            Topic::KernelLog,
+            "not read, so Xids may be missed",
+            "remove `enabled = false` under [kernel_log]",
+        );
+    }
+}
+
+fn driver(spec: &Spec, status: &Status, findings: &mut Findings) {
+    let answers = |it: &Source| it.state == SourceState::Ok && ["nvml", "dcgm"].contains(&it.name.as_str());
+    match fs::read_to_string(spec.host.root.join("sys/module/nvidia/version")) {
+        Ok(version) => findings.ok(Topic::Driver, format!("NVIDIA {}", version.trim())),
+        Err(_) if status.sources.iter().any(answers) => {
+            findings.ok(Topic::Driver, "NVIDIA, of an unknown version")
+        }
+        Err(_) => findings.fail(
+            Topic::Driver,
+            "the kernel module nvidia is not loaded",
+            "install NVIDIA's driver for this kernel, and run `modprobe nvidia`",
+        ),
+    }
+}
+
+/// Warns of whatever of ours stands in an administrator's way.
+fn lasting_holds(spec: &Spec, dcgm: &dcgm::Settings, findings: &mut Findings) {
+    let uses_dcgm = spec.has_probe(&vocabulary::source());
+    let harm =
+        "keeps every GPU open, so a reset by hand, a MIG change or a driver upgrade fails while it runs";
+    if uses_dcgm && matches!(dcgm.endpoint, Endpoint::Embedded { .. }) {
+        let fix = "remove `embedded = true` under [dcgm], or stop the agent for such work";
+        findings.warn(DCGM, format!("with an embedded engine the agent {harm}"), fix);
+    }
+    if spec.has_probe(&nvml::source())
+        && !findings.is_ok(Topic::KernelLog)
+        && !(uses_dcgm && findings.is_ok(DCGM))
+    {
+        let message = format!("to hear Xids without the kernel log, the agent {harm}");
+        findings.warn(NVML, message, "let it read the kernel log");
+    }
+}
+
+fn resets(spec: &Spec, settings: &nvml::Settings, findings: &mut Findings) {
+    // The finding that only root can reset says all.
+    if spec.host.sim.is_none() && !rustix::process::geteuid().is_root() {
+        return;
+    }
+    match try_reset_command(spec, settings) {
+        Ok(Trial::Ran) => findings.ok(Topic::Reset, "nvidia-smi starts, and every process can be seen"),
+        Ok(Trial::Found) => findings.ok(
+            Topic::Reset,
+            "the command is there, and every process can be seen; only nvidia-smi can be tried without harm",
+        ),
+        Err((cause, fix)) => findings.fail(Topic::Reset, cause, fix),
+    }
+}
+
+fn try_reset_command(spec: &Spec, settings: &nvml::Settings) -> Result<Trial, (String, &'static str)> {
+    if !spec.has_probe(&nvml::source()) {
+        return Err(("without NVML no GPU is reset".to_owned(), "see the finding on nvml"));
+    }
+    let trial =
+        nvml::check_means(&spec.host.root, &settings.reset_command).map_err(|it| (it.cause, it.fix))?;
+    match fs::read_link(spec.host.root.join("proc/1/exe")) {
+        Err(cause) if cause.kind() == ErrorKind::PermissionDenied => Err((
+            "it cannot see which files other processes have open".to_owned(),
+            "give it CAP_SYS_PTRACE, or make its container privileged",
+        )),
+        _ => Ok(trial),
+    }
+}
+
+/// Names the programs that keep GPUs open for good, and that we cannot pause.
+fn monitors(examination: &Examination, findings: &mut Findings) {
+    let mut clients = nvml::monitors(&examination.spec.host.root);
+    let pausable = if clients.is_empty() { Default::default() } else { (examination.pausable_programs)() };
+    clients.retain(|client| !client.is_pausable || !pausable.contains(&client.name));
+    for client in clients {
+        findings.warn(
+            Topic::Reset,
+            format!("{} ({}) has GPUs open, and no label of this node stops it", client.name, client.pid),
+            "stop it when a GPU waits for its reset, or let the GPU Operator run it",
+        );
+    }
+}

@@ -1,0 +1,53 @@
+//! Tells the core which GPUs are reset together.
+
+use chipmedic_agent::{Host, config::Mode, engine::EngineHandle};
+use chipmedic_core::{Group, Level, Method, Update};
+use tokio::task::spawn_blocking;
+use tracing::warn;
+
+use crate::{
+    device,
+    hardware::Described,
+    nvml::{self, ResetCommand},
+};
+
+pub struct GroupReporter {
+    pub evicts: bool,
+    pub mode: Mode,
+    pub host: Host,
+    /// None where NVML is no source.
+    pub command: Option<ResetCommand>,
+}
+
+impl GroupReporter {
+    pub async fn run(self, engine: EngineHandle, mut described: Described) {
+        let tell = |groups| engine.update(Update::ResetGroups { backend: device::vendor(), groups });
+        // The other modes only say what this one would do.
+        if self.mode == Mode::Recover {
+            let Some(command) = self.command else {
+                warn!("no GPU is reset: that needs NVML, which is not in use");
+                return tell(Vec::new()).await;
+            };
+            // This is only an early warning: each reset checks again before it evicts anybody.
+            spawn_blocking(move || {
+                nvml::check_means(&self.host.root, &command).inspect_err(|it| warn!("no GPU is reset: {it}"))
+            });
+        }
+        let group = |devices| Group {
+            devices,
+            methods: vec![Method::InBand],
+            at_once_from: Some(Level::ResetIdle),
+            drains: None,
+            evicts: self.evicts,
+        };
+        loop {
+            let groups = described.borrow_and_update().as_ref().map(|hardware| hardware.reset_groups());
+            if let Some(groups) = groups {
+                tell(groups.into_iter().map(group).collect()).await;
+            }
+            if described.changed().await.is_err() {
+                return;
+            }
+        }
+    }
+}
