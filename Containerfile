@@ -1,4 +1,4 @@
-# The images, for linux/amd64 and linux/arm64. See docs/install.md.
+# The images, for linux/amd64 and linux/arm64. See docs/guide/install.md.
 #
 #   --target        tag
 #   plain (default) VERSION

@@ -1,5 +1,5 @@
 # chipmedic in place of MindCluster's Ascend device plugin, for a cluster that has none, or no longer has it.
-# Set the image and the flags. See docs/migrate-from-mindcluster.md.
+# Set the image and the flags. See docs/migrate/mindcluster.md.
 apiVersion: v1
 kind: ServiceAccount
 metadata:

@@ -1,5 +1,5 @@
 # chipmedic in place of NVSentinel's gpu-health-monitor, for an NVSentinel whose own monitor is switched off.
-# Set the image, and apply it in NVSentinel's namespace. See docs/nvsentinel.md.
+# Set the image, and apply it in NVSentinel's namespace. See docs/migrate/nvsentinel.md.
 apiVersion: v1
 kind: ConfigMap
 metadata:

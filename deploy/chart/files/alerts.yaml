@@ -1,4 +1,4 @@
-# Prometheus rules for targets that have job="chipmedic" and a `node` label. See docs/monitoring.md.
+# Prometheus rules for targets that have job="chipmedic" and a `node` label. See docs/guide/monitoring.md.
 groups:
   - name: chipmedic-devices
     rules:
@@ -13,7 +13,7 @@ groups:
         annotations:
           summary: A faulty device can still get new work
           description: "{{ $labels.device }} on {{ $labels.node }} is faulty, and the mode observe withdraws nothing."
-          runbook: docs/runbooks.md#chipmedicdevicenotwithdrawn
+          runbook: docs/guide/runbooks.md#chipmedicdevicenotwithdrawn
 
       - alert: ChipmedicJobOnBrokenDevice
         # A GPU that has left the bus gives no readings, so its last count of processes is used.
@@ -33,7 +33,7 @@ groups:
         annotations:
           summary: A job is still on a device that cannot run it
           description: "{{ $labels.device }} on {{ $labels.node }} is broken, and work that may hang is still there."
-          runbook: docs/runbooks.md#chipmedicjobonbrokendevice
+          runbook: docs/guide/runbooks.md#chipmedicjobonbrokendevice
 
       - alert: ChipmedicManyNodesFaulty
         # At least three nodes, and more than a tenth of all.
@@ -46,7 +46,7 @@ groups:
         annotations:
           summary: Many nodes have faulty devices at once
           description: "{{ $value }} nodes have a device that is faulty or under repair. Look for a common cause."
-          runbook: docs/runbooks.md#chipmedicmanynodesfaulty
+          runbook: docs/guide/runbooks.md#chipmedicmanynodesfaulty
 
       - alert: ChipmedicDeviceNeedsPerson
         expr: |
@@ -60,7 +60,7 @@ groups:
         annotations:
           summary: A device is out of service, and the agent will not repair it
           description: "{{ $labels.device }} on {{ $labels.node }} stays out until a person acts."
-          runbook: docs/runbooks.md#chipmedicdeviceneedsperson
+          runbook: docs/guide/runbooks.md#chipmedicdeviceneedsperson
 
       - alert: ChipmedicDeviceStillIsolated
         # The range bridges a restart of the agent.
@@ -71,7 +71,7 @@ groups:
         annotations:
           summary: A device has been isolated for days
           description: "{{ $labels.device }} on {{ $labels.node }} has been isolated for three days."
-          runbook: docs/runbooks.md#chipmedicdevicestillisolated
+          runbook: docs/guide/runbooks.md#chipmedicdevicestillisolated
 
       - alert: ChipmedicDeviceDegraded
         expr: chipmedic_device_state{job="chipmedic", state="degraded"} == 1
@@ -81,7 +81,7 @@ groups:
         annotations:
           summary: A device works, but not well
           description: "{{ $labels.device }} on {{ $labels.node }} is degraded, and still gets new work."
-          runbook: docs/runbooks.md#chipmedicdevicedegraded
+          runbook: docs/guide/runbooks.md#chipmedicdevicedegraded
 
       - alert: ChipmedicNodeFault
         expr: chipmedic_fault_active{job="chipmedic", device="", level!="note"}
@@ -91,7 +91,7 @@ groups:
         annotations:
           summary: A node has a fault that belongs to no one device
           description: "{{ $labels.node }} has the fault {{ $labels.code }}, of the level {{ $labels.level }}."
-          runbook: docs/runbooks.md#chipmedicnodefault
+          runbook: docs/guide/runbooks.md#chipmedicnodefault
 
   - name: chipmedic-repairs
     rules:
@@ -103,7 +103,7 @@ groups:
         annotations:
           summary: The agent has isolated a device that it could not mend
           description: "{{ $labels.device }} on {{ $labels.node }} is isolated with {{ $labels.code }}."
-          runbook: docs/runbooks.md#chipmedicrepairgivenup
+          runbook: docs/guide/runbooks.md#chipmedicrepairgivenup
 
       - alert: ChipmedicRepairStuck
         # One alert for the node, which goes on when the wait changes. A job gets a day.
@@ -115,7 +115,7 @@ groups:
         annotations:
           summary: A repair is not getting on
           description: "A repair on {{ $labels.node }} is held up. Devices that wait: {{ $value }}."
-          runbook: docs/runbooks.md#chipmedicrepairstuck
+          runbook: docs/guide/runbooks.md#chipmedicrepairstuck
 
       - alert: ChipmedicRepairWaitsForJob
         # The range bridges a restart of the agent.
@@ -126,7 +126,7 @@ groups:
         annotations:
           summary: A repair has waited a day for a job to end
           description: "A repair on {{ $labels.node }} waits for work that the agent does not evict."
-          runbook: docs/runbooks.md#chipmedicrepairwaitsforjob
+          runbook: docs/guide/runbooks.md#chipmedicrepairwaitsforjob
 
       - alert: ChipmedicBrakeHolding
         expr: count(count by (node) (chipmedic_device_waiting{job="chipmedic", on="brake"}))
@@ -136,7 +136,7 @@ groups:
         annotations:
           summary: The fleet's brake holds repairs back
           description: "The brake is paused, full or out of reach. Nodes that wait for it: {{ $value }}."
-          runbook: docs/runbooks.md#chipmedicbrakeholding
+          runbook: docs/guide/runbooks.md#chipmedicbrakeholding
 
       - alert: ChipmedicRebootNeeded
         expr: |
@@ -151,7 +151,7 @@ groups:
         annotations:
           summary: A node needs a reboot that has not come
           description: "{{ $labels.node }} has a fault that only a reboot ends."
-          runbook: docs/runbooks.md#chipmedicrebootneeded
+          runbook: docs/guide/runbooks.md#chipmedicrebootneeded
 
       - alert: ChipmedicRepeatOffender
         expr: |
@@ -163,7 +163,7 @@ groups:
         annotations:
           summary: A device keeps needing resets
           description: "{{ $labels.device }} on {{ $labels.node }} has used {{ $value }} attempts of its budget."
-          runbook: docs/runbooks.md#chipmedicrepeatoffender
+          runbook: docs/guide/runbooks.md#chipmedicrepeatoffender
 
   - name: chipmedic-agents
     rules:
@@ -178,7 +178,7 @@ groups:
         annotations:
           summary: An agent does not answer
           description: "Prometheus cannot scrape the agent on {{ $labels.node }}, so its devices may be unwatched."
-          runbook: docs/runbooks.md#chipmedicagentdown
+          runbook: docs/guide/runbooks.md#chipmedicagentdown
 
       - alert: ChipmedicNoAgents
         expr: absent(up{job="chipmedic", node!=""})
@@ -188,7 +188,7 @@ groups:
         annotations:
           summary: Prometheus knows of no agent
           description: No target has job="chipmedic" and a node label, so the other alerts cannot work.
-          runbook: docs/runbooks.md#chipmedicnoagents
+          runbook: docs/guide/runbooks.md#chipmedicnoagents
 
       - alert: ChipmedicSourceBlind
         # The agent stops its own probes for a reset, and chips that boot give no answer.
@@ -201,7 +201,7 @@ groups:
         annotations:
           summary: A source of faults cannot see
           description: "{{ $labels.source }} is blind on {{ $labels.node }}, so faults may go unnoticed."
-          runbook: docs/runbooks.md#chipmedicsourceblind
+          runbook: docs/guide/runbooks.md#chipmedicsourceblind
 
       - alert: ChipmedicDeviceUnread
         # Switches are left out, since a node without DCGM never has data on them.
@@ -214,7 +214,7 @@ groups:
         annotations:
           summary: It is not known whether a device is sound
           description: "{{ $labels.device }} on {{ $labels.node }} gives no data, or may never have had its reset."
-          runbook: docs/runbooks.md#chipmedicdeviceunread
+          runbook: docs/guide/runbooks.md#chipmedicdeviceunread
 
       - alert: ChipmedicProbeUnstable
         expr: |
@@ -225,7 +225,7 @@ groups:
         annotations:
           summary: A vendor's library keeps hanging or crashing
           description: "The {{ $labels.source }} probe on {{ $labels.node }} was replaced more than 3 times in an hour."
-          runbook: docs/runbooks.md#chipmedicprobeunstable
+          runbook: docs/guide/runbooks.md#chipmedicprobeunstable
 
       - alert: ChipmedicStateNotStored
         expr: increase(chipmedic_store_errors_total{job="chipmedic"}[5m]) > 0
@@ -235,7 +235,7 @@ groups:
         annotations:
           summary: An agent cannot write its state
           description: "On {{ $labels.node }} no repair begins, and a restart would lose new faults and isolations."
-          runbook: docs/runbooks.md#chipmedicstatenotstored
+          runbook: docs/guide/runbooks.md#chipmedicstatenotstored
 
       - alert: ChipmedicConfigStale
         expr: chipmedic_config_stale{job="chipmedic"} == 1
@@ -245,4 +245,4 @@ groups:
         annotations:
           summary: An agent could not reload its configuration
           description: "The agent on {{ $labels.node }} goes on with its old configuration, and may not start again."
-          runbook: docs/runbooks.md#chipmedicconfigstale
+          runbook: docs/guide/runbooks.md#chipmedicconfigstale

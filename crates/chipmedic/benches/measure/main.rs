@@ -1,4 +1,4 @@
-//! Every benchmark. `docs/performance.md` has the methods and the figures.
+//! Every benchmark. `docs/development/performance.md` has the methods and the figures.
 
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 

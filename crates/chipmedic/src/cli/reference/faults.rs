@@ -7,9 +7,9 @@ use chipmedic_agent::config::values::written as time;
 
 const HEAD: &str = "# Fault codes
 
-These are the built-in grades. [Faults](../faults.md) explains levels, endings and rules, and `chipmedic explain CODE`
+These are the built-in grades. [Faults](../guide/faults.md) explains levels, endings and rules, and `chipmedic explain CODE`
 says what to do. `*` stands for every other code of its family. A name after `/` is a case that the driver's message
-decides. Codes that are graded alike share a row. [Ascend NPUs](../ascend.md#health) says where the levels of their
+decides. Codes that are graded alike share a row. [Ascend NPUs](../ascend/overview.md#health) says where the levels of their
 codes come from.
 ";
 

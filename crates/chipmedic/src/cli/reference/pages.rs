@@ -94,7 +94,7 @@ pub fn table<const N: usize>(heads: [&str; N], rows: impl IntoIterator<Item = [S
 }
 
 fn configuration() -> String {
-    let mut page = "# Configuration keys\n\n[Configuration](../configuration.md) explains the file, and the \
+    let mut page = "# Configuration keys\n\n[Configuration](../guide/configuration.md) explains the file, and the \
                     section `[faults]`. A time has quotes and a unit.\n"
         .to_owned();
     let row = |key: &Key| {
@@ -127,7 +127,7 @@ fn metrics() -> String {
         let labels: Vec<String> = series.labels.iter().map(|label| format!("`{label}`")).collect();
         [format!("`{}`", full_name(series)), kind.to_owned(), labels.join(", "), series.help.to_owned()]
     });
-    "# Series\n\n[Metrics](../metrics.md) says where they are served.\n".to_owned()
+    "# Series\n\n[Metrics](../guide/metrics.md) says where they are served.\n".to_owned()
         + &table(["Series", "Type", "Labels", "Value"], rows)
 }
 

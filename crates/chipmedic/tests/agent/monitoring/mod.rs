@@ -12,8 +12,8 @@ use self::{fleet::Fleet, prometheus::Prometheus};
 use crate::support::{Node, becomes};
 
 const RULES: &str = include_str!("../../../../../deploy/chart/files/alerts.yaml");
-const RUNBOOKS: &str = include_str!("../../../../../docs/runbooks.md");
-const MANUAL: &str = include_str!("../../../../../docs/monitoring.md");
+const RUNBOOKS: &str = include_str!("../../../../../docs/guide/runbooks.md");
+const MANUAL: &str = include_str!("../../../../../docs/guide/monitoring.md");
 
 /// Each alert's name, and the rest of its rule.
 fn rules() -> Vec<(&'static str, &'static str)> {
@@ -35,10 +35,10 @@ fn each_alert_has_its_runbook_its_line_in_the_manual_and_a_test() {
     assert_eq!(sections, rules().iter().map(|(name, _)| *name).collect::<Vec<_>>());
     for (name, rule) in rules() {
         let link = format!("runbooks.md#{}", name.to_lowercase());
-        assert_eq!(value_in(rule, "runbook"), format!("docs/{link}"));
+        assert_eq!(value_in(rule, "runbook"), format!("docs/guide/{link}"));
         let line =
             format!("| [{name}]({link}) | {} | {} |", value_in(rule, "severity"), value_in(rule, "for"));
-        assert!(MANUAL.contains(&line), "docs/monitoring.md lacks {line}");
+        assert!(MANUAL.contains(&line), "docs/guide/monitoring.md lacks {line}");
         let firing = format!("labels: '{{alertname=\"{name}\"");
         assert!(include_str!("alerts.test.yaml").contains(&firing), "no test sees {name} fire");
     }

@@ -1,4 +1,4 @@
-//! The chart on the test bed, driven as docs/install.md says.
+//! The chart on the test bed, driven as docs/guide/install.md says.
 
 use std::fs;
 

@@ -1,4 +1,4 @@
-//! The test bed as `run` meets it, with the rights that docs/kubernetes.md gives each mode.
+//! The test bed as `run` meets it, with the rights that docs/guide/kubernetes.md gives each mode.
 
 use std::{
     fs,
