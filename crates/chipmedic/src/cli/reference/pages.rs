@@ -127,7 +127,7 @@ fn metrics() -> String {
         let labels: Vec<String> = series.labels.iter().map(|label| format!("`{label}`")).collect();
         [format!("`{}`", full_name(series)), kind.to_owned(), labels.join(", "), series.help.to_owned()]
     });
-    "# Series\n\n[Metrics](../guide/metrics.md) says where they are served.\n".to_owned()
+    "# Series\n\n[Monitoring](../guide/monitoring.md#http-routes) says where they are served.\n".to_owned()
         + &table(["Series", "Type", "Labels", "Value"], rows)
 }
 
