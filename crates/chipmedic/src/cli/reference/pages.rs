@@ -94,8 +94,8 @@ pub fn table<const N: usize>(heads: [&str; N], rows: impl IntoIterator<Item = [S
 }
 
 fn configuration() -> String {
-    let mut page = "# Configuration keys\n\n[Configuration](../guide/configuration.md) explains the file, and the \
-                    section `[faults]`. A time has quotes and a unit.\n"
+    let mut page = "# Configuration keys\n\n[Configuration](../guide/configuration.md) explains the file, \
+                    and the section `[faults]`. A time has quotes and a unit.\n"
         .to_owned();
     let row = |key: &Key| {
         let default = match &key.fallback {
