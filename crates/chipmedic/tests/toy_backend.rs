@@ -1,7 +1,7 @@
 //! A third vendor, added without an edit to any crate. Its one chip is two files on a simulated node.
 //!
 //! The agent runs its own program for every child, so this test is that program too when it is called
-//! `chipmedic`, and has no test harness.
+//! `chipmedic`, and has a `main` of its own.
 
 #![allow(clippy::unwrap_used)]
 
@@ -181,13 +181,10 @@ fn main() -> ExitCode {
         chipmedic::add_backend(&Toy);
         return chipmedic::main();
     }
-    const NAME: &str = "a_toy_backend_is_discovered_faulted_fenced_reset_and_returned";
-    let words: Vec<String> = env::args().skip(1).collect();
-    let is_chosen = words.iter().all(|word| word != "--ignored")
-        && words.iter().find(|it| !it.starts_with('-')).is_none_or(|filter| NAME.contains(filter));
-    if is_chosen {
+    // It is quick, so no filter leaves it out.
+    if env::args().all(|word| word != "--ignored" && word != "--list") {
         a_toy_backend_is_discovered_faulted_fenced_reset_and_returned();
-        println!("test {NAME} ... ok");
+        println!("test a_toy_backend_is_discovered_faulted_fenced_reset_and_returned ... ok");
     }
     ExitCode::SUCCESS
 }

@@ -38,6 +38,8 @@ pub enum Content {
     Zip,
     Tar,
     Text,
+    /// Text that begins with a byte-order mark.
+    MarkedText,
     /// Such as a program or `wtmp`. Any text in it lies open to a search.
     Binary,
     /// Such as a picture, or a log that was encrypted. It may be a log that merely begins with noise.
@@ -73,7 +75,7 @@ pub fn identify(head: &[u8]) -> Content {
         [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => Content::Zstd,
         [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => Content::Zip,
         _ if head.get(257..262) == Some(b"ustar") && head[..257].contains(&0) => Content::Tar,
-        _ if Encoding::for_bom(head).is_some() => Content::Text,
+        _ if Encoding::for_bom(head).is_some() => Content::MarkedText,
         _ if looks_random(head) => Content::Opaque,
         _ if is_base64(head) => Content::Unreadable("in base64; try: base64 -d FILE | chipmedic scan"),
         _ if has_controls(head) => Content::Binary,
@@ -89,7 +91,10 @@ pub fn packed_part(text: &[u8]) -> Option<(usize, &'static str)> {
     let magics = [GZIP, XZ, ZSTD, ZIP, b"LPKSHHRH", b"N\0V\0R\0M\0", b"S\0X\0i\0d\0", b"N\0\0\0V\0\0\0R"];
     let first = magics.iter().filter_map(|magic| memmem::find(text, magic)).min();
     let at = first.or((sample.len() == HEAD_SIZE && looks_random(sample)).then_some(nul))?;
-    Some((at, "it goes on in another format; scan joined files one by one"))
+    Some((
+        at,
+        "it goes on in another format; scan joined files one by one, and UTF-16 only with its byte-order mark",
+    ))
 }
 
 /// Where base64 follows an empty line, as under a mail's header. A PGP key looks the same, and hides no log.

@@ -422,7 +422,6 @@ fn encodings_and_damage_hide_no_fault() {
         format!("\u{feff}{text}").into_bytes(),
         utf16("\u{feff}", u16::to_le_bytes),
         utf16("\u{feff}", u16::to_be_bytes),
-        utf16("", u16::to_le_bytes),
         text.replace("\r\n", "\r").into_bytes(),
         [b"a\xff\xfe\n", XID.as_bytes()].concat(),
         format!("boot\ncut of{}{XID}\n", "\0".repeat(200_000)).into_bytes(),
@@ -430,6 +429,18 @@ fn encodings_and_damage_hide_no_fault() {
     ] {
         let found = faults(log);
         assert_eq!((field(&found, "line"), field(&found, "message")), (json!([2]), json!([XID])));
+    }
+}
+
+#[test]
+fn utf16_without_its_mark_is_refused_and_never_called_clean() {
+    for bytes in [u16::to_le_bytes, u16::to_be_bytes] {
+        let (dir, path) = save(format!("{XID}\n").encode_utf16().flat_map(bytes).collect::<Vec<_>>());
+        fs::write(dir.path().join("other"), "a clean log\n").unwrap();
+        for path in [path, dir.path().to_owned()] {
+            let error = output(vec![path], true).1.unwrap_err().to_string();
+            assert!(error.contains("byte-order mark"), "{error}");
+        }
     }
 }
 
@@ -499,7 +510,7 @@ fn gzip_is_known_by_its_content_and_may_have_several_members() {
     let (head, tail) = XID.split_at(9);
     let members = [format!("boot\n{XID}\n{head}"), String::new(), format!("{tail}\n")];
     assert_eq!(field(&faults(members.map(gzip).concat()), "line"), json!([2, 3]));
-    let utf16: Vec<u8> = XID.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let utf16: Vec<u8> = format!("\u{feff}{XID}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     assert_eq!(field(&faults(gzip(utf16)), "code"), json!(["xid:79"]));
 }
 

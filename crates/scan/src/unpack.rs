@@ -12,7 +12,7 @@ use std::{
     path::Path,
 };
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
+use encoding_rs_io::DecodeReaderBytes;
 use zip::{ZipArchive, result::ZipError};
 
 use super::{
@@ -128,7 +128,11 @@ impl<'a> Unpacker<'a> {
         match content {
             Content::Text => {
                 self.has_outcome = true;
-                self.visitor.log(name, &mut DecodeReaderBytesBuilder::new().utf8_passthru(true).build(raw))
+                self.visitor.log(name, &mut raw)
+            }
+            Content::MarkedText => {
+                self.has_outcome = true;
+                self.visitor.log(name, &mut DecodeReaderBytes::new(raw))
             }
             Content::Binary => self.visitor.binary(name, &mut raw),
             Content::Opaque => {

@@ -153,6 +153,9 @@ pub fn create(
 }
 
 pub fn add_to(node: &Node, server: Server) -> Result<(), Error> {
+    // Ascend's driver reads the bus below the root, and the folder `pci` becomes a link to it.
+    let (bus, buses) = (node.pci_devices_dir().with_file_name(""), node.root_dir().join("sys/bus"));
+    fs::create_dir_all(&buses).and_then(|()| fs::rename(&bus, buses.join("pci"))).at(&bus)?;
     node.update(|state, _| write_files(node, state.ascend.insert(server)))
 }
 

@@ -16,7 +16,7 @@ fn one_gpu_and_one_npu_are_each_reset_and_returned() {
     let agent = start(&node, "recover", &hooks(&node));
     agent.wait_until_seeing();
     node.sim("busy gpu2 1");
-    node.sim("fault gpu2 xid:119");
+    node.sim("fault gpu2 xid:48");
     node.sim(&format!("fault npu5 {L5}"));
     // The GPU's job holds up no NPU.
     becomes(|| reset_gpus(&node), ["npu5"]);
