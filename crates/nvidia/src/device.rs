@@ -10,11 +10,6 @@ pub fn vendor() -> Vendor {
     Vendor::new("nvidia")
 }
 
-/// Whether a kernel driver, by its name in sysfs, is one through which DCGM sees devices.
-pub fn is_driver(name: &str) -> bool {
-    matches!(name, "nvidia" | "nvidia-nvswitch")
-}
-
 /// The device behind a PCI class code, if it is one that we watch.
 pub fn of_pci_class(class: u32, pci: PciAddress) -> Option<DeviceInfo> {
     match class >> 8 {

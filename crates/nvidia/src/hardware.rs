@@ -1,4 +1,4 @@
-//! What a probe says of the node's GPUs, beyond their health.
+//! The description of the node's GPUs that a probe sends: their identity, MIG devices and links.
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -6,12 +6,10 @@ use chipmedic_core::{DeviceId, DeviceIndex, Devices, PciAddress};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
-use crate::rules::{Value, links::FABRIC_JOINED};
+/// The NVML probe's latest description, or None before its first.
+pub type LatestHardware = watch::Receiver<Option<Arc<Hardware>>>;
 
-/// Follows the NVML probe's description. It is None until there is one.
-pub type Described = watch::Receiver<Option<Arc<Hardware>>>;
-
-/// Its serde form is stored, so it may only be added to.
+/// This is stored as JSON, so fields may only be added.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Hardware {
     /// A GPU that no longer answers stays as it was last seen.
@@ -20,14 +18,14 @@ pub struct Hardware {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Gpu {
-    /// Its UUID.
+    /// The GPU's UUID.
     pub id: DeviceId,
     pub index: DeviceIndex,
     pub pci: Option<PciAddress>,
     /// The N of `/dev/nvidiaN`.
     pub minor: Option<u32>,
     pub numa_node: Option<u32>,
-    /// None unless it is in MIG mode.
+    /// None unless the GPU is in MIG mode.
     pub instances: Option<Vec<Instance>>,
     #[serde(default)]
     pub wiring: Wiring,
@@ -37,7 +35,7 @@ pub struct Gpu {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Wiring {
-    /// From Ampere on, NVLink ties no other GPU to its reset.
+    /// From Ampere on, a GPU can be reset without its NVLink peers.
     pub resets_alone: bool,
     /// The far ends of its NVLinks. None where the driver hides the address.
     pub peers: BTreeSet<Option<PciAddress>>,
@@ -45,25 +43,19 @@ pub struct Wiring {
     pub lanes: Option<i64>,
     /// The NVLinks that it has been seen with up.
     pub links: BTreeSet<u32>,
-    /// It has at least this many NVLinks, though `links` may not name them all.
+    /// The GPU has at least this many NVLinks, though `links` may not name them all.
     pub links_min: usize,
     /// Where `peers` is unknown: the GPUs that had no link up while all of its own were.
     pub not_peers: BTreeSet<PciAddress>,
-    /// Its node has NVSwitches, or it has been in a fabric.
+    /// The node has NVSwitches, or the GPU has joined a fabric before.
     pub is_on_switches: bool,
-    /// Its power draw has been read.
+    /// The GPU has reported its power draw at least once.
     pub reports_power: bool,
 }
 
 impl Wiring {
     pub(crate) fn link_count(&self) -> usize {
         self.links.len().max(self.links_min)
-    }
-
-    pub(crate) fn learn(&mut self, links: &[Value], fabric: Value, power: Value) {
-        self.links.extend((0..).zip(links).filter(|(_, link)| link.is_set()).map(|(number, _)| number));
-        self.is_on_switches |= fabric == Value::Number(FABRIC_JOINED);
-        self.reports_power |= power.number().is_some();
     }
 }
 
@@ -72,7 +64,7 @@ impl Wiring {
 pub struct Instance {
     /// `MIG-…`
     pub uuid: String,
-    /// Its place among the GPU's MIG devices.
+    /// The index among the GPU's MIG devices.
     pub index: u32,
     /// What an Xid calls `GPU-I`.
     pub gpu_instance: u32,
@@ -121,17 +113,12 @@ mod tests {
     fn groups(resets_alone: bool, links: &[&[u8]]) -> Vec<String> {
         let at = |bus: u8| Some(PciAddress { domain: 0, bus, device: 0, function: 0 });
         let gpu = |(number, ends): (u8, &&[u8])| Gpu {
-            id: DeviceId::new(number.to_string()),
-            index: DeviceIndex(number.into()),
-            pci: at(number),
-            minor: None,
-            numa_node: None,
-            instances: None,
             wiring: Wiring {
                 resets_alone,
                 peers: ends.iter().copied().map(at).collect(),
                 ..Wiring::default()
             },
+            ..Gpu::new(DeviceId::new(number.to_string()), DeviceIndex(number.into()), at(number))
         };
         let groups = Hardware { gpus: (0..).zip(links).map(gpu).collect() }.reset_groups();
         groups.iter().map(|group| group.iter().map(DeviceId::as_str).collect()).collect()

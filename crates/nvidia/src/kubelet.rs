@@ -24,12 +24,12 @@ pub static NAMES: KubernetesNames = KubernetesNames {
     operator_clients: &OPERATOR_CLIENTS,
     plugin: Some(PluginNames {
         resource: RESOURCE,
-        // NVIDIA's plugin uses this name too, so whichever comes later is seen to have taken over.
+        // NVIDIA's plugin uses this name too, so each plugin notices when the other replaces it.
         socket: "nvidia-gpu.sock",
         noun: "GPU",
         rival: "NVIDIA",
         rival_sockets: &["nvidia"],
-        // As the GPU Operator and NVIDIA's own chart name them.
+        // The container names in the GPU Operator and in NVIDIA's own chart.
         rival_containers: &["nvidia-device-plugin", "nvidia-device-plugin-ctr"],
         container_edits,
     }),
@@ -82,15 +82,7 @@ mod tests {
 
     fn gpu(id: &str, index: u32, instances: Option<Vec<Instance>>) -> Gpu {
         let pci = format!("0000:0{index}:00.0").parse().ok();
-        Gpu {
-            id: DeviceId::new(id),
-            index: DeviceIndex(index),
-            pci,
-            minor: None,
-            numa_node: None,
-            instances,
-            wiring: Default::default(),
-        }
+        Gpu { instances, ..Gpu::new(DeviceId::new(id), DeviceIndex(index), pci) }
     }
 
     #[test]

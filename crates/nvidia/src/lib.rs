@@ -1,19 +1,23 @@
 //! NVIDIA GPUs and NVSwitches in the core's terms.
 //!
-//! `kernel` parses the driver's log lines, `dcgm` and `nvml` call the two libraries in a child process, and
-//! `rules` judges what either reads. `backend` joins them to the agent, and nothing here uses it.
+//! Each module may use only those above it in this list:
+//!
+//! - `device`, `hardware`, `linking`: device names, the stored description of the GPUs, and loading a library.
+//! - `kubelet`: NVIDIA's names in Kubernetes.
+//! - `kernel`: parses the driver's log lines.
+//! - `rules`: judges what DCGM or NVML reads.
+//! - `dcgm`, `nvml`: call the two libraries, in a child process.
+//! - `backend`: joins all of these to the agent.
 
 pub mod backend;
 pub mod dcgm;
 pub mod device;
-pub mod hardware;
+mod hardware;
 pub mod kernel;
-pub mod kubelet;
+mod kubelet;
 mod linking;
 pub mod nvml;
 mod rules;
-
-pub use chipmedic_agent::SymbolTable;
 
 /// Our grades for Xids, SXids, DCGM's codes and the checks that we add.
 pub const CATALOG: &str = concat!(include_str!("catalog/kernel.toml"), include_str!("catalog/readings.toml"));

@@ -1,6 +1,6 @@
 //! The agent's reader of the kernel log, with NVIDIA's parser.
 
-#![allow(clippy::unwrap_used)]
+#![allow(clippy::unwrap_used, clippy::panic)]
 
 use std::{
     collections::VecDeque,

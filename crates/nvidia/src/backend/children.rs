@@ -8,11 +8,10 @@ use std::{
 
 use chipmedic_agent::{
     Host,
-    child::{self, Handler, call_blocking},
+    child::{self, call_blocking},
     repair::{OpRequest, ResetSettings},
-    sources::{ProbeSettings, ProbeStart},
 };
-use chipmedic_core::{Outcome, Probe, SourceName};
+use chipmedic_core::{Outcome, SourceName};
 use rustix::{
     io::{FdFlags, fcntl_setfd},
     process::set_parent_process_death_signal,
@@ -28,35 +27,6 @@ use crate::{
 /// Longer than an `NvmlSession` takes to give up by itself.
 const ANSWER_WITHIN: Duration = Duration::from_secs(35);
 
-pub fn handlers() -> Vec<Handler> {
-    vec![
-        Handler::probe::<dcgm::Settings>(),
-        Handler::probe::<nvml::Settings>(),
-        Handler::request::<OpRequest<nvml::Settings>>(),
-        Handler::request::<AskNvml>(),
-        Handler::request::<FindLibrary>(),
-        Handler::request::<RestorePersistence>(),
-    ]
-}
-
-impl ProbeSettings for dcgm::Settings {
-    fn start(self, start: ProbeStart, host: &Host) -> anyhow::Result<Box<dyn Probe>> {
-        let (linked, known) = (host.linked(&dcgm::vocabulary::source())?, start.known().unwrap_or_default());
-        Ok(Box::new(dcgm::Watcher::new(self, linked, start.handover, known)))
-    }
-}
-
-impl ProbeSettings for nvml::Settings {
-    fn start(self, start: ProbeStart, host: &Host) -> anyhow::Result<Box<dyn Probe>> {
-        let (linked, known) = (host.linked(&nvml::source())?, start.known().unwrap_or_default());
-        Ok(Box::new(nvml::Watcher::new(self, linked, start.handover, known, start.demands()?)))
-    }
-}
-
-fn session(settings: &nvml::Settings, host: &Host) -> anyhow::Result<NvmlSession> {
-    Ok(NvmlSession::new(settings, host.linked(&nvml::source())?))
-}
-
 impl ResetSettings for nvml::Settings {
     const RESETS_MAY_OUTLIVE_AGENT: bool = true;
 
@@ -65,7 +35,7 @@ impl ResetSettings for nvml::Settings {
             // The reset command inherits the locks, so no second reset starts while it lives.
             locks.iter().try_for_each(|lock| fcntl_setfd(lock, FdFlags::empty()))?;
         }
-        let session = session(&op.settings, host)?;
+        let session = NvmlSession::new(&op.settings, host)?;
         let ask = |gpu: &Gpu, request| {
             if !op.is_reset() {
                 return session.serve(gpu, request);
@@ -74,7 +44,7 @@ impl ResetSettings for nvml::Settings {
             if matches!(request, Request::SetPersistence(_)) {
                 let _ = set_parent_process_death_signal(None);
             }
-            // Only a process that has ended is sure to have let go of the GPUs, with a call that hangs too.
+            // Each request gets its own process, whose exit closes the GPUs even if the call hangs.
             call_blocking(host, &AskNvml(op.settings.clone(), gpu.clone(), request), ANSWER_WITHIN)
                 .unwrap_or_else(|cause| Reply::Failed(format!("cannot ask NVML: {cause}")))
         };
@@ -90,13 +60,13 @@ impl ResetSettings for nvml::Settings {
 }
 
 #[derive(Serialize, Deserialize)]
-struct AskNvml(nvml::Settings, Gpu, Request);
+pub struct AskNvml(nvml::Settings, Gpu, Request);
 
 impl child::Request for AskNvml {
     type Reply = Reply;
 
     fn serve(self, host: &Host) -> Reply {
-        session(&self.0, host)
+        NvmlSession::new(&self.0, host)
             .map_or_else(|cause| Reply::Failed(format!("{cause:#}")), |it| it.serve(&self.1, self.2))
     }
 }
@@ -149,7 +119,7 @@ impl child::Request for RestorePersistence {
     fn serve(self, host: &Host) -> Self::Reply {
         let in_words = |cause: anyhow::Error| format!("{cause:#}");
         let (session, boot) =
-            (session(&self.settings, host).map_err(in_words)?, host.boot_id().map_err(in_words)?);
+            (NvmlSession::new(&self.settings, host).map_err(in_words)?, host.boot_id().map_err(in_words)?);
         Suspensions::new(&self.state_dir, boot).restore(&|gpu: &Gpu, request| session.serve(gpu, request))
     }
 }

@@ -22,7 +22,7 @@ const DCGM_ALONE: &str = "not installed, so NVSwitches show only in the kernel's
 const UNWATCHED: &str =
     "not watched: wrong results, low bandwidth and a PCIe link's speed, which take a test under load";
 
-/// Words in a source's complaint, and what to do about them.
+/// Text to look for in a source's error, and the fix for it.
 const FIXES: &[(&str, &str)] = &[
     ("version mismatch", "the driver was upgraded under its running kernel module; reboot the node"),
     (
@@ -61,7 +61,7 @@ pub fn examine(
         gaps(status, findings);
     }
     if examination.tries_repair {
-        lasting_holds(spec, dcgm, findings);
+        gpus_kept_open(spec, dcgm, findings);
     }
     if examination.tries_repair && spec.mode == Mode::Recover {
         resets(spec, nvml, findings);
@@ -69,7 +69,7 @@ pub fn examine(
     }
 }
 
-/// NVIDIA's files are named for their version.
+/// The library's real path, whose name shows its version.
 fn file_of(configured: Option<&Path>, library: FindLibrary, spec: &Spec) -> Option<String> {
     match configured {
         Some(path) => fs::canonicalize(path).ok().map(|path| path.display().to_string()),
@@ -111,8 +111,8 @@ fn driver(spec: &Spec, status: &Status, findings: &mut Findings) {
     }
 }
 
-/// Warns of whatever of ours stands in an administrator's way.
-fn lasting_holds(spec: &Spec, dcgm: &dcgm::Settings, findings: &mut Findings) {
+/// Warns if the agent keeps GPUs open all the time, which blocks an administrator's work.
+fn gpus_kept_open(spec: &Spec, dcgm: &dcgm::Settings, findings: &mut Findings) {
     let uses_dcgm = spec.has_probe(&vocabulary::source());
     let harm =
         "keeps every GPU open, so a reset by hand, a MIG change or a driver upgrade fails while it runs";
@@ -130,7 +130,7 @@ fn lasting_holds(spec: &Spec, dcgm: &dcgm::Settings, findings: &mut Findings) {
 }
 
 fn resets(spec: &Spec, settings: &nvml::Settings, findings: &mut Findings) {
-    // The finding that only root can reset says all.
+    // Another finding already says that only root can reset.
     if spec.host.sim.is_none() && !rustix::process::geteuid().is_root() {
         return;
     }
@@ -149,7 +149,7 @@ fn try_reset_command(spec: &Spec, settings: &nvml::Settings) -> Result<Trial, (S
         return Err(("without NVML no GPU is reset".to_owned(), "see the finding on nvml"));
     }
     let trial =
-        nvml::check_means(&spec.host.root, &settings.reset_command).map_err(|it| (it.cause, it.fix))?;
+        nvml::check_can_reset(&spec.host.root, &settings.reset_command).map_err(|it| (it.cause, it.fix))?;
     match fs::read_link(spec.host.root.join("proc/1/exe")) {
         Err(cause) if cause.kind() == ErrorKind::PermissionDenied => Err((
             "it cannot see which files other processes have open".to_owned(),

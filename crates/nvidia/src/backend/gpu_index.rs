@@ -1,4 +1,4 @@
-//! The node's GPUs, as far as the kubelet's ids need them.
+//! Keeps the list of GPUs by which the kubelet's device ids are resolved.
 
 use std::sync::Arc;
 
@@ -11,18 +11,18 @@ use tokio::{sync::watch, task::spawn_local};
 
 use super::pace::gpus;
 use crate::{
-    hardware::{Described, Gpu, Hardware, Wiring},
+    hardware::{Gpu, Hardware, LatestHardware},
     kubelet,
 };
 
 #[derive(Clone, Default, PartialEq)]
 struct GpuIndex {
-    /// The GPUs that a driver has named.
+    /// The GPUs whose UUID is known.
     gpus: Vec<Gpu>,
     all: Devices,
 }
 
-pub fn follow(engine: &EngineHandle, mut hardware: Described) -> Resources {
+pub fn follow(engine: &EngineHandle, mut hardware: LatestHardware) -> Resources {
     let (mut publications, mut sent) = (engine.publications.clone(), GpuIndex::default());
     let (sender, receiver) = watch::channel::<Arc<dyn ResourceMap>>(Arc::new(sent.clone()));
     spawn_local(async move {
@@ -50,16 +50,8 @@ impl GpuIndex {
         let infos = || gpus(snapshot).map(|view| &view.device.info);
         let named = infos().filter_map(|info| {
             let (id, index) = (info.own_id()?.clone(), info.index?);
-            let described = hardware.and_then(|it| it.gpus.iter().find(|gpu| gpu.id == id)).cloned();
-            described.or(Some(Gpu {
-                id,
-                index,
-                pci: info.pci,
-                minor: None,
-                numa_node: None,
-                instances: None,
-                wiring: Wiring::default(),
-            }))
+            let described = hardware.and_then(|it| it.gpu(&id)).cloned();
+            described.or(Some(Gpu::new(id, index, info.pci)))
         });
         Self { gpus: named.collect(), all: infos().map(|info| info.id.clone()).collect() }
     }

@@ -7,7 +7,7 @@ use tracing::warn;
 
 use crate::{
     device,
-    hardware::Described,
+    hardware::LatestHardware,
     nvml::{self, ResetCommand},
 };
 
@@ -15,14 +15,14 @@ pub struct GroupReporter {
     pub evicts: bool,
     pub mode: Mode,
     pub host: Host,
-    /// None where NVML is no source.
+    /// None if NVML is not in use.
     pub command: Option<ResetCommand>,
 }
 
 impl GroupReporter {
-    pub async fn run(self, engine: EngineHandle, mut described: Described) {
+    pub async fn run(self, engine: EngineHandle, mut described: LatestHardware) {
         let tell = |groups| engine.update(Update::ResetGroups { backend: device::vendor(), groups });
-        // The other modes only say what this one would do.
+        // The other modes reset nothing, so they need no reset command.
         if self.mode == Mode::Recover {
             let Some(command) = self.command else {
                 warn!("no GPU is reset: that needs NVML, which is not in use");
@@ -30,7 +30,8 @@ impl GroupReporter {
             };
             // This is only an early warning: each reset checks again before it evicts anybody.
             spawn_blocking(move || {
-                nvml::check_means(&self.host.root, &command).inspect_err(|it| warn!("no GPU is reset: {it}"))
+                nvml::check_can_reset(&self.host.root, &command)
+                    .inspect_err(|it| warn!("no GPU is reset: {it}"))
             });
         }
         let group = |devices| Group {

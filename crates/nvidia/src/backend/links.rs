@@ -9,7 +9,7 @@ use chipmedic_core::{DeviceId, EndReason, EventDetail, Fault, Finding, Input, Re
 
 use crate::{
     dcgm::vocabulary::dcgm,
-    hardware::{Described, Hardware},
+    hardware::{Hardware, LatestHardware},
 };
 
 const LINK_DOWN: &str = "NVLINK_DOWN";
@@ -20,7 +20,7 @@ const EVENTS_MAX: usize = 1000;
 /// its reset could not bring the link up.
 pub struct FarEnds {
     pub engine: EngineHandle,
-    pub hardware: Described,
+    pub hardware: LatestHardware,
 }
 
 impl FarEnds {
@@ -56,7 +56,7 @@ impl ProbeFilter for FarEnds {
     }
 }
 
-/// When a person releases a GPU whose links are down, as after a bridge was taken off, they are no longer missed.
+/// When a person releases a GPU whose links are down, as after a bridge was taken off, forget those links.
 pub async fn forget_released(engine: EngineHandle, probes: Vec<ProbeHandle>) {
     let has_link_down = |fault: &Fault| fault.reports.iter().any(|it| it.claim.code == dcgm(LINK_DOWN));
     let (mut publications, mut earlier) = (engine.publications.clone(), engine.latest());

@@ -17,6 +17,7 @@ use chipmedic_agent::{
     backend::{Backend, KubernetesNames, Spec},
     child::Handler,
     config::{Config, Section},
+    repair::OpRequest,
     sources::{bus::PciFunction, kernel_log::KernelParser},
     store::DocumentKind,
 };
@@ -26,7 +27,7 @@ pub use self::{
     config::{DcgmSection, NvmlSection},
     plan::dcgm_probe,
 };
-use crate::{device, kernel::Parser, kubelet};
+use crate::{dcgm, device, kernel::Parser, kubelet, nvml};
 
 pub struct Nvidia;
 
@@ -47,7 +48,7 @@ impl Backend for Nvidia {
         let info = device::of_pci_class(function.class, function.address)
             .filter(|_| function.vendor == device::PCI_VENDOR)?;
         let binding = match &function.driver {
-            Some(name) if !device::is_driver(name) => Binding::Foreign,
+            Some(name) if !matches!(name.as_str(), "nvidia" | "nvidia-nvswitch") => Binding::Foreign,
             // The driver numbers its GPUs in the order of the bus, and lists them all.
             _ if info.kind == DeviceKind::Accelerator => Binding::Ours,
             _ => Binding::Unchecked,
@@ -56,7 +57,14 @@ impl Backend for Nvidia {
     }
 
     fn handlers(&self) -> Vec<Handler> {
-        children::handlers()
+        vec![
+            Handler::probe::<dcgm::Settings>(),
+            Handler::probe::<nvml::Settings>(),
+            Handler::request::<OpRequest<nvml::Settings>>(),
+            Handler::request::<children::AskNvml>(),
+            Handler::request::<children::FindLibrary>(),
+            Handler::request::<children::RestorePersistence>(),
+        ]
     }
 
     fn plan(&self, config: &Config, spec: &mut Spec) -> anyhow::Result<()> {

@@ -50,9 +50,9 @@ pub fn plan(config: &Config, spec: &mut Spec) -> anyhow::Result<()> {
     if uses_nvml {
         let mut probe = ProbeSpec::new(nvml::source(), &nvml)?;
         (probe.deadline, probe.driver) = (Some(of_nvml.deadline.0), Some(device::vendor()));
-        // An NVML that was loaded before a driver's upgrade fits it no longer.
+        // An NVML that was loaded before a driver's upgrade does not work with the new driver.
         probe.reload_after = Some(Duration::from_secs(60));
-        // Without persistence mode, the driver starts and stops every GPU for each look.
+        // Without persistence mode, the driver starts and stops every GPU for each poll.
         probe.slow_operations = &["nvml_init", "nvml_shutdown"];
         spec.probes.push(probe);
     }
@@ -83,14 +83,14 @@ pub fn plan(config: &Config, spec: &mut Spec) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// It reconnects by itself, and a hang in it says nothing of the driver.
+/// The DCGM probe reconnects by itself, and a hang in DCGM does not show that the driver hangs.
 pub fn dcgm_probe(settings: &dcgm::Settings, deadline: Option<Duration>) -> anyhow::Result<ProbeSpec> {
     let mut probe = ProbeSpec::new(dcgm::vocabulary::source(), settings)?;
     probe.deadline = deadline;
     Ok(probe)
 }
 
-/// Only the loader knows, and vendor code runs in a child. A library that hangs or crashes there is installed.
+/// Tries to load the library in a child process. One that hangs or crashes there counts as installed.
 fn is_installed(library: FindLibrary, host: &Host) -> bool {
     let Ok(Err(cause)) = call_blocking(host, &library, FIND_WITHIN) else { return true };
     info!("{} is not used: {cause}", library.source());

@@ -14,7 +14,7 @@ use tracing::{error, info};
 use super::children::RestorePersistence;
 use crate::{
     dcgm::Resets,
-    hardware::Described,
+    hardware::LatestHardware,
     nvml::{self, Suspensions},
 };
 
@@ -24,7 +24,7 @@ const RESTORE_AGAIN: Duration = Duration::from_secs(30);
 
 pub struct GpuRepairService {
     pub runner: OpRunner<nvml::Settings>,
-    pub hardware: Described,
+    pub hardware: LatestHardware,
     pub probes: Vec<ProbeHandle>,
     pub suspensions: Suspensions,
     pub resets: Rc<RefCell<Resets>>,
@@ -35,7 +35,7 @@ impl GpuRepairService {
     pub async fn run(mut self, first_pause: impl Future<Output = Pause>) {
         let engine = self.runner.engine.clone();
         let first_pause = first_pause.await;
-        self.outwait_stray_reset().await;
+        self.wait_for_earlier_reset().await;
         drop(first_pause);
         let (mut restore_at, mut failure) = (Instant::now(), None);
         loop {
@@ -71,7 +71,7 @@ impl GpuRepairService {
                 let resets = self.resets.borrow().clone();
                 self.runner.engine.save(&RESETS, &resets).await;
             }
-            Outcome::Lost(_) => self.outwait_stray_reset().await,
+            Outcome::Lost(_) => self.wait_for_earlier_reset().await,
             _ => {}
         }
         outcome
@@ -83,7 +83,7 @@ impl GpuRepairService {
     }
 
     /// The reset command outlives an agent or a worker that is killed, and a probe could make it fail.
-    async fn outwait_stray_reset(&self) {
+    async fn wait_for_earlier_reset(&self) {
         if !self.is_reset_under_way() {
             return;
         }

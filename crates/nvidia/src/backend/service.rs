@@ -1,4 +1,4 @@
-//! Starts all that follows NVIDIA's probes under `run`.
+//! Starts the tasks and filters that work with NVIDIA's probes under `run`.
 
 use std::{cell::RefCell, rc::Rc, time::Duration};
 
@@ -25,7 +25,7 @@ use crate::{
 
 pub struct GpuService {
     pub dcgm: dcgm::Settings,
-    /// Even where NVML is no source, an earlier run may have left it something to undo.
+    /// Needed even if NVML is not probed: an earlier run may have left persistence mode off.
     pub nvml: nvml::Settings,
     pub deadline: Duration,
     pub evicts: bool,

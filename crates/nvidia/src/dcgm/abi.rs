@@ -1,17 +1,14 @@
 //! libdcgm's structs and constants, after `dcgm_structs.h` of 3.3 and 4.x. They are the same on
 //! x86-64 and aarch64.
 
-use std::mem::offset_of;
-
 use bytemuck::Zeroable;
 
-pub use crate::linking::text;
+pub(super) use crate::rules::vocabulary::WATCH_ALL;
 
 pub const GROUP_NONE: i32 = 0;
 pub const GROUP_GPU: i32 = 1;
 pub const GROUP_SWITCH: i32 = 3;
 
-pub const WATCH_ALL: u32 = 0xFFFF_FFFF;
 pub const HEALTH_FAIL: i32 = 20;
 pub const STATUS_LOST: i32 = 4;
 pub const LINK_UNSUPPORTED: i32 = 0;
@@ -136,17 +133,7 @@ pub struct LinkStatus<const PER_GPU: usize, const PER_SWITCH: usize> {
     switches: [Links<PER_SWITCH>; 12],
 }
 
-macro_rules! assert_layout {
-    ($($type:ty = $size:literal { $($field:ident: $offset:literal),* })*) => {$(
-        const _: () = {
-            assert!(size_of::<$type>() == $size);
-            $(assert!(offset_of!($type, $field) == $offset);)*
-        };
-    )*};
-}
-pub(crate) use assert_layout;
-
-assert_layout! {
+crate::linking::assert_layout! {
     ConnectParams = 16 { persist_after_disconnect: 4, timeout_ms: 8, address_is_unix_socket: 12 }
     Entity = 8 { group: 0, id: 4 }
     Incident = 1044 { system: 0, health: 4, message: 8, code: 1032, entity: 1036 }

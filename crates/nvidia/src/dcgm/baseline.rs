@@ -1,4 +1,4 @@
-//! The NVLinks that a node should have, by evidence from before the probe's first look.
+//! The NVLinks that a node should have, by evidence from before the probe's first poll.
 
 use std::collections::BTreeSet;
 
@@ -20,11 +20,11 @@ pub struct Baseline {
 pub struct RecordedGpu {
     pub uuid: String,
     pub pci: Option<PciAddress>,
-    /// Some or all of those that were up, and their far ends.
+    /// Some or all of the links that were up, and their far ends.
     pub links: BTreeSet<u32>,
     pub peers: BTreeSet<PciAddress>,
     pub up_count: Option<u32>,
-    /// Up or not.
+    /// All the GPU's links, whether up or not.
     pub link_count: Option<u32>,
 }
 

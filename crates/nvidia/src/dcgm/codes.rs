@@ -2,7 +2,7 @@
 
 use chipmedic_core::Code;
 
-/// By number, as of DCGM 4.6.0. Releases only append.
+/// Indexed by error number, as of DCGM 4.6.0. New releases only append.
 #[rustfmt::skip]
 const NAMES: [&str; 133] = [
     "OK", "UNKNOWN", "UNRECOGNIZED", "PCI_REPLAY_RATE", "VOLATILE_DBE_DETECTED", "VOLATILE_SBE_DETECTED",

@@ -39,7 +39,7 @@ pub enum Field {
 }
 
 impl Field {
-    /// What is sampled for every look, with the fields of newer releases last.
+    /// What is sampled for every poll, with the fields of newer releases last.
     pub const FAST: [Field; 18] = [
         Field::ClockReasons,
         Field::Power,
@@ -94,7 +94,7 @@ impl Value {
 pub struct Sample {
     pub entity: Entity,
     pub field: Field,
-    /// On the engine's clock.
+    /// Measured on the engine's clock.
     pub time_us: i64,
     pub value: Value,
 }
@@ -113,7 +113,7 @@ impl Values {
         values
     }
 
-    /// Takes the samples for which there is no value yet.
+    /// Adds the samples of the fields that have no value yet.
     pub fn fill(&mut self, samples: &[Sample]) {
         for sample in samples {
             let held = self.samples.entry((sample.entity, sample.field)).or_insert(*sample);
@@ -124,7 +124,7 @@ impl Values {
     }
 
     /// A field that once had a number and now calls itself unsupported is merely missing.
-    pub fn recall(&mut self, supported: &mut BTreeSet<(Entity, Field)>) {
+    pub fn remember_support(&mut self, supported: &mut BTreeSet<(Entity, Field)>) {
         for (key, sample) in &mut self.samples {
             match sample.value {
                 Value::Number(_) => _ = supported.insert(*key),
@@ -157,7 +157,7 @@ impl Values {
         answers.map(|sample| sample.time_us).max()
     }
 
-    /// What stayed true from `earlier` until now. A flag that flipped meanwhile proves nothing
+    /// The field's value if it equals that in `earlier`. A flag that flipped meanwhile proves nothing
     /// about a check that ran in between.
     pub fn steady_since(&self, earlier: &Values, entity: Entity, field: Field) -> Value {
         let now = self.get(entity, field);

@@ -19,7 +19,7 @@ pub struct Incident {
 
 impl From<&abi::Incident> for Incident {
     fn from(raw: &abi::Incident) -> Self {
-        let (failed, message) = (raw.health >= abi::HEALTH_FAIL, abi::text(&raw.message));
+        let (failed, message) = (raw.health >= abi::HEALTH_FAIL, crate::linking::text(&raw.message));
         Self { entity: raw.entity, system: raw.system, failed, code: codes::of(raw.code), message }
     }
 }
@@ -36,7 +36,7 @@ impl Incident {
         self.number_after(" link ").filter(|_| self.code.name() == "NVLINK_DOWN")
     }
 
-    /// The Xid behind it, which DCGM names from 4.6 on. Before, four codes stand for an Xid as well as
+    /// The Xid behind the incident, which DCGM names from 4.6 on. Before, four codes stand for an Xid as well as
     /// for a flag: they mean the Xid when the flag reads fine.
     fn xid(&self, field: impl Fn(Field) -> Value) -> Option<u32> {
         let unless_flagged = |flag: Field, fine: i64, xid: u32| {
@@ -59,7 +59,7 @@ impl Incident {
         }
     }
 
-    /// An Xid is filed under its number, so that it is graded by it and meets the kernel log's report.
+    /// An Xid is filed under its number, so that it is graded by it and merges with the kernel log's report.
     pub fn claim(&self, field: impl Fn(Field) -> Value) -> (Claim, Persistence) {
         let claim = Claim::new(self.code.clone(), self.message.clone());
         match self.xid(field) {

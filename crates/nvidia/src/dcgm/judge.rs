@@ -11,7 +11,7 @@ use super::{
     abi::{self, Entity},
     fields::{Field, Value, Values},
     incidents::Incident,
-    session::{Checked, Member, Roster, Standing},
+    session::{Checked, Member, Members, Status},
     trends::Trends,
     vocabulary::{self as words, dcgm},
     wiring::Links,
@@ -53,7 +53,7 @@ const LINK_FAULT_SXID: i64 = 20034;
 
 pub struct Judge<'a> {
     pub settings: &'a Settings,
-    pub gpu_index: &'a Roster,
+    pub members: &'a Members,
     pub trends: &'a Trends,
     pub values: &'a Values,
     pub links: &'a Links,
@@ -64,26 +64,29 @@ pub struct Judge<'a> {
 impl Judge<'_> {
     /// Whether the engine is sampling at all. After Xid 119 it stops, for every GPU.
     pub fn has_data(&self) -> bool {
-        self.gpu_index
-            .iter()
-            .any(|(entity, member)| member.standing == Standing::Usable && self.trends.is_fresh(*entity))
+        self.sampled().next().is_some()
+    }
+
+    /// The usable GPUs that have fresh samples.
+    fn sampled(&self) -> impl Iterator<Item = (&Entity, &Member)> {
+        self.members.iter().filter(|(gpu, it)| it.status == Status::Usable && self.trends.is_fresh(**gpu))
     }
 
     /// What the cheap fields show alone.
     pub fn fields(&self) -> Reading {
         let mut reading = Reading::default();
-        for (&entity, member) in self.gpu_index {
-            let visibility = match member.standing {
-                Standing::Lost => Visibility::Lost,
-                Standing::Usable if self.trends.is_fresh(entity) => {
+        for (&entity, member) in self.members {
+            let visibility = match member.status {
+                Status::Lost => Visibility::Lost,
+                Status::Usable if self.trends.is_fresh(entity) => {
                     let found = self.vitals(entity, member);
                     reading.findings.extend(found.findings);
                     Visibility::Readable(found.verdict)
                 }
-                Standing::Usable if entity.group == abi::GROUP_SWITCH && self.has_data() => {
+                Status::Usable if entity.group == abi::GROUP_SWITCH && self.has_data() => {
                     Visibility::Readable(Verdict { clean: true, ..Verdict::default() })
                 }
-                Standing::Usable | Standing::Withheld => Visibility::Unreadable,
+                Status::Usable | Status::Unavailable => Visibility::Unreadable,
             };
             reading.devices.push(Sighting { info: member.info.clone(), visibility });
         }
@@ -103,18 +106,14 @@ impl Judge<'_> {
     }
 
     fn topology(&self) -> Topology<'_> {
-        let read = self
-            .gpu_index
-            .iter()
-            .filter(|(gpu, it)| it.standing == Standing::Usable && self.trends.is_fresh(**gpu));
-        let gpus = read.map(|(&gpu, member)| {
+        let gpus = self.sampled().map(|(&gpu, member)| {
             let (value, restarts) = (|field| self.values.get(gpu, field), self.restarts.get(&member.info.id));
             Ports {
                 info: &member.info,
                 links: self.links.of(gpu),
                 fabric: value(Field::FabricState),
                 is_in_mig_mode: value(Field::MigMode).is_set(),
-                running_for: restarts.and_then(|it| it.running_for(self.trends.now(), value(Field::Power))),
+                running_for: restarts.and_then(|it| it.running_for(self.trends.now, value(Field::Power))),
             }
         });
         Topology { gpus: gpus.collect(), hardware: self.hardware }
@@ -125,7 +124,7 @@ impl Judge<'_> {
         let (mut reading, topology) = (self.fields(), self.topology());
         let steady = |entity: Entity, field: Field| self.values.steady_since(before, entity, field);
         let mut shared = BTreeMap::new();
-        for ((&entity, member), sighting) in self.gpu_index.iter().zip(&mut reading.devices) {
+        for ((&entity, member), sighting) in self.members.iter().zip(&mut reading.devices) {
             let Visibility::Readable(verdict) = &mut sighting.visibility else { continue };
             if checked.complete.contains(&entity) {
                 verdict.checks.extend(words::watches());
@@ -148,7 +147,7 @@ impl Judge<'_> {
             let Some(mut finding) = self.finding(incident, |field| steady(incident.entity, field)) else {
                 continue;
             };
-            // DCGM faults every link that is not up, and every state of the fabric but two. Only its words are kept.
+            // DCGM faults every link that is not up, and every state of the fabric but two. Our rules decide.
             if incident.entity.group == abi::GROUP_GPU && OVERRULED.contains(&incident.code.name()) {
                 let Some((found, links_down)) = shared.get(&incident.entity) else { continue };
                 let is_of_a_wired_link = incident.link().is_none_or(|link| links_down.contains(&link));
@@ -160,10 +159,7 @@ impl Judge<'_> {
             reading.findings.push(finding);
         }
         for own in shared.into_values().flat_map(|(found, _)| found.findings) {
-            if !reading
-                .findings
-                .iter()
-                .any(|other| other.subject == own.subject && other.claim.code == own.claim.code)
+            if !reading.findings.iter().any(|it| it.subject == own.subject && it.claim.code == own.claim.code)
             {
                 reading.findings.push(own);
             }
@@ -183,7 +179,7 @@ impl Judge<'_> {
         let mut found = Assessment::new(&member.info.id, entity.id);
         found.pending_remap(self.values.get(entity, Field::RemapPending).flag());
         found.sram_threshold(self.values.get(entity, Field::SramThreshold));
-        // Only its end has to have held through the check.
+        // An action counts at once, but "none" must have held through the check.
         let action = Some(self.values.get(entity, Field::RecoveryAction)).filter(|action| action.is_set());
         found.recovery_action(action.unwrap_or_else(|| steady(Field::RecoveryAction)));
         let links_down = self.hardware.gpu(&member.info.id).map(|gpu| topology.judge(gpu, &mut found));
@@ -192,16 +188,17 @@ impl Judge<'_> {
 
     fn finding(&self, incident: &Incident, field: impl Fn(Field) -> Value) -> Option<Finding> {
         let check = words::watch(incident.system)?;
+        let entity = incident.entity;
         let (mut claim, mut persistence) = incident.claim(field);
-        if incident.code.name() == "NVSWITCH_FATAL_ERROR" && self.is_only_a_link(incident.entity) {
+        if incident.code.name() == "NVSWITCH_FATAL_ERROR" && self.is_only_a_link(entity) {
             claim =
                 Claim { code: Code::new("sxid", LINK_FAULT_SXID), native_code: Some(claim.code), ..claim };
             (claim.variant, persistence) = (None, Persistence::Latched);
         }
-        if incident.entity.group == abi::GROUP_NONE {
+        if entity.group == abi::GROUP_NONE {
             return Some(Finding { subject: Subject::Node, check, claim, persistence });
         }
-        let member = self.gpu_index.get(&incident.entity)?;
+        let member = self.members.get(&entity)?;
         let mistaken = match incident.code.name() {
             "POWER_UNREADABLE" => {
                 let wiring = self.hardware.gpu(&member.info.id).map(|gpu| &gpu.wiring);
@@ -209,40 +206,27 @@ impl Judge<'_> {
                     || wiring.and_then(|it| rules::has_lost_power_reading(Value::Missing, it)) != Some(true)
             }
             // The GPU at the port's other end is judged for it.
-            "NVLINK_DOWN" => incident.entity.group == abi::GROUP_SWITCH,
-            name if COUNTERS
-                .iter()
-                .any(|(code, field)| *code == name && self.trends.fell(incident.entity, *field)) =>
-            {
-                true
-            }
-            name if persistence == Persistence::Condition
-                && self.is_xid_in_disguise(incident.entity, name) =>
-            {
-                true
-            }
+            "NVLINK_DOWN" => entity.group == abi::GROUP_SWITCH,
+            name if counters_of(name).any(|field| self.trends.fell(entity, field)) => true,
+            name if persistence == Persistence::Condition && self.is_xid_in_disguise(entity, name) => true,
             // DCGM matches Xids by id alone, and so repeats GPU n's for switch n.
-            _ => incident.entity.group == abi::GROUP_SWITCH && incident.system == abi::WATCH_ALL,
+            _ => entity.group == abi::GROUP_SWITCH && incident.system == abi::WATCH_ALL,
         };
-        (!mistaken).then(|| Finding {
-            subject: Subject::Device(member.info.id.clone()),
-            check,
-            claim,
-            persistence,
-        })
+        let subject = Subject::Device(member.info.id.clone());
+        (!mistaken).then_some(Finding { subject, check, claim, persistence })
     }
 
     /// From Hopper on, a switch outlives a link that faults, and the GPU's own Xid and links decide.
     fn is_only_a_link(&self, switch: Entity) -> bool {
         let is_older = |model: &str| ["V100", "A100", "A800"].iter().any(|name| model.contains(name));
         self.values.get(switch, Field::SwitchFatalError) == Value::Number(LINK_FAULT_SXID)
-            && !self.gpu_index.values().any(|member| member.info.model.as_deref().is_some_and(is_older))
+            && !self.members.values().any(|member| member.info.model.as_deref().is_some_and(is_older))
     }
 
-    /// Before 4.6, DCGM repeats Xids 42, 57 and 60 for ever under these codes. Only their still counter tells.
+    /// Before 4.6, DCGM repeats Xids 42, 57 and 60 for ever under these codes, with their counter unchanged.
     fn is_xid_in_disguise(&self, gpu: Entity, name: &str) -> bool {
         ["PCI_REPLAY_RATE", "CLOCK_THROTTLE_POWER", "CLOCK_THROTTLE_THERMAL"].contains(&name)
-            && COUNTERS.iter().any(|(code, counter)| *code == name && self.trends.is_still(gpu, *counter))
+            && counters_of(name).any(|counter| self.trends.is_still(gpu, counter))
     }
 
     fn unjudged(&self, gpu: Entity, steady: impl Fn(Field) -> Value) -> BTreeSet<Code> {
@@ -261,6 +245,10 @@ fn is_clean(steady: impl Fn(Field) -> Value) -> bool {
         && !flags.into_iter().any(|field| steady(field).is_set())
         && (steady(Field::RecoveryAction) == Value::Missing
             || rules::is_clean_action(steady(Field::RecoveryAction)))
+}
+
+fn counters_of(code_name: &str) -> impl Iterator<Item = Field> {
+    COUNTERS.into_iter().filter(move |(name, _)| *name == code_name).map(|(_, field)| field)
 }
 
 pub fn is_of_a_counter(code: &Code) -> bool {

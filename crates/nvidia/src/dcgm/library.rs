@@ -6,9 +6,9 @@ use std::{
     cell::RefCell,
     collections::{BTreeMap, BTreeSet},
     ffi::{CStr, CString, c_char, c_void},
-    fmt,
     net::SocketAddr,
     path::Path,
+    rc::Rc,
     time::{Duration, Instant},
 };
 
@@ -20,6 +20,7 @@ use super::{
     fields::{Field, Sample, Value},
     incidents::Incident,
 };
+use crate::linking;
 
 const CONNECT_TIMEOUT_MS: u32 = 1000;
 const HISTORY_MAX: usize = 20_000;
@@ -28,7 +29,7 @@ const HISTORY_MAX: usize = 20_000;
 #[derive(Default)]
 struct History {
     samples: Vec<Sample>,
-    /// Of those that found no room, the last of each number on each GPU.
+    /// Once `samples` is full: the last Xid of each number on each GPU.
     surplus: BTreeMap<(Entity, Option<i64>), Sample>,
 }
 
@@ -92,7 +93,8 @@ functions! {
 
 type GpuStatus = unsafe extern "C" fn(Handle, u32, *mut i32) -> i32;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{call} failed with status {status} ({text})")]
 pub struct Error {
     call: &'static str,
     status: i32,
@@ -111,19 +113,7 @@ impl Error {
     }
 }
 
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} failed with status {} ({})", self.call, self.status, self.text)
-    }
-}
-
 pub type Result<T, E = Error> = std::result::Result<T, E>;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Family {
-    V3,
-    V4,
-}
 
 #[derive(Clone, Copy)]
 pub enum Scope {
@@ -153,13 +143,13 @@ pub struct Health {
 pub struct Library {
     functions: Functions,
     gpu_status: Option<GpuStatus>,
-    family: Family,
+    is_v3: bool,
     statistics: RefCell<Vec<Statistic>>,
 }
 
 impl Library {
     pub fn open(path: &Path) -> Result<Self, String> {
-        let find = crate::linking::open(path)?;
+        let find = linking::open(path)?;
         Self::from_symbols(&find).map_err(|cause| format!("{}: {cause}", path.display()))
     }
 
@@ -169,15 +159,12 @@ impl Library {
             unsafe { std::mem::transmute::<*const c_void, GpuStatus>(address) }
         });
         let functions = Functions::resolve(find)?;
-        let mut library = Self { functions, gpu_status, family: Family::V4, statistics: RefCell::default() };
+        let mut library = Self { functions, gpu_status, is_v3: false, statistics: RefCell::default() };
         // SAFETY: takes no arguments.
         library.call("init", |f| unsafe { (f.init)() }).map_err(|error| error.to_string())?;
-        let is_v3 = library
+        library.is_v3 = library
             .major_version()
             .map_or_else(|| find("dcgmPolicyRegister_v2").is_none(), |major| major < 4);
-        if is_v3 {
-            library.family = Family::V3;
-        }
         Ok(library)
     }
 
@@ -185,7 +172,7 @@ impl Library {
         let mut info = abi::VersionInfo { version: abi::version::<abi::VersionInfo>(2), text: [0; 512] };
         // SAFETY: `info` is of the size that its version word states.
         self.call("version_info", |f| unsafe { (f.version_info)(&raw mut info) }).ok()?;
-        let text = abi::text(&info.text);
+        let text = linking::text(&info.text);
         text.split(';').find_map(|pair| pair.trim().strip_prefix("version:"))?.split('.').next()?.parse().ok()
     }
 
@@ -204,12 +191,12 @@ impl Library {
         // SAFETY: any number may be passed; the result is null or a static C string.
         let text = unsafe {
             let text = (self.functions.error_string)(status);
-            if text.is_null() { "unknown".to_owned() } else { abi::text(CStr::from_ptr(text).to_bytes()) }
+            if text.is_null() { "unknown".to_owned() } else { linking::text(CStr::from_ptr(text).to_bytes()) }
         };
         Err(Error { call: name, status, text })
     }
 
-    pub fn connect(&self, address: &Address) -> Result<Handle> {
+    pub fn connect(self: &Rc<Self>, address: &Address) -> Result<Connection> {
         let target = c_string(&address.to_string());
         let mut handle = Handle::default();
         let mut params = abi::ConnectParams {
@@ -221,27 +208,17 @@ impl Library {
         };
         // SAFETY: all three pointers are valid for the call, and the string is terminated.
         self.call("connect", |f| unsafe { (f.connect)(target.as_ptr(), &raw mut params, &raw mut handle) })?;
-        Ok(handle)
+        Ok(Connection { library: Rc::clone(self), handle, is_embedded: false })
     }
 
-    pub fn disconnect(&self, handle: Handle) {
-        // SAFETY: takes no pointers; the library checks handles.
-        let _ = self.call("disconnect", |f| unsafe { (f.disconnect)(handle) });
-    }
-
-    pub fn start_embedded(&self) -> Result<Handle> {
+    pub fn start_embedded(self: &Rc<Self>) -> Result<Connection> {
         const SAMPLE_ON_OWN_THREAD: i32 = 1;
         let mut handle = Handle::default();
         // SAFETY: `handle` is writable.
         self.call("start_embedded", |f| unsafe {
             (f.start_embedded)(SAMPLE_ON_OWN_THREAD, &raw mut handle)
         })?;
-        Ok(handle)
-    }
-
-    pub fn stop_embedded(&self, handle: Handle) {
-        // SAFETY: takes no pointers.
-        let _ = self.call("stop_embedded", |f| unsafe { (f.stop_embedded)(handle) });
+        Ok(Connection { library: Rc::clone(self), handle, is_embedded: true })
     }
 
     /// Lets other clients reach the embedded engine.
@@ -251,20 +228,42 @@ impl Library {
         // SAFETY: the string is terminated and outlives the call.
         self.call("engine_run", |f| unsafe { (f.engine_run)(address.port(), host.as_ptr(), TCP) })
     }
+}
 
-    pub fn ping(&self, handle: Handle) -> Result<()> {
+/// A handle to an engine. Dropping it disconnects, or stops the engine if that is embedded.
+pub struct Connection {
+    library: Rc<Library>,
+    handle: Handle,
+    is_embedded: bool,
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        let name = if self.is_embedded { "stop_embedded" } else { "disconnect" };
+        let end = |f: &Functions| if self.is_embedded { f.stop_embedded } else { f.disconnect };
+        // SAFETY: takes no pointers; the library checks handles.
+        let _ = self.call(name, |f| unsafe { end(f)(self.handle) });
+    }
+}
+
+impl Connection {
+    fn call(&self, name: &'static str, call: impl FnOnce(&Functions) -> i32) -> Result<()> {
+        self.library.call(name, call)
+    }
+
+    pub fn ping(&self) -> Result<()> {
         let mut health =
             abi::HostengineHealth { version: abi::version::<abi::HostengineHealth>(1), overall: 0 };
         // SAFETY: `health` is of the size that its version word states.
-        self.call("ping", |f| unsafe { (f.is_healthy)(handle, &raw mut health) })
+        self.call("ping", |f| unsafe { (f.is_healthy)(self.handle, &raw mut health) })
     }
 
-    pub fn entities(&self, handle: Handle, group: i32, scope: Scope) -> Result<Vec<Entity>> {
+    pub fn entities(&self, group: i32, scope: Scope) -> Result<Vec<Entity>> {
         let mut ids = [0_u32; 64];
         let mut count = 64;
         self.call("discovery_get_entity_group_entities", |f| {
             // SAFETY: `count` tells the library how many ids fit.
-            unsafe { (f.entities)(handle, group, ids.as_mut_ptr(), &raw mut count, scope as u32) }
+            unsafe { (f.entities)(self.handle, group, ids.as_mut_ptr(), &raw mut count, scope as u32) }
         })?;
         let Some(ids) = usize::try_from(count).ok().and_then(|count| ids.get(..count)) else {
             let text = format!("an impossible number of devices, {count}");
@@ -274,22 +273,23 @@ impl Library {
     }
 
     /// A library without the status call is taken to mean "lost" when it calls a GPU unusable.
-    pub fn is_lost(&self, handle: Handle, gpu: Entity) -> Result<bool> {
-        let Some(gpu_status) = self.gpu_status else { return Ok(true) };
+    pub fn is_lost(&self, gpu: Entity) -> Result<bool> {
+        let Some(gpu_status) = self.library.gpu_status else { return Ok(true) };
         let mut status = 0;
         // SAFETY: `status` is writable.
-        self.call("gpu_status", |_| unsafe { gpu_status(handle, gpu.id, &raw mut status) })?;
+        self.call("gpu_status", |_| unsafe { gpu_status(self.handle, gpu.id, &raw mut status) })?;
         Ok(status == abi::STATUS_LOST)
     }
 
-    pub fn identity(&self, handle: Handle, gpu: Entity) -> Result<Identity> {
+    pub fn identity(&self, gpu: Entity) -> Result<Identity> {
         let mut attributes: Box<abi::DeviceAttributes> = bytemuck::zeroed_box();
         attributes.version = abi::version::<abi::DeviceAttributes>(3);
         // SAFETY: `attributes` is of the size that its version word states.
-        self.call("device_attributes", |f| unsafe { (f.attributes)(handle, gpu.id, &raw mut *attributes) })?;
-        let known = |bytes: &[u8]| {
-            crate::linking::name(bytes).filter(|text| !text.is_empty() && !text.starts_with("<<<"))
-        };
+        self.call("device_attributes", |f| unsafe {
+            (f.attributes)(self.handle, gpu.id, &raw mut *attributes)
+        })?;
+        let known =
+            |bytes: &[u8]| linking::name(bytes).filter(|text| !text.is_empty() && !text.starts_with("<<<"));
         Ok(Identity {
             uuid: known(&attributes.uuid),
             pci: known(&attributes.pci_bus_id),
@@ -297,52 +297,48 @@ impl Library {
         })
     }
 
-    pub fn create_group(&self, handle: Handle, name: &str) -> Result<Group> {
+    pub fn create_group(&self, name: &str) -> Result<Group> {
         const EMPTY: i32 = 1;
         let name = c_string(name);
         let mut group = Group::default();
         // SAFETY: the string is terminated and `group` is writable.
         self.call("group_create", |f| unsafe {
-            (f.group_create)(handle, EMPTY, name.as_ptr(), &raw mut group)
+            (f.group_create)(self.handle, EMPTY, name.as_ptr(), &raw mut group)
         })?;
         Ok(group)
     }
 
-    pub fn add_to_group(&self, handle: Handle, group: Group, entity: Entity) -> Result<()> {
+    pub fn add_to_group(&self, group: Group, entity: Entity) -> Result<()> {
         // SAFETY: takes no pointers.
         self.call("discovery_group_add_entity", |f| unsafe {
-            (f.group_add)(handle, group, entity.group, entity.id)
+            (f.group_add)(self.handle, group, entity.group, entity.id)
         })
     }
 
-    pub fn destroy_group(&self, handle: Handle, group: Group) -> Result<()> {
+    pub fn destroy_group(&self, group: Group) -> Result<()> {
         // SAFETY: takes no pointers.
-        self.call("group_delete", |f| unsafe { (f.group_destroy)(handle, group) })
+        self.call("group_delete", |f| unsafe { (f.group_destroy)(self.handle, group) })
     }
 
-    pub fn watch_health(&self, handle: Handle, group: Group) -> Result<()> {
+    pub fn watch_health(&self, group: Group) -> Result<()> {
         // SAFETY: takes no pointers.
-        self.call("group_health_set", |f| unsafe { (f.health_set)(handle, group, abi::WATCH_ALL) })
+        self.call("group_health_set", |f| unsafe { (f.health_set)(self.handle, group, abi::WATCH_ALL) })
     }
 
-    pub fn check_health(&self, handle: Handle, group: Group) -> Result<Health> {
-        match self.family {
-            Family::V3 => self.check_health_as::<64>(handle, group, 4),
-            Family::V4 => self.check_health_as::<1024>(handle, group, 5),
+    pub fn check_health(&self, group: Group) -> Result<Health> {
+        if self.library.is_v3 {
+            self.check_health_as::<64>(group, 4)
+        } else {
+            self.check_health_as::<1024>(group, 5)
         }
     }
 
-    fn check_health_as<const CAP: usize>(
-        &self,
-        handle: Handle,
-        group: Group,
-        version: u32,
-    ) -> Result<Health> {
+    fn check_health_as<const CAP: usize>(&self, group: Group, version: u32) -> Result<Health> {
         let mut response: Box<abi::HealthResponse<CAP>> = bytemuck::zeroed_box();
         response.version = abi::version::<abi::HealthResponse<CAP>>(version);
         // SAFETY: `response` is of the size that its version word states.
         let outcome = self.call("health_check", |f| unsafe {
-            (f.health_check)(handle, group, (&raw mut *response).cast())
+            (f.health_check)(self.handle, group, (&raw mut *response).cast())
         });
         let count = usize::try_from(response.count).unwrap_or(CAP);
         match outcome {
@@ -355,51 +351,40 @@ impl Library {
         }
     }
 
-    pub fn create_field_group(&self, handle: Handle, name: &str, fields: &[Field]) -> Result<FieldGroup> {
+    pub fn create_field_group(&self, name: &str, fields: &[Field]) -> Result<FieldGroup> {
         let name = c_string(name);
         let mut ids: Vec<u16> = fields.iter().map(|field| *field as u16).collect();
         let count = i32::try_from(ids.len()).unwrap_or(0);
         let mut group = FieldGroup::default();
         self.call("field_group_create", |f| {
             // SAFETY: `ids` has `count` items, the string is terminated and `group` is writable.
-            unsafe { (f.field_group_create)(handle, count, ids.as_mut_ptr(), name.as_ptr(), &raw mut group) }
+            unsafe {
+                (f.field_group_create)(self.handle, count, ids.as_mut_ptr(), name.as_ptr(), &raw mut group)
+            }
         })?;
         Ok(group)
     }
 
-    pub fn destroy_field_group(&self, handle: Handle, fields: FieldGroup) -> Result<()> {
+    pub fn destroy_field_group(&self, fields: FieldGroup) -> Result<()> {
         // SAFETY: takes no pointers.
-        self.call("field_group_delete", |f| unsafe { (f.field_group_destroy)(handle, fields) })
+        self.call("field_group_delete", |f| unsafe { (f.field_group_destroy)(self.handle, fields) })
     }
 
-    pub fn watch(
-        &self,
-        handle: Handle,
-        group: Group,
-        fields: FieldGroup,
-        every: Duration,
-        keep: Duration,
-    ) -> Result<()> {
+    pub fn watch(&self, group: Group, fields: FieldGroup, every: Duration, keep: Duration) -> Result<()> {
         let every_us = i64::try_from(every.as_micros()).unwrap_or(i64::MAX);
         // SAFETY: takes no pointers.
         self.call("field_watch_fields", |f| unsafe {
-            (f.watch)(handle, group, fields, every_us, keep.as_secs_f64(), 0)
+            (f.watch)(self.handle, group, fields, every_us, keep.as_secs_f64(), 0)
         })
     }
 
     /// Waits for the first samples of new watches.
-    pub fn sample_now(&self, handle: Handle) -> Result<()> {
+    pub fn sample_now(&self) -> Result<()> {
         // SAFETY: takes no pointers.
-        self.call("update_all_fields", |f| unsafe { (f.update_all)(handle, 1) })
+        self.call("update_all_fields", |f| unsafe { (f.update_all)(self.handle, 1) })
     }
 
-    pub fn latest(
-        &self,
-        handle: Handle,
-        entities: &[Entity],
-        fields: &[Field],
-        origin: Origin,
-    ) -> Result<Vec<Sample>> {
+    pub fn latest(&self, entities: &[Entity], fields: &[Field], origin: Origin) -> Result<Vec<Sample>> {
         let mut entities = entities.to_vec();
         let mut ids: Vec<u16> = fields.iter().map(|field| *field as u16).collect();
         let (Ok(entity_count @ 1..), Ok(field_count @ 1..)) =
@@ -411,7 +396,9 @@ impl Library {
         self.call("get_latest_values", |f| {
             let (entities, ids, values) = (entities.as_mut_ptr(), ids.as_mut_ptr(), values.as_mut_ptr());
             // SAFETY: the counts are those of the arrays, and `values` has room for their product.
-            unsafe { (f.latest)(handle, entities, entity_count, ids, field_count, origin as u32, values) }
+            unsafe {
+                (f.latest)(self.handle, entities, entity_count, ids, field_count, origin as u32, values)
+            }
         })?;
         let sample = |raw: &abi::FieldValueV2| {
             let field = *fields.iter().find(|field| **field as u16 == raw.field)?;
@@ -423,45 +410,34 @@ impl Library {
     }
 
     /// Every Xid in the cache from `since_us` on. `xid_field` must hold that one field.
-    pub fn xids_since(
-        &self,
-        handle: Handle,
-        group: Group,
-        xid_field: FieldGroup,
-        since_us: i64,
-    ) -> Result<Vec<Sample>> {
+    pub fn xids_since(&self, group: Group, xid_field: FieldGroup, since_us: i64) -> Result<Vec<Sample>> {
         let mut history = History::default();
         let mut next_us = 0;
         self.call("get_values_since", |f| {
             let user = (&raw mut history).cast();
             // SAFETY: the callback runs on this thread before the call returns, and `user` is what it expects.
-            unsafe { (f.since)(handle, group, xid_field, since_us, &raw mut next_us, collect_xids, user) }
+            unsafe {
+                (f.since)(self.handle, group, xid_field, since_us, &raw mut next_us, collect_xids, user)
+            }
         })?;
         Ok(history.samples.into_iter().chain(history.surplus.into_values()).collect())
     }
 
-    pub fn link_states(&self, handle: Handle) -> Result<LinkStates> {
-        match self.family {
-            Family::V3 => self.link_states_as::<18, 64>(handle, 3),
-            Family::V4 => self.link_states_as::<36, 256>(handle, 5).or_else(|error| {
-                if error.is_version_mismatch() {
-                    self.link_states_as::<18, 256>(handle, 4)
-                } else {
-                    Err(error)
-                }
-            }),
+    pub fn link_states(&self) -> Result<LinkStates> {
+        if self.library.is_v3 {
+            return self.link_states_as::<18, 64>(3);
+        }
+        match self.link_states_as::<36, 256>(5) {
+            Err(error) if error.is_version_mismatch() => self.link_states_as::<18, 256>(4),
+            outcome => outcome,
         }
     }
 
-    fn link_states_as<const GPU: usize, const SWITCH: usize>(
-        &self,
-        handle: Handle,
-        version: u32,
-    ) -> Result<LinkStates> {
+    fn link_states_as<const GPU: usize, const SWITCH: usize>(&self, version: u32) -> Result<LinkStates> {
         let mut status: Box<abi::LinkStatus<GPU, SWITCH>> = bytemuck::zeroed_box();
         status.version = abi::version::<abi::LinkStatus<GPU, SWITCH>>(version);
         // SAFETY: `status` is of the size that its version word states.
-        self.call("link_status", |f| unsafe { (f.link_status)(handle, (&raw mut *status).cast()) })?;
+        self.call("link_status", |f| unsafe { (f.link_status)(self.handle, (&raw mut *status).cast()) })?;
         // With MIG mode on anywhere, DCGM calls every link that is down disabled.
         let values = |states: &[i32]| {
             let count = states.iter().rposition(|it| *it != abi::LINK_UNSUPPORTED).map_or(0, |last| last + 1);

@@ -1,5 +1,5 @@
 //! DCGM as a source: `library` calls it, `session` keeps its watches, `judge` reads what they show,
-//! and `watcher` decides when to do which.
+//! and `watcher`, the probe, decides when to do which. This folder may use `rules`.
 
 mod abi;
 mod baseline;
@@ -12,15 +12,13 @@ mod resets;
 mod session;
 mod settings;
 mod trends;
-pub mod vocabulary;
 mod watcher;
 mod wiring;
 mod xids;
 
-pub(crate) use abi::assert_layout;
 pub use baseline::{Baseline, RecordedGpu};
 pub use resets::Resets;
 pub use settings::{Address, AddressError, Endpoint, Settings};
-pub use watcher::{Watcher, find_library};
+pub use watcher::find_library;
 
-pub use crate::SymbolTable;
+pub use crate::rules::vocabulary;

@@ -1,4 +1,4 @@
-//! An engine that runs on through a reset does not notice it. It repeats the GPU's old Xids, and takes the
+//! Filters DCGM's readings after a reset. An engine that keeps running repeats the GPU's old Xids, and takes the
 //! fall of its counters for errors.
 
 use std::{collections::BTreeMap, time::Duration};
@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{judge, trends};
 
-/// The uptime at which each GPU's last reset ended. Its serde form is stored.
+/// The uptime at which each GPU's last reset ended. This is stored as JSON.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Resets {
     boot: Option<BootId>,
@@ -25,7 +25,7 @@ impl Resets {
         self.ended.extend(group.iter().map(|id| (id.clone(), uptime)));
     }
 
-    /// Takes out of DCGM's word what a reset has overtaken. A later Xid still comes as an occurrence.
+    /// Drops DCGM's findings that date from before a reset. A later Xid still comes as an occurrence.
     pub fn admit(&self, mut input: Input, uptime: Duration) -> Option<Input> {
         let since_reset = |id: &DeviceId| self.ended.get(id).map(|at| uptime.saturating_sub(*at));
         let is_overtaken = |finding: &Finding| {

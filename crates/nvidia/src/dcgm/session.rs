@@ -13,30 +13,30 @@ use super::{
     abi::{self, Entity},
     fields::{Field, Sample, Values},
     incidents::Incident,
-    library::{FieldGroup, Group, Handle, Library, LinkStates, Origin, Result, Scope},
+    library::{Connection, FieldGroup, Group, Library, LinkStates, Origin, Result, Scope},
 };
 use crate::device;
 
 /// Idle CPU, ours and the engine's, is nearly all spent on these samples. A fault still shows within 2 s.
 pub const SAMPLE_INTERVAL: Duration = Duration::from_millis(1500);
-/// As long as health watches keep theirs. Some releases let the shortest keep of all clients win.
+/// Health watches keep their samples this long. Some releases use the shortest time that any client sets.
 const SAMPLE_KEEP: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum Status {
     Usable,
     Lost,
     /// Unsupported, inaccessible, disabled or detached: out of sight, but not broken.
-    Withheld,
+    Unavailable,
 }
 
 #[derive(Clone, Debug)]
 pub struct Member {
     pub info: DeviceInfo,
-    pub standing: Standing,
+    pub status: Status,
 }
 
-pub type Roster = BTreeMap<Entity, Member>;
+pub type Members = BTreeMap<Entity, Member>;
 
 /// What a health check of all usable entities gave.
 #[derive(Default)]
@@ -50,15 +50,13 @@ struct Watches {
     members: Vec<Entity>,
     all: Group,
     gpus: Group,
-    /// Made when one response cannot tell of all members.
+    /// A group for each entity, made when one health response cannot cover all of them.
     singles: BTreeMap<Entity, Group>,
 }
 
 pub struct Session {
-    library: Rc<Library>,
-    handle: Handle,
-    embedded: bool,
-    gpu_index: Roster,
+    engine: Connection,
+    pub members: Members,
     watches: Option<Watches>,
     xid_field: Option<FieldGroup>,
     fast_fields: Option<(FieldGroup, &'static [Field])>,
@@ -67,33 +65,31 @@ pub struct Session {
 impl Session {
     /// Connects to the first engine that answers, or starts our own.
     pub fn open(library: &Rc<Library>, endpoint: &Endpoint) -> Result<Self, String> {
-        let session = |handle: Handle, embedded: bool| Self {
-            library: Rc::clone(library),
-            handle,
-            embedded,
-            gpu_index: Roster::new(),
+        let session = |engine| Self {
+            engine,
+            members: Members::new(),
             watches: None,
             xid_field: None,
             fast_fields: None,
         };
         match endpoint {
             Endpoint::Embedded { listen } => {
-                let started = library.start_embedded().map(|handle| session(handle, true));
-                let session = started.map_err(|error| format!("cannot start an embedded DCGM: {error}"))?;
+                let engine = library
+                    .start_embedded()
+                    .map_err(|error| format!("cannot start an embedded DCGM: {error}"))?;
                 if let Some(address) = listen {
                     library
                         .listen(*address)
                         .map_err(|error| format!("DCGM cannot listen on {address}: {error}"))?;
                 }
-                Ok(session)
+                Ok(session(engine))
             }
             Endpoint::Remote(addresses) => {
                 let mut failures = Vec::new();
                 for address in addresses {
                     // A connect can succeed and still leave a closed handle.
-                    let connected = library.connect(address).map(|handle| session(handle, false));
-                    match connected.and_then(|session| library.ping(session.handle).map(|()| session)) {
-                        Ok(session) => return Ok(session),
+                    match library.connect(address).and_then(|engine| engine.ping().map(|()| engine)) {
+                        Ok(engine) => return Ok(session(engine)),
                         Err(error) => failures.push(format!("{address}: {error}")),
                     }
                 }
@@ -102,67 +98,63 @@ impl Session {
         }
     }
 
-    pub fn gpu_index(&self) -> &Roster {
-        &self.gpu_index
-    }
-
     pub fn usable(&self, group: i32) -> Vec<Entity> {
         let usable = self
-            .gpu_index
+            .members
             .iter()
-            .filter(|(entity, member)| entity.group == group && member.standing == Standing::Usable);
+            .filter(|(entity, member)| entity.group == group && member.status == Status::Usable);
         usable.map(|(entity, _)| *entity).collect()
     }
 
-    /// The cheap test of whether [`Self::discover`] would find news among the GPUs.
+    /// The cheap test of whether [`Self::discover`] would find a change among the GPUs.
     pub fn gpus_changed(&self) -> Result<bool> {
-        Ok(self.library.entities(self.handle, abi::GROUP_GPU, Scope::Usable)? != self.usable(abi::GROUP_GPU))
+        Ok(self.engine.entities(abi::GROUP_GPU, Scope::Usable)? != self.usable(abi::GROUP_GPU))
     }
 
     /// Lists the entities anew, and watches those that are not watched yet.
     pub fn discover(&mut self) -> Result<()> {
-        let mut gpu_index = self.discover_gpus()?;
+        let mut members = self.discover_gpus()?;
         // Without its NVSwitch module DCGM cannot list them, and that is no fault.
-        let switches = optional(self.library.entities(self.handle, abi::GROUP_SWITCH, Scope::Usable))?;
-        gpu_index.extend(switches.unwrap_or_default().into_iter().map(|entity| {
+        let switches = optional(self.engine.entities(abi::GROUP_SWITCH, Scope::Usable))?;
+        members.extend(switches.unwrap_or_default().into_iter().map(|entity| {
             let unnamed = || device::numbered(DeviceKind::Switch, DeviceIndex(entity.id));
-            let info = self.gpu_index.get(&entity).map_or_else(unnamed, |member| member.info.clone());
-            (entity, Member { info, standing: Standing::Usable })
+            let info = self.members.get(&entity).map_or_else(unnamed, |member| member.info.clone());
+            (entity, Member { info, status: Status::Usable })
         }));
-        self.gpu_index = gpu_index;
-        let members = [self.usable(abi::GROUP_GPU), self.usable(abi::GROUP_SWITCH)].concat();
+        self.members = members;
+        let usable = [self.usable(abi::GROUP_GPU), self.usable(abi::GROUP_SWITCH)].concat();
         let watched =
             |entity: &Entity| self.watches.as_ref().is_some_and(|watches| watches.members.contains(entity));
-        if !self.usable(abi::GROUP_GPU).is_empty() && !members.iter().all(watched) {
-            self.watch(members)?;
+        if !self.usable(abi::GROUP_GPU).is_empty() && !usable.iter().all(watched) {
+            self.watch(usable)?;
         }
         self.locate_switches()
     }
 
-    fn discover_gpus(&self) -> Result<Roster> {
-        let usable = self.library.entities(self.handle, abi::GROUP_GPU, Scope::Usable)?;
-        let mut gpu_index = Roster::new();
-        for entity in self.library.entities(self.handle, abi::GROUP_GPU, Scope::All)? {
-            let standing = if usable.contains(&entity) {
-                Standing::Usable
-            } else if optional(self.library.is_lost(self.handle, entity))? == Some(true) {
-                Standing::Lost
+    fn discover_gpus(&self) -> Result<Members> {
+        let usable = self.engine.entities(abi::GROUP_GPU, Scope::Usable)?;
+        let mut members = Members::new();
+        for entity in self.engine.entities(abi::GROUP_GPU, Scope::All)? {
+            let status = if usable.contains(&entity) {
+                Status::Usable
+            } else if optional(self.engine.is_lost(entity))? == Some(true) {
+                Status::Lost
             } else {
-                Standing::Withheld
+                Status::Unavailable
             };
-            // A GPU that is back may be another board, and one that is lost may no longer say who it is.
-            let is_back = |known: &Member| standing == Standing::Usable && known.standing != standing;
-            let info = match self.gpu_index.get(&entity) {
+            // A GPU that is back may be another board, and one that is lost may no longer give its UUID.
+            let is_back = |known: &Member| status == Status::Usable && known.status != status;
+            let info = match self.members.get(&entity) {
                 Some(known) if known.info.own_id().is_some() && !is_back(known) => known.info.clone(),
                 _ => self.identify(entity)?,
             };
-            gpu_index.insert(entity, Member { info, standing });
+            members.insert(entity, Member { info, status });
         }
-        Ok(gpu_index)
+        Ok(members)
     }
 
     fn identify(&self, gpu: Entity) -> Result<DeviceInfo> {
-        let identity = optional(self.library.identity(self.handle, gpu))?.unwrap_or_default();
+        let identity = optional(self.engine.identity(gpu))?.unwrap_or_default();
         let index = DeviceIndex(gpu.id);
         let placed = match identity.pci.and_then(|text| text.parse().ok()) {
             Some(pci) => device::at(DeviceKind::Accelerator, pci),
@@ -175,11 +167,10 @@ impl Session {
     /// The address is what joins a switch to its lines in the kernel log.
     fn locate_switches(&mut self) -> Result<()> {
         let mut switches = self.usable(abi::GROUP_SWITCH);
-        switches.retain(|entity| self.gpu_index.get(entity).is_some_and(|member| member.info.pci.is_none()));
-        let samples =
-            optional(self.library.latest(self.handle, &switches, &Field::SWITCH_ADDRESS, Origin::Cache))?;
-        let values = Values::new(&Field::SWITCH_ADDRESS, samples.unwrap_or_default());
-        for (entity, member) in self.gpu_index.iter_mut().filter(|(entity, _)| switches.contains(entity)) {
+        switches.retain(|entity| self.members.get(entity).is_some_and(|member| member.info.pci.is_none()));
+        let values =
+            Values::new(&Field::SWITCH_ADDRESS, self.read(&switches, &Field::SWITCH_ADDRESS, Origin::Cache)?);
+        for (entity, member) in self.members.iter_mut().filter(|(entity, _)| switches.contains(entity)) {
             if let [Some(domain), Some(bus @ 1..), Some(slot), Some(function)] =
                 Field::SWITCH_ADDRESS.map(|field| values.get(*entity, field).number())
                 && let Ok(pci) = format!("{domain:x}:{bus:x}:{slot:x}.{function:x}").parse::<PciAddress>()
@@ -194,11 +185,11 @@ impl Session {
         // Watches belong to the connection, so the samples of the old groups' members stay.
         if let Some(old) = self.watches.take() {
             for group in old.singles.into_values().chain([old.all, old.gpus]) {
-                optional(self.library.destroy_group(self.handle, group))?;
+                optional(self.engine.destroy_group(group))?;
             }
         }
         let all = self.group(&members)?;
-        self.library.watch_health(self.handle, all)?;
+        self.engine.watch_health(all)?;
         let gpus = self.group(&self.usable(abi::GROUP_GPU))?;
         self.watches = Some(Watches { members, all, gpus, singles: BTreeMap::new() });
 
@@ -213,7 +204,7 @@ impl Session {
         {
             optional(self.watch_fields(group, None, &Field::SWITCH_ADDRESS, SAMPLE_KEEP))?;
         }
-        optional(self.library.sample_now(self.handle)).map(drop)
+        optional(self.engine.sample_now()).map(drop)
     }
 
     /// The engine refuses a set that holds a field newer than itself.
@@ -236,11 +227,10 @@ impl Session {
         fields: &[Field],
         every: Duration,
     ) -> Result<FieldGroup> {
-        let field_group =
-            made.map_or_else(|| self.library.create_field_group(self.handle, &unique_name(), fields), Ok)?;
-        if let Err(error) = self.library.watch(self.handle, group, field_group, every, SAMPLE_KEEP) {
+        let field_group = made.map_or_else(|| self.engine.create_field_group(&unique_name(), fields), Ok)?;
+        if let Err(error) = self.engine.watch(group, field_group, every, SAMPLE_KEEP) {
             if !error.breaks_connection() {
-                optional(self.library.destroy_field_group(self.handle, field_group))?;
+                optional(self.engine.destroy_field_group(field_group))?;
             }
             return Err(error);
         }
@@ -248,8 +238,8 @@ impl Session {
     }
 
     fn group(&self, members: &[Entity]) -> Result<Group> {
-        let group = self.library.create_group(self.handle, &unique_name())?;
-        members.iter().try_for_each(|entity| self.library.add_to_group(self.handle, group, *entity))?;
+        let group = self.engine.create_group(&unique_name())?;
+        members.iter().try_for_each(|entity| self.engine.add_to_group(group, *entity))?;
         Ok(group)
     }
 
@@ -261,47 +251,44 @@ impl Session {
         let gpus: Vec<Entity> =
             watches.members.iter().filter(|entity| entity.group == abi::GROUP_GPU).copied().collect();
         let fields = [fast, &[Field::Xid, Field::InforomValid]].concat();
-        Ok(Values::new(&fields, self.library.latest(self.handle, &gpus, &fields, Origin::Cache)?))
+        Ok(Values::new(&fields, self.engine.latest(&gpus, &fields, Origin::Cache)?))
     }
 
     /// The SXid of each switch's last fatal error, which its health watch keeps.
     pub fn read_switch_errors(&self) -> Result<Vec<Sample>> {
-        let switches = self.usable(abi::GROUP_SWITCH);
-        optional(self.library.latest(self.handle, &switches, &[Field::SwitchFatalError], Origin::Cache))
-            .map(Option::unwrap_or_default)
+        self.read(&self.usable(abi::GROUP_SWITCH), &[Field::SwitchFatalError], Origin::Cache)
     }
 
-    pub fn read_driver(&self, gpus: &[Entity], field: Field) -> Result<Vec<Sample>> {
-        optional(self.library.latest(self.handle, gpus, &[field], Origin::Driver))
-            .map(Option::unwrap_or_default)
+    /// Gives no samples if the engine refuses the call.
+    pub fn read(&self, entities: &[Entity], fields: &[Field], origin: Origin) -> Result<Vec<Sample>> {
+        optional(self.engine.latest(entities, fields, origin)).map(Option::unwrap_or_default)
     }
 
     pub fn xids_since(&self, since_us: i64) -> Result<Vec<Sample>> {
         let (Some(watches), Some(field)) = (&self.watches, self.xid_field) else {
             return Ok(Vec::new());
         };
-        optional(self.library.xids_since(self.handle, watches.gpus, field, since_us))
-            .map(Option::unwrap_or_default)
+        optional(self.engine.xids_since(watches.gpus, field, since_us)).map(Option::unwrap_or_default)
     }
 
     /// None if DCGM withholds them, as it does when its NVSwitch module is not loaded.
     pub fn link_states(&self) -> Result<Option<LinkStates>> {
-        optional(self.library.link_states(self.handle))
+        optional(self.engine.link_states())
     }
 
     pub fn check_health(&mut self) -> Result<Checked> {
         let Some(watches) = &self.watches else { return Ok(Checked::default()) };
-        let members = [self.usable(abi::GROUP_GPU), self.usable(abi::GROUP_SWITCH)].concat();
-        let health = self.library.check_health(self.handle, watches.all)?;
+        let usable = [self.usable(abi::GROUP_GPU), self.usable(abi::GROUP_SWITCH)].concat();
+        let health = self.engine.check_health(watches.all)?;
         let mut checked = Checked { incidents: health.incidents, complete: BTreeSet::new() };
         if health.complete {
-            checked.complete.extend(members);
+            checked.complete.extend(usable);
             return Ok(checked);
         }
         // One GPU's dead links, or its failing rule, must not hide the others.
-        for entity in members {
+        for entity in usable {
             let Some(group) = optional(self.single(entity))? else { continue };
-            let health = self.library.check_health(self.handle, group)?;
+            let health = self.engine.check_health(group)?;
             checked.complete.extend(health.complete.then_some(entity));
             let unseen: Vec<Incident> =
                 health.incidents.into_iter().filter(|new| !checked.incidents.contains(new)).collect();
@@ -314,25 +301,15 @@ impl Session {
         if let Some(group) = self.watches.as_ref().and_then(|watches| watches.singles.get(&entity)) {
             return Ok(*group);
         }
-        let group = self.library.create_group(self.handle, &unique_name())?;
-        let watched = self.library.add_to_group(self.handle, group, entity);
-        if let Err(error) = watched.and_then(|()| self.library.watch_health(self.handle, group)) {
+        let group = self.engine.create_group(&unique_name())?;
+        let watched = self.engine.add_to_group(group, entity);
+        if let Err(error) = watched.and_then(|()| self.engine.watch_health(group)) {
             // The engine has only 64 groups for all its clients.
-            optional(self.library.destroy_group(self.handle, group))?;
+            optional(self.engine.destroy_group(group))?;
             return Err(error);
         }
         self.watches.iter_mut().for_each(|watches| _ = watches.singles.insert(entity, group));
         Ok(group)
-    }
-}
-
-impl Drop for Session {
-    fn drop(&mut self) {
-        if self.embedded {
-            self.library.stop_embedded(self.handle);
-        } else {
-            self.library.disconnect(self.handle);
-        }
     }
 }
 

@@ -1,3 +1,5 @@
+//! The DCGM probe's settings, and the addresses of an engine.
+
 use std::{
     fmt,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
@@ -50,7 +52,6 @@ pub enum Endpoint {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
 pub enum Address {
     Tcp { host: String, port: u16 },
     Socket(PathBuf),
@@ -140,20 +141,6 @@ impl fmt::Display for Address {
     }
 }
 
-impl TryFrom<String> for Address {
-    type Error = AddressError;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        text.parse()
-    }
-}
-
-impl From<Address> for String {
-    fn from(address: Address) -> Self {
-        address.to_string()
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -188,6 +175,7 @@ mod tests {
     fn fuzz_an_address_reaches_the_probe_as_it_was_read() {
         chipmedic_fuzz::text_mutations(&["a.svc, b:1, [::1]:7", "unix:///run/he.sock", "::1:5555"], |text| {
             for address in Address::list(text).unwrap_or_default() {
+                assert_eq!(serde_json::from_value::<Address>(serde_json::json!(address)).unwrap(), address);
                 assert_eq!(address.to_string().parse().ok(), Some(address));
             }
             assert!(Address::loopback(text).ok().is_none_or(|address| address.ip().is_loopback()));

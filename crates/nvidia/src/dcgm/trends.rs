@@ -1,4 +1,4 @@
-//! What only shows over several looks: rates, stale samples, counters that fell.
+//! What only shows over several polls: rates, stale samples, counters that fell.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -9,9 +9,9 @@ use super::{
 };
 use crate::rules::{Counter, WINDOW};
 
-/// DCGM's window, and two seconds more for it to have passed a change too.
+/// DCGM's window, plus two seconds so that a change has left it in DCGM too.
 pub const REMEMBERED: Duration = WINDOW.saturating_add(Duration::from_secs(2));
-/// This long without a sample, the engine's sampling is stuck.
+/// After this long without a sample, the engine's sampling is stuck.
 const STALE_AFTER: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
@@ -27,13 +27,9 @@ struct Gpu {
 
 #[derive(Default)]
 pub struct Trends {
-    now: Duration,
+    pub now: Duration,
     gpus: BTreeMap<Entity, Gpu>,
 }
-
-/// Everything on which a health check's answer depends, as far as it is cheap to know.
-#[derive(Default, PartialEq)]
-pub struct Fingerprint(Vec<Value>);
 
 impl Trends {
     pub fn update(&mut self, now: Duration, gpus: &[Entity], values: &Values) {
@@ -64,10 +60,6 @@ impl Trends {
         self.gpus.entry(gpu).or_default().restarted_at = Some(now);
     }
 
-    pub fn now(&self) -> Duration {
-        self.now
-    }
-
     pub fn is_fresh(&self, gpu: Entity) -> bool {
         let sampled = self.gpus.get(&gpu).and_then(|gpu| gpu.sampled);
         sampled.is_some_and(|(_, at)| self.now.saturating_sub(at) < STALE_AFTER)
@@ -96,7 +88,8 @@ impl Trends {
         self.gpus.get(&gpu).map(|gpu| &gpu.corrected)
     }
 
-    pub fn fingerprint(&self, values: &Values, links: &Links) -> Fingerprint {
+    /// Everything on which a health check's answer depends, as far as it is cheap to know.
+    pub fn fingerprint(&self, values: &Values, links: &Links) -> Vec<Value> {
         let mut parts = Vec::new();
         for (&entity, gpu) in &self.gpus {
             parts.extend(FLAGS.map(|field| values.get(entity, field)));
@@ -111,7 +104,7 @@ impl Trends {
                 }
             }
         }
-        Fingerprint(parts)
+        parts
     }
 }
 

@@ -8,19 +8,23 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use chipmedic_agent::{
+    Host, SymbolTable,
+    sources::{ProbeSettings, ProbeStart},
+};
 use chipmedic_core::{
     BlindCause, Claim, Code, Cursor, DeviceId, Handover, Input, Occurrence, Persistence, Probe, ProbeMessage,
     Reading, Statistic, Subject, Visibility,
 };
 
 use super::{
-    Endpoint, Settings, SymbolTable,
+    Endpoint, Settings,
     abi::{self, Entity},
     fields::{Field, Sample, Value, Values},
     judge::Judge,
-    library::{self, Library},
-    session::{Checked, SAMPLE_INTERVAL, Session, Standing},
-    trends::{Fingerprint, Trends},
+    library::{self, Library, Origin},
+    session::{Checked, SAMPLE_INTERVAL, Session, Status},
+    trends::Trends,
     vocabulary,
     wiring::{self, Links},
     xids::XidLog,
@@ -33,19 +37,20 @@ const DRIVER_INTERVAL: Duration = Duration::from_secs(5);
 /// After findings change, checks come this often for a while, so that debouncing ends on time.
 const FOLLOW_UP_INTERVAL: Duration = Duration::from_secs(2);
 const FOLLOW_UP_SPAN: Duration = Duration::from_secs(90);
-/// If the check is what hangs, a few looks at the fields first can still name the GPU that causes it.
+/// If the check is what hangs, a few reads of the fields first can still name the GPU that causes it.
 const LOOKS_BEFORE_RETRY: Duration = Duration::from_secs(4);
-/// Loading a library or starting an engine is too heavy to try that often.
+/// Loading a library or starting an engine is too slow to retry at every sample.
 const HEAVY_RETRY: Duration = Duration::from_secs(10);
 
-pub struct Watcher {
+struct Watcher {
     settings: Settings,
+    /// Stands in for the shared library on a simulated node.
     linked: Option<SymbolTable>,
     libraries: Vec<Rc<Library>>,
     live: Option<Live>,
     memory: Memory,
-    /// What the agent was last told: `Seeing` or `Blind`.
-    told: Option<Input>,
+    /// What was last sent to the agent: `Seeing` or `Blind`.
+    last_sight: Option<Input>,
 }
 
 /// What outlasts a session.
@@ -69,12 +74,12 @@ struct Live {
     next_discovery: Duration,
     next_check: Duration,
     no_check_before: Duration,
-    fingerprint: Fingerprint,
-    standing: BTreeSet<(Subject, Code)>,
+    fingerprint: Vec<Value>,
+    conditions: BTreeSet<(Subject, Code)>,
     follow_up_until: Duration,
 }
 
-type Tell<'a> = &'a mut dyn FnMut(ProbeMessage);
+type Sink<'a> = &'a mut dyn FnMut(ProbeMessage);
 
 /// Loads the library and calls nothing in it.
 pub fn find_library() -> Result<(), String> {
@@ -82,18 +87,22 @@ pub fn find_library() -> Result<(), String> {
     newer().or_else(|first| older().map_err(|second| format!("{first}; {second}")))
 }
 
-impl Watcher {
-    /// `linked` stands in for the shared library, and `hardware` is the last description.
-    pub fn new(
-        settings: Settings,
-        linked: Option<SymbolTable>,
-        handover: Handover,
-        hardware: Hardware,
-    ) -> Self {
-        let memory = Memory { handover, hardware, restarts: BTreeMap::new() };
-        Self { settings, linked, libraries: Vec::new(), live: None, memory, told: None }
+impl ProbeSettings for Settings {
+    fn start(self, start: ProbeStart, host: &Host) -> anyhow::Result<Box<dyn Probe>> {
+        let (linked, hardware) = (host.linked(&vocabulary::source())?, start.known().unwrap_or_default());
+        let memory = Memory { handover: start.handover, hardware, restarts: BTreeMap::new() };
+        Ok(Box::new(Watcher {
+            settings: self,
+            linked,
+            libraries: Vec::new(),
+            live: None,
+            memory,
+            last_sight: None,
+        }))
     }
+}
 
+impl Watcher {
     fn load(&self) -> Result<Rc<Library>, String> {
         if let Some(table) = self.linked {
             return Library::from_symbols(&table).map(Rc::new);
@@ -114,8 +123,8 @@ impl Watcher {
         Err(format!("cannot load DCGM's library: {}", failures.join("; ")))
     }
 
-    fn connect(&mut self, now: Duration, tell: Tell) -> Result<Live, (String, Duration)> {
-        tell(ProbeMessage::Calling("dcgm_connect".to_owned()));
+    fn connect(&mut self, now: Duration, send: Sink) -> Result<Live, (String, Duration)> {
+        send(ProbeMessage::Calling("dcgm_connect".to_owned()));
         if self.libraries.is_empty() {
             self.libraries.push(self.load().map_err(|cause| (cause, HEAVY_RETRY))?);
         }
@@ -134,8 +143,8 @@ impl Watcher {
             next_discovery: now,
             next_check: now,
             no_check_before: if self.memory.handover.after_hang { now + LOOKS_BEFORE_RETRY } else { now },
-            fingerprint: Fingerprint::default(),
-            standing: BTreeSet::new(),
+            fingerprint: Vec::new(),
+            conditions: BTreeSet::new(),
             follow_up_until: now,
         })
     }
@@ -147,26 +156,26 @@ impl Watcher {
         }
     }
 
-    fn report(&mut self, sight: Input, tell: Tell) {
-        if self.told.as_ref() != Some(&sight) {
-            self.told = Some(sight.clone());
-            tell(ProbeMessage::Input(sight));
+    fn report(&mut self, sight: Input, send: Sink) {
+        if self.last_sight.as_ref() != Some(&sight) {
+            self.last_sight = Some(sight.clone());
+            send(ProbeMessage::Input(sight));
         }
     }
 
-    fn look(&mut self, now: Duration, tell: Tell) -> Duration {
-        let mut live = match self.live.take().map_or_else(|| self.connect(now, tell), Ok) {
+    fn look(&mut self, now: Duration, send: Sink) -> Duration {
+        let mut live = match self.live.take().map_or_else(|| self.connect(now, send), Ok) {
             Ok(live) => live,
             Err((cause, retry)) => {
-                self.report(Input::Blind(BlindCause::Unreachable(cause)), tell);
+                self.report(Input::Blind(BlindCause::Unreachable(cause)), send);
                 return retry;
             }
         };
-        match live.look(now, &self.settings, &mut self.memory, tell) {
+        match live.look(now, &self.settings, &mut self.memory, send) {
             Ok(sight) => {
-                sight.into_iter().for_each(|sight| self.report(sight, tell));
+                sight.into_iter().for_each(|sight| self.report(sight, send));
                 // An embedded engine that started before the driver sees its GPUs only after a restart.
-                if !live.session.gpu_index().is_empty() {
+                if !live.session.members.is_empty() {
                     let pause = pause_after(live.newest_sample_us);
                     self.live = Some(live);
                     return pause;
@@ -178,21 +187,21 @@ impl Watcher {
                 } else {
                     ""
                 };
-                self.report(Input::Blind(BlindCause::Unreachable(format!("{error}{hint}"))), tell);
+                self.report(Input::Blind(BlindCause::Unreachable(format!("{error}{hint}"))), send);
                 if error.is_version_mismatch() && self.linked.is_none() {
                     self.libraries.extend(self.load().ok());
                     self.libraries.rotate_left(1);
                 }
             }
         }
-        tell(ProbeMessage::Calling("dcgm_cleanup".to_owned()));
+        send(ProbeMessage::Calling("dcgm_cleanup".to_owned()));
         drop(live);
         self.retry()
     }
 }
 
-/// The engine samples on a beat of its own, and a look just after it saves up to a beat. An engine
-/// on this node shares our clock; if its times make no sense to us, we keep our own beat.
+/// The engine samples on its own timer, and polling just after it saves up to an interval. An engine
+/// on this node shares our clock; if its times make no sense to us, we poll at a fixed interval.
 fn pause_after(newest_sample_us: i64) -> Duration {
     const MARGIN: Duration = Duration::from_millis(100);
     let sampled =
@@ -208,26 +217,26 @@ impl Probe for Watcher {
         std::thread::sleep(pause);
     }
 
-    fn poll(&mut self, uptime: Duration, tell: Tell) -> Duration {
-        let pause = self.look(uptime, tell);
+    fn poll(&mut self, uptime: Duration, send: Sink) -> Duration {
+        let pause = self.look(uptime, send);
         for statistic in self.libraries.iter().flat_map(|library| library.take_statistics()) {
-            tell(ProbeMessage::Statistic(statistic));
+            send(ProbeMessage::Statistic(statistic));
         }
         pause
     }
 }
 
 impl Live {
-    /// Returns `Seeing` or `Blind` if this look settles which it is.
+    /// Returns `Seeing` or `Blind` if this poll settles which it is.
     fn look(
         &mut self,
         now: Duration,
         settings: &Settings,
         memory: &mut Memory,
-        tell: Tell,
+        send: Sink,
     ) -> library::Result<Option<Input>> {
-        let is_first = self.session.gpu_index().is_empty();
-        tell(ProbeMessage::Calling(
+        let is_first = self.session.members.is_empty();
+        send(ProbeMessage::Calling(
             if is_first { "dcgm_initialize_monitoring" } else { "dcgm_health_check" }.to_owned(),
         ));
         let discovers = now >= self.next_discovery || self.session.gpus_changed()?;
@@ -239,13 +248,13 @@ impl Live {
         let gpus = self.session.usable(abi::GROUP_GPU);
         let mut values = self.session.read_cache()?;
         self.newest_sample_us = gpus.iter().filter_map(|gpu| values.sampled_at(*gpu)).max().unwrap_or(0);
-        if self.tell_xids(&values, &mut memory.handover, tell)? {
+        if self.send_xids(&values, &mut memory.handover, send)? {
             self.next_check = now;
         }
         if gpus.is_empty() {
-            return Ok(Some(self.tell_of_unusable(settings, &values, memory, tell)));
+            return Ok(Some(self.report_unusable(settings, &values, memory, send)));
         }
-        for (gpu, member) in self.session.gpu_index().iter().filter(|(entity, _)| gpus.contains(entity)) {
+        for (gpu, member) in self.session.members.iter().filter(|(entity, _)| gpus.contains(entity)) {
             let restarts = memory.restarts.entry(member.info.id.clone()).or_default();
             if restarts.see(now, SAMPLE_INTERVAL, values.get(*gpu, Field::Energy)) {
                 self.trends.see_restart(now, *gpu);
@@ -255,7 +264,7 @@ impl Live {
         // Releases that lack the thermal margin lack these too.
         let knows_newer_fields = values.was_asked_for(Field::ThermalMargin);
         if discovers && knows_newer_fields {
-            self.sram_flags = self.session.read_driver(&gpus, Field::SramThreshold)?;
+            self.sram_flags = self.session.read(&gpus, &[Field::SramThreshold], Origin::Driver)?;
         }
         if now >= self.next_driver_read {
             self.next_driver_read = now + DRIVER_INTERVAL;
@@ -263,15 +272,15 @@ impl Live {
             // DCGM 4.5 accepts a watch on the recovery action, and never samples it.
             let mut unsampled = gpus.clone();
             unsampled.retain(|gpu| values.get(*gpu, Field::RecoveryAction) == Value::Missing);
-            self.from_driver = self.session.read_driver(&unsampled, Field::RecoveryAction)?;
+            self.from_driver = self.session.read(&unsampled, &[Field::RecoveryAction], Origin::Driver)?;
             for field in [Field::MigMode].into_iter().chain(knows_newer_fields.then_some(Field::FabricState))
             {
-                self.from_driver.extend(self.session.read_driver(&gpus, field)?);
+                self.from_driver.extend(self.session.read(&gpus, &[field], Origin::Driver)?);
             }
         }
         self.complete(&mut values);
         self.trends.update(now, &gpus, &values);
-        tell(ProbeMessage::Input(Input::Reading(self.judge(settings, &values, memory).fields())));
+        send(ProbeMessage::Input(Input::Reading(self.judge(settings, &values, memory).fields())));
 
         let fingerprint = self.trends.fingerprint(&values, &self.links);
         if now < self.no_check_before || (now < self.next_check && fingerprint == self.fingerprint) {
@@ -280,21 +289,21 @@ impl Live {
         self.fingerprint = fingerprint;
         memory.handover.after_hang = false;
         if is_first {
-            tell(ProbeMessage::Calling("dcgm_health_check".to_owned()));
+            send(ProbeMessage::Calling("dcgm_health_check".to_owned()));
         }
-        self.check(now, settings, &values, memory, tell).map(Some)
+        self.check(now, settings, &values, memory, send).map(Some)
     }
 
-    /// With no usable GPU, the driver's word that it has lost one still counts, and so do their last Xids.
-    fn tell_of_unusable(&self, settings: &Settings, values: &Values, memory: &Memory, tell: Tell) -> Input {
+    /// With no usable GPU, still reports those that the driver calls lost, and the GPUs' last Xids.
+    fn report_unusable(&self, settings: &Settings, values: &Values, memory: &Memory, send: Sink) -> Input {
         let checked = Checked { incidents: self.xids.missing_from(&[]), ..Default::default() };
-        let has_lost = self.session.gpu_index().values().any(|member| member.standing == Standing::Lost);
+        let has_lost = self.session.members.values().any(|member| member.status == Status::Lost);
         if has_lost || !checked.incidents.is_empty() {
             let mut reading = self.judge(settings, values, memory).health(&checked, values);
             for sighting in reading.devices.iter_mut().filter(|it| it.visibility != Visibility::Lost) {
                 sighting.visibility = Visibility::Unreadable;
             }
-            tell(ProbeMessage::Input(Input::Reading(reading)));
+            send(ProbeMessage::Input(Input::Reading(reading)));
         }
         if has_lost { Input::Seeing } else { Input::Blind(BlindCause::NoDevices) }
     }
@@ -302,13 +311,13 @@ impl Live {
     fn complete(&mut self, values: &mut Values) {
         values.fill(&self.from_driver);
         values.fill(&self.sram_flags);
-        values.recall(&mut self.supported);
+        values.remember_support(&mut self.supported);
     }
 
     fn judge<'a>(&'a self, settings: &'a Settings, values: &'a Values, memory: &'a Memory) -> Judge<'a> {
         Judge {
             settings,
-            gpu_index: self.session.gpu_index(),
+            members: &self.session.members,
             trends: &self.trends,
             values,
             links: &self.links,
@@ -317,8 +326,8 @@ impl Live {
         }
     }
 
-    /// Returns whether there were new ones.
-    fn tell_xids(&mut self, values: &Values, handover: &mut Handover, tell: Tell) -> library::Result<bool> {
+    /// Sends the new Xids, and returns whether there were any.
+    fn send_xids(&mut self, values: &Values, handover: &mut Handover, send: Sink) -> library::Result<bool> {
         let latest: Vec<Sample> = values.of(Field::Xid).collect();
         let Some(since_us) = self.xids.history_needed(self.newest_sample_us, &latest) else {
             return Ok(false);
@@ -328,10 +337,10 @@ impl Live {
         let blanks = latest.iter().filter(|sample| !sample.value.is_set() || self.newest_sample_us == 0);
         let now_us = blanks.map(|sample| sample.time_us).fold(self.newest_sample_us, i64::max);
         for xid in &fresh {
-            let Some(member) = self.session.gpu_index().get(&xid.gpu) else { continue };
+            let Some(member) = self.session.members.get(&xid.gpu) else { continue };
             let cursor = Cursor(xid.time_us.cast_unsigned());
             handover.cursor = handover.cursor.max(Some(cursor));
-            tell(ProbeMessage::Input(Input::Occurred(Occurrence {
+            send(ProbeMessage::Input(Input::Occurred(Occurrence {
                 device: member.info.clone(),
                 claim: Claim::new(
                     Code::new("xid", xid.number),
@@ -350,7 +359,7 @@ impl Live {
         settings: &Settings,
         before: &Values,
         memory: &mut Memory,
-        tell: Tell,
+        send: Sink,
     ) -> library::Result<Input> {
         let mut checked = self.session.check_health()?;
         let mut after = self.session.read_cache()?;
@@ -362,28 +371,28 @@ impl Live {
         if self.session.gpus_changed()? {
             self.session.discover()?;
         }
-        self.trends.update(now, &self.session.usable(abi::GROUP_GPU), &after);
+        let mut gpus = self.session.usable(abi::GROUP_GPU);
+        self.trends.update(now, &gpus, &after);
         for _ in checked.incidents.iter().filter(|incident| vocabulary::watch(incident.system).is_none()) {
-            tell(ProbeMessage::Statistic(Statistic::UnknownCheck));
+            send(ProbeMessage::Statistic(Statistic::UnknownCheck));
         }
         checked.incidents.extend(self.xids.missing_from(&checked.incidents));
-        if self.session.usable(abi::GROUP_GPU).is_empty() {
+        if gpus.is_empty() {
             return Ok(Input::Blind(BlindCause::NoDevices));
         }
-        let mut gpus = self.session.usable(abi::GROUP_GPU);
         gpus.retain(|gpu| self.trends.is_fresh(*gpu));
         self.links.infer(&gpus, &checked, &after);
         let earlier = memory.hardware.clone();
         wiring::remember(
             &mut memory.hardware,
             &settings.baseline,
-            self.session.gpu_index(),
+            &self.session.members,
             &gpus,
             &self.links,
             &after,
         );
         if memory.hardware != earlier {
-            tell(ProbeMessage::Description(serde_json::to_string(&memory.hardware).unwrap_or_default()));
+            send(ProbeMessage::Description(serde_json::to_string(&memory.hardware).unwrap_or_default()));
         }
 
         let judge = self.judge(settings, &after, memory);
@@ -391,12 +400,12 @@ impl Live {
         let reading = judge.health(&checked, before);
         let proof = |gpu: &Entity| {
             let (info, action) =
-                (&self.session.gpu_index().get(gpu)?.info, after.get(*gpu, Field::RecoveryAction));
+                (&self.session.members.get(gpu)?.info, after.get(*gpu, Field::RecoveryAction));
             memory.restarts.get_mut(&info.id)?.proof(now, info, action, &reading)
         };
         let resets: Vec<Input> = gpus.iter().filter_map(proof).collect();
         self.schedule(now, settings, &reading);
-        [Input::Reading(reading)].into_iter().chain(resets).for_each(|it| tell(ProbeMessage::Input(it)));
+        [Input::Reading(reading)].into_iter().chain(resets).for_each(|it| send(ProbeMessage::Input(it)));
         Ok(if sees { Input::Seeing } else { Input::Blind(BlindCause::NoData) })
     }
 
@@ -405,18 +414,14 @@ impl Live {
             finding.persistence == Persistence::Condition
                 && !finding.claim.code.name().starts_with("CLOCK_THROTTLE")
         });
-        let standing =
+        let conditions =
             may_be_debounced.map(|finding| (finding.subject.clone(), finding.claim.code.clone())).collect();
-        if standing != self.standing {
-            self.standing = standing;
+        if conditions != self.conditions {
+            self.conditions = conditions;
             self.follow_up_until = now + FOLLOW_UP_SPAN;
         }
-        let follow_up = now < self.follow_up_until && !self.standing.is_empty();
-        self.next_check = now
-            + if follow_up {
-                FOLLOW_UP_INTERVAL.min(settings.check_interval)
-            } else {
-                settings.check_interval
-            };
+        let follow_up = now < self.follow_up_until && !self.conditions.is_empty();
+        let interval = if follow_up { FOLLOW_UP_INTERVAL } else { Duration::MAX };
+        self.next_check = now + interval.min(settings.check_interval);
     }
 }

@@ -7,11 +7,11 @@ use super::{
     abi::{self, Entity},
     fields::{Field, Value, Values},
     library::LinkStates,
-    session::{Checked, Roster},
+    session::{Checked, Members},
 };
 use crate::hardware::{Gpu, Hardware};
 
-/// For inferring states. A link that a GPU lacks is never listed as down, and so is never missed.
+/// How many links' states are inferred. A link that a GPU lacks is never listed as down, and so is never missed.
 const LINKS_ASSUMED: u32 = 18;
 
 #[derive(Default)]
@@ -21,7 +21,7 @@ pub struct Links {
     earlier: LinkStates,
     /// Where DCGM withholds the states: those that were inferred from the check before the last.
     inferred_before: Option<LinkStates>,
-    /// Likewise: the links that a check has listed as down.
+    /// Where DCGM withholds the states: the links that a check has listed as down.
     once_listed: BTreeSet<(Entity, usize)>,
 }
 
@@ -82,14 +82,14 @@ impl Links {
 pub fn remember(
     hardware: &mut Hardware,
     baseline: &Baseline,
-    gpu_index: &Roster,
+    members: &Members,
     gpus: &[Entity],
     links: &Links,
     values: &Values,
 ) {
-    let has_switch = gpu_index.keys().any(|entity| entity.group == abi::GROUP_SWITCH);
-    let is_listed = |gpu: &Gpu| gpu_index.values().any(|member| member.info.id == gpu.id);
-    for (entity, info) in gpus.iter().filter_map(|gpu| Some((*gpu, &gpu_index.get(gpu)?.info))) {
+    let has_switch = members.keys().any(|entity| entity.group == abi::GROUP_SWITCH);
+    let is_listed = |gpu: &Gpu| members.values().any(|member| member.info.id == gpu.id);
+    for (entity, info) in gpus.iter().filter_map(|gpu| Some((*gpu, &members.get(gpu)?.info))) {
         let (Some(id), Some(index)) = (info.own_id(), info.index) else { continue };
         // Another board in its slot, or the same in another, starts anew. So does state from another machine.
         let is_foreign = !hardware.gpus.iter().any(is_listed);
@@ -112,12 +112,12 @@ pub fn remember(
             }
         }
     }
-    rule_out_peers(hardware, gpu_index, gpus, links);
+    rule_out_peers(hardware, members, gpus, links);
 }
 
 /// DCGM does not say where a link leads. But a GPU with no link up is not the far end of one with all links up.
-fn rule_out_peers(hardware: &mut Hardware, gpu_index: &Roster, gpus: &[Entity], links: &Links) {
-    let infos = || gpus.iter().filter_map(|gpu| Some((*gpu, &gpu_index.get(gpu)?.info)));
+fn rule_out_peers(hardware: &mut Hardware, members: &Members, gpus: &[Entity], links: &Links) {
+    let infos = || gpus.iter().filter_map(|gpu| Some((*gpu, &members.get(gpu)?.info)));
     let has_none_up =
         |states: &LinkStates, gpu| states.get(&gpu).is_some_and(|it| !it.iter().any(|link| link.is_set()));
     for (entity, info) in infos() {

@@ -1,4 +1,4 @@
-//! Follows the Xid field, so that each Xid is told once.
+//! Follows the Xid field, so that each Xid is reported once.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -24,47 +24,48 @@ pub struct Xid {
     pub number: i64,
 }
 
-/// Lasts one connection.
+/// Which Xids have been reported on one connection.
 #[derive(Default)]
 pub struct XidLog {
-    told_before_us: i64,
+    reported_before_us: i64,
     /// The time of each GPU's newest sample that was read, be it an Xid or a blank.
     newest_us: BTreeMap<Entity, i64>,
-    /// Those that were told and are dated in the future, as after the clock was set back.
-    told_early: BTreeSet<Xid>,
+    /// Xids that were reported and are dated in the future, as after the clock was set back.
+    reported_early: BTreeSet<Xid>,
     kept_from_health: BTreeSet<(Entity, i64)>,
 }
 
 impl XidLog {
     pub fn resuming(cursor: Option<Cursor>) -> Self {
-        Self { told_before_us: cursor.map_or(0, |cursor| cursor.0.cast_signed()), ..Self::default() }
+        Self { reported_before_us: cursor.map_or(0, |cursor| cursor.0.cast_signed()), ..Self::default() }
     }
 
-    /// From when the history must be read to explain these latest values. None if they are no news.
-    /// A blank is news too: DCGM buries the Xid that broke a GPU under dozens of them a second.
+    /// From when the history must be read to explain these latest values. None if none is new.
+    /// A new blank counts too: DCGM buries the Xid that broke a GPU under dozens of them a second.
     /// `now_us` is the time of the engine's newest sample, or 0.
     pub fn history_needed(&self, now_us: i64, latest: &[Sample]) -> Option<i64> {
         let read_until = |sample: &Sample| self.newest_us.get(&sample.entity).copied().unwrap_or(0);
-        let news = latest.iter().filter(|sample| sample.time_us > read_until(sample)).map(read_until);
-        let is_ahead = self.newest_us.values().chain([&self.told_before_us]).any(|it| *it > horizon(now_us));
-        news.chain(is_ahead.then_some(now_us)).min()
+        let new_since = latest.iter().filter(|sample| sample.time_us > read_until(sample)).map(read_until);
+        let is_ahead =
+            self.newest_us.values().chain([&self.reported_before_us]).any(|it| *it > horizon(now_us));
+        new_since.chain(is_ahead.then_some(now_us)).min()
     }
 
-    /// The Xids that have not been told yet, the oldest first.
+    /// The Xids that have not been reported yet, the oldest first.
     pub fn take(&mut self, now_us: i64, latest: &[Sample], history: &[Sample]) -> Vec<Xid> {
         let all: BTreeSet<Xid> = latest.iter().chain(history).filter_map(xid).collect();
         let serious = all.iter().filter(|xid| KEPT_FROM_HEALTH.contains(&xid.number));
         self.kept_from_health.extend(serious.map(|xid| (xid.gpu, xid.number)));
-        let told_until =
-            |xid: &Xid| self.newest_us.get(&xid.gpu).copied().unwrap_or(0).max(self.told_before_us);
-        let is_fresh = |xid: &&Xid| xid.time_us > told_until(xid) && !self.told_early.contains(xid);
+        let reported_until =
+            |xid: &Xid| self.newest_us.get(&xid.gpu).copied().unwrap_or(0).max(self.reported_before_us);
+        let is_fresh = |xid: &&Xid| xid.time_us > reported_until(xid) && !self.reported_early.contains(xid);
         let fresh = all.iter().filter(is_fresh).copied().collect();
 
         // A mark in the future would hide every Xid until then.
         let horizon = horizon(now_us);
-        self.told_early.retain(|xid| all.contains(xid));
-        self.told_early.extend(all.iter().filter(|xid| xid.time_us > horizon));
-        let marks = self.newest_us.values_mut().chain([&mut self.told_before_us]);
+        self.reported_early.retain(|xid| all.contains(xid));
+        self.reported_early.extend(all.iter().filter(|xid| xid.time_us > horizon));
+        let marks = self.newest_us.values_mut().chain([&mut self.reported_before_us]);
         marks.filter(|mark| **mark > horizon).for_each(|mark| *mark = now_us);
         for sample in latest.iter().chain(history).filter(|sample| sample.time_us <= horizon) {
             let newest_us = self.newest_us.entry(sample.entity).or_default();

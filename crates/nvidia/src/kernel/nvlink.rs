@@ -2,12 +2,12 @@
 
 use std::ops::RangeInclusive;
 
-use super::hex;
+use super::syntax::hex;
 
 /// The bits of Xid 74's first and fifth registers that NVIDIA's catalog says to ignore.
 const HARMLESS_BITS: [u32; 5] = [1 << 0 | 1 << 23 | 1 << 30, 0, 0, 0, 1 << 20 | 1 << 23 | 1 << 26 | 1 << 29];
 
-/// NVLink 5.
+/// The Xids of NVLink 5.
 const XIDS: RangeInclusive<u32> = 144..=150;
 
 /// A row of NVIDIA's table for these Xids.

@@ -2,7 +2,10 @@
 
 use chipmedic_core::{Code, DeviceKind, PciAddress};
 
-use super::{GPU_PREFIX, Line, report};
+use super::{
+    Line,
+    syntax::{GPU_PREFIX, report},
+};
 use crate::device;
 
 pub(super) const OPENING: &str = "NVRM: The NVIDIA GPU ";

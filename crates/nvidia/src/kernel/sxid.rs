@@ -1,10 +1,13 @@
-//! `nvidia-nvswitch1: SXid (PCI:0000:06:00.0): 20034, Fatal, Link 48 text`
+//! Parses SXids: `nvidia-nvswitch1: SXid (PCI:0000:06:00.0): 20034, Fatal, Link 48 text`
 
 use std::{collections::BTreeMap, fs, path::PathBuf};
 
 use chipmedic_core::{Code, DeviceIndex, DeviceInfo, DeviceKind, PciAddress};
 
-use super::{Line, SWITCH_PREFIX, decimal, hex, numbered, report};
+use super::{
+    Line,
+    syntax::{SWITCH_PREFIX, decimal, hex, numbered, report},
+};
 use crate::device;
 
 /// One link went down. From Hopper on the GPU at its other end is reset alone, so its faults decide.

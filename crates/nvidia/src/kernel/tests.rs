@@ -1,3 +1,5 @@
+//! Tests of the parser on the driver's real messages, and on forged ones.
+
 use chipmedic_core::{DeviceIndex, DeviceKind};
 
 use super::*;

@@ -2,7 +2,10 @@
 
 use chipmedic_core::{Code, DeviceIndex, DeviceInfo, DeviceKind};
 
-use super::{GPU_PREFIX, Line, SWITCH_PREFIX, hex, report};
+use super::{
+    Line,
+    syntax::{GPU_PREFIX, SWITCH_PREFIX, hex, report},
+};
 use crate::device;
 
 /// The driver's status when the host has run out of memory.

@@ -1,8 +1,11 @@
-//! `NVRM: Xid (PCI:0000:3b:00): 79, pid=1, name=python, text`
+//! Parses Xids: `NVRM: Xid (PCI:0000:3b:00): 79, pid=1, name=python, text`
 
 use chipmedic_core::{Code, DeviceKind, Slice};
 
-use super::{Line, numbered, nvlink, report};
+use super::{
+    Line, nvlink,
+    syntax::{numbered, report},
+};
 use crate::device;
 
 const NVLINK_ERROR: u32 = 74;

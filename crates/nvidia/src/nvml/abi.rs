@@ -1,7 +1,5 @@
 //! NVML's structs and numbers, as `nvml.h` of API version 13 has them.
 
-use std::mem::offset_of;
-
 use bytemuck::Zeroable;
 
 pub const SUCCESS: i32 = 0;
@@ -18,7 +16,7 @@ pub const RESET_REQUIRED: i32 = 16;
 pub const VERSION_MISMATCH: i32 = 25;
 pub const DEPRECATED: i32 = 26;
 pub const UNKNOWN: i32 = 999;
-/// Ours. No answer has it.
+/// A status of our own, which NVML never returns.
 const UNANSWERED: i32 = -1;
 
 pub const FIELD_CORRECTED_ERRORS: u32 = 3;
@@ -94,7 +92,7 @@ pub struct FieldValue {
 }
 
 impl FieldValue {
-    /// With a status that no success has, in case the library leaves it alone.
+    /// A request for one field. Its status starts as a failure, in case the library does not write it.
     pub fn asking(field: u32) -> Self {
         Self { field, status: UNANSWERED, ..Self::zeroed() }
     }
@@ -166,7 +164,7 @@ pub struct FabricInfo {
     pub health: u32,
 }
 
-/// What drivers before R550 have in its place.
+/// What drivers before R550 have in place of [`FabricInfo`].
 #[repr(C)]
 #[derive(Clone, Copy, Zeroable)]
 pub struct OldFabricInfo {
@@ -184,7 +182,7 @@ pub struct SramStatus {
     pub threshold_exceeded: u32,
 }
 
-/// Of the function without a suffix, which the `nvml.h` of DCGM 4.6 has.
+/// The answer of `nvmlDeviceGetUnrepairableMemoryFlag` without `_v1`, as in the `nvml.h` of DCGM 4.6.
 #[repr(C)]
 #[derive(Clone, Copy, Zeroable)]
 pub struct Unrepairable {
@@ -192,8 +190,8 @@ pub struct Unrepairable {
     pub flag: u32,
 }
 
-// As a C program prints them for the header.
-crate::dcgm::assert_layout! {
+// The sizes and offsets that a C compiler gives for `nvml.h`.
+crate::linking::assert_layout! {
     PciInfo = 68 { numbers: 16, bus_id: 36 }
     FieldValue = 40 { scope: 4, timestamp: 8, latency_us: 16, kind: 24, status: 28, value: 32 }
     Margin = 8 { celsius: 4 }

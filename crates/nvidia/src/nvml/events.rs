@@ -1,4 +1,4 @@
-//! The driver's events: Xids, and what calls for a look at once.
+//! The driver's events: Xids, and others that trigger a poll at once.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -21,13 +21,13 @@ const BATCH_MAX: usize = 256;
 pub struct Events {
     set: Option<EventSet>,
     listened: BTreeMap<Device, DeviceInfo>,
-    /// Those that have spoilt a set. They are tried on one of their own first.
+    /// GPUs whose registration once invalidated the event set. Each is tried on a spare set first.
     suspects: BTreeSet<Device>,
     unread: Vec<(DeviceInfo, Event)>,
 }
 
 impl Events {
-    /// Only for a GPU that has just answered, since this call has no thread of its own.
+    /// Registers a GPU. It must have just answered, since a hang here would block the whole probe.
     pub fn listen(&mut self, library: &Library, gpu: Device, info: &DeviceInfo) {
         self.set = self.set.or_else(|| library.create_event_set().ok());
         let Some(set) = self.set else { return };
@@ -45,7 +45,7 @@ impl Events {
             return false;
         }
         match library.register(gpu, KINDS, set) {
-            // The set's state is undefined after this, so the next look makes another.
+            // The set's state is undefined after this, so the next poll makes another.
             Err(error) if error.status == abi::UNKNOWN => {
                 self.suspects.insert(gpu);
                 self.close(library);
@@ -55,7 +55,7 @@ impl Events {
         }
     }
 
-    /// Returns whether an event came. A set that fails, as with a lost GPU in it, is made anew without that.
+    /// Returns whether an event came. A set that fails, as with a lost GPU in it, is closed and made anew.
     pub fn wait(&mut self, library: &Library, timeout: Duration) -> bool {
         let Some(set) = self.set else { return false };
         match library.wait(set, timeout.as_millis().try_into().unwrap_or(u32::MAX)) {

@@ -8,9 +8,11 @@ use super::{
     sampler::{Answers, Sample, Survey},
 };
 use crate::{
-    dcgm::vocabulary::{self as words, dcgm},
     hardware::Wiring,
-    rules::{self, Assessment, CORRECTED_ERRORS_MAX, Counter, Restarts, Value, Vitals},
+    rules::{
+        self, Assessment, CORRECTED_ERRORS_MAX, Counter, Restarts, Value, Vitals,
+        vocabulary::{self as words, dcgm},
+    },
 };
 
 const RETIRED_PAGES_MAX: i64 = 63;
@@ -23,7 +25,7 @@ const THERMAL_SLOWDOWN_BITS: i64 = 0x20 | 0x40;
 const FABRIC_FLAGS: [&str; 4] =
     ["degraded bandwidth", "a route in recovery", "an unhealthy route", "an access timeout in recovery"];
 
-/// What is kept of one GPU between looks. Each slow reading holds until the next.
+/// What is kept of one GPU between polls. Each slow reading holds until the next.
 #[derive(Default)]
 pub struct Record {
     pub survey: Option<Survey>,
@@ -63,7 +65,7 @@ impl Record {
         }
     }
 
-    /// What is read at every look. A GPU that gives nothing else may still say that it needs a reset.
+    /// Judges what is read at every poll. A GPU that gives nothing else may still say that it needs a reset.
     pub fn judge_sample(&self, answers: &Answers, margin_min: i64, found: &mut Assessment) {
         let action = answers.sample.as_ref().map_or(Value::Missing, |sample| sample.recovery_action);
         let is_withheld = action == Value::Unsupported && self.has_recovery_action;
@@ -100,7 +102,7 @@ impl Record {
             && rules::is_clean_action(action);
     }
 
-    /// What is read less often, but for the links' states.
+    /// Judges what is read less often, except the links' states.
     pub fn judge_rest(&self, sample: &Sample, wiring: &Wiring, found: &mut Assessment) {
         self.memory(found);
         self.pcie(wiring, found);
@@ -156,7 +158,7 @@ impl Record {
         Some(self.survey.as_ref()?.lanes_max.number()?.min(wiring.lanes?))
     }
 
-    /// In a minute. An idle GPU lowers its link's speed, so the limit is that of the link at its best.
+    /// The most PCIe replays allowed in a minute. An idle GPU slows its link, so this goes by the top speed.
     fn replays_max(&self, wiring: &Wiring) -> Option<i64> {
         let generation = self.audited(|audit| audit.pcie_generation).number()?;
         let speed = PCIE_SPEEDS.iter().take(generation.try_into().ok()?).next_back()?;

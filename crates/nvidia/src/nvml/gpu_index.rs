@@ -1,4 +1,4 @@
-//! Keeps the description of the GPUs up to date, and knows by it those that no longer say who they are.
+//! Keeps the description of the GPUs up to date, and uses it to identify GPUs that no longer answer.
 
 use std::{fs, path::Path};
 
@@ -10,12 +10,12 @@ use crate::{
     hardware::{Gpu, Hardware},
 };
 
-/// Returns who is at each of the driver's indices.
+/// Returns the GPU at each of the driver's indices.
 pub fn update(hardware: &mut Hardware, answers: &[Answers], pci_devices: &Path) -> Vec<DeviceInfo> {
     let identities = || answers.iter().filter_map(|it| it.identity.as_ref());
     let mut unlisted = std::mem::take(&mut hardware.gpus);
     let is_seen = |gpu: &Gpu| identities().any(|it| it.id == gpu.id);
-    // The state has come from other hardware, with a disk image.
+    // No known GPU is here, so the state came from another machine, as with a disk image.
     if identities().count() == answers.len() && !unlisted.iter().any(is_seen) {
         unlisted.clear();
     }
@@ -45,7 +45,7 @@ pub fn update(hardware: &mut Hardware, answers: &[Answers], pci_devices: &Path) 
         infos.push(DeviceInfo { id, pci, ..unknown });
         hardware.gpus.extend(gpu);
     }
-    // They come last, so that an index finds the GPU that had it most recently.
+    // GPUs that the driver no longer lists come last, so that an index finds the GPU that had it most recently.
     for mut gpu in unlisted {
         gpu.minor.take_if(|minor| hardware.gpus.iter().any(|other| other.minor == Some(*minor)));
         hardware.gpus.push(gpu);
@@ -63,7 +63,7 @@ fn describe(
     let earlier = earlier.filter(|earlier| identity.pci.is_none() || earlier.pci == identity.pci);
     let mut gpu = earlier.unwrap_or_else(|| Gpu::new(identity.id.clone(), index, identity.pci));
     (gpu.index, gpu.minor) = (index, identity.minor.or(gpu.minor));
-    gpu.wiring.resets_alone |= identity.resets_alone();
+    gpu.wiring.resets_alone |= identity.resets_alone;
     if let Some(survey) = &answers.survey {
         gpu.numa_node = gpu.pci.and_then(|pci| numa_node(pci_devices, pci));
         gpu.instances = survey.instances.clone().unwrap_or(gpu.instances);

@@ -9,16 +9,16 @@ use super::{
     sampler::{Answers, Depth},
 };
 use crate::{
-    dcgm::vocabulary as words,
     hardware::Hardware,
     rules::{
         Assessment,
         links::{Ports, Topology},
+        vocabulary as words,
     },
 };
 
 const AUDIT_INTERVAL: Duration = Duration::from_secs(15);
-/// As DCGM's.
+/// The same interval as in DCGM.
 const INFOROM_INTERVAL: Duration = Duration::from_secs(3600);
 
 #[derive(Default)]
@@ -30,7 +30,7 @@ pub struct Judge {
 
 pub struct Judgement {
     pub reading: Reading,
-    /// The resets that the reading proves, which are to be told after it.
+    /// The resets that the reading proves, which are sent after it.
     pub resets: Vec<Input>,
     /// A GPU is in doubt until it has had time to register with Fabric Manager.
     pub awaits_fabric: bool,

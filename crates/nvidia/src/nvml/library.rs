@@ -4,15 +4,15 @@
 
 use std::{
     ffi::{CStr, CString, c_char, c_void},
-    fmt,
     path::Path,
 };
 
 use bytemuck::Zeroable;
+use chipmedic_agent::SymbolTable;
 use chipmedic_core::PciAddress;
 
 use super::abi::{self, Device, EventSet};
-use crate::{SymbolTable, linking};
+use crate::linking;
 
 const SONAME: &str = "libnvidia-ml.so.1";
 /// Far more than a GPU has contexts for.
@@ -23,7 +23,7 @@ struct Function<F> {
     address: Option<F>,
 }
 
-/// Of several names, the first that the library has.
+/// Declares NVML's functions. Where one has several names, the first that the library exports is used.
 macro_rules! functions {
     ($($field:ident = $symbol:literal $(| $older:literal)* ($($parameter:ty),*) -> $result:ty;)*) => {
         pub struct Library {
@@ -63,7 +63,7 @@ functions! {
     lanes = "nvmlDeviceGetCurrPcieLinkWidth"(Device, *mut u32) -> i32;
     lanes_max = "nvmlDeviceGetMaxPcieLinkWidth"(Device, *mut u32) -> i32;
     pcie_generation_max = "nvmlDeviceGetMaxPcieLinkGeneration"(Device, *mut u32) -> i32;
-    power = "nvmlDeviceGetPowerUsage"(Device, *mut u32) -> i32;
+    milliwatts = "nvmlDeviceGetPowerUsage"(Device, *mut u32) -> i32;
     fabric = "nvmlDeviceGetGpuFabricInfoV"(Device, *mut abi::FabricInfo) -> i32;
     old_fabric = "nvmlDeviceGetGpuFabricInfo"(Device, *mut abi::OldFabricInfo) -> i32;
     sram = "nvmlDeviceGetSramEccErrorStatus"(Device, *mut abi::SramStatus) -> i32;
@@ -82,13 +82,14 @@ functions! {
     persistence = "nvmlDeviceGetPersistenceMode"(Device, *mut u32) -> i32;
     set_persistence = "nvmlDeviceSetPersistenceMode"(Device, u32) -> i32;
     event_kinds = "nvmlDeviceGetSupportedEventTypes"(Device, *mut u64) -> i32;
-    create_set = "nvmlEventSetCreate"(*mut EventSet) -> i32;
+    create_event_set = "nvmlEventSetCreate"(*mut EventSet) -> i32;
     register = "nvmlDeviceRegisterEvents"(Device, u64, EventSet) -> i32;
     wait = "nvmlEventSetWait_v2" | "nvmlEventSetWait"(EventSet, *mut abi::Event, u32) -> i32;
     free_set = "nvmlEventSetFree"(EventSet) -> i32;
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{call} failed with status {status} ({text})")]
 pub struct Error {
     call: &'static str,
     pub status: i32,
@@ -98,12 +99,6 @@ pub struct Error {
 impl Error {
     pub fn is_unsupported(&self) -> bool {
         matches!(self.status, abi::NOT_SUPPORTED | abi::FUNCTION_NOT_FOUND)
-    }
-}
-
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} failed with status {} ({})", self.call, self.status, self.text)
     }
 }
 
@@ -141,7 +136,32 @@ macro_rules! get_versioned {
     }};
 }
 
+/// Methods that return what the function of the same name writes.
+macro_rules! getters {
+    ($($(#[$doc:meta])* $function:ident($($argument:ident: $type:ty)?) -> $answer:ty;)*) => {$(
+        $(#[$doc])*
+        pub fn $function(&self $(, $argument: $type)?) -> Result<$answer> {
+            get!(self.$function($($argument)?))
+        }
+    )*};
+}
+
 impl Library {
+    getters! {
+        count() -> u32;
+        by_index(index: u32) -> Device;
+        minor(gpu: Device) -> u32;
+        architecture(gpu: Device) -> u32;
+        clock_reasons(gpu: Device) -> u64;
+        milliwatts(gpu: Device) -> u32;
+        pcie_generation_max(gpu: Device) -> u32;
+        lanes(gpu: Device) -> u32;
+        /// The most that both the GPU and its slot can do.
+        lanes_max(gpu: Device) -> u32;
+        gpu_instance(mig_device: Device) -> u32;
+        create_event_set() -> EventSet;
+    }
+
     pub fn load(path: Option<&Path>, linked: Option<SymbolTable>) -> Result<Self, String> {
         let open = || linking::open(path.unwrap_or(SONAME.as_ref())).map(|find| Self::resolve(&find));
         let library = linked.map_or_else(open, |table| Ok(Self::resolve(&table)));
@@ -173,14 +193,6 @@ impl Library {
     pub fn shutdown(&self) {
         // SAFETY: takes no arguments.
         let _ = self.call(&self.shutdown, |f| unsafe { f() });
-    }
-
-    pub fn count(&self) -> Result<u32> {
-        get!(self.count())
-    }
-
-    pub fn by_index(&self, index: u32) -> Result<Device> {
-        get!(self.by_index(index))
     }
 
     pub fn by_address(&self, address: PciAddress) -> Result<Device> {
@@ -215,49 +227,27 @@ impl Library {
         address(get!(self.pci(gpu)))
     }
 
-    pub fn minor(&self, gpu: Device) -> Result<u32> {
-        get!(self.minor(gpu))
-    }
-
-    pub fn architecture(&self, gpu: Device) -> Result<u32> {
-        get!(self.architecture(gpu))
-    }
-
     /// None for a value that is no whole number.
     pub fn fields<const N: usize>(&self, gpu: Device, fields: [u32; N]) -> [Result<Option<i64>>; N] {
-        let mut values = fields.map(abi::FieldValue::asking);
-        let whole = self.fill(gpu, &mut values);
-        values.map(|value| self.field_value(&whole, &value))
+        let mut answers = self.scoped_fields(gpu, &fields.map(|field| (field, 0))).into_iter();
+        fields.map(|_| answers.next().unwrap_or(Ok(None)))
     }
 
     /// As [`Self::fields`], with a scope for each.
     pub fn scoped_fields(&self, gpu: Device, fields: &[(u32, u32)]) -> Vec<Result<Option<i64>>> {
         let mut values: Vec<_> =
             fields.iter().map(|(field, scope)| abi::FieldValue::asking(*field).within(*scope)).collect();
-        let whole = if values.is_empty() { Ok(()) } else { self.fill(gpu, &mut values) };
-        values.iter().map(|value| self.field_value(&whole, value)).collect()
-    }
-
-    fn fill(&self, gpu: Device, values: &mut [abi::FieldValue]) -> Result<()> {
-        let count = values.len().try_into().unwrap_or(0);
-        // SAFETY: the slice has that many items.
-        self.call(&self.fields, |f| unsafe { f(gpu, count, values.as_mut_ptr()) })
-    }
-
-    fn field_value(&self, whole: &Result<()>, value: &abi::FieldValue) -> Result<Option<i64>> {
-        whole.clone().and_then(|()| self.outcome(self.fields.name, value.status())).map(|()| value.number())
-    }
-
-    pub fn clock_reasons(&self, gpu: Device) -> Result<u64> {
-        get!(self.clock_reasons(gpu))
+        let Ok(count @ 1..) = i32::try_from(values.len()) else { return Vec::new() };
+        // SAFETY: the vector has that many items.
+        let whole = self.call(&self.fields, |f| unsafe { f(gpu, count, values.as_mut_ptr()) });
+        let check = |value: &abi::FieldValue| {
+            whole.clone().and_then(|()| self.outcome(self.fields.name, value.status()))
+        };
+        values.iter().map(|value| check(value).map(|()| value.number())).collect()
     }
 
     pub fn thermal_margin(&self, gpu: Device) -> Result<i32> {
         get_versioned!(self.margin(gpu), Margin, abi::MARGIN_V1).map(|margin| margin.celsius)
-    }
-
-    pub fn milliwatts(&self, gpu: Device) -> Result<u32> {
-        get!(self.power(gpu))
     }
 
     /// An old driver gives no health mask, which then reads as one that supports nothing.
@@ -290,19 +280,6 @@ impl Library {
         }
     }
 
-    pub fn pcie_generation_max(&self, gpu: Device) -> Result<u32> {
-        get!(self.pcie_generation_max(gpu))
-    }
-
-    pub fn lanes(&self, gpu: Device) -> Result<u32> {
-        get!(self.lanes(gpu))
-    }
-
-    /// The most that both the GPU and its slot can do.
-    pub fn lanes_max(&self, gpu: Device) -> Result<u32> {
-        get!(self.lanes_max(gpu))
-    }
-
     pub fn is_link_up(&self, gpu: Device, link: u32) -> Result<bool> {
         // NVLink 5 puts an idle link to sleep, which is not the active state either.
         let is_asleep = || {
@@ -318,7 +295,7 @@ impl Library {
         address(get!(self.link_end(gpu, link)))
     }
 
-    /// Each with its place. None unless the GPU is in MIG mode.
+    /// The MIG devices with their indices. None unless the GPU is in MIG mode.
     pub fn mig_devices(&self, gpu: Device) -> Result<Option<Vec<(u32, Device)>>> {
         const PLACES_MAX: u32 = 64;
         let mut mode = 0;
@@ -335,10 +312,6 @@ impl Library {
             }
         }
         Ok(Some(devices))
-    }
-
-    pub fn gpu_instance(&self, mig_device: Device) -> Result<u32> {
-        get!(self.gpu_instance(mig_device))
     }
 
     pub fn processes(&self, device: Device, context: Context) -> Result<Vec<u32>> {
@@ -368,11 +341,7 @@ impl Library {
         self.call(&self.set_persistence, |f| unsafe { f(gpu, is_on.into()) })
     }
 
-    pub fn create_event_set(&self) -> Result<EventSet> {
-        get!(self.create_set())
-    }
-
-    /// For those of the kinds that the GPU has, since one that it lacks would fail them all.
+    /// Registers only the event kinds that the GPU supports, since one that it lacks would fail the call.
     pub fn register(&self, gpu: Device, kinds: u64, set: EventSet) -> Result<()> {
         let kinds = kinds & get!(self.event_kinds(gpu))?;
         // SAFETY: takes no pointer but the library's own handles.

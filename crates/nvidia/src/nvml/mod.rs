@@ -1,8 +1,7 @@
-//! NVML as a source, and GPU resets.
+//! NVML as a source, and GPU resets. This folder may use `rules`.
 //!
-//! `library` calls it, `sampler` asks each GPU apart, `gpu_index` keeps them identified, `judge` reads the
-//! answers, and `watcher` is the probe, at the agent's `pace`.
-//! `repairer` resets, with what `session` and `openers` find out.
+//! `watcher` is the probe: `library` calls NVML, `sampler` queries each GPU on its own thread, and `judge` turns
+//! the answers into a reading. `repairer` resets GPUs, after `session` and `openers` have shown them idle.
 
 mod abi;
 mod audit;
@@ -11,16 +10,14 @@ mod examination;
 mod gpu_index;
 mod judge;
 mod library;
-mod means;
-mod module;
 mod openers;
 mod pace;
 mod persistence;
+mod preconditions;
 mod repairer;
 mod reset_command;
 mod sampler;
 mod session;
-mod trial;
 mod watcher;
 
 use std::path::PathBuf;
@@ -30,14 +27,12 @@ use serde::{Deserialize, Serialize};
 
 pub use self::{
     library::find_library,
-    means::{Obstacle, check_means},
     openers::{check_pid_namespace, monitors},
     persistence::Suspensions,
+    preconditions::check_can_reset,
     repairer::Repairer,
-    reset_command::ResetCommand,
+    reset_command::{ResetCommand, Trial},
     session::{NvmlSession, Reply, Request},
-    trial::Trial,
-    watcher::Watcher,
 };
 
 pub const NAME: &str = "nvml";

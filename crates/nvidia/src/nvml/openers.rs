@@ -1,4 +1,4 @@
-//! Who has a GPU's device file open. The kernel knows, whatever state the GPU is in.
+//! Finds the processes that have a GPU's device file open. The kernel knows, whatever state the GPU is in.
 
 use std::{
     fs::{self, DirEntry},
@@ -20,7 +20,7 @@ use crate::kubelet::OPERATOR_CLIENTS;
 /// The kernel gives its first PID namespace this fixed number.
 const HOST_PID_NAMESPACE: &str = "pid:[4026531836]";
 const DRIVER_MAJOR: u32 = 195;
-/// Above it are the control device and the like.
+/// Higher minor numbers belong to the control device and the like.
 const MINOR_MAX: u32 = 247;
 /// The first lets go when persistence mode is switched off, and the second takes part in the reset.
 const TOLERATED: [&str; 2] = ["nvidia-persistenced", "nv-fabricmanager"];
@@ -28,11 +28,11 @@ const TOLERATED: [&str; 2] = ["nvidia-persistenced", "nv-fabricmanager"];
 #[derive(Default)]
 pub struct Openers {
     pub clients: Vec<Client>,
-    /// Why there may be more.
+    /// Why the list may be incomplete.
     pub gap: Option<String>,
 }
 
-/// Elsewhere neither NVML nor `/proc` shows every process.
+/// Outside the host's PID namespace, neither NVML nor `/proc` shows every process.
 pub fn check_pid_namespace(root: &Path) -> Result<(), String> {
     match fs::read_link(root.join("proc/self/ns/pid")) {
         Ok(name) if name.as_os_str() == HOST_PID_NAMESPACE => Ok(()),
@@ -43,22 +43,18 @@ pub fn check_pid_namespace(root: &Path) -> Result<(), String> {
     }
 }
 
-/// All but our own processes and those that a reset tolerates.
-pub fn scan(root: &Path, minor: u32) -> Openers {
-    scan_minors(root, &(minor..=minor))
-}
-
 /// NVIDIA's own programs that have any GPU open.
 pub fn monitors(root: &Path) -> Vec<Client> {
-    scan_minors(root, &(0..=MINOR_MAX)).clients.into_iter().filter(|it| is_monitor(&it.name)).collect()
+    scan(root, &(0..=MINOR_MAX)).clients.into_iter().filter(|it| is_monitor(&it.name)).collect()
 }
 
-/// It keeps GPUs open for good, and runs no work on them.
+/// Whether the program is one that keeps GPUs open all the time, but runs no work on them.
 pub fn is_monitor(program: &str) -> bool {
     OPERATOR_CLIENTS.iter().any(|client| client.program == program)
 }
 
-fn scan_minors(root: &Path, minors: &RangeInclusive<u32>) -> Openers {
+/// The processes that have one of these GPUs open, except our own and those that a reset tolerates.
+pub fn scan(root: &Path, minors: &RangeInclusive<u32>) -> Openers {
     let (proc, mut openers) = (root.join("proc"), Openers::default());
     let unreadable = |path: &Path, cause| Some(format!("cannot read {}: {cause}", path.display()));
     let entries = match fs::read_dir(&proc).and_then(Iterator::collect::<io::Result<Vec<_>>>) {
@@ -111,7 +107,7 @@ fn base_name(path: &Path) -> String {
     printable(path.file_name().unwrap_or_default().to_string_lossy().trim_end_matches(" (deleted)"))
 }
 
-/// By its program's file, since its own name is cut short and its command line can block.
+/// Names a process by its executable, since `comm` is cut short and reading `cmdline` can block.
 fn client(process: &Path, pid: i32) -> Option<Client> {
     let program = fs::read_link(process.join("exe")).ok();
     if program.as_deref().is_some_and(|program| is_ours(process, program)) {
@@ -119,7 +115,7 @@ fn client(process: &Path, pid: i32) -> Option<Client> {
     }
     let name = match program {
         Some(program) => base_name(&program),
-        // Unless it has ended since.
+        // A process without an executable still counts, unless it has just exited.
         None => process
             .join("fd")
             .read_dir()
@@ -128,7 +124,7 @@ fn client(process: &Path, pid: i32) -> Option<Client> {
     };
     // A label on the node stops no service of the host.
     let is_pausable = is_monitor(&name) && pods(process).is_some_and(|pods| !pods.is_empty());
-    let serves = (name == "nv-hostengine").then(crate::dcgm::vocabulary::source);
+    let serves = (name == "nv-hostengine").then(crate::rules::vocabulary::source);
     (!TOLERATED.contains(&name.as_str())).then_some(Client { pid, name, is_pausable, serves })
 }
 

@@ -1,4 +1,4 @@
-//! When NVML is open.
+//! Decides when NVML is opened, and for how long.
 //!
 //! The library opens every GPU at once: `NVML_INIT_FLAG_NO_ATTACH` makes most drivers list none. While a GPU
 //! is open, the driver refuses its reset, a change of its MIG mode, and its own unload.
@@ -14,20 +14,20 @@ const CALM_REST: Duration = Duration::from_secs(30);
 const WATCHFUL_REST: Duration = Duration::from_secs(10);
 const REST_MAX: Duration = Duration::from_secs(300);
 /// From the start of one wait for the fabric to the next. It is longer than the fabric's fault must last, so the
-/// second wait in vain raises it.
+/// second failed wait raises that fault.
 const FABRIC_WAIT_INTERVAL: Duration = Duration::from_secs(180);
 /// A GPU's age is only estimated, and may lag.
 const FABRIC_WAIT_MAX: Duration = REGISTRATION.saturating_mul(2);
 
 /// How long NVML stays closed after it was open for so long. Without persistence mode the driver starts
-/// every GPU for each look, which takes seconds.
+/// every GPU for each poll, which takes seconds.
 pub fn rest_after(pace: Pace, open_for: Duration) -> Duration {
     let (least, times) = if pace == Pace::Calm { (CALM_REST, 10) } else { (WATCHFUL_REST, 3) };
     open_for.saturating_mul(times).clamp(least, REST_MAX)
 }
 
 /// Without persistence mode, a GPU stops when NVML is closed, and may not have registered with Fabric Manager by
-/// then. Only a longer look tells whether it can. That look is in an administrator's way, so it is rare.
+/// then. Only keeping NVML open tells whether it can. That is in an administrator's way, so it is rare.
 #[derive(Default)]
 pub(super) struct FabricWait {
     began: Option<Duration>,

@@ -17,7 +17,7 @@ pub struct Suspensions {
     boot: BootId,
 }
 
-/// Its serde form is stored.
+/// The content of `persistence.json`.
 #[derive(Serialize, Deserialize)]
 struct Record {
     boot: BootId,
@@ -58,7 +58,7 @@ impl Suspensions {
         format!("cannot use {}: {cause}", self.path.display())
     }
 
-    /// Call it before the mode is switched off.
+    /// Records the GPU on disk. Call this before its mode is switched off.
     pub(super) fn note(&self, gpu: &Gpu) -> Result<(), String> {
         let mut gpus = self.read().map_err(|cause| self.explain(&cause))?;
         gpus.retain(|other| other.id != gpu.id);
@@ -66,7 +66,7 @@ impl Suspensions {
         self.write(gpus).map_err(|cause| self.explain(&cause))
     }
 
-    /// Those on which it fails stay noted.
+    /// Switches the mode on again. GPUs on which that fails stay recorded.
     pub fn restore(&self, ask: &dyn Fn(&Gpu, Request) -> Reply) -> Result<(), String> {
         let (mut gpus, mut outcome) = (self.read().map_err(|cause| self.explain(&cause))?, Ok(()));
         gpus.retain(|gpu| {

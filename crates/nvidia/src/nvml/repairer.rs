@@ -1,4 +1,4 @@
-//! Resets GPUs, for one errand of a recovery.
+//! Carries out one operation of a recovery: checks who uses a GPU, or resets it.
 
 use std::{collections::BTreeSet, path::Path};
 
@@ -6,20 +6,20 @@ use chipmedic_agent::files::process;
 use chipmedic_core::{Boot, Channel, DeviceId, Devices, HolderId, Occupancy, ResetDriver};
 
 use super::{
-    ResetCommand, Suspensions, check_means,
+    ResetCommand, Suspensions, check_can_reset,
     openers::{self, Openers},
     session::{Reply, Request},
 };
 use crate::hardware::{Gpu, Hardware};
 
 pub struct Repairer<'a> {
-    /// The last description.
+    /// The probe's latest description of the GPUs.
     pub hardware: Hardware,
     /// What stands for `/`.
     pub root: &'a Path,
     pub command: &'a ResetCommand,
     pub suspensions: Suspensions,
-    /// For a reset, it must leave no GPU open when it returns.
+    /// Sends a request to NVML. During a reset, it must leave no GPU open when it returns.
     pub ask: &'a dyn Fn(&Gpu, Request) -> Reply,
 }
 
@@ -34,12 +34,12 @@ impl Repairer<'_> {
 
     fn openers(&self, gpu: &Gpu) -> Openers {
         match gpu.minor {
-            Some(minor) => openers::scan(self.root, minor),
+            Some(minor) => openers::scan(self.root, &(minor..=minor)),
             None => Openers { gap: Some("its device file is not known".to_owned()), ..Openers::default() },
         }
     }
 
-    /// As if only the processes that count were there.
+    /// Who uses the GPU, ignoring the processes whose PID `counts` rejects.
     fn occupancy_by(&self, device: &DeviceId, counts: &dyn Fn(i32) -> bool) -> Occupancy {
         let gpu = match self.gpu(device) {
             Ok(gpu) => gpu,
@@ -57,14 +57,14 @@ impl Repairer<'_> {
             }
             _ => {}
         }
-        // Where NVML does not say that nothing runs, as after Xid 119, any stranger may be a job.
+        // Where NVML does not say that nothing runs, as after Xid 119, any opener but a monitor may be a job.
         let Openers { mut clients, gap } = self.openers(gpu);
         clients.retain(|client| counts(client.pid));
-        let strangers: Vec<i32> =
+        let possible_jobs: Vec<i32> =
             clients.iter().filter(|it| !openers::is_monitor(&it.name)).map(|it| it.pid).collect();
         match (reply, gap) {
-            (Reply::Failed(_) | Reply::Unlisted | Reply::Lost, _) if !strangers.is_empty() => {
-                Occupancy::Busy(strangers)
+            (Reply::Failed(_) | Reply::Unlisted | Reply::Lost, _) if !possible_jobs.is_empty() => {
+                Occupancy::Busy(possible_jobs)
             }
             (Reply::Failed(cause), Some(gap)) => Occupancy::Unknown(format!("{cause}, and {gap}")),
             (Reply::Unlisted | Reply::Lost, Some(gap)) => Occupancy::Unknown(gap),
@@ -74,7 +74,7 @@ impl Repairer<'_> {
         }
     }
 
-    /// Returns the UUIDs to reset. Where the mode cannot be read or set, the command has the last word.
+    /// Returns the UUIDs to reset. Where the mode cannot be read or set, the reset is tried anyway.
     fn suspend_persistence<'b>(
         &self,
         group: &'b Devices,
@@ -111,7 +111,7 @@ impl ResetDriver for Repairer<'_> {
         let differs = || "the GPUs that NVLink ties to its reset are no longer those of its group".to_owned();
         (self.gpu(culprit).err())
             .or_else(|| (self.group_of(culprit) != *group).then(differs))
-            .or_else(|| check_means(self.root, self.command).err().map(|obstacle| obstacle.to_string()))
+            .or_else(|| check_can_reset(self.root, self.command).err().map(|obstacle| obstacle.to_string()))
     }
 
     fn reset(&self, culprit: &DeviceId, channel: Channel) -> Result<(), String> {

@@ -22,11 +22,12 @@ use crate::{
     rules::{SPAN_MIN, Value, links},
 };
 
-/// Well before the supervisor would call the whole source stalled.
+/// This is well before the supervisor would call the whole source stalled.
 const ANSWER_WITHIN: Duration = Duration::from_secs(2);
-/// Between two readings of the counters in a probe's first look, which may be its only one.
+/// The gap between two readings of the counters in a probe's first poll, which may be its only one.
 const RECOUNT_AFTER: Duration = SPAN_MIN;
 const LINKS_MAX: i64 = 64;
+const REFUSALS: [i32; 3] = [abi::NO_PERMISSION, abi::VERSION_MISMATCH, abi::DEPRECATED];
 
 #[derive(Clone, Debug)]
 pub struct Identity {
@@ -35,16 +36,11 @@ pub struct Identity {
     pub pci: Option<PciAddress>,
     pub model: Option<String>,
     pub minor: Option<u32>,
-    pub architecture: Option<u32>,
+    /// True from Ampere on.
+    pub resets_alone: bool,
 }
 
-impl Identity {
-    pub fn resets_alone(&self) -> bool {
-        self.architecture.is_some_and(|architecture| architecture >= abi::ARCHITECTURE_AMPERE)
-    }
-}
-
-/// What is read at every look.
+/// What is read at every poll.
 #[derive(Clone, Debug)]
 pub struct Sample {
     pub corrected_errors: Value,
@@ -67,7 +63,7 @@ pub struct Survey {
     /// 1 for each link that is up.
     pub links: Vec<Value>,
     pub link_ends: BTreeSet<Option<PciAddress>>,
-    /// By DCGM's numbers.
+    /// Numbered as in DCGM.
     pub fabric_state: Value,
     pub fabric_health: Value,
     pub watts: Value,
@@ -75,17 +71,17 @@ pub struct Survey {
     pub processes: Option<usize>,
 }
 
-/// As much as one GPU has said in time.
+/// The answers that one GPU gave before the deadline.
 #[derive(Default)]
 pub struct Answers {
     pub identity: Option<Identity>,
     pub sample: Option<Sample>,
     pub survey: Option<Survey>,
     pub audit: Option<Audit>,
-    /// With the corrected memory errors.
+    /// A second reading of the counters, and of the corrected memory errors.
     pub recount: Option<(Counters, Value)>,
     pub has_corrupt_inforom: Option<Value>,
-    /// Of the calls that failed.
+    /// The statuses of the calls that failed.
     pub statuses: BTreeSet<i32>,
 }
 
@@ -101,7 +97,7 @@ enum Answer {
     Failure(i32),
 }
 
-/// Each reads what those before it do, too.
+/// How much a poll reads. Each level includes those before it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Depth {
     Sample,
@@ -112,10 +108,10 @@ pub enum Depth {
     First,
 }
 
-/// Lasts as long as the library stays initialised.
+/// A sampler lasts as long as the library stays initialised.
 #[derive(Default)]
 pub struct Sampler {
-    /// By index, those that have not finished. They are not asked again until they have.
+    /// The queries that have not finished, by GPU index. Such a GPU is not asked again until they have.
     late: BTreeMap<u32, Receiver<Answer>>,
     identities: BTreeMap<u32, Identity>,
 }
@@ -167,7 +163,7 @@ impl Sample {
     }
 }
 
-/// Drivers before R565 have two flags in its place.
+/// Drivers before R565 have two flags in place of the recovery action.
 fn older_recovery_action(library: &Library, gpu: Device, failed: &dyn Fn(i32)) -> Value {
     let flags = library.fields(gpu, [abi::FIELD_RESET_STATUS, abi::FIELD_DRAIN_AND_RESET_STATUS]);
     match flags.map(|answer| value(answer, failed)) {
@@ -185,7 +181,7 @@ impl Survey {
         let links: Vec<Value> =
             (0..count).map(|link| value(library.is_link_up(gpu, link).map(whole), failed)).collect();
         let tying =
-            (0..).zip(&links).filter(|(_, state)| state.is_set() && (is_new || !identity.resets_alone()));
+            (0..).zip(&links).filter(|(_, state)| state.is_set() && (is_new || !identity.resets_alone));
         let fabric = library.fabric(gpu);
         let state = |info: abi::FabricInfo| match i64::from(info.state) {
             links::FABRIC_JOINED if info.status != abi::SUCCESS => Some(links::FABRIC_FAILED),
@@ -217,12 +213,7 @@ pub fn whole(number: impl Into<i64>) -> Option<i64> {
 pub fn value(answer: Result<Option<i64>>, failed: &dyn Fn(i32)) -> Value {
     match answer {
         Ok(number) => number.map_or(Value::Missing, Value::Number),
-        Err(error) if error.is_unsupported() => Value::Unsupported,
-        Err(error)
-            if matches!(error.status, abi::NO_PERMISSION | abi::VERSION_MISMATCH | abi::DEPRECATED) =>
-        {
-            Value::Unsupported
-        }
+        Err(error) if error.is_unsupported() || REFUSALS.contains(&error.status) => Value::Unsupported,
         Err(error) => {
             failed(error.status);
             Value::Missing
@@ -235,9 +226,9 @@ impl Sampler {
         !self.late.is_empty()
     }
 
-    /// In the order of the driver's indices.
+    /// Queries every GPU, and returns the answers in the order of the driver's indices.
     pub fn ask(&mut self, library: &Arc<Library>, count: u32, depth: Depth) -> Vec<Answers> {
-        // What a late one has said meanwhile is too old to judge.
+        // Answers that came after their deadline are too old to judge.
         self.late.retain(|_, answers| !Answers::default().take_all(answers, Instant::now()));
         let start = |index: u32| {
             let (library, (sender, answers)) = (Arc::clone(library), mpsc::channel());
@@ -315,7 +306,7 @@ fn ask_one(
         pci: library.address(handle),
         model: library.name(handle).ok(),
         minor: library.minor(handle).ok(),
-        architecture: library.architecture(handle).ok(),
+        resets_alone: library.architecture(handle).is_ok_and(|it| it >= abi::ARCHITECTURE_AMPERE),
     });
     say(Answer::Identity(identity.clone()));
     let sample = Sample::read(library, handle, &failed);

@@ -8,16 +8,17 @@ use std::{
     time::Duration,
 };
 
+use chipmedic_agent::{Host, SymbolTable};
 use serde::{Deserialize, Serialize};
 
 use super::{
     Settings,
     abi::{self, Device},
     library::{self, Context, Library},
-    module,
+    preconditions,
     sampler::Sample,
 };
-use crate::{SymbolTable, hardware::Gpu};
+use crate::hardware::Gpu;
 
 /// Without persistence mode, the driver first has to start every GPU.
 const INIT_WITHIN: Duration = Duration::from_secs(15);
@@ -37,12 +38,12 @@ pub enum Reply {
     Yes,
     No,
     Lost,
-    /// A driver that lists other GPUs does not have it.
+    /// A driver that lists other GPUs does not list this one.
     Unlisted,
     Failed(String),
 }
 
-/// It keeps the GPUs open until its process ends, as a call that hangs would anyway.
+/// A session keeps the GPUs open until its process ends, as a call that hangs would anyway.
 pub struct NvmlSession {
     settings: Settings,
     linked: Option<SymbolTable>,
@@ -50,12 +51,16 @@ pub struct NvmlSession {
 }
 
 impl NvmlSession {
-    pub fn new(settings: &Settings, linked: Option<SymbolTable>) -> Self {
-        Self { settings: settings.clone(), linked, library: OnceCell::new() }
+    pub fn new(settings: &Settings, host: &Host) -> anyhow::Result<Self> {
+        Ok(Self {
+            settings: settings.clone(),
+            linked: host.linked(&super::source())?,
+            library: OnceCell::new(),
+        })
     }
 
     pub fn serve(&self, gpu: &Gpu, request: Request) -> Reply {
-        if let Err(cause) = module::check_loaded(&self.settings) {
+        if let Err(cause) = preconditions::check_loaded(&self.settings) {
             return Reply::Failed(cause);
         }
         let (path, linked, gpu) = (self.settings.library.clone(), self.linked, gpu.clone());
@@ -83,7 +88,7 @@ fn within<T: Send + 'static>(
     answer.recv_timeout(limit).map_err(|_| format!("NVML did not answer within {}s", limit.as_secs()))
 }
 
-/// A look-up by UUID would call this GPU lost when any other is.
+/// Finds the GPU by address or index, since a look-up by UUID would call it lost when any other GPU is.
 fn answer(library: &Library, gpu: &Gpu, request: Request) -> library::Result<Reply> {
     let found = gpu.pci.map_or_else(|| library.by_index(gpu.index.0), |pci| library.by_address(pci));
     let handle = match found {

@@ -1,4 +1,4 @@
-//! The probe. It opens NVML for one look, and keeps it open only where that blocks nobody, or is demanded.
+//! The probe. It opens NVML for one poll, and keeps it open only where that blocks nobody, or is demanded.
 
 use std::{
     collections::BTreeMap,
@@ -8,8 +8,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use chipmedic_agent::sources::{Demand, Pace};
-use chipmedic_core::{BlindCause, DeviceInfo, Handover, Input, Probe, ProbeMessage, Visibility};
+use chipmedic_agent::{
+    Host, SymbolTable,
+    sources::{Demand, Pace, ProbeSettings, ProbeStart},
+};
+use chipmedic_core::{BlindCause, DeviceInfo, Input, Probe, ProbeMessage, Visibility};
 
 use super::{
     Settings, abi,
@@ -17,17 +20,17 @@ use super::{
     gpu_index,
     judge::{Judge, Judgement},
     library::{Context, Library},
-    module,
     pace::FabricWait,
+    preconditions,
     sampler::{Answers, Depth, Sampler},
 };
-use crate::{SymbolTable, hardware::Hardware};
+use crate::hardware::Hardware;
 
 const SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
 const SURVEY_INTERVAL: Duration = Duration::from_secs(5);
-/// However many events come.
+/// Events never make samples more frequent than this.
 const SAMPLE_INTERVAL_MIN: Duration = Duration::from_millis(100);
-/// Calls hang once no GPU has got any further for this long.
+/// Calls count as hung once no GPU has got any further for this long.
 const HANG_AFTER: Duration = Duration::from_secs(5);
 const REST_AFTER_HANG: Duration = Duration::from_secs(30);
 /// Someone's reset or MIG change may unbind a GPU from the driver for this long.
@@ -35,8 +38,9 @@ const UNBOUND_MAX: Duration = Duration::from_secs(60);
 /// More than any node has. It bounds our threads.
 const GPUS_MAX: u32 = 64;
 
-pub struct Watcher {
+struct Watcher {
     settings: Settings,
+    /// Stands in for the shared library on a simulated node.
     linked: Option<SymbolTable>,
     library: Option<Arc<Library>>,
     session: Option<Session>,
@@ -44,7 +48,7 @@ pub struct Watcher {
     judge: Judge,
     demands: Receiver<Demand>,
     demand: Demand,
-    /// The demand's count at the last look.
+    /// The value of `demand.alarms` at the last poll.
     alarms_met: u64,
     /// When NVML was last closed, and how long it had been open.
     closed: Option<(Duration, Duration)>,
@@ -54,72 +58,67 @@ pub struct Watcher {
     listed: (u32, Option<Duration>),
     /// Calls hung in the last process, and have not all returned in this one.
     after_hang: bool,
-    /// In this boot. It explains why a node's only GPU has fallen silent.
+    /// An Xid came in this boot, which explains why a node's only GPU has fallen silent.
     has_had_xid: bool,
-    /// What the agent was last told: `Seeing` or `Blind`.
-    told: Option<Input>,
+    /// What was last sent to the agent: `Seeing` or `Blind`.
+    last_sight: Option<Input>,
 }
 
-/// From the library's initialisation to its shutdown.
+/// The state that lasts from NVML's initialisation to its shutdown.
 struct Session {
     library: Arc<Library>,
     sampler: Sampler,
     events: Events,
-    /// When it began, or last had a reason to stay.
+    /// When the session began, or last had a reason to stay open.
     needed_at: Instant,
-    /// Whether it has a reason to stay.
-    stays: bool,
+    /// Whether NVML stays open after this poll.
+    stays_open: bool,
     sampled_at: Duration,
     next_sample: Duration,
     next_survey: Duration,
-    /// How many GPUs gave no data at the last look, and when that number last changed.
+    /// How many GPUs gave no data at the last poll, and when that number last changed.
     unread: (usize, Duration),
     /// By index, since when a call has kept a GPU from being asked again.
     silent_since: BTreeMap<usize, Duration>,
 }
 
-type Tell<'a> = &'a mut dyn FnMut(ProbeMessage);
+type Sink<'a> = &'a mut dyn FnMut(ProbeMessage);
 
-impl Watcher {
-    /// `linked` stands in for the shared library, and `hardware` is the last description.
-    pub fn new(
-        settings: Settings,
-        linked: Option<SymbolTable>,
-        handover: Handover,
-        hardware: Hardware,
-        demands: Receiver<Demand>,
-    ) -> Self {
-        Self {
-            settings,
-            linked,
+impl ProbeSettings for Settings {
+    fn start(self, start: ProbeStart, host: &Host) -> anyhow::Result<Box<dyn Probe>> {
+        Ok(Box::new(Watcher {
+            settings: self,
+            linked: host.linked(&super::source())?,
             library: None,
             session: None,
-            hardware,
+            hardware: start.known().unwrap_or_default(),
             judge: Judge::default(),
-            demands,
+            demands: start.demands()?,
             demand: Demand::default(),
             alarms_met: 0,
             closed: None,
             is_any_busy: false,
             fabric_wait: FabricWait::default(),
             listed: (0, None),
-            after_hang: handover.after_hang,
-            has_had_xid: handover.cursor.is_some(),
-            told: None,
-        }
+            after_hang: start.handover.after_hang,
+            has_had_xid: start.handover.cursor.is_some(),
+            last_sight: None,
+        }))
     }
+}
 
+impl Watcher {
     fn opens_at(&self) -> Duration {
         let Some((closed_at, open_for)) = self.closed else { return Duration::ZERO };
         let pace = self.demand.pace.max(if self.is_any_busy { Pace::Watchful } else { Pace::Calm });
         let is_urgent = self.demand.alarms != self.alarms_met
-            || (pace == Pace::Steady && self.told == Some(Input::Seeing));
+            || (pace == Pace::Steady && self.last_sight == Some(Input::Seeing));
         closed_at + if is_urgent { SAMPLE_INTERVAL_MIN } else { super::pace::rest_after(pace, open_for) }
     }
 
-    fn open(&mut self, now: Duration, tell: Tell) -> Result<Session, String> {
-        module::check_loaded(&self.settings)?;
-        tell(ProbeMessage::Calling("nvml_init".to_owned()));
+    fn open(&mut self, now: Duration, send: Sink) -> Result<Session, String> {
+        preconditions::check_loaded(&self.settings)?;
+        send(ProbeMessage::Calling("nvml_init".to_owned()));
         let (load, began) =
             (|| Library::load(self.settings.library.as_deref(), self.linked).map(Arc::new), Instant::now());
         let library = self.library.clone().map_or_else(load, Ok)?;
@@ -131,7 +130,7 @@ impl Watcher {
             sampler,
             events,
             needed_at: began,
-            stays: false,
+            stays_open: false,
             sampled_at: now,
             next_sample: now,
             next_survey: now,
@@ -140,8 +139,8 @@ impl Watcher {
         })
     }
 
-    fn close(&mut self, mut session: Session, now: Duration, tell: Tell) {
-        tell(ProbeMessage::Calling("nvml_shutdown".to_owned()));
+    fn close(&mut self, mut session: Session, now: Duration, send: Sink) {
+        send(ProbeMessage::Calling("nvml_shutdown".to_owned()));
         session.events.close(&session.library);
         session.library.shutdown();
         self.closed = Some((now, session.needed_at.elapsed()));
@@ -159,23 +158,23 @@ impl Watcher {
         may_be
     }
 
-    fn report(&mut self, sight: Input, tell: Tell) {
-        if self.told.as_ref() != Some(&sight) {
-            self.told = Some(sight.clone());
-            tell(ProbeMessage::Input(sight));
+    fn report(&mut self, sight: Input, send: Sink) {
+        if self.last_sight.as_ref() != Some(&sight) {
+            self.last_sight = Some(sight.clone());
+            send(ProbeMessage::Input(sight));
         }
     }
 
-    fn tell_xids(&mut self, session: &mut Session, now: Duration, tell: Tell) {
+    fn send_xids(&mut self, session: &mut Session, now: Duration, send: Sink) {
         let Some(xids) = session.events.take(&session.library, now) else { return };
         session.next_sample = session.next_sample.min(session.sampled_at + SAMPLE_INTERVAL_MIN);
         self.has_had_xid |= !xids.is_empty();
-        xids.into_iter().for_each(|xid| tell(ProbeMessage::Input(Input::Occurred(xid))));
+        xids.into_iter().for_each(|xid| send(ProbeMessage::Input(Input::Occurred(xid))));
     }
 
-    fn look(&mut self, session: &mut Session, now: Duration, tell: Tell) -> Result<(), BlindCause> {
+    fn look(&mut self, session: &mut Session, now: Duration, send: Sink) -> Result<(), BlindCause> {
         (session.sampled_at, session.next_sample) = (now, now + SAMPLE_INTERVAL);
-        let was_staying = std::mem::take(&mut session.stays);
+        let was_staying = std::mem::take(&mut session.stays_open);
         let count = session.library.count().map_err(|error| BlindCause::Unreachable(error.to_string()))?;
         if count > GPUS_MAX {
             return Err(BlindCause::Unreachable(format!("NVML gave an impossible number of GPUs, {count}")));
@@ -188,19 +187,19 @@ impl Watcher {
         // A count that is too high must add no GPUs, which would later be missed.
         let known = self.hardware.gpus.len();
         while answers.len() > known && answers.pop_if(|last| last.has_no_such_index()).is_some() {}
-        // An Xid tells more than the counter that it raised, so it is to come first.
-        self.tell_xids(session, now, tell);
+        // An Xid tells more than the counter that it raised, so it is sent first.
+        self.send_xids(session, now, send);
         let hung = session.follow_calls(&answers, now);
         if answers.is_empty() {
             return Err(BlindCause::NoDevices);
         }
         let is_stalled = session.sampler.has_calls_under_way() && !answers.iter().any(Answers::has_data);
-        let tells =
+        let is_informative =
             |it: &Answers| it.has_data() || it.is_lost() || it.statuses.contains(&abi::RESET_REQUIRED);
-        if !answers.iter().any(tells) && !self.has_had_xid && !is_stalled {
+        if !answers.iter().any(is_informative) && !self.has_had_xid && !is_stalled {
             return Err(BlindCause::NoData);
         }
-        let is_silent = is_stalled && !answers.iter().any(tells) && !self.has_had_xid;
+        let is_silent = is_stalled && !answers.iter().any(is_informative) && !self.has_had_xid;
         self.is_any_busy =
             answers.iter().any(|it| it.survey.as_ref().is_none_or(|it| it.processes > Some(0)));
         if self.may_be_unbound(count, now) {
@@ -210,28 +209,28 @@ impl Watcher {
         let earlier = self.hardware.clone();
         let infos = gpu_index::update(&mut self.hardware, &answers, &self.settings.pci_devices);
         if self.hardware != earlier {
-            tell(ProbeMessage::Description(serde_json::to_string(&self.hardware).unwrap_or_default()));
+            send(ProbeMessage::Description(serde_json::to_string(&self.hardware).unwrap_or_default()));
         }
         let gpus: Vec<_> = infos.into_iter().zip(answers).collect();
-        session.stays = self.demand.pace == Pace::Steady
+        session.stays_open = self.demand.pace == Pace::Steady
             || (!session.sampler.has_calls_under_way() && self.are_all_taken(&session.library, &gpus));
-        for (info, answers) in gpus.iter().filter(|(_, it)| it.has_data() && session.stays) {
+        for (info, answers) in gpus.iter().filter(|(_, it)| it.has_data() && session.stays_open) {
             answers.identity.iter().for_each(|it| session.events.listen(&session.library, it.handle, info));
         }
-        let may_wait =
-            session.stays || (self.fabric_wait.is_allowed(now) && !session.sampler.has_calls_under_way());
+        let may_wait = session.stays_open
+            || (self.fabric_wait.is_allowed(now) && !session.sampler.has_calls_under_way());
         let Judgement { mut reading, resets, awaits_fabric } =
             self.judge.reading(now, &gpus, &self.hardware, self.settings.thermal_margin_min, may_wait);
         self.fabric_wait.update(now, awaits_fabric);
         if awaits_fabric {
-            (session.stays, session.next_survey) = (true, now);
+            (session.stays_open, session.next_survey) = (true, now);
         }
         for (_, sighting) in reading.devices.iter_mut().enumerate().filter(|(it, _)| hung.contains(it)) {
             if self.after_hang {
                 sighting.visibility = Visibility::Hung;
             }
         }
-        [Input::Reading(reading)].into_iter().chain(resets).for_each(|it| tell(ProbeMessage::Input(it)));
+        [Input::Reading(reading)].into_iter().chain(resets).for_each(|it| send(ProbeMessage::Input(it)));
         if is_silent { Err(BlindCause::Stalled { operation: "nvml_query".to_owned() }) } else { Ok(()) }
     }
 
@@ -276,7 +275,7 @@ fn is_unkillable() -> bool {
 }
 
 impl Probe for Watcher {
-    fn poll(&mut self, now: Duration, tell: Tell) -> Duration {
+    fn poll(&mut self, now: Duration, send: Sink) -> Duration {
         self.demand = self.demands.try_iter().last().unwrap_or(self.demand);
         if self.session.is_none() && now < self.opens_at() {
             // The supervisor takes a longer silence for a hang.
@@ -284,36 +283,40 @@ impl Probe for Watcher {
         }
         self.alarms_met = self.demand.alarms;
         let Some(mut session) = self.session.take() else {
-            match self.open(now, tell) {
+            match self.open(now, send) {
                 Ok(session) => self.session = Some(session),
                 Err(cause) => {
-                    self.report(Input::Blind(BlindCause::Unreachable(cause)), tell);
+                    self.report(Input::Blind(BlindCause::Unreachable(cause)), send);
                     self.closed = Some((now, Duration::ZERO));
                 }
             }
-            // That may have taken long, so the look gets a time of its own.
+            // That may have taken long, so the queries wait for the next poll and its fresh time.
             return Duration::ZERO;
         };
-        tell(ProbeMessage::Calling("nvml_query".to_owned()));
-        self.tell_xids(&mut session, now, tell);
+        send(ProbeMessage::Calling("nvml_query".to_owned()));
+        self.send_xids(&mut session, now, send);
         if now >= session.next_sample {
-            let sight = self.look(&mut session, now, tell).map_or_else(Input::Blind, |()| Input::Seeing);
-            self.report(sight, tell);
-            if session.stays {
+            let sight = self.look(&mut session, now, send).map_or_else(Input::Blind, |()| Input::Seeing);
+            self.report(sight, send);
+            if session.stays_open {
                 session.needed_at = Instant::now();
             }
             if !session.sampler.has_calls_under_way() {
                 self.after_hang = false;
                 // NVML finds its GPUs when it is initialised, so a session that is blind never stays.
-                if !session.stays {
-                    self.close(session, now, tell);
+                if !session.stays_open {
+                    self.close(session, now, send);
                     return SAMPLE_INTERVAL;
                 }
-            } else if now >= session.unread.1 + HANG_AFTER && !(session.stays && self.after_hang) {
-                // NVML cannot be shut down under a call, so only the end of this process lets go.
+            } else if now >= session.unread.1 + HANG_AFTER && !(session.stays_open && self.after_hang) {
+                // NVML cannot be shut down under a call, so only this process's exit frees the GPUs.
                 self.after_hang = is_unkillable();
                 if !self.after_hang {
-                    tell(ProbeMessage::Stuck(if session.stays { Duration::ZERO } else { REST_AFTER_HANG }));
+                    send(ProbeMessage::Stuck(if session.stays_open {
+                        Duration::ZERO
+                    } else {
+                        REST_AFTER_HANG
+                    }));
                 }
             }
         }

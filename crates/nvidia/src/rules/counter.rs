@@ -7,7 +7,7 @@ use super::Value;
 /// The span over which DCGM's rules, and ours, judge a counter.
 pub const WINDOW: Duration = Duration::from_secs(60);
 
-/// Two readings of one look have the same time, and are this far apart.
+/// The real gap between two readings within one poll, which carry the same time.
 pub const SPAN_MIN: Duration = Duration::from_secs(1);
 
 /// The readings of the last [`WINDOW`], and one before them.
@@ -16,7 +16,7 @@ pub struct Counter(VecDeque<(Duration, i64)>);
 
 impl Counter {
     pub fn see(&mut self, now: Duration, count: Value) {
-        // A counter that falls was zeroed, and has had no errors by that.
+        // A counter that falls was zeroed, which is no error.
         let has_fallen = self.0.back().zip(count.number()).is_some_and(|((_, last), count)| count < *last);
         if has_fallen || self.0.back().is_some_and(|(time, _)| now.saturating_sub(*time) > 5 * WINDOW) {
             self.0.clear();

@@ -4,11 +4,11 @@ use std::{collections::BTreeSet, time::Duration};
 
 use chipmedic_core::DeviceInfo;
 
-use super::{Assessment, Value};
-use crate::{
-    dcgm::vocabulary::{self as words, dcgm},
-    hardware::{Gpu, Hardware},
+use super::{
+    Assessment, Value,
+    vocabulary::{self as words, dcgm},
 };
+use crate::hardware::{Gpu, Hardware, Wiring};
 
 /// The states of a GPU's registration with Fabric Manager, by DCGM's numbers.
 pub const FABRIC_NOT_STARTED: i64 = 1;
@@ -18,10 +18,18 @@ pub const FABRIC_FAILED: i64 = 4;
 
 /// How long the links of a GPU that has just been started or reset may take to train.
 const TRAINING: Duration = Duration::from_secs(120);
-/// Without persistence mode, each look may find a GPU that it has itself just started.
+/// Without persistence mode, each poll may find a GPU that it has itself just started.
 pub const REGISTRATION: Duration = Duration::from_secs(15);
 
-/// What a look shows of one GPU that gives data.
+impl Wiring {
+    pub(crate) fn learn(&mut self, links: &[Value], fabric: Value, power: Value) {
+        self.links.extend((0..).zip(links).filter(|(_, link)| link.is_set()).map(|(number, _)| number));
+        self.is_on_switches |= fabric == Value::Number(FABRIC_JOINED);
+        self.reports_power |= power.number().is_some();
+    }
+}
+
+/// The current link and fabric states of one GPU that gives data.
 pub struct Ports<'a> {
     pub info: &'a DeviceInfo,
     /// 1 for each link that is up.
@@ -51,7 +59,7 @@ pub fn is_module(info: &DeviceInfo) -> bool {
     info.model.is_some() && !is_card(info)
 }
 
-/// The GPUs that give data, and what is remembered of all.
+/// The GPUs that give data now, and the remembered wiring of all GPUs.
 pub struct Topology<'a> {
     pub gpus: Vec<Ports<'a>>,
     pub hardware: &'a Hardware,
@@ -76,7 +84,7 @@ impl Topology<'_> {
             wired.iter().copied().filter(|link| state(link) == Some(false)).collect();
         let far_ends: Vec<Option<&Ports>> = self.far_ends(gpu).map(|end| self.ports_of(end)).collect();
         // The driver calls the links of a GPU in MIG mode down at both ends, and GPUs that have that mode are
-        // never joined by a single link. A silent end has its own fault.
+        // never joined by a single link. A peer without data has its own fault.
         let explains = |end: &Option<&Ports>| end.is_none_or(|it| it.is_in_mig_mode && down.len() > 1);
         let is_excused = ports.is_in_mig_mode || far_ends.iter().any(explains);
         let is_down = if down.is_empty() {
@@ -113,7 +121,7 @@ impl Topology<'_> {
         wired
     }
 
-    /// The GPUs that its links may lead to. DCGM gives no addresses.
+    /// The GPUs that this one's links may lead to. DCGM gives no addresses.
     fn far_ends<'a>(&'a self, gpu: &'a Gpu) -> impl Iterator<Item = &'a Gpu> {
         let has_addresses = gpu.wiring.peers.iter().any(Option::is_some);
         self.hardware.gpus.iter().filter(move |other| {

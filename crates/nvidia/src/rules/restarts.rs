@@ -4,22 +4,21 @@ use std::time::Duration;
 
 use chipmedic_core::{DeviceInfo, Finding, Input, Reading, ResetOf, SeenReset, Subject};
 
-use super::{Value, asks_for_repair};
-use crate::dcgm::vocabulary::dcgm;
+use super::{Value, asks_for_repair, vocabulary::dcgm};
 
 /// More than any GPU draws.
 const WATTS_MAX: u128 = 5000;
 /// For a GPU that does not say.
 const WATTS_ASSUMED: i64 = 100;
-/// A counter that stands still for this long is not being kept.
+/// A counter that stands still for this long is not being updated by the driver.
 const STUCK_AFTER: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub struct Restarts {
-    /// The counter's last value, and an uptime at which it did not have a later one.
+    /// The counter's last value, and the earliest uptime at which that may have been sampled.
     energy: Option<(Duration, i64)>,
-    /// The earliest uptime of a restart that has not been told yet.
-    untold: Option<Duration>,
+    /// The earliest uptime of a restart that has not been reported yet.
+    unreported: Option<Duration>,
 }
 
 impl Restarts {
@@ -35,11 +34,11 @@ impl Restarts {
             let gathered_max = (now.saturating_sub(*then) + Duration::from_secs(1)).as_millis() * WATTS_MAX;
             energy < *last && u128::try_from(energy).is_ok_and(|energy| energy <= gathered_max)
         });
-        self.untold = restart.map(|(then, _)| then).or(self.untold);
+        self.unreported = restart.map(|(then, _)| then).or(self.unreported);
         restart.is_some()
     }
 
-    /// Roughly how long ago the driver started the GPU. Good enough to hold an alarm back, and never a proof.
+    /// Roughly how long ago the driver started the GPU. This may delay an alarm, but proves nothing.
     pub fn running_for(&self, now: Duration, watts: Value) -> Option<Duration> {
         let (_, millijoules) =
             self.energy.filter(|(at, it)| *it > 0 && now.saturating_sub(*at) < STUCK_AFTER)?;
@@ -48,7 +47,7 @@ impl Restarts {
     }
 
     /// The restart counts once the driver says that it needs no repair, and the links are back. Without
-    /// persistence mode the driver restarts a GPU whenever it falls idle, and its mark for a reset outlasts that.
+    /// persistence mode the driver restarts a GPU whenever it idles, and a reset request outlasts that.
     pub fn proof(
         &mut self,
         now: Duration,
@@ -58,12 +57,12 @@ impl Restarts {
     ) -> Option<Input> {
         let action = action.number()?;
         if asks_for_repair(action) {
-            self.untold = None;
+            self.unreported = None;
         }
         let lacks_link = |it: &Finding| {
             it.subject == Subject::Device(gpu.id.clone()) && it.claim.code == dcgm("NVLINK_DOWN")
         };
-        let since = self.untold.take_if(|_| !reading.findings.iter().any(lacks_link))?;
+        let since = self.unreported.take_if(|_| !reading.findings.iter().any(lacks_link))?;
         let (of, age) = (ResetOf::Device(gpu.clone()), now.saturating_sub(since));
         Some(Input::WasReset(SeenReset { of, age, cursor: None }))
     }

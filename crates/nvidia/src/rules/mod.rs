@@ -1,26 +1,28 @@
-//! The rules by which both DCGM's fields and NVML's queries are judged, so that the two give one verdict.
+//! The rules that judge both DCGM's fields and NVML's queries, so that the two give the same verdict.
+//! They record what they find in an [`Assessment`]. This folder uses no other.
 
 mod counter;
 pub mod links;
 mod restarts;
+mod value;
+pub mod vocabulary;
 
 use std::fmt::Display;
 
 use chipmedic_core::{Check, Claim, Code, DeviceId, Finding, Persistence, Subject, Variant, Verdict};
 
+use self::vocabulary::{self as words, dcgm};
 pub use self::{
     counter::{Counter, SPAN_MIN, WINDOW},
     restarts::Restarts,
+    value::Value,
 };
-use crate::{
-    dcgm::vocabulary::{self as words, dcgm},
-    hardware::Wiring,
-};
+use crate::hardware::Wiring;
 
 const POWER_CAP_BIT: i64 = 0x4;
 const HARDWARE_THERMAL_BIT: i64 = 0x40;
 const POWER_BRAKE_BIT: i64 = 0x80;
-/// Corrected errors a minute. Sound memory has a few a day; this many slow the driver down.
+/// Corrected errors a minute. Healthy memory has a few a day; this many slow the driver down.
 pub const CORRECTED_ERRORS_MAX: i64 = 2000;
 
 /// The recovery actions that DCGM has codes for.
@@ -31,32 +33,6 @@ const RECOVERY_ACTIONS: [(i64, &str, &str); 4] = [
     (4, "GPU_RECOVERY_DRAIN_RESET", "a drain and a GPU reset"),
 ];
 const RECOVER_IMEX_DOMAIN: i64 = 5;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Value {
-    Number(i64),
-    /// This GPU, driver or DCGM will never have it.
-    Unsupported,
-    /// It should be there, and is not.
-    Missing,
-}
-
-impl Value {
-    pub fn number(self) -> Option<i64> {
-        match self {
-            Value::Number(number) => Some(number),
-            Value::Unsupported | Value::Missing => None,
-        }
-    }
-
-    pub fn is_set(self) -> bool {
-        self.flag() == Some(true)
-    }
-
-    pub fn flag(self) -> Option<bool> {
-        self.number().map(|number| number > 0)
-    }
-}
 
 /// Whether this recovery action is a reset or a reboot. The driver names only its heaviest need, so any
 /// other action shows that it needs neither.
@@ -81,14 +57,14 @@ pub struct Vitals<'a> {
     pub corrected_history: Option<&'a Counter>,
 }
 
-/// What one look finds of one GPU.
+/// The verdict and the findings of one poll for one GPU.
 pub struct Assessment {
     id: DeviceId,
     /// The GPU's number in messages.
     number: u32,
     pub verdict: Verdict,
     pub findings: Vec<Finding>,
-    /// It needs a fabric, and was started too recently to be blamed for having none.
+    /// The GPU needs a fabric, but was started too recently to be blamed for having none.
     pub is_registering: bool,
 }
 
@@ -115,7 +91,7 @@ impl Assessment {
         }
     }
 
-    /// Says nothing of the check's other codes.
+    /// Adds a finding without marking its check as run, so the check's other codes stay as they are.
     fn find(&mut self, check: Check, code: Code, what: impl Display) {
         let claim = Claim::new(code, format!("GPU {} {what}", self.number));
         let subject = Subject::Device(self.id.clone());
@@ -181,7 +157,7 @@ impl Assessment {
     pub fn recovery_action(&mut self, action: Value) {
         let asked = if action == Value::Unsupported { Some(0) } else { action.number() };
         for (number, name, what) in RECOVERY_ACTIONS {
-            // One repair that follows another proves no reset.
+            // If the driver now asks for another repair, that does not show that this one was done.
             let holds = asked.filter(|it| *it == number || !asks_for_repair(*it)).map(|it| it == number);
             self.judge(
                 words::driver_check(),

@@ -2,9 +2,10 @@
 
 use chipmedic_core::{Check, Code, Measure, SourceName};
 
+pub(crate) const WATCH_ALL: u32 = 0xFFFF_FFFF;
 /// DCGM's health watches: their bits and our names for them.
 const WATCHES: [(u32, &str); 13] = [
-    (super::abi::WATCH_ALL, "all"),
+    (WATCH_ALL, "all"),
     (0x200, "driver"),
     (0x40, "inforom"),
     (0x8, "mcu"),
@@ -30,7 +31,7 @@ pub fn watches() -> impl Iterator<Item = Check> {
     WATCHES.iter().map(|(_, name)| Check::new(*name))
 }
 
-pub(super) fn watch(system: u32) -> Option<Check> {
+pub(crate) fn watch(system: u32) -> Option<Check> {
     WATCHES.iter().find(|(bit, _)| *bit == system).map(|(_, name)| Check::new(*name))
 }
 
