@@ -1,8 +1,8 @@
-//! Between NVSentinel's actions and our levels.
+//! Converts between NVSentinel's actions and our levels.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, num::NonZeroU16, time::Duration};
 
-use chipmedic_core::{Catalog, Code, Ending, GradeOverride, Level, Mark};
+use chipmedic_core::{Catalog, Code, Ending, GradeOverride, Level, Mark, RepeatingRule};
 use chipmedic_nvidia::dcgm::vocabulary::{self as words, dcgm};
 
 use crate::{settings::Settings, wire::Action};
@@ -33,7 +33,7 @@ pub fn action_of(level: Level) -> Action {
 /// The code under which NVSentinel and its mapping know one of ours.
 pub fn known_as(code: &Code) -> Code {
     match (code.family(), code.name()) {
-        // The mapping would have the node rebooted for what an operator or a repair has set aside.
+        // A device withdrawn by an operator or a repair must not map to a code that reboots the node.
         _ if Mark::of(code).is_some() => code.clone(),
         ("device", "HUNG") => code.clone(),
         ("device", "UNLISTED" | "ABSENT") => dcgm("DEVICE_COUNT_MISMATCH"),
@@ -58,17 +58,14 @@ pub fn apply(settings: &Settings, catalog: &mut Catalog) {
     let theirs = actions.keys().chain(&settings.suppressed).chain(settings.min_duration.keys()).cloned();
     for code in ours.into_iter().chain(theirs).collect::<std::collections::BTreeSet<Code>>() {
         let name = known_as(&code);
-        let action = actions.get(&name).copied();
+        let (action, grade) = (actions.get(&name).copied(), catalog.grade(&code, None));
         let change = GradeOverride {
             level: action.map(level_of),
             // NVSentinel restarts DCGM to reset a GPU, and DCGM then omits what it had latched.
             ends: (action == Some(Action::ComponentReset)).then_some(Ending::Clears),
-            raise_after: debounce(settings, &name, catalog.grade(&code, None).raise_after),
+            raise_after: debounce(settings, &name, grade.raise_after),
             // NVSentinel counts repeats itself, so our rules for them never apply.
-            repeating: catalog
-                .grade(&code, None)
-                .repeating
-                .map(|rule| chipmedic_core::RepeatingRule { times: std::num::NonZeroU16::MAX, ..rule }),
+            repeating: grade.repeating.map(|rule| RepeatingRule { times: NonZeroU16::MAX, ..rule }),
             ignore: Some(is_off(settings, &name)),
             ..GradeOverride::default()
         };
@@ -76,7 +73,7 @@ pub fn apply(settings: &Settings, catalog: &mut Catalog) {
     }
 }
 
-/// None where ours holds, which is longer for a link that is training.
+/// How long a condition must last. None keeps our own time, which is longer for a link that is training.
 fn debounce(settings: &Settings, code: &Code, ours: Duration) -> Option<Duration> {
     let of_field_monitor = if *code == words::thermal_margin_code() {
         settings.thermal_margin.as_ref()

@@ -11,7 +11,7 @@ use chipmedic_nvidia::{dcgm::RecordedGpu, device};
 use serde::{Deserialize, Deserializer, de::Error};
 use serde_json::Value;
 
-use crate::settings::{Problem, text};
+use crate::settings::Problem;
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(expecting = "an object with a list of gpus")]
@@ -66,7 +66,7 @@ impl Metadata {
             .or_else(|| candidates().find(|gpu| Some(gpu.index) == device.index))
     }
 
-    /// The file's GPUs that are not among these. None if it shares no UUID with them, and so is another node's.
+    /// The file's GPUs that are not among these. Empty if it shares no UUID with them: it is another node's.
     pub fn absent_from<'a>(&self, listed: impl Iterator<Item = &'a DeviceInfo>) -> Vec<DeviceInfo> {
         let listed: Vec<&DeviceInfo> = listed.collect();
         let has_uuid_of = |gpu: &Gpu, info: &DeviceInfo| {
@@ -110,13 +110,8 @@ pub struct MetadataFile {
     seen: Option<Result<Stamp, io::ErrorKind>>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-struct Stamp {
-    inode: (u64, u64),
-    size: u64,
-    modified: (i64, i64),
-    changed: (i64, i64),
-}
+/// A file's device and inode, its size, and the times at which its content and its inode last changed.
+type Stamp = ((u64, u64), u64, [i64; 4]);
 
 impl MetadataFile {
     /// Reads the file at once. Until it has been read well, the content is empty.
@@ -134,7 +129,7 @@ impl MetadataFile {
     pub fn refresh(&mut self) -> bool {
         // Taken before the read, so that a write during the read is noticed next time.
         let status = fs::metadata(&self.path);
-        let stamp = status.as_ref().map(Stamp::of).map_err(io::Error::kind);
+        let stamp = status.as_ref().map(stamp).map_err(io::Error::kind);
         if self.seen.replace(stamp) == Some(stamp) {
             return false;
         }
@@ -143,11 +138,7 @@ impl MetadataFile {
             Err(error) => Err(Problem::of(&self.path, format!("cannot be read: {error}"))),
         };
         match content {
-            Ok(content) => {
-                let changed = content != self.current;
-                self.current = content;
-                changed
-            }
+            Ok(content) => std::mem::replace(&mut self.current, content) != self.current,
             Err(problem) => {
                 let meanwhile = if self.current == Metadata::default() {
                     "going on without it"
@@ -161,19 +152,16 @@ impl MetadataFile {
     }
 }
 
-impl Stamp {
-    fn of(status: &fs::Metadata) -> Self {
-        Self {
-            inode: (status.dev(), status.ino()),
-            size: status.size(),
-            modified: (status.mtime(), status.mtime_nsec()),
-            changed: (status.ctime(), status.ctime_nsec()),
-        }
-    }
+fn stamp(file: &fs::Metadata) -> Stamp {
+    (
+        (file.dev(), file.ino()),
+        file.size(),
+        [file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec()],
+    )
 }
 
 fn read(path: &Path) -> Result<Metadata, Problem> {
-    let json = chipmedic_agent::files::text(path).map_err(|error| text::problem(path, &error))?;
+    let json = chipmedic_agent::files::text(path).map_err(|error| Problem::unreadable(path, &error))?;
     serde_json::from_str(&json).map_err(|error| {
         let message = error.to_string();
         let cause = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);

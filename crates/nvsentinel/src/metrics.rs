@@ -9,6 +9,8 @@ use prometheus_client::{
     registry::Registry,
 };
 
+use crate::wire;
+
 type Labels = Vec<(&'static str, String)>;
 type Histograms = Family<Labels, Histogram, fn() -> Histogram>;
 
@@ -115,7 +117,7 @@ pub(crate) enum Occasion {
 
 impl Metrics {
     pub fn feature(&self, flag: &str, enabled: bool) {
-        let labels = [label(SERVICE, crate::report::AGENT), label(FLAG, flag)].concat();
+        let labels = [label(SERVICE, wire::AGENT), label(FLAG, flag)].concat();
         self.feature_flags.get_or_create(&labels).set(enabled.into());
     }
 
@@ -166,7 +168,7 @@ impl Metrics {
         }
     }
 
-    pub(crate) fn active(&self, check: &str, entity: Option<&crate::wire::Entity>, code: &str, active: bool) {
+    pub(crate) fn active(&self, check: &str, entity: Option<&wire::Entity>, code: &str, active: bool) {
         let (family, id) =
             match entity.map(|entity| (entity.entity_type.as_str(), entity.entity_value.as_str())) {
                 Some(("NVSWITCH", id)) => (&self.active_switch_events, label(SWITCH_ID, id)),

@@ -1,7 +1,7 @@
 //! Makes DCGM's readings say what the Python monitor's configuration asks for, before the core sees them.
 
 use chipmedic_core::{
-    Claim, DeviceKind, Finding, Input, Persistence, Reading, Sighting, Subject, Visibility,
+    Check, Claim, Code, DeviceKind, Finding, Input, Persistence, Reading, Sighting, Subject, Visibility,
 };
 use chipmedic_nvidia::dcgm::vocabulary::{self as words, dcgm};
 
@@ -37,7 +37,7 @@ impl Screen {
             .filter(|f| f.claim.code == words::power_brake_code())
             .map(|f| f.subject.clone())
             .collect();
-        // A pending remap is our own addition, and the stock mapping would make it drain the node.
+        // A pending remap is our own addition, and the default mapping would make it drain the node.
         reading
             .findings
             .retain(|f| !field_checks.contains(&f.check) && f.claim.code != dcgm("PENDING_ROW_REMAP"));
@@ -84,7 +84,7 @@ impl Screen {
         true
     }
 
-    /// The limit is the metadata's. Without one the check has no verdict.
+    /// The limit comes from the metadata file. Without one the check has no verdict.
     fn thermal_margin(&self, sighting: &mut Sighting, gpu: Option<&Gpu>, counts: bool) -> Option<Finding> {
         self.settings.thermal_margin.as_ref()?;
         let Visibility::Readable(verdict) = &mut sighting.visibility else { return None };
@@ -101,13 +101,8 @@ impl Screen {
         let id = sighting.info.index?;
         let message =
             format!("GPU {id} thermal margin {margin}°C below HW slowdown T.Limit (slowdown={limit}°C)");
-        (margin < limit).then(|| {
-            finding(
-                sighting,
-                words::thermal_margin_check(),
-                Claim::new(words::thermal_margin_code(), message),
-            )
-        })
+        (margin < limit)
+            .then(|| finding(sighting, words::thermal_margin_check(), words::thermal_margin_code(), message))
     }
 
     fn power_brake(&self, sighting: &Sighting) -> Option<Finding> {
@@ -119,15 +114,11 @@ impl Screen {
         let message = format!(
             "GPU {id} hardware power brake asserted for {polls} consecutive poll(s) (clocks event reasons mask {mask:#x})"
         );
-        Some(finding(sighting, words::power_brake_check(), Claim::new(words::power_brake_code(), message)))
+        Some(finding(sighting, words::power_brake_check(), words::power_brake_code(), message))
     }
 }
 
-fn finding(sighting: &Sighting, check: chipmedic_core::Check, claim: Claim) -> Finding {
-    Finding {
-        subject: Subject::Device(sighting.info.id.clone()),
-        check,
-        claim,
-        persistence: Persistence::Condition,
-    }
+fn finding(sighting: &Sighting, check: Check, code: Code, message: String) -> Finding {
+    let subject = Subject::Device(sighting.info.id.clone());
+    Finding { subject, check, claim: Claim::new(code, message), persistence: Persistence::Condition }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+pub const AGENT: &str = "gpu-health-monitor";
 pub const METHOD: &str = "/datamodels.PlatformConnector/HealthEventOccurredV1";
 
 #[derive(Clone, PartialEq, prost::Message)]

@@ -1,4 +1,4 @@
-//! From the Python monitor's flags and files to the plan of an agent.
+//! Plans an agent from the Python monitor's flags and files.
 
 use chipmedic_agent::{
     backend::{Listen, Spec},

@@ -20,7 +20,7 @@ use crate::{
 pub struct NvsentinelService {
     pub reporting: Reporting,
     pub metadata: Option<PathBuf>,
-    /// Only the drop-in has one.
+    /// Set only under `compat nvsentinel`.
     pub screen: Option<Screen>,
     pub outbox: Outbox,
 }
@@ -39,7 +39,7 @@ impl Service for NvsentinelService {
         }
         let metrics = self.screen.as_ref().map(|screen| screen.metrics.clone()).unwrap_or_default();
         let sender = Sender::new(self.reporting, self.outbox, agent.engine.clone(), metrics.clone());
-        spawn_local(sender.run(agent.engine.publications.clone(), metadata.clone()));
+        spawn_local(sender.run(metadata.clone()));
         if let Some((screen, probe)) = self.screen.zip(agent.probe(&dcgm::vocabulary::source())) {
             probe.filters.push(Box::new(CompatFilter { screen, metadata }));
             agent.foreign_metrics.push(Box::new(move |registry| metrics.register(registry)));

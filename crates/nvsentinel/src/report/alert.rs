@@ -21,7 +21,7 @@ pub struct Topic {
     pub about: About,
 }
 
-/// Devices go by their place, since their identity may be learnt while a fault stands.
+/// What an event is about. GPUs and switches go by PCI address, since a UUID may be learnt during a fault.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum About {
@@ -67,7 +67,7 @@ pub struct Alert {
     pub message: String,
     pub details: BTreeMap<String, String>,
     pub faults: Vec<FaultId>,
-    /// It is not cleared, but not sent either: after a reboot it would ask for the next.
+    /// An unconfirmed fault is neither cleared nor sent: after a reboot it would ask for another reboot.
     pub unconfirmed: bool,
 }
 
@@ -102,7 +102,7 @@ pub fn envelope(
 ) -> Envelope {
     let check_name = check_name(check);
     let (about, entities, may_act) = match device {
-        // Not without an entity: its recovery would clear the check for every GPU.
+        // A node's event needs an entity, or its recovery would clear the check for every GPU.
         None => (
             About::Node,
             vec![entity("NODE", &reporting.node_name)],
@@ -115,7 +115,7 @@ pub fn envelope(
         ),
         Some(info) => {
             let listed = metadata.gpu(info);
-            // The driver's word comes first: after a board is swapped, the file is stale for a while.
+            // Prefer the driver's values: after a board is swapped, the file is stale for a while.
             let pci = info.pci.or(listed.and_then(|gpu| gpu.pci));
             let uuid = info.own_id().map(|id| id.as_str()).or(listed.and_then(|gpu| gpu.uuid.as_deref()));
             let entities = [
@@ -165,16 +165,12 @@ fn of_report(reporting: &Reporting, metadata: &Metadata, fault: &Fault, report: 
         *check != presence_check() && report.claim.code.family() != "xid" && report.escalation.is_none()
     });
     let device = fault.device.as_ref().map(|device| &device.info);
-    let (envelope, code, name) = match device.filter(|device| matches!(About::device(device), About::Npu(_)))
-    {
+    let (envelope, code, name) = match device.filter(|it| matches!(About::device(it), About::Npu(_))) {
         Some(npu) => {
             let (_, check_name) =
                 NPU_CHECKS.into_iter().find(|(aspect, _)| *aspect == report.aspect).unwrap_or(NPU_CHECKS[0]);
-            (
-                npu_envelope(reporting, check_name, npu),
-                report.claim.code.clone(),
-                report.claim.code.name().to_owned(),
-            )
+            let code = &report.claim.code;
+            (npu_envelope(reporting, check_name, npu), code.clone(), code.name().to_owned())
         }
         None => {
             let code = grading::known_as(&report.claim.code);

@@ -79,7 +79,7 @@ async fn within_deadline<T>(future: impl Future<Output = T>) -> Result<T, SendEr
         .map_err(|_| SendError::Unavailable("it did not answer in time".to_owned()))
 }
 
-/// Read for every request: the kubelet rotates it.
+/// Reads the token. Every request does so, because the kubelet rotates it.
 fn bearer(path: &Path) -> Result<AsciiMetadataValue, SendError> {
     let unusable = |cause: &dyn std::fmt::Display| SendError::Token(format!("{}: {cause}", path.display()));
     let token = chipmedic_agent::files::text(path).map_err(|error| unusable(&error))?;

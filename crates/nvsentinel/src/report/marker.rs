@@ -1,4 +1,4 @@
-//! The Python monitor's one piece of state. Keeping it lets either program clear a hang that the
+//! The file by which the Python monitor remembers a hang. Sharing it lets either program clear a hang that the
 //! other reported.
 
 use std::{

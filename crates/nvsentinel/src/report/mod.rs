@@ -1,4 +1,4 @@
-//! Health events for NVSentinel's platform-connector.
+//! Health events for NVSentinel's platform-connector. This folder may use `settings`.
 //!
 //! `alert` says what the connector should believe, `outbox` what it does believe, and `plan` finds the
 //! difference. `sender` delivers that, one request at a time, so an old fault never overtakes its end.
@@ -9,112 +9,12 @@ mod marker;
 mod outage;
 mod outbox;
 mod plan;
+mod reporting;
 mod sender;
-
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    path::PathBuf,
-    time::Duration,
-};
-
-use chipmedic_core::{Check, Code};
-use chipmedic_nvidia::dcgm::vocabulary as words;
 
 pub use self::{
     outbox::Outbox,
+    reporting::Reporting,
     sender::{DOCUMENT, Sender},
 };
-use crate::{
-    grading,
-    settings::{DcgmMode, Flags, Settings},
-    wire::{Action, Strategy},
-};
-
-pub const AGENT: &str = "gpu-health-monitor";
-
-/// What to report, and where.
-#[derive(Clone, Debug)]
-pub struct Reporting {
-    socket: PathBuf,
-    token_path: Option<PathBuf>,
-    node_name: String,
-    strategy: Strategy,
-    /// Codes that are not here get the action of their level.
-    actions: BTreeMap<Code, Action>,
-    /// The field monitors that are on.
-    field_checks: Vec<Check>,
-    /// The names of the checks that ask for nothing.
-    store_only: BTreeSet<String>,
-    switch_store_only: bool,
-    imex: bool,
-    poll: Duration,
-    /// None if DCGM's own failure is no event.
-    outage: Option<outage::Rules>,
-    marker: Option<PathBuf>,
-}
-
-impl Reporting {
-    /// As the Python monitor reports.
-    pub fn compat(flags: &Flags, settings: &Settings) -> Self {
-        let monitors = [
-            (words::thermal_margin_check(), &settings.thermal_margin),
-            (words::power_brake_check(), &settings.power_brake),
-        ];
-        let on = || monitors.iter().filter_map(|(check, watch)| Some((check, watch.as_ref()?)));
-        let store_only =
-            on().filter(|(_, watch)| watch.store_only).map(|(check, _)| alert::check_name(check));
-        Self {
-            socket: settings.socket.clone(),
-            token_path: settings.token_path.clone(),
-            node_name: settings.node_name.clone(),
-            strategy: settings.strategy,
-            actions: grading::actions(settings),
-            field_checks: on().map(|(check, _)| check.clone()).collect(),
-            store_only: store_only
-                .chain(settings.probe_store_only.then(|| outage::UNRESPONSIVE.to_owned()))
-                .collect(),
-            switch_store_only: settings.switch_store_only,
-            imex: settings.imex,
-            poll: settings.poll,
-            outage: Some(outage::Rules {
-                embedded: matches!(flags.dcgm_mode, DcgmMode::LocalManaged),
-                failure_after: settings.failure_after,
-                success_after: settings.success_after,
-                escalate_after: settings.escalate_after,
-            }),
-            marker: Some(marker::path(&flags.state_file)),
-        }
-    }
-
-    /// By our own grades. Being blind is then no event: it must not cordon a node.
-    pub fn by_level(
-        socket: PathBuf,
-        token_path: Option<PathBuf>,
-        node_name: String,
-        strategy: Strategy,
-    ) -> Self {
-        Self {
-            socket,
-            token_path,
-            node_name,
-            strategy,
-            actions: BTreeMap::new(),
-            field_checks: vec![words::thermal_margin_check(), words::power_brake_check()],
-            store_only: BTreeSet::new(),
-            switch_store_only: false,
-            imex: false,
-            poll: Duration::from_secs(15),
-            outage: None,
-            marker: None,
-        }
-    }
-
-    /// The checks of a device, in the order in which a batch lists them.
-    fn checks(&self) -> impl Iterator<Item = Check> {
-        words::watches().chain(self.field_checks.iter().cloned())
-    }
-
-    fn strategy_of(&self, check_name: &str) -> Strategy {
-        if self.store_only.contains(check_name) { Strategy::StoreOnly } else { self.strategy }
-    }
-}
+pub use crate::wire::AGENT;

@@ -28,7 +28,7 @@ pub fn envelope(reporting: &Reporting, check_name: &str) -> Envelope {
     Envelope { topic, entities: Vec::new(), strategy: reporting.strategy_of(check_name) }
 }
 
-/// What an outage of this cause and length is worth, if anything yet.
+/// The alert for an outage of this cause and length, if one is due yet.
 pub fn alert(reporting: &Reporting, cause: &BlindCause, lasted: Duration) -> Option<Alert> {
     let failed = match cause {
         BlindCause::NoDevices | BlindCause::NoData => format!("DCGM cannot check health ({cause})"),

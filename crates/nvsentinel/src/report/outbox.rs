@@ -1,4 +1,4 @@
-//! What the connector has been told. Its serde form is stored, so it may only be added to.
+//! What the connector has been told. This is stored as JSON, so fields may only be added.
 
 use std::collections::BTreeSet;
 
@@ -13,13 +13,13 @@ use crate::wire::Action;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Outbox {
-    /// Faults that ended up to here have been dealt with. None until the first look at the history.
+    /// Faults that ended up to here have been dealt with. None until the first read of the history.
     pub(super) cursor: Option<EventId>,
     pub(super) sent: Vec<Sent>,
-    /// Where this run has said that all is well. Every run says so once: it is what uncordons a
+    /// The checks for which this run has sent a healthy event. Every run sends one: it is what uncordons a
     /// node after a reboot.
     #[serde(skip)]
-    pub(super) greeted: BTreeSet<Envelope>,
+    pub(super) declared_healthy: BTreeSet<Envelope>,
 }
 
 /// A fault that the connector may hold.
@@ -35,7 +35,7 @@ pub(super) struct Sent {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Receipt {
-    /// It was on its way, and may have arrived.
+    /// The request was sent, and may have arrived.
     Unknown,
     EarlierRun,
     #[serde(rename(serialize = "earlier_run"), skip_deserializing)]
@@ -49,6 +49,11 @@ impl Sent {
 }
 
 impl Outbox {
+    /// The faults that the connector has accepted.
+    pub(super) fn delivered(&self) -> impl Iterator<Item = &Sent> {
+        self.sent.iter().filter(|sent| sent.receipt != Receipt::Unknown)
+    }
+
     pub(super) fn on(&self, topic: &Topic) -> impl Iterator<Item = &Sent> {
         self.sent.iter().filter(move |sent| sent.envelope.topic == *topic)
     }
@@ -79,7 +84,7 @@ impl Outbox {
                     self.sent.retain(|sent| {
                         sent.envelope != *envelope || code.as_ref().is_some_and(|code| *code != sent.code)
                     });
-                    self.greeted.extend(code.is_none().then(|| envelope.clone()));
+                    self.declared_healthy.extend(code.is_none().then(|| envelope.clone()));
                 }
                 Notice::Past { .. } => {}
             }

@@ -1,20 +1,20 @@
 //! The difference between what is true and what the connector was told, as pure functions.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 use chipmedic_core::{DeviceKind, DeviceView, Event, EventDetail, Sight, Snapshot, presence_check};
 use chipmedic_nvidia::{dcgm::vocabulary as words, nvml};
 use jiff::Timestamp;
 
 use super::{
-    AGENT, Outbox, Reporting,
+    Outbox, Reporting,
     alert::{self, About, Alert, Envelope, Topic},
     outage,
     outbox::{Receipt, Sent},
 };
 use crate::{
     metadata::Metadata,
-    wire::{Action, HealthEvent, HealthEvents, Strategy},
+    wire::{AGENT, Action, HealthEvent, HealthEvents, Strategy},
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -60,20 +60,19 @@ impl Planner<'_> {
         alert::of_faults(self.reporting, self.metadata, self.snapshot.faults())
     }
 
-    /// What the history holds that the connector never heard of.
+    /// The faults and outages in the history that never reached the connector.
     pub fn missed(&self, outbox: &Outbox, history: &[Event]) -> Vec<Notice> {
-        let arrived = || outbox.sent.iter().filter(|sent| sent.receipt != Receipt::Unknown);
         let mut notices = Vec::new();
         for Event { time, what } in history {
             let (alerts, since) = match what {
                 EventDetail::Ended { fault, .. }
-                    if !arrived().any(|sent| sent.faults.contains(&fault.id)) =>
+                    if !outbox.delivered().any(|sent| sent.faults.contains(&fault.id)) =>
                 {
                     (alert::of_faults(self.reporting, self.metadata, [fault].into_iter()), fault.since)
                 }
                 EventDetail::SeeingAgain { source, cause, blind_for }
                     if *source == words::source()
-                        && !arrived().any(|sent| sent.envelope.topic.about == About::Dcgm) =>
+                        && !outbox.delivered().any(|sent| sent.envelope.topic.about == About::Dcgm) =>
                 {
                     let since = time.checked_sub(*blind_for).unwrap_or(*time);
                     (outage::alert(self.reporting, cause, *blind_for).into_iter().collect(), since)
@@ -92,8 +91,10 @@ impl Planner<'_> {
             return vec![notice];
         }
         let faults = self.faults(outbox, alerts);
-        let mut notices: Vec<Notice> =
-            faults.chain(self.recoveries(outbox, alerts)).chain(self.greetings(outbox, alerts)).collect();
+        let mut notices: Vec<Notice> = faults
+            .chain(self.recoveries(outbox, alerts))
+            .chain(self.first_healthy_events(outbox, alerts))
+            .collect();
         let is_switch = |notice: &Notice| matches!(notice.envelope().topic.about, About::Switch(_));
         if !notices.iter().all(is_switch) {
             notices.retain(|notice| !is_switch(notice));
@@ -127,8 +128,8 @@ impl Planner<'_> {
                     sent.receipt != Receipt::Unknown
                         && (sent.action == alert.action || sent.action == Action::RestartBm)
                 };
-                let is_news = !outbox.on(&alert.envelope.topic).any(covers);
-                is_news.then_some(Notice::Fault(alert))
+                let is_new = !outbox.on(&alert.envelope.topic).any(covers);
+                is_new.then_some(Notice::Fault(alert))
             }
             Sight::Seeing => {
                 let rules = self.reporting.outage.as_ref();
@@ -140,16 +141,15 @@ impl Planner<'_> {
                 let unresponsive = outage::envelope(self.reporting, outage::UNRESPONSIVE);
                 let could_cordon =
                     rules.is_some_and(|rules| rules.embedded) && unresponsive.strategy != Strategy::StoreOnly;
-                let due = [outage::envelope(self.reporting, outage::CONNECTIVITY)]
-                    .into_iter()
-                    .chain(could_cordon.then_some(unresponsive));
-                due.into_iter().find(|envelope| !outbox.greeted.contains(envelope)).map(healthy)
+                let connectivity = outage::envelope(self.reporting, outage::CONNECTIVITY);
+                let mut due = [connectivity].into_iter().chain(could_cordon.then_some(unresponsive));
+                due.find(|envelope| !outbox.declared_healthy.contains(envelope)).map(healthy)
             }
         }
     }
 
     fn faults(&self, outbox: &Outbox, alerts: &[Alert]) -> impl Iterator<Item = Notice> {
-        // Each run repeats the standing faults once it has looked: the connector may have lost them.
+        // Each run repeats the standing faults once its source has data: the connector may have lost them.
         let enough = if *self.sight() == Sight::Seeing { Receipt::ThisRun } else { Receipt::EarlierRun };
         let is_due = move |alert: &&Alert| {
             let mut sent = outbox.sent.iter().filter(|sent| sent.is(alert));
@@ -193,7 +193,7 @@ impl Planner<'_> {
     }
 
     /// The first healthy event of each check that has a verdict.
-    fn greetings(&self, outbox: &Outbox, alerts: &[Alert]) -> impl Iterator<Item = Notice> {
+    fn first_healthy_events(&self, outbox: &Outbox, alerts: &[Alert]) -> impl Iterator<Item = Notice> {
         let is_npu = |view: &DeviceView| matches!(About::device(&view.device.info), About::Npu(_));
         let npus = self.snapshot.devices.iter().filter(|view| is_npu(view) && !view.checks_run.is_empty());
         let of_npu = |view: &DeviceView| {
@@ -218,7 +218,7 @@ impl Planner<'_> {
             );
         }
         let is_due = |envelope: &Envelope| {
-            !outbox.greeted.contains(envelope)
+            !outbox.declared_healthy.contains(envelope)
                 && outbox.on(&envelope.topic).next().is_none()
                 && alerts.iter().all(|alert| alert.envelope.topic != envelope.topic)
         };
@@ -278,11 +278,8 @@ impl Planner<'_> {
     }
 
     fn event(&self, envelope: &Envelope, time: Timestamp) -> HealthEvent {
-        let serial = self
-            .metadata
-            .chassis_serial
-            .clone()
-            .filter(|_| !matches!(envelope.topic.about, About::Switch(_)));
+        let is_switch = matches!(envelope.topic.about, About::Switch(_));
+        let serial = self.metadata.chassis_serial.iter().filter(|_| !is_switch);
         HealthEvent {
             version: 1,
             // NVSentinel's rules for that agent are for GPUs.
@@ -290,9 +287,7 @@ impl Planner<'_> {
             component_class: envelope.topic.about.class().to_owned(),
             check_name: envelope.topic.check_name.clone(),
             entities_impacted: envelope.entities.clone(),
-            metadata: serial
-                .map(|serial| BTreeMap::from([("chassis_serial".to_owned(), serial)]))
-                .unwrap_or_default(),
+            metadata: serial.map(|serial| ("chassis_serial".to_owned(), serial.clone())).collect(),
             generated_timestamp: Some(prost_types::Timestamp {
                 seconds: time.as_second(),
                 nanos: time.subsec_nanosecond(),

@@ -28,7 +28,7 @@ use crate::{
     wire::Action,
 };
 
-/// After a long outage only the newest of the history is told, so that live faults do not wait.
+/// After a long outage only the newest of the history is sent, so that live faults do not wait.
 const BACKLOG_MAX: usize = 500;
 const RETRY_MIN: Duration = Duration::from_millis(100);
 const RETRY_MAX: Duration = Duration::from_secs(2);
@@ -60,21 +60,13 @@ impl Sender {
             });
         }
         let sender = Self { reporting, outbox, engine, metrics, seeing_since: None };
-        sender
-            .outbox
-            .sent
-            .iter()
-            .filter(|sent| sent.receipt != Receipt::Unknown)
-            .for_each(|sent| sender.gauge(sent, true));
+        sender.set_gauges(true);
         sender
     }
 
     /// Runs until the agent stops publishing.
-    pub async fn run(
-        mut self,
-        mut publications: watch::Receiver<Arc<Publication>>,
-        metadata: watch::Receiver<Arc<Metadata>>,
-    ) {
+    pub async fn run(mut self, metadata: watch::Receiver<Arc<Metadata>>) {
+        let mut publications = self.engine.publications.clone();
         if self.outbox.cursor.is_none() {
             self.outbox.cursor = Some(publications.borrow().history_end);
             self.engine.save(&DOCUMENT, &self.outbox).await;
@@ -185,19 +177,11 @@ impl Sender {
     }
 
     async fn confirm(&mut self, notices: &[Notice]) {
-        self.outbox
-            .sent
-            .iter()
-            .filter(|sent| sent.receipt != Receipt::Unknown)
-            .for_each(|sent| self.gauge(sent, false));
+        self.set_gauges(false);
         let held_faults = !self.outbox.sent.is_empty();
         self.outbox.confirm(notices);
         self.metrics.active(outage::CONNECTIVITY, None, outage::CONNECTIVITY_CODE, false);
-        self.outbox
-            .sent
-            .iter()
-            .filter(|sent| sent.receipt != Receipt::Unknown)
-            .for_each(|sent| self.gauge(sent, true));
+        self.set_gauges(true);
         if let ([notice], Some(path)) = (notices, &self.reporting.marker)
             && notice.envelope().topic.check_name == outage::UNRESPONSIVE
         {
@@ -214,12 +198,9 @@ impl Sender {
         }
     }
 
-    fn gauge(&self, sent: &Sent, active: bool) {
-        self.metrics.active(
-            &sent.envelope.topic.check_name,
-            sent.envelope.entities.first(),
-            &sent.code,
-            active,
-        );
+    fn set_gauges(&self, active: bool) {
+        for Sent { envelope, code, .. } in self.outbox.delivered() {
+            self.metrics.active(&envelope.topic.check_name, envelope.entities.first(), code, active);
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! The keys of `config.ini`: their ranges, and what holds when they are absent.
+//! Loads the settings. This file has the keys of `config.ini`, with their ranges and defaults.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -9,12 +9,13 @@ use std::{
 use chipmedic_core::{Catalog, Code};
 
 use super::{
-    FieldWatch, Problem,
+    FieldWatch, Flags, Problem, Settings,
+    file::excerpt,
     ini::{Ini, Located},
-    names,
-    problem::excerpt,
+    mapping, names,
     value::{self, COUNT_MAX},
 };
+use crate::wire::Strategy;
 
 const DCGM: &str = "dcgm";
 const FIELDS: &str = "dcgmfieldsmonitoring";
@@ -37,7 +38,58 @@ const UNUSED: [(&str, &str); 5] = [
     (UPTIME, "MaxUptimeHours"),
 ];
 
-pub(super) struct Config<'a> {
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum SettingsError {
+    #[error(transparent)]
+    File(#[from] Problem),
+    #[error("NODE_NAME is unset or blank; set it to this node's name (spec.nodeName in a pod)")]
+    NodeName,
+    #[error(
+        "--processing-strategy: {0:?} is not a strategy; write one of {all}",
+        all = Strategy::ALL.iter().map(|strategy| strategy.name()).collect::<Vec<_>>().join(", ")
+    )]
+    Strategy(String),
+}
+
+impl Settings {
+    pub fn load(flags: &Flags, node_name: Option<&str>, catalog: &Catalog) -> Result<Self, SettingsError> {
+        let node_name = filled(node_name).ok_or(SettingsError::NodeName)?;
+        let strategy = Strategy::from_name(&flags.processing_strategy)
+            .ok_or_else(|| SettingsError::Strategy(flags.processing_strategy.clone()))?;
+
+        let mut config = Config::read(&flags.config_file, catalog)?;
+        config.check_processors()?;
+        let (actions, row_warnings) = mapping::read(&flags.dcgm_error_mapping_config_file, catalog)?;
+        Ok(Settings {
+            poll: config.poll,
+            probe_deadline: config.probe_deadline()?,
+            probe_store_only: config.boolean(DCGM, "ProbeStoreOnly")?.unwrap_or(true),
+            switch_store_only: config.boolean(DCGM, "NvswitchStoreOnly")?.unwrap_or(true),
+            thermal_margin: config.field_watch("gputemplimit")?,
+            power_brake: config.field_watch("gpupowerbrake")?,
+            suppressed: config.suppressed()?,
+            min_duration: config.min_duration()?,
+            imex: config.boolean(HEALTH, "ImexMonitoringEnabled")?.unwrap_or(false),
+            failure_after: config.polls(CONNECTIVITY, "FailureThreshold", 1)?.unwrap_or(FAILURE_AFTER),
+            success_after: config.polls(CONNECTIVITY, "SuccessThreshold", 1)?.unwrap_or_default(),
+            escalate_after: config
+                .polls(HEALTH, "ConnectivityFailureEscalationThreshold", 0)?
+                .filter(|after| !after.is_zero()),
+            socket: config.socket()?,
+            actions,
+            strategy,
+            token_path: filled(flags.platform_connector_token_path.as_deref()).map(PathBuf::from),
+            node_name: node_name.to_owned(),
+            warnings: config.finish()?.iter().chain(&row_warnings).map(Problem::to_string).collect(),
+        })
+    }
+}
+
+fn filled(text: Option<&str>) -> Option<&str> {
+    text.map(str::trim).filter(|text| !text.is_empty())
+}
+
+struct Config<'a> {
     ini: Ini,
     catalog: &'a Catalog,
     poll: Duration,
@@ -45,7 +97,7 @@ pub(super) struct Config<'a> {
 }
 
 impl<'a> Config<'a> {
-    pub fn read(path: &Path, catalog: &'a Catalog) -> Result<Self, Problem> {
+    fn read(path: &Path, catalog: &'a Catalog) -> Result<Self, Problem> {
         let mut ini = Ini::read(path)?;
         let key = "PollIntervalSeconds";
         let seconds = ini
@@ -55,37 +107,25 @@ impl<'a> Config<'a> {
         Ok(Self { ini, catalog, poll, warnings: Vec::new() })
     }
 
-    pub fn poll(&self) -> Duration {
-        self.poll
-    }
-
-    pub fn probe_deadline(&mut self) -> Result<Option<Duration>, Problem> {
+    fn probe_deadline(&mut self) -> Result<Option<Duration>, Problem> {
         let given = self.ini.single(DCGM, "ProbeDeadlineSeconds", value::seconds)?;
         let deadline = given.map_or(self.poll * 3, |given| given.value);
         Ok(Some(deadline).filter(|deadline| !deadline.is_zero()))
     }
 
-    pub fn probe_store_only(&mut self) -> Result<bool, Problem> {
-        Ok(self.boolean(DCGM, "ProbeStoreOnly")?.unwrap_or(true))
-    }
-
-    pub fn switch_store_only(&mut self) -> Result<bool, Problem> {
-        Ok(self.boolean(DCGM, "NvswitchStoreOnly")?.unwrap_or(true))
-    }
-
-    pub fn field_watch(&mut self, stem: &str) -> Result<Option<FieldWatch>, Problem> {
+    fn field_watch(&mut self, stem: &str) -> Result<Option<FieldWatch>, Problem> {
         let enabled = self.boolean(FIELDS, &format!("{stem}monitoringenabled"))?.unwrap_or(false);
         let store_only = self.boolean(FIELDS, &format!("{stem}storeonly"))?.unwrap_or(false);
         let min_duration = self.polls(FIELDS, &format!("{stem}minconsecutivepolls"), 0)?.unwrap_or_default();
         Ok(enabled.then_some(FieldWatch { store_only, min_duration }))
     }
 
-    pub fn suppressed(&mut self) -> Result<BTreeSet<Code>, Problem> {
+    fn suppressed(&mut self) -> Result<BTreeSet<Code>, Problem> {
         let items = self.items(HEALTH, "SuppressedErrorCodes")?;
         Ok(items.iter().filter_map(|item| self.code(item.line, &item.value)).collect())
     }
 
-    pub fn min_duration(&mut self) -> Result<BTreeMap<Code, Duration>, Problem> {
+    fn min_duration(&mut self) -> Result<BTreeMap<Code, Duration>, Problem> {
         let key = "MinConsecutivePolls";
         let mut durations = BTreeMap::new();
         for Located { line, value: item } in self.items(HEALTH, key)? {
@@ -107,30 +147,13 @@ impl<'a> Config<'a> {
         Ok(durations)
     }
 
-    pub fn imex(&mut self) -> Result<bool, Problem> {
-        Ok(self.boolean(HEALTH, "ImexMonitoringEnabled")?.unwrap_or(false))
-    }
-
-    pub fn failure_after(&mut self) -> Result<Duration, Problem> {
-        Ok(self.polls(CONNECTIVITY, "FailureThreshold", 1)?.unwrap_or(FAILURE_AFTER))
-    }
-
-    pub fn success_after(&mut self) -> Result<Duration, Problem> {
-        Ok(self.polls(CONNECTIVITY, "SuccessThreshold", 1)?.unwrap_or_default())
-    }
-
-    pub fn escalate_after(&mut self) -> Result<Option<Duration>, Problem> {
-        let after = self.polls(HEALTH, "ConnectivityFailureEscalationThreshold", 0)?;
-        Ok(after.filter(|after| !after.is_zero()))
-    }
-
-    pub fn socket(&mut self) -> Result<PathBuf, Problem> {
+    fn socket(&mut self) -> Result<PathBuf, Problem> {
         let (section, key) = ("eventprocessors.platformconnector", "SocketPath");
         let path = self.ini.single(section, key, value::path)?.map(|path| path.value);
         path.ok_or_else(|| self.ini.missing(section, key, "/var/run/nvsentinel.sock"))
     }
 
-    pub fn check_processors(&mut self) -> Result<(), Problem> {
+    fn check_processors(&mut self) -> Result<(), Problem> {
         let key = "EnabledEventProcessors";
         let list = self.ini.list("cli", key)?.ok_or_else(|| self.ini.missing("cli", key, PROCESSOR))?;
         let (line, cause) = match list.value.iter().find(|item| !item.value.eq_ignore_ascii_case(PROCESSOR)) {
@@ -142,7 +165,7 @@ impl<'a> Config<'a> {
     }
 
     /// The warnings, in the file's order. A key that has not been read by now is unknown.
-    pub fn finish(mut self) -> Result<Vec<Problem>, Problem> {
+    fn finish(mut self) -> Result<Vec<Problem>, Problem> {
         if let Some(Located { line, value: true }) = self.ini.single(UPTIME, "Enabled", value::boolean)? {
             let cause = "[uptimelimit] is not supported, so uptime is not watched; set Enabled = false";
             self.warn(line, cause.to_owned());
@@ -169,7 +192,7 @@ impl<'a> Config<'a> {
     }
 
     fn code(&mut self, line: usize, name: &str) -> Option<Code> {
-        if let Some(cause) = names::doubt(name, self.catalog) {
+        if let Some(cause) = names::warning(name, self.catalog) {
             self.warn(line, cause);
         }
         names::code(name)

@@ -1,17 +1,21 @@
-//! Something wrong at a place in a file.
+//! Reads a settings file, and says what is wrong at a place in it.
 
 use std::{
     fmt,
     path::{Path, PathBuf},
 };
 
+use chipmedic_agent::files::{self, Error};
 use chipmedic_core::printable;
 
+/// Upstream's longest file has some 130 lines. The limit bounds the warnings, of which each line may cause one.
+const LINES_MAX: usize = 10_000;
 /// Longer than any name or list item; a wrong file can have a line of megabytes.
 const EXCERPT_LENGTH_MAX: usize = 80;
 
 /// Shown as `FILE:LINE: cause`, or as `FILE: cause` when no line is to blame.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{}{}: {cause}", path.display(), line.map(|line| format!(":{line}")).unwrap_or_default())]
 pub struct Problem {
     pub path: PathBuf,
     pub line: Option<usize>,
@@ -26,18 +30,23 @@ impl Problem {
     pub(crate) fn of(path: &Path, cause: impl fmt::Display) -> Self {
         Self { path: path.to_owned(), line: None, cause: printable(&cause.to_string()) }
     }
-}
 
-impl fmt::Display for Problem {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.line {
-            Some(line) => write!(f, "{}:{line}: {}", self.path.display(), self.cause),
-            None => write!(f, "{}: {}", self.path.display(), self.cause),
+    pub(crate) fn unreadable(path: &Path, error: &Error) -> Self {
+        match error {
+            Error::Io(error) => Self::of(path, format!("cannot be read: {error}; check the path")),
+            _ => Self { line: error.line(), ..Self::of(path, error) },
         }
     }
 }
 
-impl std::error::Error for Problem {}
+pub(super) fn read_text(path: &Path) -> Result<String, Problem> {
+    let text = files::text_at_start(path).map_err(|error| Problem::unreadable(path, &error))?;
+    if text.lines().count() > LINES_MAX {
+        let cause = format!("has more than {LINES_MAX} lines; check that this is the right file");
+        return Err(Problem::of(path, cause));
+    }
+    Ok(text)
+}
 
 /// The file's own text, in quotes and cut short, for use in a cause.
 pub(crate) fn excerpt(text: &str) -> String {

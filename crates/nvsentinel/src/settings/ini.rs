@@ -5,7 +5,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{Problem, names, problem::excerpt, text, value};
+use super::{
+    Problem,
+    file::{excerpt, read_text},
+    names, value,
+};
 
 const DEFAULT_SECTION: &str = "DEFAULT";
 
@@ -36,7 +40,7 @@ impl Ini {
     pub fn read(path: &Path) -> Result<Self, Problem> {
         let mut ini =
             Self { path: path.to_owned(), sections: Vec::new(), entries: Vec::new(), asked: Vec::new() };
-        for (line, text) in (1..).zip(text::read(path)?.lines()) {
+        for (line, text) in (1..).zip(read_text(path)?.lines()) {
             ini.add_line(line, text).map_err(|cause| Problem::at(path, line, cause))?;
         }
         Ok(ini)

@@ -4,20 +4,24 @@ use std::{collections::BTreeMap, path::Path};
 
 use chipmedic_core::{Catalog, Code};
 
-use super::{Problem, names, problem::excerpt, text, value::unquote};
+use super::{
+    Problem,
+    file::{excerpt, read_text},
+    names,
+    value::unquote,
+};
 use crate::wire::Action;
 
 const SEPARATORS: [char; 4] = [',', ';', '|', '\t'];
 
-pub(super) struct Mapping {
-    pub actions: BTreeMap<Code, Action>,
-    pub warnings: Vec<Problem>,
-}
-
-pub(super) fn read(path: &Path, catalog: &Catalog) -> Result<Mapping, Problem> {
-    let text = text::read(path)?;
+/// Returns the actions, and the warnings about the file.
+pub(super) fn read(
+    path: &Path,
+    catalog: &Catalog,
+) -> Result<(BTreeMap<Code, Action>, Vec<Problem>), Problem> {
+    let text = read_text(path)?;
     let mut warnings = Vec::new();
-    // Rows under a second name sort first, so that those under the first name replace them.
+    // Rows that use a code's alias sort first, so that rows with its original name replace them.
     let mut rows = BTreeMap::new();
     let mut in_note = false;
     for (line, text) in (1..).zip(text.lines().map(str::trim)) {
@@ -46,13 +50,13 @@ pub(super) fn read(path: &Path, catalog: &Catalog) -> Result<Mapping, Problem> {
             continue;
         }
 
-        warnings.extend(names::doubt(name, catalog).map(|cause| Problem::at(path, line, cause)));
+        warnings.extend(names::warning(name, catalog).map(|cause| Problem::at(path, line, cause)));
         if !is_code_like {
             continue;
         }
         let action = action(name, action_cell).map_err(|cause| Problem::at(path, line, cause))?;
         let Some(code) = names::code(name) else { continue };
-        if let Some((earlier, was)) = rows.insert((!names::is_second_name(name), code), (line, action))
+        if let Some((earlier, was)) = rows.insert((!names::is_alias(name), code), (line, action))
             && was != action
         {
             let (name, was, now) = (excerpt(name), was.name(), action.name());
@@ -66,7 +70,7 @@ pub(super) fn read(path: &Path, catalog: &Catalog) -> Result<Mapping, Problem> {
     }
     let mut actions = BTreeMap::new();
     actions.extend(rows.into_iter().map(|((_, code), (_, action))| (code, action)));
-    Ok(Mapping { actions, warnings })
+    Ok((actions, warnings))
 }
 
 fn is_comment(text: &str) -> bool {

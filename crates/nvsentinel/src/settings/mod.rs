@@ -1,12 +1,11 @@
-//! The monitor's flags, `config.ini` and mapping CSV, checked once at start.
+//! The monitor's flags, `config.ini` and mapping CSV, checked once at start. This folder uses no other.
 
 mod config;
+mod file;
 mod flags;
 mod ini;
 mod mapping;
 pub mod names;
-mod problem;
-pub(crate) mod text;
 mod value;
 
 use std::{
@@ -15,12 +14,12 @@ use std::{
     time::Duration,
 };
 
-use chipmedic_core::{Catalog, Code};
+use chipmedic_core::Code;
 
 use crate::wire::{Action, Strategy};
-use config::Config;
+pub use config::SettingsError;
+pub use file::Problem;
 pub use flags::{DcgmMode, Flags};
-pub use problem::Problem;
 
 /// Upstream counts polls. We do not poll at its pace, so each count is kept as that many intervals.
 #[derive(Clone, Debug, PartialEq)]
@@ -57,57 +56,4 @@ pub struct Settings {
 pub struct FieldWatch {
     pub store_only: bool,
     pub min_duration: Duration,
-}
-
-#[derive(Clone, Debug, thiserror::Error)]
-pub enum SettingsError {
-    #[error(transparent)]
-    File(#[from] Problem),
-    #[error("NODE_NAME is unset or blank; set it to this node's name (spec.nodeName in a pod)")]
-    NodeName,
-    #[error(
-        "--processing-strategy: {0:?} is not a strategy; write one of {all}",
-        all = Strategy::ALL.iter().map(|strategy| strategy.name()).collect::<Vec<_>>().join(", ")
-    )]
-    Strategy(String),
-}
-
-impl Settings {
-    pub fn load(
-        flags: &Flags,
-        node_name: Option<&str>,
-        catalog: &Catalog,
-    ) -> Result<Settings, SettingsError> {
-        let node_name = filled(node_name).ok_or(SettingsError::NodeName)?;
-        let strategy = Strategy::from_name(&flags.processing_strategy)
-            .ok_or_else(|| SettingsError::Strategy(flags.processing_strategy.clone()))?;
-
-        let mut config = Config::read(&flags.config_file, catalog)?;
-        config.check_processors()?;
-        let mapping = mapping::read(&flags.dcgm_error_mapping_config_file, catalog)?;
-        Ok(Settings {
-            poll: config.poll(),
-            probe_deadline: config.probe_deadline()?,
-            probe_store_only: config.probe_store_only()?,
-            switch_store_only: config.switch_store_only()?,
-            thermal_margin: config.field_watch("gputemplimit")?,
-            power_brake: config.field_watch("gpupowerbrake")?,
-            suppressed: config.suppressed()?,
-            min_duration: config.min_duration()?,
-            imex: config.imex()?,
-            failure_after: config.failure_after()?,
-            success_after: config.success_after()?,
-            escalate_after: config.escalate_after()?,
-            socket: config.socket()?,
-            actions: mapping.actions,
-            strategy,
-            token_path: filled(flags.platform_connector_token_path.as_deref()).map(PathBuf::from),
-            node_name: node_name.to_owned(),
-            warnings: config.finish()?.iter().chain(&mapping.warnings).map(Problem::to_string).collect(),
-        })
-    }
-}
-
-fn filled(text: Option<&str>) -> Option<&str> {
-    text.map(str::trim).filter(|text| !text.is_empty())
 }

@@ -2,7 +2,7 @@
 
 use chipmedic_core::{Catalog, Code};
 
-use super::problem::excerpt;
+use super::file::excerpt;
 
 const DCGM_PREFIX: &str = "DCGM_FR_";
 const GPU_PREFIX: &str = "GPU_";
@@ -15,7 +15,7 @@ const FIELD_NAMES: [(&str, &str); 2] =
     [("GPU_TEMP_HW_SLOWDOWN_VIOLATION", "THERMAL_MARGIN"), ("GPU_HW_POWER_BRAKE_VIOLATION", "POWER_BRAKE")];
 
 /// Codes that DCGM has named twice: the second name, and the first, which upstream reports.
-const SECOND_NAMES: [(&str, &str); 3] = [
+const ALIASES: [(&str, &str); 3] = [
     ("DCGM_FR_CLOCKS_EVENT_THERMAL", "CLOCK_THROTTLE_THERMAL"),
     ("DCGM_FR_CLOCKS_EVENT_POWER", "CLOCK_THROTTLE_POWER"),
     ("DCGM_FR_CLOCKS_EVENT_VIOLATION", "THROTTLING_VIOLATION"),
@@ -30,7 +30,7 @@ pub fn code(name: &str) -> Option<Code> {
     if let Some((_, ours)) = FIELD_NAMES.iter().find(|(theirs, _)| *theirs == name) {
         return Some(Code::new("gpu", ours));
     }
-    if let Some((_, first)) = SECOND_NAMES.iter().find(|(second, _)| *second == name) {
+    if let Some((_, first)) = ALIASES.iter().find(|(second, _)| *second == name) {
         return Some(Code::new("dcgm", first));
     }
     if let Some(number) = number(name.strip_prefix(DCGM_PREFIX).unwrap_or(&name)) {
@@ -59,12 +59,12 @@ pub(super) fn is_code_like(text: &str) -> bool {
     text.starts_with(DCGM_PREFIX) || text.starts_with(GPU_PREFIX) || number(&text).is_some()
 }
 
-pub(super) fn is_second_name(name: &str) -> bool {
-    SECOND_NAMES.iter().any(|(second, _)| second.eq_ignore_ascii_case(name))
+pub(super) fn is_alias(name: &str) -> bool {
+    ALIASES.iter().any(|(second, _)| second.eq_ignore_ascii_case(name))
 }
 
 /// Why a name in a file may not do what its writer meant.
-pub(super) fn doubt(name: &str, catalog: &Catalog) -> Option<String> {
+pub(super) fn warning(name: &str, catalog: &Catalog) -> Option<String> {
     let shown = excerpt(name);
     let Some(code) = code(name) else {
         return Some(format!(

@@ -2,7 +2,7 @@
 
 use std::{ops::RangeInclusive, path::PathBuf, time::Duration};
 
-use super::problem::excerpt;
+use super::file::excerpt;
 
 pub(super) const COUNT_MAX: u32 = 1_000_000;
 const SECONDS: RangeInclusive<f64> = 0.001..=1_000_000.0;
