@@ -2,12 +2,12 @@
 
 use chipmedic_core::{Catalog, Code};
 
-/// Fits at the end of a complaint.
+/// A hint to append to an error message.
 pub fn did_you_mean(meant: impl std::fmt::Display) -> String {
     format!("; did you mean `{meant}`?")
 }
 
-/// The closest, if it is within one slip for every three letters.
+/// The closest known word, if it is within one typo for every three letters.
 pub fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let word = bare(word);
     let slips = |candidate: &str| {
@@ -21,7 +21,7 @@ pub fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Opti
 }
 
 /// The code that the text is another way to write: `Xid 79`, `0x8C1FA006`, `DCGM_FR_NVLINK_DOWN`.
-pub fn respelled_code(text: &str, catalog: &Catalog) -> Option<Code> {
+fn respelled_code(text: &str, catalog: &Catalog) -> Option<Code> {
     let text = bare(text);
     let is_meant = |code: &Code| {
         let name = text.strip_prefix(code.family()).unwrap_or(&text);
@@ -56,7 +56,7 @@ pub fn reported_code(text: &str, catalog: &Catalog) -> Result<Code, String> {
     Ok(Code::new(code.family(), code.name().trim_start_matches("DCGM_FR_")))
 }
 
-/// Letter case and punctuation are no slips.
+/// Drops letter case and punctuation, which do not count as typos.
 fn bare(text: &str) -> String {
     text.chars().filter(char::is_ascii_alphanumeric).take(100).map(|c| c.to_ascii_lowercase()).collect()
 }

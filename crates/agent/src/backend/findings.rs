@@ -18,10 +18,10 @@ use crate::{
 
 const INDENT: usize = 18;
 
-/// What a service is given to judge by.
+/// What `Service::doctor` is given.
 pub struct Examination<'a> {
     pub spec: &'a Spec,
-    /// From the running agent, or from a look of our own. None if an agent runs and does not answer.
+    /// From the running agent, or else read by `doctor` itself. None if an agent runs and does not answer.
     pub status: Option<&'a Status>,
     /// What each source's probe last said of the hardware.
     pub descriptions: &'a BTreeMap<SourceName, String>,
@@ -64,7 +64,8 @@ impl Topic {
         ]
     };
 
-    fn place(self) -> (Self, Self) {
+    /// A library is listed with the driver.
+    fn sort_key(self) -> (Self, Self) {
         (if matches!(self, Topic::Source(_)) { Topic::Driver } else { self }, self)
     }
 }
@@ -107,7 +108,7 @@ impl Findings {
     }
 
     /// Judges a library by its source's state, if that is in use. `tool` is the vendor's own way to ask the
-    /// driver. Of `fixes`, the first whose words are in the source's complaint is given.
+    /// driver. The fix that is shown is the first of `fixes` whose words are in the source's error.
     pub fn library(
         &mut self,
         status: &Status,
@@ -147,7 +148,7 @@ impl Findings {
     fn add(&mut self, check: Topic, result: Outcome, message: impl Display, fix: Option<&str>) {
         let message = message.to_string().lines().map(printable).collect::<Vec<_>>().join("\n");
         if !self.0.iter().any(|it| it.check == check && it.message == message) {
-            let place = self.0.partition_point(|it| it.check.place() <= check.place());
+            let place = self.0.partition_point(|it| it.check.sort_key() <= check.sort_key());
             self.0.insert(place, Finding { check, result, message, fix: fix.map(printable) });
         }
     }

@@ -15,7 +15,7 @@ pub use self::{
         ContainerEdits, Injection, KubernetesNames, Offer, OperatorClient, PluginNames, Resolved,
         ResourceMap, Resources,
     },
-    service::{Agent, Service},
+    service::{Agent, ForeignMetrics, Service},
     spec::{Listen, Spec},
     vendor::{Backend, Backends},
 };

@@ -26,7 +26,7 @@ pub struct PluginNames {
     pub socket: &'static str,
     /// One device, for people: "GPU".
     pub noun: &'static str,
-    /// Whose own plugin would compete with ours, how its sockets' names begin, and its containers' names.
+    /// The vendor whose own plugin would compete with ours, its sockets' prefixes, and its containers' names.
     pub rival: &'static str,
     pub rival_sockets: &'static [&'static str],
     pub rival_containers: &'static [&'static str],
@@ -62,7 +62,7 @@ pub enum Resolved<'a> {
     On(&'a DeviceId, Option<Slice>),
     /// A bare number under a name that may as well be a network card's.
     PerhapsOn(&'a DeviceId),
-    /// Something that is none of this vendor's accelerators.
+    /// The id is not one of this vendor's accelerators.
     Elsewhere,
     Unknown,
 }
@@ -70,6 +70,6 @@ pub enum Resolved<'a> {
 pub struct Offer {
     pub id: DeviceId,
     pub numa_node: Option<u32>,
-    /// Why it cannot be given out whole, as "is in MIG mode". Such a device is not listed.
+    /// Why the device cannot be given out whole, as "is in MIG mode". Such a device is not listed.
     pub obstacle: Option<&'static str>,
 }

@@ -1,12 +1,11 @@
 //! A part of the agent that a backend or an output adds, and what it is given at the start.
 
-use std::{any::Any, collections::BTreeMap, path::PathBuf, time::Duration};
+use std::{any::Any, collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
 use chipmedic_core::{BootId, Catalog, Snapshot, SourceName, Vendor};
 use futures_util::future::LocalBoxFuture;
 use prometheus_client::registry::Registry;
 use serde::de::DeserializeOwned;
-use std::sync::Arc;
 use tokio::sync::{mpsc, watch};
 
 use super::{Examination, Findings, Resources};
@@ -49,6 +48,9 @@ pub trait Service: Any {
     fn doctor(&self, _examination: &Examination, _findings: &mut Findings) {}
 }
 
+/// Adds another program's series to `/metrics`.
+pub type ForeignMetrics = Box<dyn Fn(&mut Registry) + Send + Sync>;
+
 /// The agent while it starts.
 pub struct Agent {
     pub engine: EngineHandle,
@@ -61,14 +63,13 @@ pub struct Agent {
     /// These run once every service has started.
     pub probes: Vec<Supervisor>,
     pub resources: BTreeMap<Vendor, Resources>,
-    /// Each adds another program's series to `/metrics`.
-    pub foreign_metrics: Vec<Box<dyn Fn(&mut Registry) + Send + Sync>>,
-    /// These two are shown by `status`.
+    pub foreign_metrics: Vec<ForeignMetrics>,
+    /// `status` shows this field and the next.
     pub config_state: watch::Sender<ConfigState>,
     pub hook_errors: watch::Sender<HookErrors>,
     /// Stops the agent with this outcome.
     pub stop: mpsc::UnboundedSender<anyhow::Result<()>>,
-    /// Awaited after the engine has stopped.
+    /// Cleanup that runs after the engine has stopped.
     pub on_stop: Vec<LocalBoxFuture<'static, ()>>,
     pub(crate) routes: BTreeMap<SourceName, Route>,
 }

@@ -14,7 +14,7 @@ use crate::{
 pub trait Backend: Sync {
     fn vendor(&self) -> Vendor;
 
-    /// Its devices, for people: "NVIDIA GPUs".
+    /// What messages call its devices: "NVIDIA GPUs".
     fn title(&self) -> &'static str;
 
     /// The grades of its fault codes, as TOML.

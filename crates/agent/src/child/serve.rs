@@ -52,7 +52,7 @@ pub(super) struct Envelope {
     pub body: Value,
 }
 
-/// The whole life of a child, which is tied to the agent's.
+/// The main function of a child. The child is killed when the agent dies.
 pub fn serve(handlers: &[Handler], host: fn(Option<&Path>) -> anyhow::Result<Host>) -> anyhow::Result<()> {
     set_parent_process_death_signal(Some(Signal::KILL))?;
     let mut line = String::new();
@@ -61,7 +61,7 @@ pub fn serve(handlers: &[Handler], host: fn(Option<&Path>) -> anyhow::Result<Hos
         serde_json::from_str(&line).context("only the agent can start this command")?;
     drop(line);
     let mut agent = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
-    // The request of an agent that died before the first line above must not be carried out.
+    // An agent that died before the death signal was set sends none, and its request must not run.
     agent.set_nonblocking(true)?;
     let has_left = agent.read(&mut [0]).is_ok();
     agent.set_nonblocking(false)?;

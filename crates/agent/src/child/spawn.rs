@@ -27,7 +27,7 @@ pub async fn spawn(
     let sim = host.sim.as_ref().map(|sim| sim.dir.clone());
     let envelope = Envelope { handler: handler.to_owned(), sim, body: serde_json::to_value(body)? };
     let (ours, theirs) = net::UnixStream::pair()?;
-    // This very program, even after an upgrade has replaced its file.
+    // `/proc/self/exe` is this same program, even after an upgrade has replaced its file.
     let child = Command::new("/proc/self/exe")
         .arg0("chipmedic")
         .arg(command)
@@ -35,7 +35,7 @@ pub async fn spawn(
         .env("MALLOC_ARENA_MAX", "1")
         .stdin(OwnedFd::from(theirs))
         .stdout(Stdio::null())
-        // One that is stuck in a driver would keep the pipe open, and whoever runs `check` waiting.
+        // A child stuck in a driver would keep stderr open, and the caller of `check` would wait for it.
         .stderr(if tracing::enabled!(tracing::Level::ERROR) { Stdio::inherit() } else { Stdio::null() })
         // Ctrl-C is for the agent, which would otherwise report a crash as it stops.
         .process_group(0)

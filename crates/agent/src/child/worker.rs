@@ -27,7 +27,7 @@ pub enum WorkerError {
 
 pub struct Worker {
     host: Host,
-    /// What a stuck child holds up, for the log: "nothing is reset".
+    /// What a stuck child prevents, for the log: "nothing is reset".
     consequence: &'static str,
     exit_within: Duration,
     /// A child that is stuck in a driver cannot be killed, and a second would only get stuck beside it.

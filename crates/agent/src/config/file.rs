@@ -43,7 +43,7 @@ impl ConfigFile {
         Ok(Self { path: path.to_owned(), text })
     }
 
-    /// Words the parser's complaint for people, with its line and what was probably meant.
+    /// Turns the parser's error into a message with the line number and what was probably meant.
     pub(super) fn complaint(&self, offset: usize, message: &str, tables: &[KeyTable]) -> ConfigError {
         ConfigError(self.at(offset, &(hints::improved(message, tables) + &self.lookalike_near(offset))))
     }

@@ -123,7 +123,7 @@ impl RecoverySection {
 }
 
 impl WaitsSection {
-    /// What our file says wins over `grace`, and that over the defaults.
+    /// The file's values win over `grace`, which wins over the defaults.
     pub fn over(self, grace: Grace) -> Waits {
         let usual = Waits::default();
         Waits {

@@ -67,7 +67,7 @@ pub enum Fallback {
     Value(toml::Value),
     /// A default with an exception, which writing the value would end.
     Usually(toml::Value, String),
-    /// In words, since it is no value or depends on the node.
+    /// The default is described in words, since there is none or it depends on the node.
     Described(String),
 }
 

@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, bail};
 use chipmedic_core::Code;
 use serde::{Deserialize, Serialize};
 
@@ -19,12 +19,13 @@ use crate::{
 
 pub const REQUEST_BYTES_MAX: u64 = 64 << 10;
 pub const REQUEST_TOO_LONG: &str = "the request is longer than 64 KiB";
+const WRONG_REPLY: &str = "the agent answered another question";
 const ANSWER_WITHIN: Duration = Duration::from_secs(20);
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
     Status,
-    /// Answered at each change, and now and then without one.
+    /// The agent replies at each change of the status, and every few seconds without one.
     Watch,
     Events {
         last: usize,
@@ -77,7 +78,7 @@ pub fn with_socket_path<T>(state_dir: &Path, act: impl FnOnce(PathBuf) -> io::Re
     act(format!("/proc/self/fd/{}/agent.sock", dir.as_raw_fd()).into())
 }
 
-/// A failure that ends when an agent starts, or answers again.
+/// The agent is not running or does not answer. Waiting may cure that.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Away(String);
@@ -101,7 +102,7 @@ impl Client {
         if !matches!(request, Request::Events { follow: true, .. }) {
             stream.set_read_timeout(Some(ANSWER_WITHIN))?;
         }
-        // Not with `?` alone: a broken pipe is taken to be standard output's.
+        // The error is wrapped, because `main` takes a plain broken pipe for a closed stdout, and exits with 0.
         stream.write_all(line.as_bytes()).map_err(|error| Away(format!("the agent has stopped: {error}")))?;
         Ok(Self(BufReader::new(stream)))
     }
@@ -112,44 +113,26 @@ impl Client {
         if !line.ends_with('\n') {
             return Err(Away("the agent has stopped".to_owned()).into());
         }
-        serde_json::from_str(&line).context("cannot understand the agent; is it of another release?")
+        match serde_json::from_str(&line).context("cannot understand the agent; is it of another release?")? {
+            Reply::Refused(cause) => Err(crate::usage::usage(cause)),
+            Reply::Failed(cause) => Err(anyhow!(cause)),
+            reply => Ok(reply),
+        }
     }
 
     pub fn status(&mut self) -> anyhow::Result<Status> {
-        match self.reply()? {
-            Reply::Status(status) => Ok(*status),
-            other => Err(other.into_error()),
-        }
+        if let Reply::Status(status) = self.reply()? { Ok(*status) } else { bail!(WRONG_REPLY) }
     }
 
     pub fn device(mut self) -> anyhow::Result<DeviceExplanation> {
-        match self.reply()? {
-            Reply::Device(explanation) => Ok(*explanation),
-            other => Err(other.into_error()),
-        }
+        if let Reply::Device(device) = self.reply()? { Ok(*device) } else { bail!(WRONG_REPLY) }
     }
 
     pub fn code(mut self) -> anyhow::Result<CodeExplanation> {
-        match self.reply()? {
-            Reply::Code(explanation) => Ok(*explanation),
-            other => Err(other.into_error()),
-        }
+        if let Reply::Code(code) = self.reply()? { Ok(*code) } else { bail!(WRONG_REPLY) }
     }
 
     pub fn events(&mut self) -> anyhow::Result<Vec<EventView>> {
-        match self.reply()? {
-            Reply::Events(events) => Ok(events),
-            other => Err(other.into_error()),
-        }
-    }
-}
-
-impl Reply {
-    fn into_error(self) -> anyhow::Error {
-        match self {
-            Reply::Refused(cause) => crate::usage::usage(cause),
-            Reply::Failed(cause) => anyhow!(cause),
-            _ => anyhow!("the agent answered another question"),
-        }
+        if let Reply::Events(events) = self.reply()? { Ok(events) } else { bail!(WRONG_REPLY) }
     }
 }

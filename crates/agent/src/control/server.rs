@@ -26,11 +26,11 @@ use crate::{
 
 const REQUEST_WITHIN: Duration = Duration::from_secs(10);
 const RETRY_AFTER: Duration = Duration::from_secs(1);
-/// Just after a start, a command waits this long for the sources' first words.
+/// Just after a start, a command waits this long for the sources' first reports.
 const FIRST_VERDICT_WITHIN: Duration = Duration::from_secs(3);
-/// So often a watcher hears that nothing has changed, and can tell that from a hang.
-const REASSURE_EVERY: Duration = Duration::from_secs(5);
-/// Of the history's end, `explain` searches so many events, and shows so many of the device's.
+/// An unchanged status is sent again this often, so that `--watch` can tell quiet from a hang.
+const HEARTBEAT_EVERY: Duration = Duration::from_secs(5);
+/// `explain` searches this many of the latest events, and shows at most `EXPLAIN_SHOWS` of them.
 const EXPLAIN_SEARCHES: usize = 1000;
 const EXPLAIN_SHOWS: usize = 12;
 
@@ -86,11 +86,11 @@ async fn answer(mut stream: UnixStream, agent: AgentInfo, mut engine: EngineHand
         Ok(Request::Status) => {
             Reply::Status(Status::of(&agent, &first_verdict(&mut engine).await.snapshot).into())
         }
-        Ok(Request::Watch) => return tell_changes(stream, &agent, engine).await,
+        Ok(Request::Watch) => return send_changes(stream, &agent, engine).await,
         Ok(Request::Explain { device }) => explain(&agent, &mut engine, &device).await,
         Ok(Request::Grade { code }) => reply_of(engine.grade(code).await, |it| Reply::Code(it.into())),
         Ok(Request::Events { last, follow }) => {
-            return tell_events(stream, engine, last, follow).await;
+            return send_events(stream, engine, last, follow).await;
         }
         Ok(Request::Isolate { device, reason }) => order(&mut engine, Verb::Isolate, device, reason).await,
         Ok(Request::Release { device, reason }) => order(&mut engine, Verb::Release, device, reason).await,
@@ -134,15 +134,15 @@ async fn explain(agent: &AgentInfo, engine: &mut EngineHandle, name: &str) -> Re
     Reply::Device(DeviceExplanation::of(view, &latest.snapshot, agent, events).into())
 }
 
-async fn tell_changes(mut stream: UnixStream, agent: &AgentInfo, mut engine: EngineHandle) -> io::Result<()> {
+async fn send_changes(mut stream: UnixStream, agent: &AgentInfo, mut engine: EngineHandle) -> io::Result<()> {
     first_verdict(&mut engine).await;
-    let (mut told, mut told_at) = (String::new(), Instant::now());
+    let (mut sent, mut sent_at) = (String::new(), Instant::now());
     loop {
         let reply = Reply::Status(Status::of(agent, &engine.latest().snapshot).into());
         let text = serde_json::to_string(&reply)?;
-        if text != told || told_at.elapsed() >= REASSURE_EVERY {
+        if text != sent || sent_at.elapsed() >= HEARTBEAT_EVERY {
             send(&mut stream, &reply).await?;
-            (told, told_at) = (text, Instant::now());
+            (sent, sent_at) = (text, Instant::now());
         }
         // The engine publishes at every tick, which also brings out a change of the configuration.
         tokio::select! {
@@ -152,7 +152,7 @@ async fn tell_changes(mut stream: UnixStream, agent: &AgentInfo, mut engine: Eng
     }
 }
 
-async fn tell_events(
+async fn send_events(
     mut stream: UnixStream,
     mut engine: EngineHandle,
     last: usize,

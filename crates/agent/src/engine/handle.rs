@@ -1,6 +1,7 @@
 //! The engine's queue, as other threads and tasks use it.
 
 use std::{
+    ops::ControlFlow,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -47,7 +48,7 @@ pub(super) enum Command {
         reply: oneshot::Sender<Result<Vec<EventView>, Refusal>>,
     },
     Grade(Code, oneshot::Sender<Result<CodeExplanation, String>>),
-    /// The operator's own grades stay.
+    /// Replaces the catalog, but keeps the operator's own grades.
     Regrade(Box<Catalog>),
     SetOwnGrades(OwnGrades),
     /// Answered once all that came before it is stored and published.
@@ -70,9 +71,10 @@ impl EngineHandle {
         let _ = self.commands.send(Command::Input(source.clone(), input.into())).await;
     }
 
-    /// False once the engine has stopped.
-    pub fn input_blocking(&self, source: &SourceName, input: Input) -> bool {
-        self.commands.blocking_send(Command::Input(source.clone(), input.into())).is_ok()
+    /// Breaks once the engine has stopped.
+    pub(crate) fn input_blocking(&self, source: &SourceName, input: Input) -> ControlFlow<()> {
+        let sent = self.commands.blocking_send(Command::Input(source.clone(), input.into()));
+        sent.map_or(ControlFlow::Break(()), ControlFlow::Continue)
     }
 
     pub async fn update(&self, update: Update) {
@@ -94,7 +96,7 @@ impl EngineHandle {
         self.ask(|reply| Command::Events { after, until, limit, reply }).await.unwrap_or(Ok(Vec::new()))
     }
 
-    /// An output goes on without a history that cannot be read.
+    /// As [`Self::events`], but logs an error and gives no events, so that the output can go on.
     pub async fn events_for_output(
         &self,
         after: EventId,

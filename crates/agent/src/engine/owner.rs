@@ -15,7 +15,7 @@ use crate::{
     view::{CodeExplanation, EventKind, EventView},
 };
 
-/// Commands that can wait, and that are handled between two writes. A flood slows its source down.
+/// The most commands that are queued, or handled between two writes. A full queue slows the source down.
 const QUEUE_LENGTH: usize = 256;
 /// Events held in memory while the store refuses them. The harmless ones go first.
 const UNSTORED_MAX: usize = 10_000;
@@ -32,9 +32,9 @@ pub struct Engine {
     store_is_failing: bool,
     /// Why the stored state may lack something.
     doubt: Option<String>,
-    /// What the core was last told of those two.
+    /// The last `Update::Durable` that the core was sent.
     was_durable: bool,
-    /// Those that wait for the next write, and where they go after it.
+    /// The core's tasks wait here until the next write, and then go to `tasks`.
     unstarted_tasks: Vec<Task>,
     tasks: mpsc::UnboundedSender<Task>,
 }
@@ -121,7 +121,7 @@ impl Engine {
             }
             Command::Save(document, value, reply) => {
                 self.unstored_documents.insert(document, value);
-                // With the node's state, so that the document never speaks of a fault that is not stored.
+                // The node's state is written too, so the document never refers to a fault that is not stored.
                 self.write();
                 let _ = reply.send(());
             }
@@ -158,7 +158,7 @@ impl Engine {
         self.record(events);
     }
 
-    /// Under the ids that the events will get when they are stored.
+    /// The views carry the ids that the events will get when they are stored.
     fn views(&self, events: &[Event]) -> impl Iterator<Item = EventView> {
         let first = self.history_end.0 + 1 + i64::try_from(self.unstored_events.len()).unwrap_or(0);
         (first..).zip(events).map(|(id, event)| EventView::of(EventId(id), event))
@@ -167,12 +167,7 @@ impl Engine {
     fn record(&mut self, events: Vec<Event>) -> bool {
         for (view, event) in self.views(&events).zip(&events) {
             self.counters.count(&event.what);
-            let grade = view
-                .code
-                .iter()
-                .zip(view.level)
-                .map(|(code, level)| format!(" {code} ({level})"))
-                .collect::<String>();
+            let grade = view.grade().map(|grade| format!(" {grade}")).unwrap_or_default();
             let text = format!("{} {}{grade}: {}", view.subject(), view.verb(), view.message);
             match view.event {
                 EventKind::Failed => error!("{text}"),
@@ -207,7 +202,7 @@ impl Engine {
             self.handle(Command::Update(Update::Durable(true)));
             self.write();
         }
-        // Before the snapshot is taken, which then asks nothing of others that a restart would forget.
+        // The core must know before the snapshot, or it would ask outputs for steps that a restart forgets.
         if !self.is_durable() && std::mem::replace(&mut self.was_durable, false) {
             self.handle(Command::Update(Update::Durable(false)));
         }
@@ -216,7 +211,7 @@ impl Engine {
         self.start_tasks();
     }
 
-    /// A state that is in doubt may lack a budget that is spent, or a reset that is under way.
+    /// After damage, the state may lack a spent budget or a running reset, so it is not durable either.
     fn is_durable(&self) -> bool {
         !self.store_is_failing && self.doubt.is_none()
     }
@@ -235,7 +230,7 @@ impl Engine {
         }
     }
 
-    /// A store that fails stops no report: what it refused is offered again at every tick.
+    /// Reporting goes on while the store fails. What it refused is written again at every tick.
     fn write(&mut self) {
         if self.node.take_unsaved() || !self.unstored_events.is_empty() {
             match serde_json::to_value(self.node.state()) {

@@ -7,7 +7,7 @@ pub enum Kind {
 }
 
 pub struct Series {
-    /// Without `chipmedic_` and a counter's `_total`.
+    /// The name without `chipmedic_`, and without a counter's `_total`.
     pub name: &'static str,
     pub kind: Kind,
     pub labels: &'static [&'static str],

@@ -32,20 +32,14 @@ impl<'de> Deserialize<'de> for CommandLine {
     }
 }
 
-#[derive(PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
 pub enum Failure {
     Refused(String),
-    /// It says that it may succeed later.
+    /// The command exited with `EX_TEMPFAIL`, so it may succeed later.
     NotYet(String),
-    /// It was killed, so nobody knows how far it got.
+    /// The command was killed, so it is unknown how far it got.
     CutShort(String),
-}
-
-impl std::fmt::Display for Failure {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let (Failure::Refused(cause) | Failure::NotYet(cause) | Failure::CutShort(cause)) = self;
-        f.write_str(cause)
-    }
 }
 
 impl CommandLine {
@@ -61,7 +55,7 @@ impl CommandLine {
 
     pub async fn run(
         &self,
-        facts: &[(&str, String)],
+        variables: &[(&str, String)],
         input: Stdio,
         deadline: Duration,
     ) -> Result<(), Failure> {
@@ -70,7 +64,7 @@ impl CommandLine {
         let (errors, stderr) = Output::capture().map_err(cannot_run)?;
         let mut child = Command::new(program)
             .args(&self.arguments)
-            .envs(facts.iter().map(|(name, value)| (name, value)))
+            .envs(variables.iter().map(|(name, value)| (name, value)))
             .stdin(input)
             .stdout(Stdio::null())
             .stderr(stderr)

@@ -11,7 +11,7 @@ use std::{
 
 use rustix::event::{PollFd, PollFlags, poll};
 
-/// Of the output's beginning, and of its end. Some programs give their reason first, and some last.
+/// Bytes kept at each end of the output. Some programs give their reason first, and some last.
 const KEPT_BYTES: usize = 300;
 const PIPE_BYTES: usize = 64 << 10;
 
@@ -30,7 +30,7 @@ struct Kept {
 }
 
 impl Output {
-    /// The file is for the program to write to. It is read for as long as any process has it open.
+    /// Returns the file for the program to write to. A thread reads it while any process has it open.
     pub fn capture() -> io::Result<(Self, File)> {
         let (pipe, _writer) = io::pipe()?;
         // The program's end can read too, so it gets no SIGPIPE if it outlives this process.

@@ -6,7 +6,7 @@ use std::{
     path::Path,
 };
 
-/// The UIDs of the pods that a process is in: one, but for clusters within clusters. None if it has ended.
+/// The UIDs of the pods that a process is in (several only in nested clusters). None if it has ended.
 pub fn pods(folder: &Path) -> Option<Vec<String>> {
     match fs::read(folder.join("cgroup")) {
         Ok(cgroups) => Some(pod_uids(&String::from_utf8_lossy(&cgroups))),
@@ -14,7 +14,7 @@ pub fn pods(folder: &Path) -> Option<Vec<String>> {
     }
 }
 
-/// Whether a process would still be there after those pods have left. `root` stands for `/`.
+/// Whether a process would survive the pods that `is_leaving` names. `root` stands for `/`.
 pub fn outlasts(root: &Path, pid: i32, is_leaving: impl Fn(&str) -> bool) -> bool {
     pods(&root.join(format!("proc/{pid}"))).is_some_and(|uids| !uids.iter().any(|uid| is_leaving(uid)))
 }

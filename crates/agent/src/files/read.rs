@@ -48,7 +48,7 @@ pub fn bytes(path: &Path, mib_max: u64) -> Result<Vec<u8>, Error> {
     if !fs::metadata(path)?.is_file() {
         return Err(Error::NotRegular);
     }
-    rest_of(open(path)?, Vec::new(), mib_max)
+    rest_of(open_nonblocking(path)?, Vec::new(), mib_max)
 }
 
 /// Reads a regular file as text.
@@ -58,10 +58,10 @@ pub fn text(path: &Path) -> Result<String, Error> {
 
 /// Reads text when the program starts, where a pipe or `/dev/null` will do too. A slow writer is waited for.
 pub fn text_at_start(path: &Path) -> Result<String, Error> {
-    let (file, mut head) = (open(path)?, Vec::new());
+    let (file, mut head) = (open_nonblocking(path)?, Vec::new());
     if file.metadata()?.file_type().is_fifo() {
         let ready = retry_on_intr(|| poll(&mut [PollFd::new(&file, PollFlags::IN)], Some(&WRITER_WITHIN)));
-        // With a writer, however silent, a read would block and not end.
+        // A read gives end-of-file only if the pipe has no writer.
         if ready == Ok(0) && matches!((&file).take(1).read_to_end(&mut head), Ok(0)) {
             return Err(Error::NoWriter);
         }
@@ -82,11 +82,11 @@ pub fn decode(bytes: &[u8]) -> Result<String, Error> {
 }
 
 pub fn can_write_in(dir: &Path) -> io::Result<()> {
-    // The dot makes a plain file fail as what it is.
+    // With the dot, a plain file fails as "not a directory".
     Ok(access(dir.join("."), Access::WRITE_OK | Access::EXEC_OK)?)
 }
 
-fn open(path: &Path) -> io::Result<File> {
+pub fn open_nonblocking(path: &Path) -> io::Result<File> {
     let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC | OFlags::NOCTTY;
     Ok(rustix::fs::open(path, flags, Mode::empty())?.into())
 }

@@ -14,9 +14,9 @@ use tokio::{
 };
 use tokio_rustls::TlsAcceptor;
 
-/// Beyond it the oldest gives way, so that clients that say nothing cannot fail the kubelet's probe.
+/// Beyond this the oldest is closed, so that idle clients cannot fail the kubelet's probe.
 const CONNECTIONS_MAX: usize = 128;
-/// For the handshake, the one request and its answer.
+/// The time for a connection's handshake, its one request and the answer.
 const LIFETIME_MAX: Duration = Duration::from_secs(30);
 const HEAD_BYTES_MAX: usize = 64 << 10;
 
@@ -35,12 +35,12 @@ pub async fn serve(mut listener: TcpListener, tls: Option<TlsAcceptor>, router: 
                 None => answer(stream, router).await,
             }
         })));
-        // Or a burst of connections would push each other out unheard.
+        // Without this, a burst of connections would push each other out before any is served.
         yield_now().await;
     }
 }
 
-/// A failure is the client's, and not worth a line that anyone could fill the log with.
+/// Errors are not logged, since any client could fill the log with them.
 async fn answer(stream: impl AsyncRead + AsyncWrite + Unpin, router: Router) -> Option<()> {
     let mut http = http1::Builder::new();
     http.keep_alive(false).max_buf_size(HEAD_BYTES_MAX);

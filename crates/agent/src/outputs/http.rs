@@ -10,12 +10,16 @@ use axum::{
     response::{IntoResponse, Response},
     routing::get,
 };
-use prometheus_client::{encoding::prometheus_text, registry::Registry};
+use prometheus_client::encoding::prometheus_text;
 use tokio::net::TcpListener;
 use tracing::{info, warn};
 
 use super::{connections, metrics};
-use crate::{backend::Listen, engine::EngineHandle, view::AgentInfo};
+use crate::{
+    backend::{ForeignMetrics, Listen},
+    engine::EngineHandle,
+    view::AgentInfo,
+};
 
 pub const ROUTES: [&str; 3] = ["/metrics", "/healthz", "/readyz"];
 
@@ -37,7 +41,7 @@ pub struct Site {
     pub agent: AgentInfo,
     pub engine: EngineHandle,
     /// With any of these, every unknown path serves the metrics too, as a Python program's server does.
-    pub foreign_metrics: Vec<Box<dyn Fn(&mut Registry) + Send + Sync>>,
+    pub foreign_metrics: Vec<ForeignMetrics>,
     pub stale_after: Duration,
 }
 

@@ -9,7 +9,6 @@ use std::{
 };
 
 use chipmedic_core::{RebootBudget, RebootView, Snapshot, Update};
-use rustix::fs::{Access, access};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::{
@@ -25,12 +24,15 @@ use crate::{
         values::{Count, Time, Window},
     },
     engine::EngineHandle,
-    files::command::{CommandLine, Failure},
+    files::{
+        can_write_in,
+        command::{CommandLine, Failure},
+    },
 };
 
 const COMMAND_WITHIN: Duration = Duration::from_secs(300);
 const CHECK_PAUSE: Duration = Duration::from_secs(2);
-/// By this we know the file as ours. The package manager makes the same one.
+/// This text marks the sentinel as ours. The package manager creates the same file.
 const SENTINEL_TEXT: &str = "chipmedic: an accelerator needs a reboot\n";
 
 /// What the reboot command finds in its environment.
@@ -95,7 +97,10 @@ pub struct RebootService {
 
 impl Service for RebootService {
     fn start(self: Box<Self>, agent: &mut Agent) -> anyhow::Result<()> {
-        spawn_local(self.follow(agent.node_name.clone(), agent.engine.clone()));
+        let (node_name, engine) = (agent.node_name.clone(), agent.engine.clone());
+        spawn_local(async move {
+            tokio::join!(self.watch_obstacles(&engine), self.hand_over(node_name, &engine))
+        });
         Ok(())
     }
 
@@ -116,17 +121,13 @@ impl Service for RebootService {
 }
 
 impl RebootService {
-    async fn follow(self, node_name: String, engine: EngineHandle) {
-        tokio::join!(self.watch_means(&engine), self.hand_over(node_name, &engine));
-    }
-
     /// Checks at the start and while a device is out, so that no node is drained for a reboot that cannot come.
-    async fn watch_means(&self, engine: &EngineHandle) {
-        let (mut publications, mut told) = (engine.publications.clone(), None);
+    async fn watch_obstacles(&self, engine: &EngineHandle) {
+        let (mut publications, mut sent) = (engine.publications.clone(), None);
         let has_device_out = |snapshot: &Snapshot| snapshot.devices.iter().any(|it| !it.is_schedulable());
         loop {
             let obstacle = self.handover.check().err();
-            if std::mem::replace(&mut told, obstacle.clone()) != obstacle {
+            if std::mem::replace(&mut sent, obstacle.clone()) != obstacle {
                 engine.update(Update::RebootObstacle(obstacle)).await;
             }
             if has_device_out(&engine.latest().snapshot) {
@@ -163,10 +164,8 @@ impl Handover {
         match self {
             Handover::Command(command) => command.locate().map(drop),
             Handover::Sentinel(path) if path.exists() => Ok(()),
-            Handover::Sentinel(path) => {
-                access(path.parent().unwrap_or(path).join("."), Access::WRITE_OK | Access::EXEC_OK)
-                    .map_err(|cause| format!("cannot make {}: {cause}", path.display()))
-            }
+            Handover::Sentinel(path) => can_write_in(path.parent().unwrap_or(path))
+                .map_err(|cause| format!("cannot make {}: {cause}", path.display())),
         }
     }
 
@@ -174,9 +173,9 @@ impl Handover {
         match self {
             Handover::Sentinel(path) => {
                 let file = path.clone();
+                let change = if is_asked { create_sentinel } else { remove_sentinel };
                 let outcome =
-                    spawn_blocking(move || if is_asked { raise(&file) } else { lower(&file) }).await;
-                let outcome = outcome.unwrap_or_else(|cause| Err(cause.into()));
+                    spawn_blocking(move || change(&file)).await.unwrap_or_else(|cause| Err(cause.into()));
                 outcome.map_err(|cause| format!("cannot change {}: {cause}", path.display()))
             }
             Handover::Command(command) if is_asked => {
@@ -198,14 +197,14 @@ impl Handover {
     }
 }
 
-fn raise(path: &Path) -> io::Result<()> {
+fn create_sentinel(path: &Path) -> io::Result<()> {
     match fs::File::create_new(path) {
         Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists => Ok(()),
         file => file?.write_all(SENTINEL_TEXT.as_bytes()),
     }
 }
 
-fn lower(path: &Path) -> io::Result<()> {
+fn remove_sentinel(path: &Path) -> io::Result<()> {
     let is_ours = fs::read(path).is_ok_and(|text| text == SENTINEL_TEXT.as_bytes());
     if is_ours { fs::remove_file(path) } else { Ok(()) }
 }

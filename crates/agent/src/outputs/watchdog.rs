@@ -22,7 +22,7 @@ pub async fn serve(engine: EngineHandle, stale_after: Duration) {
     loop {
         match http::liveness(engine.idle_for(), stale_after) {
             (status, _) if status.is_success() => notify(NotifyState::Watchdog).await,
-            // The log may be what the engine is stuck on.
+            // The engine may be stuck writing to the log, so this line is logged on another thread.
             (_, cause) => {
                 _ = spawn_blocking(move || error!("systemd's watchdog is not fed: {}", cause.trim())).await
             }

@@ -27,7 +27,7 @@ pub async fn dispatch(
     while let Some(Task { id, source, work }) = tasks.recv().await {
         match (routes.get(&source), work) {
             (Some(Route { ops: Some(ops), .. }), Work::DeviceOp(op)) => _ = ops.send((id, op)),
-            // Only a new probe has no old readings, so the answer comes between these probes' end and their next start.
+            // Only a new probe has no old readings, so the answer is sent while these probes are stopped.
             (Some(Route { probes, .. }), Work::Reread) => {
                 let (stopping, engine) = (pause(probes), engine.clone());
                 spawn_local(async move {

@@ -19,7 +19,7 @@ pub struct OpRunner<S> {
     pub ops: mpsc::UnboundedReceiver<(TaskId, DeviceOp)>,
     pub worker: Worker,
     pub settings: S,
-    /// For every operation but a reset.
+    /// The time limit of every operation but a reset.
     pub deadline: Duration,
     pub host: Host,
     pub state_dir: PathBuf,
@@ -29,7 +29,7 @@ pub struct OpRunner<S> {
 }
 
 impl<S: ResetSettings> OpRunner<S> {
-    /// The whole job, for a backend that has nothing to do around a reset.
+    /// Answers operations for ever. It suits a backend that has nothing to do before or after a reset.
     pub async fn serve(mut self) {
         while let Some((id, op)) = self.ops.recv().await {
             let outcome = self.run(op).await;

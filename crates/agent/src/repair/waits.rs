@@ -4,11 +4,11 @@ use std::{fs, path::Path, time::Duration};
 
 use chipmedic_core::{DeviceOp, Occupancy, Outcome};
 
-/// A process may let go of a device and live on.
+/// The longest that an answer is repeated while its processes live, since one may close the device and go on.
 const WHILE_THEY_LIVE: Duration = Duration::from_secs(60);
-/// Where no process shows when the obstacle goes, an answer lasts a quarter of the wait so far, up to this.
+/// With no process to watch, an answer is repeated for a quarter of the wait so far, up to this long.
 const UNWATCHED_MAX: Duration = Duration::from_secs(30);
-/// A job that does not leave in time has failed, so its survey is not repeated until well after that.
+/// A survey is always run afresh for this long, because a stale answer could make a job miss its deadline.
 const SURVEYS_FRESH_FOR: Duration = Duration::from_secs(300);
 /// A wait is over once the core has not asked for this long.
 const FORGET_AFTER: Duration = Duration::from_secs(30);
@@ -39,7 +39,7 @@ impl Waits {
     pub fn note(&mut self, op: DeviceOp, answer: &Outcome, root: &Path, now: Duration) {
         let earlier = self.0.extract_if(.., |wait| wait.op == op).next();
         let Some(mut watched) = in_the_way(&op, answer) else { return };
-        // Other processes are progress, and start the count anew.
+        // A different answer is progress, so the wait starts anew.
         let began = earlier.filter(|wait| wait.answer == *answer).map_or(now, |wait| wait.began);
         if !watched.iter().all(|pid| lives(root, *pid)) {
             watched.clear();
@@ -55,7 +55,7 @@ impl Waits {
     }
 }
 
-/// None for an answer on which the core might reset or reboot.
+/// The processes in the way. None if the answer must not be repeated, since the core might reset or reboot on it.
 fn in_the_way(op: &DeviceOp, answer: &Outcome) -> Option<Vec<i32>> {
     let pids = |occupancy: &Occupancy| match occupancy {
         Occupancy::Busy(pids) => pids.clone(),
@@ -77,7 +77,7 @@ fn in_the_way(op: &DeviceOp, answer: &Outcome) -> Option<Vec<i32>> {
     }
 }
 
-/// A zombie has no program.
+/// A zombie counts as gone: it has no `exe` link.
 fn lives(root: &Path, pid: i32) -> bool {
     fs::read_link(root.join(format!("proc/{pid}/exe"))).is_ok()
 }

@@ -7,9 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use chipmedic_core::{
-    BlindCause, DeviceView, Ending, Level, Persistence, Report, Sight, Snapshot, SourceName,
-};
+use chipmedic_core::{BlindCause, Level, Sight, Snapshot, SourceName};
 use tokio::{
     task::spawn_local,
     time::{sleep, timeout_at},
@@ -22,7 +20,7 @@ use crate::{
     engine::EngineHandle,
     sources::{ProbeHandle, kernel_log},
     store::Store,
-    view::Status,
+    view::{Status, has_cleared},
 };
 
 const PACE: Duration = Duration::from_millis(50);
@@ -31,7 +29,7 @@ const PACE: Duration = Duration::from_millis(50);
 pub enum Until {
     /// Every source has said whether it sees.
     Heard,
-    /// Also, what must last to be a fault, or stay away to be none, has had its time.
+    /// Also, each condition has lasted long enough to be a fault, or stayed away long enough to be none.
     Judged,
 }
 
@@ -41,7 +39,7 @@ pub struct Look {
     pub descriptions: BTreeMap<SourceName, String>,
 }
 
-/// Ends at the deadline with what is known by then.
+/// Reads the node until `until` holds, or the deadline passes, and returns what is known by then.
 pub fn look(spec: &mut Spec, store: Store, until: Until, deadline: Instant) -> anyhow::Result<Look> {
     block_on(watch(spec, store, until, deadline))?
 }
@@ -58,21 +56,21 @@ async fn watch(spec: &mut Spec, store: Store, until: Until, deadline: Instant) -
 
     let awaited = |snapshot: &Snapshot| spec.services.iter().find_map(|it| it.awaited_source(snapshot));
     loop {
-        let snapshot = present(engine).await;
+        let snapshot = current_snapshot(engine).await;
         if Instant::now() >= deadline || (awaited(&snapshot).is_none() && is_over(&snapshot, until)) {
             break;
         }
         sleep(PACE).await;
     }
-    let mut snapshot = present(engine).await;
+    let mut snapshot = current_snapshot(engine).await;
     snapshot.sources.extend(awaited(&snapshot).map(|source| (source, Sight::Starting)));
     let descriptions =
         probes.iter().filter_map(|it| Some((it.source.clone(), it.description.borrow().clone()?)));
     Ok(Look { status: Status::of(&info, &snapshot), descriptions: descriptions.collect() })
 }
 
-/// After a tick, which ends the stored faults whose quiet time has passed.
-async fn present(engine: &EngineHandle) -> Snapshot {
+/// Ticks first, which ends the stored faults whose quiet time has passed.
+async fn current_snapshot(engine: &EngineHandle) -> Snapshot {
     engine.tick().await;
     engine.settle().await;
     engine.latest().snapshot.clone()
@@ -85,14 +83,8 @@ fn is_over(snapshot: &Snapshot, until: Until) -> bool {
     if until == Until::Heard {
         return is_heard;
     }
-    let is_fading = |it: &Report| {
-        it.ends == Ending::Clears && it.persistence == Persistence::Condition && !it.is_still_found()
-    };
     let reports = || snapshot.faults().flat_map(|fault| &fault.reports);
     let is_condemned = reports().any(|it| it.level > Level::Degrade && it.aspect.can_withdraw());
-    is_heard && !reports().any(is_fading) && (is_condemned || !snapshot.devices.iter().any(is_in_doubt))
-}
-
-fn is_in_doubt(device: &DeviceView) -> bool {
-    !device.checks_in_doubt.is_empty()
+    let is_in_doubt = snapshot.devices.iter().any(|it| !it.checks_in_doubt.is_empty());
+    is_heard && !reports().any(has_cleared) && (is_condemned || !is_in_doubt)
 }

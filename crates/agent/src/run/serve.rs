@@ -23,7 +23,7 @@ use crate::{
 
 const TICK: Duration = Duration::from_secs(1);
 const TICK_IN_RECOVERY: Duration = Duration::from_millis(100);
-/// With the engine's last write, it fits into Kubernetes' usual 30 s.
+/// This and the engine's last write fit into Kubernetes' usual grace period of 30 s.
 const RESET_CALL_GRACE: Duration = Duration::from_secs(20);
 
 #[derive(PartialEq, Eq)]

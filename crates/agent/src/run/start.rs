@@ -1,14 +1,14 @@
 //! Starts the engine and the sources, alike for `run`, `check` and `doctor`.
 
-use std::{collections::BTreeMap, ops::ControlFlow, path::PathBuf, thread};
+use std::{collections::BTreeMap, thread};
 
 use anyhow::Context;
-use chipmedic_core::{Catalog, Cursor, Node, Task};
+use chipmedic_core::{Catalog, Node, Task};
 use tokio::sync::{mpsc, watch};
 
 use crate::{
     backend::{Agent, Spec},
-    engine::{Engine, EngineHandle},
+    engine::Engine,
     repair::Route,
     sources::{Supervisor, bus, kernel_log},
     store::{Document, NODE, Store},
@@ -49,7 +49,14 @@ pub async fn start(spec: &mut Spec, store: Store) -> anyhow::Result<Started> {
     let backends = spec.backends;
     bus::watch(host, move |function| backends.identify(function), engine.clone()).await;
     if let Some(path) = spec.kernel_log.clone() {
-        follow_kernel_log(path, log_cursor, spec, engine.clone())?;
+        let parsers = backends.iter().filter_map(|it| it.kernel_parser(host)).collect();
+        let (clock, engine) = (host.clock, engine.clone());
+        let send = move |input| engine.input_blocking(&kernel_log::source(), input);
+        let follow = move || kernel_log::follow(&path, log_cursor, || clock.uptime(), parsers, send);
+        thread::Builder::new()
+            .name("kernel-log".to_owned())
+            .spawn(follow)
+            .context("cannot start a thread")?;
     }
     let supervise = |(probe, cursor, description)| Supervisor::new(probe, host, &engine, cursor, description);
     let probes: Vec<Supervisor> = stored.into_iter().map(supervise).collect();
@@ -84,27 +91,4 @@ pub async fn start(spec: &mut Spec, store: Store) -> anyhow::Result<Started> {
         hook_errors: agent.hook_errors.subscribe(),
     };
     Ok(Started { agent, info, tasks, stops })
-}
-
-fn follow_kernel_log(
-    path: PathBuf,
-    cursor: Option<Cursor>,
-    spec: &Spec,
-    engine: EngineHandle,
-) -> anyhow::Result<()> {
-    let parsers = spec.backends.iter().filter_map(|it| it.kernel_parser(&spec.host)).collect();
-    let clock = spec.host.clock;
-    let send = move |input| {
-        if engine.input_blocking(&kernel_log::source(), input) {
-            ControlFlow::Continue(())
-        } else {
-            ControlFlow::Break(())
-        }
-    };
-    let follow = move || kernel_log::follow(&path, cursor, || clock.uptime(), parsers, send);
-    thread::Builder::new()
-        .name("kernel-log".to_owned())
-        .spawn(follow)
-        .map(drop)
-        .context("cannot start a thread")
 }

@@ -86,39 +86,33 @@ impl<I: Fn(&PciFunction) -> Option<BusEntry>> Bus<I> {
     }
 }
 
-/// Returns after the first look, so that the first faults find their devices named.
+/// Scans the bus periodically. Returns after the first scan, so that devices have names before any fault.
 pub async fn watch(
     host: &Host,
     identify: impl Fn(&PciFunction) -> Option<BusEntry> + 'static,
     engine: EngineHandle,
 ) {
     let (mut bus, pause) = (Bus::new(&host.pci_devices, identify), host.clock.real(INTERVAL));
-    let mut told = look(&mut bus, &engine, None).await;
+    let mut last_sight = None;
+    let mut look = async move || {
+        let sight = match bus.scan() {
+            Ok(entries) => {
+                engine.input(&source(), Input::Bus(entries)).await;
+                Input::Seeing
+            }
+            Err(cause) => {
+                Input::Blind(BlindCause::Unreachable(format!("cannot read {}: {cause}", bus.dir.display())))
+            }
+        };
+        if last_sight.replace(sight.clone()).as_ref() != Some(&sight) {
+            engine.input(&source(), sight).await;
+        }
+    };
+    look().await;
     tokio::task::spawn_local(async move {
         loop {
             tokio::time::sleep(pause).await;
-            told = look(&mut bus, &engine, Some(&told)).await;
+            look().await;
         }
     });
-}
-
-/// Returns whether the bus can be seen, which the engine is told only when it changes.
-async fn look(
-    bus: &mut Bus<impl Fn(&PciFunction) -> Option<BusEntry>>,
-    engine: &EngineHandle,
-    told: Option<&Input>,
-) -> Input {
-    let sight = match bus.scan() {
-        Ok(entries) => {
-            engine.input(&source(), Input::Bus(entries)).await;
-            Input::Seeing
-        }
-        Err(cause) => {
-            Input::Blind(BlindCause::Unreachable(format!("cannot read {}: {cause}", bus.dir.display())))
-        }
-    };
-    if told != Some(&sight) {
-        engine.input(&source(), sight.clone()).await;
-    }
-    sight
 }

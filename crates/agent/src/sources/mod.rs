@@ -1,5 +1,5 @@
 //! What tells the engine about the hardware: each backend's probes, the PCI bus and the kernel log.
-//! It uses `engine`, `child` and `store`.
+//! It uses `engine`, `child`, `store` and `files`.
 
 pub mod bus;
 pub mod kernel_log;

@@ -40,9 +40,17 @@ impl ProbeHandle {
 
 /// Asks that a probe be stopped until further notice. Its source is not blind for that.
 pub(super) struct StopRequest {
-    /// Is told whether the process is gone. Either way it is no longer listened to.
-    pub stopped: oneshot::Sender<bool>,
-    pub resume: oneshot::Receiver<()>,
+    /// Receives whether the process is gone. Either way, its messages are no longer read.
+    stopped: oneshot::Sender<bool>,
+    resume: oneshot::Receiver<()>,
+}
+
+impl StopRequest {
+    /// Answers the request, and returns when the probe may start again.
+    pub async fn grant(self, is_gone: bool) {
+        let _ = self.stopped.send(is_gone);
+        let _ = self.resume.await;
+    }
 }
 
 /// The probes stay stopped while this lives.

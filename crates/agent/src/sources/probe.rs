@@ -89,7 +89,7 @@ impl ProbeStart {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Demand {
     pub pace: Pace,
-    /// Each rise asks for a look at once.
+    /// Each increase asks the probe to read the devices at once.
     pub alarms: u64,
 }
 
@@ -128,18 +128,18 @@ fn poll(mut probe: Box<dyn Probe>, host: &Host, agent: UnixStream) -> anyhow::Re
                 other => Some(other),
             };
             if let Some(message) = message.filter(|_| outcome.is_ok()) {
-                outcome = tell(&mut agent, &message);
+                outcome = send(&mut agent, &message);
             }
         });
         outcome?;
         for message in repeats.flush().map(ProbeMessage::Input).into_iter().chain([ProbeMessage::Resting]) {
-            tell(&mut agent, &message)?;
+            send(&mut agent, &message)?;
         }
         probe.rest(clock.real(pause));
     }
 }
 
-fn tell(agent: &mut impl Write, message: &ProbeMessage) -> io::Result<()> {
+fn send(agent: &mut impl Write, message: &ProbeMessage) -> io::Result<()> {
     write_line(agent, message)?;
     // The next call may never return, so only statistics can wait.
     if matches!(message, ProbeMessage::Statistic(_)) { Ok(()) } else { agent.flush() }

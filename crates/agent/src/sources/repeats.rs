@@ -4,9 +4,9 @@ use std::{collections::BTreeMap, time::Duration};
 
 use chipmedic_core::{Code, DeviceId, Input, Occurrence, Variant};
 
-/// Of one code on one device. The fault stands from the first, so only its count comes out too low.
+/// The limit for one code on one device. The first raises the fault, so only its count comes out too low.
 const PER_SECOND_MAX: u32 = 256;
-/// Any further kind passes unthinned.
+/// Codes and devices beyond this many are not thinned out.
 const KINDS_MAX: usize = 1024;
 
 #[derive(Default)]
@@ -36,7 +36,7 @@ impl Repeats {
         Some(Input::Occurred(occurrence))
     }
 
-    /// After a retraction, a repeat is news again.
+    /// Resets the counts, since the next repeat after a retraction must raise the fault again.
     pub fn retract(&mut self, occurrence: Occurrence) -> Input {
         *self = Self::default();
         Input::Retracted(occurrence)

@@ -20,11 +20,11 @@ use crate::{Host, child, engine::EngineHandle, store::Document};
 
 /// A call that takes this long already makes the source blind, though the probe may go on.
 const STALLED_AFTER: Duration = Duration::from_secs(5);
-/// Longer than any probe rests. One that stays silent beyond it has been stopped.
+/// Longer than any probe rests. A probe that stays silent for longer has been frozen.
 const REST_MAX: Duration = Duration::from_secs(15);
 /// The last process to close the devices may wait for the driver to shut each down.
 const STOPPED_WITHIN: Duration = Duration::from_secs(30);
-/// What a probe has said is read before it is stopped, but one in a flood never stops talking.
+/// A probe's pending lines are read before it is stopped, up to this many, since a flood never ends.
 const LINES_BEFORE_STOP_MAX: usize = 1024;
 const RESTART_MIN: Duration = Duration::from_secs(1);
 const RESTART_MAX: Duration = Duration::from_secs(10);
@@ -40,9 +40,6 @@ enum End {
     Paused(StopRequest),
 }
 
-type Demands = watch::Receiver<Demand>;
-type StopRequests = mpsc::UnboundedReceiver<StopRequest>;
-
 /// Sees what a probe says before the engine does.
 pub trait ProbeFilter {
     /// Gives the input to pass on, if any.
@@ -57,11 +54,11 @@ pub struct Supervisor {
     pub handle: ProbeHandle,
     /// Each sees what the one before it has admitted.
     pub filters: Vec<Box<dyn ProbeFilter>>,
-    pub demands: Demands,
+    pub demands: watch::Receiver<Demand>,
     host: Host,
     engine: EngineHandle,
-    cursor: Option<Cursor>,
-    stops_asked: Option<StopRequests>,
+    handover: Handover,
+    stops_asked: mpsc::UnboundedReceiver<StopRequest>,
 }
 
 /// What is known of the running probe.
@@ -71,7 +68,7 @@ struct Progress {
     since: Instant,
     look_began: Option<Instant>,
     stalled: bool,
-    /// Its last word on whether it sees, to be repeated after a stall.
+    /// The probe's last `Seeing` or `Blind`, which is sent again after a stall.
     sight: Option<Input>,
     /// The node's uptime when it first said that it is blind.
     blind_since: Option<Duration>,
@@ -98,50 +95,43 @@ impl Supervisor {
             demands: watch::channel(Demand::default()).1,
             host: host.clone(),
             engine: engine.clone(),
-            cursor,
-            stops_asked: Some(stops_asked),
+            handover: Handover { cursor, after_hang: false },
+            stops_asked,
         }
     }
 
     pub async fn run(mut self) {
-        let (Some(mut stops_asked), mut demands) = (self.stops_asked.take(), self.demands.clone()) else {
-            return;
-        };
-        let mut handover = Handover { cursor: self.cursor, after_hang: false };
         let mut pause = RESTART_MIN;
         let mut stop = None;
         // The uptime at which the first of the present run of hangs began.
         let mut hung_since: Option<Duration> = None;
         loop {
-            while let Some(stop) = stop.take().or_else(|| stops_asked.try_recv().ok()) {
-                self.obey(stop, true).await;
+            while let Some(stop) = stop.take().or_else(|| self.stops_asked.try_recv().ok()) {
+                stop.grant(true).await;
             }
-            let since = Instant::now();
             let mut progress = Progress {
                 operation: "start".to_owned(),
-                since,
+                since: Instant::now(),
                 look_began: None,
                 stalled: false,
                 sight: None,
                 blind_since: None,
             };
-            let (demand, mut rest) = (*demands.borrow_and_update(), Duration::ZERO);
-            match self.spawn(handover, demand).await {
+            let (demand, mut rest) = (*self.demands.borrow_and_update(), Duration::ZERO);
+            match self.spawn(demand).await {
                 Ok((child, stream)) => {
-                    let end = self
-                        .follow(stream, &mut progress, &mut handover, &mut stops_asked, &mut demands)
-                        .await;
-                    handover.after_hang = matches!(end, End::Hung(_) | End::Stuck(_));
+                    let end = self.follow(stream, &mut progress).await;
+                    self.handover.after_hang = matches!(end, End::Hung(_) | End::Stuck(_));
                     hung_since = hung_since.filter(|_| progress.sight.is_none());
                     match &end {
                         End::Stuck(asked) => rest = *asked,
-                        End::Hung(hang) => self.tell_hang(hang, &mut hung_since).await,
+                        End::Hung(hang) => self.report_hang(hang, &mut hung_since).await,
                         _ => {}
                     }
-                    stop = self.retire(child, end, &mut stops_asked).await;
+                    stop = self.reap(child, end).await;
                 }
                 Err(cause) => {
-                    self.tell(Input::Blind(BlindCause::Crashed(format!("it could not be started: {cause}"))))
+                    self.send(Input::Blind(BlindCause::Crashed(format!("it could not be started: {cause}"))))
                         .await
                 }
             }
@@ -153,25 +143,20 @@ impl Supervisor {
             if stop.is_none() {
                 stop = tokio::select! {
                     () = sleep(self.host.clock.real(pause.max(rest))) => None,
-                    stop = next(&mut stops_asked) => Some(stop),
-                    Ok(_) = demands.wait_for(|it| it.pace == Pace::Steady), if !rest.is_zero() => None,
+                    Some(stop) = self.stops_asked.recv() => Some(stop),
+                    Ok(_) = self.demands.wait_for(|it| it.pace == Pace::Steady), if !rest.is_zero() => None,
                 };
             }
         }
     }
 
-    async fn obey(&self, StopRequest { stopped, resume }: StopRequest, is_gone: bool) {
-        let _ = stopped.send(is_gone);
-        let _ = resume.await;
-    }
-
-    async fn tell(&self, input: Input) {
+    async fn send(&self, input: Input) {
         self.engine.input(&self.spec.source, input).await;
     }
 
-    /// One process that hangs may have itself to blame. A second in a row shows that the driver does.
-    async fn tell_hang(&self, hang: &BlindCause, since: &mut Option<Duration>) {
-        self.tell(Input::Blind(hang.clone())).await;
+    /// One hang may be the process's own fault. A second in a row shows that the driver hangs.
+    async fn report_hang(&self, hang: &BlindCause, since: &mut Option<Duration>) {
+        self.send(Input::Blind(hang.clone())).await;
         let now = self.host.clock.uptime();
         match *since {
             Some(since) => self.blame_driver(now.saturating_sub(since)).await,
@@ -181,24 +166,18 @@ impl Supervisor {
 
     async fn blame_driver(&self, lasted: Duration) {
         if let Some(vendor) = self.spec.driver.clone() {
-            self.tell(Input::DriverHangs { vendor, lasted }).await;
+            self.send(Input::DriverHangs { vendor, lasted }).await;
         }
     }
 
-    async fn spawn(&self, handover: Handover, demand: Demand) -> io::Result<(Child, UnixStream)> {
-        let start = ProbeStart { handover, demand, description: self.handle.description.borrow().clone() };
+    async fn spawn(&self, demand: Demand) -> io::Result<(Child, UnixStream)> {
+        let description = self.handle.description.borrow().clone();
+        let start = ProbeStart { handover: self.handover, demand, description };
         child::spawn("probe", self.spec.handler, &(&self.spec.settings, start), &self.host, true).await
     }
 
     /// Passes on what the probe says until it ends, or hangs.
-    async fn follow(
-        &self,
-        stream: UnixStream,
-        progress: &mut Progress,
-        handover: &mut Handover,
-        stops_asked: &mut StopRequests,
-        demands: &mut Demands,
-    ) -> End {
+    async fn follow(&mut self, stream: UnixStream, progress: &mut Progress) -> End {
         let (from_probe, to_probe) = stream.into_split();
         let (mut lines, mut has_spoken) = (BufReader::new(from_probe).lines(), false);
         let deadline = self.spec.deadline.map_or(Duration::MAX, |deadline| {
@@ -207,9 +186,11 @@ impl Supervisor {
         });
         let mut lines_past_stop = 0;
         loop {
-            lines_past_stop += usize::from(!stops_asked.is_empty());
-            if lines_past_stop > LINES_BEFORE_STOP_MAX {
-                return End::Paused(next(stops_asked).await);
+            lines_past_stop += usize::from(!self.stops_asked.is_empty());
+            if lines_past_stop > LINES_BEFORE_STOP_MAX
+                && let Some(stop) = self.stops_asked.recv().await
+            {
+                return End::Paused(stop);
             }
             let is_slow = progress.sight == Some(Input::Seeing)
                 && self.spec.slow_operations.contains(&&*progress.operation);
@@ -220,10 +201,10 @@ impl Supervisor {
             let line = tokio::select! {
                 biased;
                 line = timeout(wait, lines.next_line()) => line,
-                stop = next(stops_asked) => return End::Paused(stop),
-                // Until it has read its request, a probe takes anything more for the agent's end.
-                Ok(()) = demands.changed(), if has_spoken => {
-                    let demand = serde_json::to_string(&*demands.borrow_and_update()).unwrap_or_default();
+                Some(stop) = self.stops_asked.recv() => return End::Paused(stop),
+                // A probe that has not read its request yet would take more input to mean that the agent is gone.
+                Ok(()) = self.demands.changed(), if has_spoken => {
+                    let demand = serde_json::to_string(&*self.demands.borrow_and_update()).unwrap_or_default();
                     let _ = to_probe.try_write(format!("{demand}\n").as_bytes());
                     continue;
                 }
@@ -236,7 +217,7 @@ impl Supervisor {
                         return End::Stuck(rest);
                     }
                     let is_resting = message == ProbeMessage::Resting;
-                    self.take(message, progress, handover).await;
+                    self.handle_message(message, progress).await;
                     let blind_for =
                         progress.blind_since.map(|since| self.host.clock.uptime().saturating_sub(since));
                     if is_resting && self.spec.reload_after.is_some_and(|limit| blind_for >= Some(limit)) {
@@ -246,7 +227,7 @@ impl Supervisor {
                 Ok(_) => return End::Exited,
                 Err(_) if patience < deadline => {
                     progress.stalled = true;
-                    self.tell(Input::Blind(BlindCause::Stalled { operation: progress.operation.clone() }))
+                    self.send(Input::Blind(BlindCause::Stalled { operation: progress.operation.clone() }))
                         .await;
                 }
                 Err(_) => {
@@ -259,7 +240,7 @@ impl Supervisor {
         }
     }
 
-    async fn take(&self, message: ProbeMessage, progress: &mut Progress, handover: &mut Handover) {
+    async fn handle_message(&mut self, message: ProbeMessage, progress: &mut Progress) {
         match message {
             ProbeMessage::Calling(operation) => {
                 (progress.operation, progress.since) = (operation, Instant::now());
@@ -271,7 +252,7 @@ impl Supervisor {
                     self.filters.iter().for_each(|filter| filter.look_took(began.elapsed()));
                 }
                 if let Some(sight) = progress.sight.clone().filter(|_| progress.stalled) {
-                    self.tell(sight).await;
+                    self.send(sight).await;
                 }
                 progress.stalled = false;
             }
@@ -283,13 +264,13 @@ impl Supervisor {
                         progress.blind_since.get_or_insert(self.host.clock.uptime());
                     }
                     Input::Occurred(occurrence) => {
-                        handover.cursor = handover.cursor.max(Some(occurrence.cursor))
+                        self.handover.cursor = self.handover.cursor.max(Some(occurrence.cursor))
                     }
                     _ => {}
                 }
                 if let Some(input) = self.filters.iter().try_fold(input, |input, filter| filter.admit(input))
                 {
-                    self.tell(input).await;
+                    self.send(input).await;
                 }
             }
             ProbeMessage::Description(json) => {
@@ -306,12 +287,7 @@ impl Supervisor {
 
     /// Returns only when the process is gone. One that is stuck in a driver cannot be killed, and a
     /// second would only get stuck beside it.
-    async fn retire(
-        &self,
-        mut child: Child,
-        end: End,
-        stops_asked: &mut StopRequests,
-    ) -> Option<StopRequest> {
+    async fn reap(&mut self, mut child: Child, end: End) -> Option<StopRequest> {
         let (source, counters) = (&self.spec.source, &self.engine.counters);
         match end {
             End::Exited => counters.probe_ended(source, "crash"),
@@ -325,7 +301,7 @@ impl Supervisor {
         let status = timeout(patience, child.wait()).await;
         if matches!(end, End::Exited) {
             let how = status.as_ref().ok().and_then(|status| status.as_ref().ok()).map(ToString::to_string);
-            self.tell(Input::Blind(BlindCause::Crashed(how.unwrap_or_else(|| "it cannot exit".to_owned()))))
+            self.send(Input::Blind(BlindCause::Crashed(how.unwrap_or_else(|| "it cannot exit".to_owned()))))
                 .await;
         }
         let stop = if let End::Paused(stop) = end { Some(stop) } else { None };
@@ -333,26 +309,19 @@ impl Supervisor {
             return stop;
         }
         error!("the {source} probe, process {pid}, is stuck in the kernel; another is started when it exits");
-        self.tell(Input::Blind(BlindCause::Stalled { operation: "its probe".to_owned() })).await;
+        self.send(Input::Blind(BlindCause::Stalled { operation: "its probe".to_owned() })).await;
         // No fresh process can follow it, and only a call that hangs in the kernel outlasts a kill.
         self.blame_driver(patience).await;
         if let Some(stop) = stop {
-            self.obey(stop, false).await;
+            stop.grant(false).await;
         }
         loop {
             tokio::select! {
                 _ = child.wait() => break,
-                stop = next(stops_asked) => self.obey(stop, false).await,
+                Some(stop) = self.stops_asked.recv() => stop.grant(false).await,
             }
         }
         warn!("the {source} probe, process {pid}, has exited");
         None
-    }
-}
-
-async fn next(stops_asked: &mut StopRequests) -> StopRequest {
-    match stops_asked.recv().await {
-        Some(stop) => stop,
-        None => std::future::pending().await,
     }
 }

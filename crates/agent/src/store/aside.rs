@@ -9,10 +9,10 @@ use std::{
 use super::layout::DATABASE_FILES;
 
 pub const DAMAGED: &str = "damaged";
-/// A failing disk overwrites the last, so the first, which knew the most, stays.
+/// The most damaged files that are kept. Later ones replace the last, so the first and fullest stays.
 const KEPT_MAX: u8 = 3;
 
-/// The trouble and, after a semicolon, what to do about it.
+/// If a damaged file is kept, says so and, after a semicolon, what to do about it.
 pub fn kept_aside(dir: &Path) -> Option<String> {
     let folder = dir.join(DAMAGED);
     folder.exists().then(|| {
@@ -32,13 +32,13 @@ pub fn newest(dir: &Path) -> Option<PathBuf> {
     (1..=KEPT_MAX).rev().map(|number| place(dir, number)).find(|place| place.exists())
 }
 
-/// Gives the files' new place.
+/// Moves the database's files aside, and returns their new folder.
 pub fn keep(dir: &Path) -> io::Result<PathBuf> {
     let place = |number: u8| place(dir, number);
     let is_free = |place: &PathBuf| DATABASE_FILES.iter().all(|name| !place.join(name).exists());
     let place = (1..KEPT_MAX).map(place).find(is_free).unwrap_or_else(|| place(KEPT_MAX));
     fs::create_dir_all(&place)?;
-    // The doubt must be on disk before the damage is gone.
+    // The folder that records the damage must be on disk before the damaged files move.
     File::open(dir)?.sync_all()?;
     for name in DATABASE_FILES {
         match fs::rename(dir.join(name), place.join(name)) {

@@ -15,29 +15,29 @@ const MIB_MAX: u64 = 64;
 #[derive(Serialize, Deserialize)]
 struct Stored {
     history_end: EventId,
-    /// Each with its checksum.
+    /// Each document's checksum and JSON, by its name.
     documents: BTreeMap<String, (u32, String)>,
 }
 
 #[derive(Default)]
-pub struct Copy {
+pub struct StateCopy {
     pub history_end: EventId,
     pub documents: Documents,
 }
 
 /// None if there is no such file. Whatever is damaged in it is left out.
-pub fn read(dir: &Path, kinds: &DocumentKinds) -> Option<Copy> {
+pub fn read(dir: &Path, kinds: &DocumentKinds) -> Option<StateCopy> {
     let bytes = match crate::files::bytes(&dir.join(COPY), MIB_MAX) {
         Err(cause) if cause.is_absence() => return None,
         bytes => bytes.unwrap_or_default(),
     };
     let Ok(Stored { history_end, documents }) = serde_json::from_slice(&bytes) else {
-        return Some(Copy::default());
+        return Some(StateCopy::default());
     };
     let sound = documents.into_iter().filter(|(name, (sum, json))| {
         *sum == document::checksum(name, json) && kinds.named(name).is_some_and(|it| (it.parse)(json).is_ok())
     });
-    Some(Copy { history_end, documents: sound.map(|(name, (_, json))| (name, json)).collect() })
+    Some(StateCopy { history_end, documents: sound.map(|(name, (_, json))| (name, json)).collect() })
 }
 
 /// It is not synced: the database is, and a fault should not wait for a second disk write.

@@ -56,7 +56,7 @@ impl Store {
         }
     }
 
-    /// For the commands that must leave the agent's store as it is.
+    /// Reads the state without locking or writing it, for commands other than `run`. Damage is an error.
     pub fn copy_of(dir: &Path, kinds: &DocumentKinds) -> Result<Self, StoreError> {
         let mut store = Self::read(dir, kinds)?;
         match store.damage.take() {
@@ -108,7 +108,7 @@ impl Store {
         parsed.map(Option::unwrap_or_default).map_err(|cause| self.damaged(format!("{name}: {cause}")))
     }
 
-    /// All or nothing, and on disk when it returns. Gives the end of the history.
+    /// Writes all or nothing, and syncs it to disk. Returns the id of the history's last event.
     pub fn commit(
         &mut self,
         documents: &BTreeMap<String, Value>,

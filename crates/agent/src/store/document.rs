@@ -23,7 +23,7 @@ pub struct Document<T> {
 #[derive(Clone, Copy)]
 pub enum AfterDamage {
     Keep,
-    /// For an output that would otherwise report the end of a fault which the node has forgotten.
+    /// The document is dropped, or its output would report the end of a fault that the node has forgotten.
     Forget,
     /// The function gives the part of the JSON to keep.
     KeepPart(fn(&str) -> Option<String>),
@@ -63,7 +63,7 @@ impl Document<Option<String>> {
 pub struct DocumentKinds(pub Vec<DocumentKind>);
 
 impl DocumentKinds {
-    /// None for a document that a later release has added.
+    /// The kind with this name. None for a document that a later release has added.
     pub fn named(&self, name: &str) -> Option<DocumentKind> {
         let description =
             name.strip_prefix(DESCRIPTION).map(|it| Document::description(&SourceName::new(it)).kind());

@@ -13,7 +13,7 @@ pub const APPLICATION_ID: i32 = 0x6368_6970;
 pub const DATABASE: &str = "state.db";
 pub const LOG: &str = "state.db-wal";
 pub const SHARED_MEMORY: &str = "state.db-shm";
-/// How far the history had come. SQLite drops a damaged log in silence, and only this shows the loss.
+/// Holds the id of the last event. SQLite drops a damaged log in silence, and only this file shows the loss.
 pub const WITNESS: &str = "state.db-end";
 pub const COPY: &str = "state-copy.json";
 pub const COPY_DRAFT: &str = "state-copy.draft";

@@ -46,7 +46,7 @@ impl From<rusqlite::Error> for Flaw {
     }
 }
 
-/// An ordinary reader makes files and takes locks beside the database, and folds its log into it at the end.
+/// Opens the file without a trace. An ordinary reader would make files, take locks and checkpoint the log.
 ///
 /// Closing it drops every lock that this process has on the file, so it must not overlap with a writer.
 pub fn open(dir: &Path) -> rusqlite::Result<Connection> {
@@ -70,7 +70,7 @@ pub fn open(dir: &Path) -> rusqlite::Result<Connection> {
 pub fn contents(dir: &Path, kinds: &DocumentKinds) -> Result<Contents, StoreError> {
     let path = path_in(dir);
     let copy = copy::read(dir, kinds);
-    // One that a power cut has left empty still shows that there was a state.
+    // A witness file that a power cut has left empty still shows that there was a state.
     let witness = fs::read(dir.join(WITNESS))
         .ok()
         .map(|text| EventId(String::from_utf8_lossy(&text).trim().parse().unwrap_or(0)));
@@ -116,7 +116,7 @@ fn examine(
         _ => return Err(Flaw::Foreign),
     }
     take_documents(&connection, kinds, documents)?;
-    // The log may hide that, for as long as it has every page.
+    // SQLite does not notice a spoiled first page while the log has a copy of every page.
     let mut first_page = [0; PAGE_BYTES];
     let is_read = File::open(path_in(dir)).and_then(|mut file| file.read_exact(&mut first_page)).is_ok();
     if !is_read || !first_page.starts_with(b"SQLite format 3\0") {
@@ -153,7 +153,7 @@ fn take_documents(
             if crc.is_some_and(|crc| crc != document::checksum(&name, &json)) {
                 return Err(Flaw::Damage(format!("{name}: its checksum is wrong")));
             }
-            // One that a later release has added stays in the file as it is.
+            // A document that a later release has added stays in the file as it is.
             let Some(document) = kinds.named(&name) else { return Ok(()) };
             (document.parse)(&json).map_err(|cause| Flaw::Damage(format!("{name}: {cause}")))?;
             documents.insert(name, json);
@@ -163,7 +163,7 @@ fn take_documents(
     outcome
 }
 
-/// An event that cannot be read hides no other.
+/// Reads a range of the history. An event that cannot be parsed is skipped with a warning.
 pub fn events(
     connection: &Connection,
     after: EventId,

@@ -1,3 +1,5 @@
+//! The store under noise, damage and kills.
+
 use std::{collections::BTreeMap, fs};
 
 use chipmedic_core::{Event, EventDetail, EventId, SourceName, State};

@@ -42,7 +42,7 @@ pub struct Writer {
 }
 
 impl Writer {
-    /// The file has been found sound, or is not there.
+    /// Call it only if the file has been found sound, or does not exist.
     pub fn open(dir: &Path) -> rusqlite::Result<Self> {
         let connection = Connection::open(path_in(dir))?;
         connection.busy_timeout(LOCK_WITHIN)?;
@@ -112,12 +112,12 @@ impl Writer {
         if !events.is_empty() {
             self.end = id;
         }
-        self.tell_witness(dir);
+        self.write_witness(dir);
         Ok(())
     }
 
-    /// After the commit and without a sync: it may be behind the file, but never ahead.
-    fn tell_witness(&mut self, dir: &Path) {
+    /// Runs after the commit and does not sync, so the witness may be behind the database but never ahead.
+    fn write_witness(&mut self, dir: &Path) {
         if self.witnessed != Some(self.end) {
             let file = File::options().write(true).create(true).truncate(false).open(dir.join(WITNESS));
             let written = file.and_then(|file| file.write_all_at(format!("{:20}\n", self.end).as_bytes(), 0));

@@ -32,7 +32,7 @@ pub fn table(out: &mut dyn Write, rows: &[Vec<Cell>]) -> io::Result<()> {
     for row in rows {
         for (column, ((style, text), width)) in row.iter().zip(&widths).enumerate() {
             let gap = if column + 1 < row.len() { width - text.chars().count() + 2 } else { 0 };
-            // As a format's width, more than 65,535 would panic.
+            // Not `{:gap$}`, which panics above 65,535.
             write!(out, "{style}{text}{style:#}{}", " ".repeat(gap))?;
         }
         writeln!(out)?;

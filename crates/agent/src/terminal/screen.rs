@@ -13,7 +13,7 @@ pub struct Size {
     pub rows: usize,
 }
 
-/// Of standard output, if that is a terminal.
+/// The size of standard output, if that is a terminal.
 pub fn size() -> Option<Size> {
     size_of(io::stdout())
 }
@@ -30,7 +30,16 @@ pub fn print(draw: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<
     write(&mut anstream::stdout().lock(), size(), draw)
 }
 
-/// The same, on standard error.
+/// Prints the value as one line of JSON if `json` is set, and else what `draw` writes.
+pub fn print_or_json(
+    json: bool,
+    value: &impl serde::Serialize,
+    draw: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> io::Result<()> {
+    if json { writeln!(io::stdout(), "{}", serde_json::to_string(value)?) } else { print(draw) }
+}
+
+/// As [`print`], on standard error.
 pub fn complain(draw: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
     write(&mut anstream::stderr().lock(), size_of(io::stderr()), draw)
 }
@@ -57,7 +66,7 @@ fn plain(text: &str) -> String {
     anstream::adapter::strip_str(text).to_string()
 }
 
-/// Breaks between words, and goes on under the line's last column if that leaves room.
+/// Breaks a line between words. The rest is indented to the line's last column, if that leaves room.
 fn fold(line: &str, columns: usize) -> Vec<String> {
     let text: Vec<char> = plain(line).trim_end().chars().collect();
     let last_column_within = |width: usize| {

@@ -18,7 +18,7 @@ pub fn for_fault(code: &Code, level: Level, aspect: Aspect, ends: Ending) -> Str
     }
 }
 
-/// For the codes whose cure does not follow from their level.
+/// Advice for the codes whose cure does not follow from their level.
 pub fn for_code(code: &Code) -> Option<&'static str> {
     let has = |word: &str| code.name().contains(word);
     Some(match Mark::of(code) {

@@ -44,7 +44,7 @@ impl AgentInfo {
 pub enum Withdrawal {
     #[default]
     Nothing,
-    /// It is told of the fault, and its own rules decide.
+    /// NVSentinel is told of the fault, and its own rules decide.
     Nvsentinel,
     Hook,
     Kubernetes,

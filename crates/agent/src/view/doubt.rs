@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 pub enum Doubt {
     /// An old fault asked for a reset, and nothing shows that there was one.
     Unverified,
-    /// It shows something that has not lasted long enough to be a fault.
+    /// The device shows a condition that has not lasted long enough to be a fault.
     Pending,
     NoData,
 }

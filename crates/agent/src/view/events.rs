@@ -1,6 +1,8 @@
 //! The JSON of `events`.
 
-use chipmedic_core::{EndReason, Event, EventDetail, EventId, Fault, Level, SourceName};
+use chipmedic_core::{
+    DeviceRef, EndReason, Event, EventDetail, EventId, Fault, Level, SourceName, printable,
+};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -45,12 +47,12 @@ pub struct EventView {
 
 impl EventView {
     pub fn of(id: EventId, event: &Event) -> Self {
-        let view = |kind: EventKind, message: String| Self {
+        let view = |kind: EventKind, device: Option<&DeviceRef>, message: String| Self {
             id,
             time: event.time,
             event: kind,
-            device: None,
-            device_id: None,
+            device: device.map(|device| device.name.clone()),
+            device_id: device.map(|device| device.info.id.clone()),
             source: None,
             code: None,
             level: None,
@@ -59,15 +61,13 @@ impl EventView {
             group: None,
         };
         let of_fault = |kind: EventKind, fault: &Fault, message: &str| Self {
-            device: fault.device.as_ref().map(|device| device.name.clone()),
-            device_id: fault.device.as_ref().map(|device| device.info.id.clone()),
             code: Some(fault.code.clone()),
             level: Some(fault.level),
-            ..view(kind, message.to_owned())
+            ..view(kind, fault.device.as_ref(), message.to_owned())
         };
         let of_source = |kind: EventKind, source: &SourceName, message: String| Self {
             source: Some(source.clone()),
-            ..view(kind, message)
+            ..view(kind, None, message)
         };
         match &event.what {
             EventDetail::Raised(fault) => Self {
@@ -85,20 +85,13 @@ impl EventView {
             EventDetail::Gap { source, lost } => {
                 of_source(EventKind::Gap, source, format!("{lost} records were lost unread"))
             }
-            EventDetail::Rebooted => view(EventKind::Rebooted, "the node has rebooted".to_owned()),
-            EventDetail::Released { device, reason } => Self {
-                device: Some(device.name.clone()),
-                device_id: Some(device.info.id.clone()),
-                ..view(EventKind::Released, reason.clone())
-            },
+            EventDetail::Rebooted => view(EventKind::Rebooted, None, "the node has rebooted".to_owned()),
+            EventDetail::Released { device, reason } => {
+                view(EventKind::Released, Some(device), reason.clone())
+            }
             EventDetail::Recovery { device, group, milestone, .. } => {
                 let (kind, message) = recovery::milestone(milestone, group);
-                Self {
-                    device: device.as_ref().map(|device| device.name.clone()),
-                    device_id: device.as_ref().map(|device| device.info.id.clone()),
-                    group: Some(group.clone()),
-                    ..view(kind, chipmedic_core::printable(&message))
-                }
+                Self { group: Some(group.clone()), ..view(kind, device.as_ref(), printable(&message)) }
             }
         }
     }
@@ -109,25 +102,14 @@ impl EventView {
         self.device.as_deref().or(source).unwrap_or("node")
     }
 
-    pub fn verb(&self) -> &'static str {
-        match self.event {
-            EventKind::Raised => "raised",
-            EventKind::Regraded => "regraded",
-            EventKind::Ended => "ended",
-            EventKind::Blind => "blind",
-            EventKind::Seeing => "seeing",
-            EventKind::Gap => "gap",
-            EventKind::Rebooted => "rebooted",
-            EventKind::Released => "released",
-            EventKind::Would => "would",
-            EventKind::Recovering => "recovering",
-            EventKind::Evicting => "evicting",
-            EventKind::Rebooting => "rebooting",
-            EventKind::Reset => "reset",
-            EventKind::Recovered => "recovered",
-            EventKind::Failed => "failed",
-            EventKind::Cancelled => "cancelled",
-        }
+    /// The code and its level, as `xid:79 (reboot)`.
+    pub fn grade(&self) -> Option<String> {
+        self.code.as_ref().zip(self.level).map(|(code, level)| format!("{code} ({level})"))
+    }
+
+    /// The kind of event, as the JSON spells it.
+    pub fn verb(&self) -> String {
+        format!("{:?}", self.event).to_lowercase()
     }
 }
 

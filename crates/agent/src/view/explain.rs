@@ -6,7 +6,7 @@ use chipmedic_core::{Aspect, Catalog, Code, DeviceView, Ending, Grade, Level, Sn
 use serde::{Deserialize, Serialize};
 
 use super::{AgentInfo, Device, EventView, advice, prospects::Prospects, treatment::Policy};
-use crate::{spelling::nearest_code, spelling::reported_code};
+use crate::spelling::{nearest_code, reported_code};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct DeviceExplanation {
@@ -16,7 +16,7 @@ pub struct DeviceExplanation {
     pub next: String,
     /// What a person should do.
     pub advice: String,
-    /// Its latest, the oldest first.
+    /// The device's latest events, the oldest first.
     pub events: Vec<EventView>,
 }
 
@@ -39,7 +39,7 @@ pub struct CodeExplanation {
     /// The cases in which the rest of the driver's message gives it another grade.
     #[serde(default)]
     pub variants: Vec<VariantExplanation>,
-    /// A code of the catalog that this one may be a slip for.
+    /// A code of the catalog for which this one may be a typo.
     #[serde(default)]
     pub similar: Option<Code>,
 }
@@ -128,7 +128,7 @@ fn treatment_of(code: &Code, grade: &Grade) -> (Policy, String) {
 
 impl DeviceExplanation {
     pub fn of(view: &DeviceView, snapshot: &Snapshot, agent: &AgentInfo, events: Vec<EventView>) -> Self {
-        let (next, advice) = Prospects { view, snapshot, agent }.tell();
+        let (next, advice) = Prospects { view, snapshot, agent }.next_and_advice();
         Self { device: Device::of(view, snapshot, agent), next, advice, events }
     }
 }

@@ -19,7 +19,6 @@ pub use self::{
     events::{EventKind, EventView},
     explain::{CodeExplanation, DeviceExplanation},
     recovery::{list, timeless, waiting_on},
-    status::{Culprit, Device, FaultView, Source, SourceState, Status},
-    words::{fitting, roughly},
+    status::{Culprit, Device, FaultView, Source, SourceState, Status, has_cleared},
+    words::{age, counted, fitting, roughly},
 };
-use self::{status::has_cleared, words::name_of};

@@ -22,8 +22,7 @@ pub struct Prospects<'a> {
 }
 
 impl Prospects<'_> {
-    /// Gives what comes next, and the advice.
-    pub fn tell(&self) -> (String, String) {
+    pub fn next_and_advice(&self) -> (String, String) {
         let view = self.view;
         let is_under_repair = view.hold >= Some(SchedulingHold::Fenced);
         let (next, advice) = match (&view.waiting_on, &view.withdrawn_by) {
@@ -42,10 +41,6 @@ impl Prospects<'_> {
             },
         };
         (next, advice.replace("DEVICE", &view.device.name))
-    }
-
-    fn withdrawal(&self) -> Withdrawal {
-        self.agent.withdrawal(self.view)
     }
 
     fn in_service(&self) -> (String, String) {
@@ -108,7 +103,7 @@ impl Prospects<'_> {
                 "nothing is reset on missing data",
                 "bring back the source that `chipmedic status` shows as blind, also if you stopped it",
             ),
-            WaitingOn::Allocations | WaitingOn::Fence => match self.withdrawal() {
+            WaitingOn::Allocations | WaitingOn::Fence => match self.agent.withdrawal(self.view) {
                 Withdrawal::Kubernetes => (
                     then,
                     "if this lasts, see in the agent's log whether it reaches the kubelet and the API server",
@@ -185,25 +180,22 @@ impl Prospects<'_> {
         self.kept_out(&until, format!("{mend_first}{advice}"))
     }
 
-    /// Only what really keeps work away may say that the device stays out.
+    /// Says that the device stays out only if something really keeps work off it.
     fn kept_out(&self, until: &str, advice: String) -> (String, String) {
         let unfit = |why: &str| format!("it is unfit for work {until}, but {why}");
-        if let (Withdrawal::Hook, Some(error)) = (self.withdrawal(), self.agent.hook_error(self.view)) {
-            let why = format!("the withdraw hook fails, so jobs may still get it: {error}");
-            return (
-                unfit(&why),
-                format!("mend the hook; {}", advice.strip_prefix("nothing; ").unwrap_or(&advice)),
-            );
-        }
-        match (self.withdrawal(), self.agent.mode) {
+        let rest = advice.strip_prefix("nothing; ").unwrap_or(&advice);
+        match (self.agent.withdrawal(self.view), self.agent.hook_error(self.view)) {
+            (Withdrawal::Hook, Some(error)) => {
+                let why = format!("the withdraw hook fails, so jobs may still get it: {error}");
+                (unfit(&why), format!("mend the hook; {rest}"))
+            }
             (Withdrawal::Kubernetes | Withdrawal::Hook, _) => (format!("it stays out {until}"), advice),
             (Withdrawal::Nvsentinel, _) => (unfit("NVSentinel decides whether it still gets any"), advice),
-            (Withdrawal::Nothing, mode) => {
-                let why = match mode {
+            (Withdrawal::Nothing, _) => {
+                let why = match self.agent.mode {
                     Mode::Observe => "the mode observe withdraws nothing, so jobs can still get it",
                     _ => "no taint, device plugin or hook withdraws it here, so jobs can still get it",
                 };
-                let rest = advice.strip_prefix("nothing; ").unwrap_or(&advice);
                 (unfit(why), format!("keep work off it yourself; {rest}"))
             }
         }

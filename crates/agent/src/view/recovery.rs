@@ -4,10 +4,13 @@ use chipmedic_core::{DeviceId, Method, Milestone, Snapshot, Step, Tick, WaitingO
 
 use super::{EventKind, roughly};
 
-/// Fits after "waiting on".
+/// Describes a wait, in words that fit after "waiting on".
 pub fn waiting_on(on: &WaitingOn, snapshot: &Snapshot) -> String {
     let left = |until: &Tick| roughly(until.since(snapshot.tick));
-    let name = |id: &DeviceId| super::name_of(id, snapshot);
+    let name = |id: &DeviceId| {
+        let view = snapshot.devices.iter().find(|view| view.device.info.id == *id);
+        view.map_or_else(|| format!("device {id}"), |view| view.device.name.clone())
+    };
     match on {
         WaitingOn::Holders(holders) => format!("{} to end", first_few(holders)),
         WaitingOn::Processes { device, pids } => {
@@ -49,7 +52,7 @@ pub fn waiting_on(on: &WaitingOn, snapshot: &Snapshot) -> String {
     }
 }
 
-/// Of [`waiting_on`]'s words, those that do not count down.
+/// Cuts the countdown off a text from [`waiting_on`].
 pub fn timeless(words: &str) -> &str {
     words.strip_suffix(" more").and_then(|words| words.rsplit_once(", for ")).map_or(words, |(what, _)| what)
 }
@@ -120,7 +123,7 @@ fn first_few(items: &[String]) -> String {
     }
 }
 
-/// Runs of three or more become `npu0-7`.
+/// Joins device names. Three or more in a row become `npu0-7`.
 pub fn list(names: &[String]) -> String {
     fn split(name: &str) -> Option<(&str, u32)> {
         let prefix = name.trim_end_matches(|c: char| c.is_ascii_digit());

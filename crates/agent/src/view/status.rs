@@ -56,7 +56,7 @@ pub struct Device {
     pub state: chipmedic_core::DeviceState,
     pub schedulable: bool,
     pub faults: Vec<FaultView>,
-    /// The fault of a switch or of the node that keeps it out.
+    /// The fault of a switch or of the node that keeps this device out.
     #[serde(default)]
     pub withdrawn_by: Option<Culprit>,
     #[serde(default)]
@@ -130,7 +130,7 @@ impl Status {
     }
 
     /// Whether more has changed than the time that is left of a wait.
-    pub fn is_news_after(&self, earlier: &Self) -> bool {
+    pub fn differs_from(&self, earlier: &Self) -> bool {
         let timeless = |status: &Self| {
             let mut json = serde_json::to_value(status).unwrap_or_default();
             for (index, device) in status.devices.iter().enumerate() {
@@ -186,11 +186,12 @@ impl Device {
     }
 }
 
-pub(super) fn has_cleared(report: &Report) -> bool {
+/// Whether the report is only held, in case its fault comes back.
+pub fn has_cleared(report: &Report) -> bool {
     report.ends == Ending::Clears && report.persistence == Persistence::Condition && !report.is_still_found()
 }
 
-pub(super) fn fault(fault: &Fault) -> FaultView {
+fn fault(fault: &Fault) -> FaultView {
     let mut sources: Vec<SourceName> = fault.reports.iter().map(|report| report.source.clone()).collect();
     sources.sort();
     sources.dedup();

@@ -3,7 +3,7 @@
 use chipmedic_core::{Effects, JobEffect, Level, Repair};
 use serde::{Deserialize, Serialize};
 
-/// For each mode. Each does what the one before it does, too.
+/// What the agent does in each mode. Each mode also does what the one before it does.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Policy {
     pub observe: String,
@@ -36,7 +36,7 @@ impl Policy {
         Self { observe: REPORTS.to_owned(), protect: protect.to_owned(), recover: repair.to_owned() }
     }
 
-    /// As labels and texts.
+    /// The modes' names and actions, or one line if all modes do the same.
     pub fn lines(&self) -> Vec<(&str, &str)> {
         match self.observe == self.recover {
             true => vec![("every mode", &self.observe)],

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use chipmedic_core::{DeviceId, Snapshot, shortened};
+use chipmedic_core::shortened;
+use jiff::Timestamp;
 
 /// Joins as many of the first parts as fit, and counts the rest.
 pub fn fitting(parts: &[String], separator: &str, bytes_max: usize) -> String {
@@ -17,12 +18,17 @@ pub fn fitting(parts: &[String], separator: &str, bytes_max: usize) -> String {
     shortened(&named, bytes_max.saturating_sub(more.len())) + &more
 }
 
-pub(super) fn name_of(id: &DeviceId, snapshot: &Snapshot) -> String {
-    let view = snapshot.devices.iter().find(|view| view.device.info.id == *id);
-    view.map_or_else(|| format!("device {id}"), |view| view.device.name.clone())
+/// `1 node` or `2 nodes`.
+pub fn counted(count: impl std::fmt::Display, noun: &str) -> String {
+    let count = count.to_string();
+    format!("{count} {noun}{}", if count == "1" { "" } else { "s" })
 }
 
-/// In its largest unit: `45s`, `12m`, `3h`, `8d`.
+pub fn age(since: Timestamp, now: Timestamp) -> String {
+    roughly(now.duration_since(since).try_into().unwrap_or_default())
+}
+
+/// Writes a time in its largest unit: `45s`, `12m`, `3h`, `8d`.
 pub fn roughly(time: Duration) -> String {
     match time.as_secs() {
         seconds @ ..120 => format!("{seconds}s"),

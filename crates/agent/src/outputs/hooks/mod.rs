@@ -1,4 +1,4 @@
-//! The operator's own commands for withdrawing a device and giving it back, as on a Slurm node.
+//! The operator's commands that withdraw and return a device, as on a Slurm node. It uses no other output.
 
 mod runner;
 mod service;

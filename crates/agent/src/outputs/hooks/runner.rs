@@ -19,7 +19,7 @@ use tokio::{
 use tracing::{info, warn};
 
 use super::settings::{DOCUMENT, HookSettings, allocator};
-use crate::{Clock, engine::EngineHandle, files::command::Failure, view};
+use crate::{Clock, backend::Agent, engine::EngineHandle, files::command::Failure, view};
 
 const RETRY_AFTER: Duration = Duration::from_secs(10);
 /// Someone may undo a withdrawal, as with `scontrol update state=resume`, and nothing tells us.
@@ -43,15 +43,15 @@ pub const VARIABLES: [&str; 11] = [
 ];
 
 pub struct Hooks {
-    spec: HookSettings,
+    settings: HookSettings,
     node_name: String,
     engine: EngineHandle,
     clock: Clock,
-    out: Vec<DeviceRef>,
+    withdrawn: Vec<DeviceRef>,
     /// Each device's last run since the agent started, and since the device was fenced.
     runs: BTreeMap<DeviceId, Run>,
     fences: BTreeSet<RecoveryId>,
-    /// Each hook has it open, so it stays locked while one lives.
+    /// Each hook inherits this file, so it stays locked while a hook runs.
     lock: Option<File>,
 }
 
@@ -68,19 +68,13 @@ struct Run {
 }
 
 impl Hooks {
-    pub fn new(
-        spec: HookSettings,
-        node_name: String,
-        engine: EngineHandle,
-        clock: Clock,
-        out: Vec<DeviceRef>,
-    ) -> Self {
+    pub fn new(settings: HookSettings, withdrawn: Vec<DeviceRef>, agent: &Agent) -> Self {
         Self {
-            spec,
-            node_name,
-            engine,
-            clock,
-            out,
+            settings,
+            node_name: agent.node_name.clone(),
+            engine: agent.engine.clone(),
+            clock: agent.host.clock,
+            withdrawn,
             runs: BTreeMap::new(),
             fences: BTreeSet::new(),
             lock: None,
@@ -88,19 +82,19 @@ impl Hooks {
     }
 
     pub async fn follow(mut self, lock: PathBuf, errors: watch::Sender<view::HookErrors>) {
-        self.outwait_orphan(&lock).await;
+        self.wait_for_orphaned_hook(&lock).await;
         let mut publications = self.engine.publications.clone();
         // Until the driver has listed the devices, their names are those of the last run, or the last boot.
         let _ = publications.wait_for(|latest| latest.snapshot.has_first_verdict()).await;
-        let mut told = None;
+        let mut sent = None;
         loop {
             let latest = publications.borrow_and_update().clone();
             let snapshot = &latest.snapshot;
-            self.out.iter_mut().for_each(|device| *device = as_of_today(device, snapshot));
-            self.doubt_for_new_fences(snapshot);
-            let allocations = Some(self.allocations(snapshot)).filter(|_| self.spec.is_fence);
-            if let Some(allocations) = allocations.filter(|it| told.as_ref() != Some(it)) {
-                told = Some(allocations.clone());
+            self.withdrawn.iter_mut().for_each(|device| *device = with_current_name(device, snapshot));
+            self.rerun_for_new_fences(snapshot);
+            let allocations = Some(self.allocations(snapshot)).filter(|_| self.settings.is_fence);
+            if let Some(allocations) = allocations.filter(|it| sent.as_ref() != Some(it)) {
+                sent = Some(allocations.clone());
                 self.engine.update(Update::Allocations { allocator: allocator(), allocations }).await;
             }
             if let Some((hook, device)) = self.next_due(snapshot) {
@@ -117,18 +111,18 @@ impl Hooks {
     }
 
     /// A return hook that the last agent left running could undo what ours does.
-    async fn outwait_orphan(&mut self, path: &Path) {
+    async fn wait_for_orphaned_hook(&mut self, path: &Path) {
         self.lock = File::options().read(true).write(true).create(true).truncate(true).open(path).ok();
-        let until = Instant::now() + self.spec.deadline;
+        let until = Instant::now() + self.settings.deadline;
         while self.lock.as_ref().is_some_and(|file| file.try_lock().is_err()) && Instant::now() < until {
             sleep(LOCK_POLL).await;
         }
     }
 
-    /// A device may have been withdrawn long ago, and its node resumed since.
-    fn doubt_for_new_fences(&mut self, snapshot: &Snapshot) {
+    /// Makes the withdraw hook run again for a new fence, since someone may have resumed the node meanwhile.
+    fn rerun_for_new_fences(&mut self, snapshot: &Snapshot) {
         let earlier = std::mem::replace(&mut self.fences, snapshot.recovery.fences.clone());
-        if self.spec.is_fence && !self.fences.is_subset(&earlier) {
+        if self.settings.is_fence && !self.fences.is_subset(&earlier) {
             for view in snapshot.devices.iter().filter(|view| view.hold >= Some(SchedulingHold::Fenced)) {
                 self.runs.remove(&view.device.info.id);
             }
@@ -149,7 +143,7 @@ impl Hooks {
         self.runs.iter().filter_map(error).collect()
     }
 
-    /// A hook that says "not yet" keeps new work away, and waits for the jobs that are there.
+    /// Reports a hook that exits with "not yet" as a holder: it keeps new work away, but jobs still run.
     fn allocations(&self, snapshot: &Snapshot) -> Allocations {
         let outcome = |view: &DeviceView| self.last(Hook::Withdraw, &view.device).map(|run| &run.outcome);
         let busy =
@@ -168,20 +162,20 @@ impl Hooks {
 
     /// The devices that are withdrawn, and those that were and have not been seen to be sound since.
     fn still_out<'a>(&self, snapshot: &'a Snapshot) -> Vec<&'a DeviceView> {
-        let was_out = |view: &DeviceView| self.out.iter().any(|it| it.info.id == view.device.info.id);
+        let was_out = |view: &DeviceView| self.withdrawn.iter().any(|it| it.info.id == view.device.info.id);
         let is_out = |view: &&DeviceView| {
             !view.is_schedulable() || (was_out(view) && view::is_unproven(view, snapshot))
         };
-        snapshot.devices.iter().filter(|_| self.spec.withdraw.is_some()).filter(is_out).collect()
+        snapshot.devices.iter().filter(|_| self.settings.withdraw.is_some()).filter(is_out).collect()
     }
 
-    /// What has not been tried comes first, and then what has waited longest. Among the untried, withdrawals
+    /// A hook that has not run yet comes first, then the one that has waited longest. Among the new, withdrawals
     /// come before returns.
     fn next_due(&self, snapshot: &Snapshot) -> Option<(Hook, DeviceRef)> {
         let out = self.still_out(snapshot);
         let going = out.iter().filter(|it| !it.is_schedulable()).map(|it| (Hook::Withdraw, &it.device));
         let is_back = |it: &&DeviceRef| out.iter().all(|view| view.device.info.id != it.info.id);
-        let returning = self.out.iter().filter(|_| snapshot.may_give_all_clear()).filter(is_back);
+        let returning = self.withdrawn.iter().filter(|_| snapshot.may_give_all_clear()).filter(is_back);
         let due_at = |(hook, device): &(Hook, &DeviceRef)| self.last(*hook, device).map(|run| run.again_at);
         let next = going.chain(returning.map(|device| (Hook::Return, device))).min_by_key(due_at);
         next.filter(|it| due_at(it) <= Some(Instant::now())).map(|(hook, device)| (hook, device.clone()))
@@ -189,21 +183,22 @@ impl Hooks {
 
     async fn run(&mut self, hook: Hook, device: &DeviceRef, snapshot: &Snapshot) {
         let (id, name) = (&device.info.id, &device.name);
-        if hook == Hook::Withdraw && self.out.iter().all(|it| it.info.id != *id) {
-            self.out.push(device.clone());
-            self.engine.save(&DOCUMENT, &self.out).await;
+        if hook == Hook::Withdraw && self.withdrawn.iter().all(|it| it.info.id != *id) {
+            self.withdrawn.push(device.clone());
+            self.engine.save(&DOCUMENT, &self.withdrawn).await;
         }
         let (event, command) = match hook {
-            Hook::Withdraw => ("withdraw", &self.spec.withdraw),
-            Hook::Return => ("return", &self.spec.give_back),
+            Hook::Withdraw => ("withdraw", &self.settings.withdraw),
+            Hook::Return => ("return", &self.settings.give_back),
         };
         let mut outcome = Ok(());
         if let Some(command) = command {
             let earlier = self.last(hook, device).map(|run| &run.outcome);
-            let facts = self.facts(event, device, matches!(earlier, Some(Ok(()))), snapshot);
+            let variables = self.variables(event, device, matches!(earlier, Some(Ok(()))), snapshot);
             let lock = self.lock.as_ref().and_then(|file| file.try_clone().ok());
-            outcome =
-                command.run(&facts, lock.map_or_else(Stdio::null, Stdio::from), self.spec.deadline).await;
+            outcome = command
+                .run(&variables, lock.map_or_else(Stdio::null, Stdio::from), self.settings.deadline)
+                .await;
             match &outcome {
                 _ if earlier == Some(&outcome) => {}
                 Ok(()) => info!("the {event} hook has run for {name}"),
@@ -213,14 +208,14 @@ impl Hooks {
         }
         if hook == Hook::Return && outcome.is_ok() {
             self.runs.remove(id);
-            self.out.retain(|it| it.info.id != *id);
-            return self.engine.save(&DOCUMENT, &self.out).await;
+            self.withdrawn.retain(|it| it.info.id != *id);
+            return self.engine.save(&DOCUMENT, &self.withdrawn).await;
         }
         let pause = self.clock.real(if outcome.is_ok() { REPEAT_AFTER } else { RETRY_AFTER });
         self.runs.insert(id.clone(), Run { hook, outcome, again_at: Instant::now() + pause });
     }
 
-    fn facts(
+    fn variables(
         &self,
         event: &str,
         device: &DeviceRef,
@@ -262,8 +257,8 @@ fn reason(mut out: Vec<&DeviceView>) -> String {
     view::fitting(&parts.collect::<Vec<_>>(), "; ", REASON_BYTES_MAX)
 }
 
-/// Numbers shift when a device goes, so one that is forgotten must not keep a name that another now has.
-fn as_of_today(device: &DeviceRef, snapshot: &Snapshot) -> DeviceRef {
+/// Numbers shift when a device disappears, so that device must not keep a name that another now has.
+fn with_current_name(device: &DeviceRef, snapshot: &Snapshot) -> DeviceRef {
     let (info, mut present) = (&device.info, snapshot.devices.iter().map(|view| &view.device));
     let was_known_by_address =
         |it: &DeviceRef| info.own_id().is_none() && info.pci.is_some() && it.info.pci == info.pci;

@@ -40,8 +40,7 @@ impl Service for HookService {
     }
 
     fn start(self: Box<Self>, agent: &mut Agent) -> anyhow::Result<()> {
-        let (node_name, engine) = (agent.node_name.clone(), agent.engine.clone());
-        let hooks = Hooks::new(self.settings, node_name, engine, agent.host.clock, self.withdrawn);
+        let hooks = Hooks::new(self.settings, self.withdrawn, agent);
         spawn_local(hooks.follow(agent.state_dir.join("hooks.lock"), agent.hook_errors.clone()));
         Ok(())
     }

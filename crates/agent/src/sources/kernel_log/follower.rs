@@ -17,7 +17,7 @@ use super::{
     parser::{KernelParser, Line},
     position::Position,
     record::Record,
-    source::Source,
+    source::{self, Source},
 };
 use crate::sources::repeats::Repeats;
 
@@ -28,12 +28,17 @@ const RETRY_MAX: Duration = Duration::from_secs(3);
 /// A flood overruns the ring again and again. Its losses are added up and told this often.
 const GAP_INTERVAL: Duration = Duration::from_secs(2);
 
-/// What the core was last told of our sight.
-#[derive(PartialEq)]
-enum Told {
-    Nothing,
-    Seeing,
-    Blind(String),
+/// Reads `/dev/kmsg`, or a file or FIFO of the same records, from its start.
+///
+/// It blocks, outlasts every failure of the log, and returns only when `send` breaks.
+pub fn follow(
+    path: &Path,
+    resume_after: Option<Cursor>,
+    uptime: impl Fn() -> Duration,
+    parsers: Vec<Box<dyn KernelParser>>,
+    send: impl FnMut(Input) -> ControlFlow<()>,
+) {
+    let _ = Follower::new(resume_after, uptime, parsers, send).run(path, || source::open(path));
 }
 
 pub struct Follower<U, S> {
@@ -42,7 +47,8 @@ pub struct Follower<U, S> {
     send: S,
     position: Position,
     repeats: Repeats,
-    told: Told,
+    /// The last `Seeing` or `Blind` that the core was sent.
+    sight: Option<Input>,
     /// The backlog has been read, so a record is as new as its arrival.
     live: bool,
     next_gap: Instant,
@@ -66,7 +72,7 @@ where
             send,
             position: Position::after(resume_after),
             repeats: Repeats::default(),
-            told: Told::Nothing,
+            sight: None,
             live: false,
             next_gap: Instant::now(),
             retry: RETRY_MIN,
@@ -85,8 +91,8 @@ where
             };
             self.flush_repeats()?;
             if let Err(error) = outcome {
-                self.tell_gap()?;
-                self.tell_blind(describe(path, &error))?;
+                self.report_gap()?;
+                self.report_sight(Input::Blind(BlindCause::Unreachable(describe(path, &error))))?;
                 thread::sleep(self.retry);
                 self.retry = RETRY_MAX.min(self.retry * 2);
             }
@@ -115,7 +121,7 @@ where
                 },
             }
             if self.gap_due_in() == Some(Duration::ZERO) {
-                self.tell_gap()?;
+                self.report_gap()?;
             }
         }
     }
@@ -159,7 +165,7 @@ where
         self.repeats.admit(occurrence, record.time).map_or(Continue(()), &mut self.send)
     }
 
-    /// The log's clock drifts from the uptime, so it is used only where there is nothing better.
+    /// The log's clock drifts from the uptime, so it is used only for the backlog.
     fn age(&self, record: &Record) -> Duration {
         if self.live { Duration::ZERO } else { (self.uptime)().saturating_sub(record.time) }
     }
@@ -172,18 +178,14 @@ where
         self.flush_repeats()?;
         self.live = true;
         self.retry = RETRY_MIN;
-        if self.told == Told::Seeing {
-            return Continue(());
-        }
-        self.told = Told::Seeing;
-        (self.send)(Input::Seeing)
+        self.report_sight(Input::Seeing)
     }
 
     fn gap_due_in(&self) -> Option<Duration> {
         self.position.has_lost().then(|| self.next_gap.saturating_duration_since(Instant::now()))
     }
 
-    fn tell_gap(&mut self) -> ControlFlow<()> {
+    fn report_gap(&mut self) -> ControlFlow<()> {
         if !self.position.has_lost() {
             return Continue(());
         }
@@ -191,12 +193,12 @@ where
         (self.send)(Input::Gap(self.position.take_lost()))
     }
 
-    fn tell_blind(&mut self, cause: String) -> ControlFlow<()> {
-        if matches!(&self.told, Told::Blind(told) if *told == cause) {
-            return Continue(());
+    fn report_sight(&mut self, sight: Input) -> ControlFlow<()> {
+        if self.sight.replace(sight.clone()).as_ref() == Some(&sight) {
+            Continue(())
+        } else {
+            (self.send)(sight)
         }
-        self.told = Told::Blind(cause.clone());
-        (self.send)(Input::Blind(BlindCause::Unreachable(cause)))
     }
 }
 

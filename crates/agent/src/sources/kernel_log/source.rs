@@ -13,14 +13,17 @@ use std::{
 
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
-    fs::{Mode, OFlags, inotify, makedev},
+    fs::{inotify, makedev},
     io::Errno,
 };
+
+use super::record::Record;
+use crate::files::open_nonblocking;
 
 /// How much of a file is compared to see that it is still what was read.
 const TAIL_MAX: usize = 256;
 
-/// Its `read` never blocks. It fails with `WouldBlock` when there is nothing new and with `BrokenPipe`
+/// An open kernel log. `read` never blocks: it fails with `WouldBlock` if nothing is new and with `BrokenPipe`
 /// when records were lost, and returns 0 when the log has to be opened again.
 pub trait Source: Read {
     /// Returns when there may be more to read.
@@ -37,16 +40,18 @@ pub fn open(path: &Path) -> io::Result<Box<dyn Source>> {
     }
     Ok(if kind.is_file() {
         Box::new(Appended::new(file, path)?)
-    } else if kind.is_fifo() {
-        Box::new(Fifo { file, path: path.to_owned() })
     } else {
-        Box::new(Ring(file))
+        Box::new(Stream { file, fifo: kind.is_fifo().then(|| path.to_owned()) })
     })
 }
 
-fn open_nonblocking(path: &Path) -> io::Result<File> {
-    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC | OFlags::NOCTTY;
-    Ok(rustix::fs::open(path, flags, Mode::empty())?.into())
+/// Whether the kernel has overwritten the first records of this boot.
+pub fn has_wrapped(path: &Path) -> bool {
+    // Reading a FIFO would take its records from the agent.
+    let is_fifo = path.metadata().is_ok_and(|it| it.file_type().is_fifo());
+    let mut first = [0; 8192];
+    let count = if is_fifo { 0 } else { open(path).and_then(|mut log| log.read(&mut first)).unwrap_or(0) };
+    Record::parse(&first[..count]).is_some_and(|record| record.sequence > 0)
 }
 
 fn wait_readable(fd: &impl AsFd, timeout: Option<Duration>) -> io::Result<()> {
@@ -57,45 +62,30 @@ fn wait_readable(fd: &impl AsFd, timeout: Option<Duration>) -> io::Result<()> {
     }
 }
 
-/// The kernel's own buffer.
-struct Ring(File);
-
-impl Read for Ring {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        match self.0.read(buffer)? {
-            // The real one has no end.
-            0 => Err(io::Error::other("it is an empty device, not the kernel's log")),
-            count => Ok(count),
-        }
-    }
-}
-
-impl Source for Ring {
-    fn wait(&mut self, timeout: Option<Duration>) -> io::Result<()> {
-        wait_readable(&self.0, timeout)
-    }
-}
-
-struct Fifo {
+/// The kernel's own buffer, or a FIFO.
+struct Stream {
     file: File,
-    path: PathBuf,
+    /// The path, if it is a FIFO.
+    fifo: Option<PathBuf>,
 }
 
-impl Read for Fifo {
+impl Read for Stream {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        match self.file.read(buffer)? {
-            0 => {
+        match (self.file.read(buffer)?, &self.fifo) {
+            // The real `/dev/kmsg` has no end.
+            (0, None) => Err(io::Error::other("it is an empty device, not the kernel's log")),
+            (0, Some(path)) => {
                 // Once its writer has left, a descriptor polls as ready for ever; a fresh one waits for
                 // the next. The old one closes last, so that nothing written meanwhile is lost.
-                self.file = open_nonblocking(&self.path)?;
+                self.file = open_nonblocking(path)?;
                 Err(ErrorKind::WouldBlock.into())
             }
-            count => Ok(count),
+            (count, _) => Ok(count),
         }
     }
 }
 
-impl Source for Fifo {
+impl Source for Stream {
     fn wait(&mut self, timeout: Option<Duration>) -> io::Result<()> {
         wait_readable(&self.file, timeout)
     }
