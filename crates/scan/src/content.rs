@@ -5,10 +5,10 @@ use std::io::{self, ErrorKind, Read};
 use encoding_rs::Encoding;
 use memchr::{memchr, memmem};
 
-/// A tar archive's header.
+/// The size of a tar header, the most that `identify` looks at.
 const HEAD_SIZE: usize = 512;
 const MAGIC_SIZE: usize = 8;
-/// Fewer bytes than this say nothing by their mix.
+/// Fewer bytes than this are too few to judge as random.
 const SAMPLE_MIN: usize = 48;
 
 const GZIP: &[u8] = b"\x1f\x8b\x08";
@@ -40,9 +40,9 @@ pub enum Content {
     Text,
     /// Text that begins with a byte-order mark.
     MarkedText,
-    /// Such as a program or `wtmp`. Any text in it lies open to a search.
+    /// Such as a program or `wtmp`. Any text in it can still be searched.
     Binary,
-    /// Such as a picture, or a log that was encrypted. It may be a log that merely begins with noise.
+    /// Such as an image, or an encrypted log. It may also be a log that merely begins with noise.
     Opaque,
     Unreadable(&'static str),
 }
@@ -83,7 +83,7 @@ pub fn identify(head: &[u8]) -> Content {
     }
 }
 
-/// Where text goes on as something that hides its lines, as after `cat kern.log kern.log.2.gz`.
+/// Finds where text turns into a format that hides its lines, as after `cat kern.log kern.log.2.gz`.
 pub fn packed_part(text: &[u8]) -> Option<(usize, &'static str)> {
     // All of these have NULs, which few logs do.
     let nul = memchr(0, text)?;
@@ -97,7 +97,7 @@ pub fn packed_part(text: &[u8]) -> Option<(usize, &'static str)> {
     ))
 }
 
-/// Where base64 follows an empty line, as under a mail's header. A PGP key looks the same, and hides no log.
+/// Finds base64 after an empty line, as under a mail's header. A PGP key looks the same, but hides no log.
 pub fn base64_part(text: &[u8]) -> Option<(usize, &'static str)> {
     let paragraphs = ["\n\n", "\n\r\n"].map(|gap| memmem::find_iter(text, gap).map(|at| at + gap.len()));
     let first_line = |at: usize| text[at..].split(|byte| *byte == b'\n').next().unwrap_or_default();
@@ -106,7 +106,7 @@ pub fn base64_part(text: &[u8]) -> Option<(usize, &'static str)> {
     (!is_key).then_some((at, "it goes on in base64; decode that part first"))
 }
 
-/// As clouds give a console's output.
+/// Whether the text is base64, in which clouds give a console's output.
 fn is_base64(head: &[u8]) -> bool {
     let line = head.split(|byte| *byte == b'\n').next().unwrap_or_default();
     let kinds = [u8::is_ascii_uppercase, u8::is_ascii_lowercase, u8::is_ascii_digit];
@@ -119,7 +119,7 @@ fn is_control(byte: &u8) -> bool {
     matches!(byte, 0..=6 | 0x0e..=0x1a | 0x1c..=0x1f)
 }
 
-/// NULs aside, of which a crash leaves whole blocks in a log.
+/// Whether control bytes are frequent. NULs do not count, since a crash leaves whole blocks of them in a log.
 fn has_controls(bytes: &[u8]) -> bool {
     let controls = bytes.iter().filter(|byte| **byte != 0 && is_control(byte)).count();
     controls >= 3 && controls * 32 > bytes.iter().filter(|byte| **byte != 0).count()
@@ -134,7 +134,7 @@ fn looks_random(bytes: &[u8]) -> bool {
         && share(|byte| **byte == 0) <= 10
 }
 
-/// Where dmesg says that it was not allowed to read, as on one of the hosts that pdsh asked.
+/// Finds where dmesg says that it was not allowed to read, as on one of the hosts that pdsh asked.
 pub fn refusal(text: &[u8]) -> Option<(usize, &'static str)> {
     let at = memchr::memmem::find(text, b"read kernel buffer failed")?;
     Some((at, "dmesg could not read a kernel's log there; run it as root"))

@@ -90,7 +90,7 @@ pub fn has_long_entries(head: &[u8]) -> bool {
     })
 }
 
-/// Finds the ends of such entries.
+/// Finds the ends of entries that have a line for each field.
 #[derive(Default)]
 pub struct Nesting {
     /// A bit for each open object, the innermost lowest. It is set if the object is only a field's value.

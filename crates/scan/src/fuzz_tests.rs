@@ -1,3 +1,5 @@
+//! Scans of random and damaged logs.
+
 use std::io::{self, Cursor, Read, Write};
 
 use chipmedic_core::Catalog;

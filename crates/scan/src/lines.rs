@@ -28,7 +28,7 @@ pub struct Context<'a> {
     pub host: Option<&'a str>,
     pub label: Option<&'a str>,
     pub file: Option<&'a str>,
-    /// For a line that is indented like the later lines of a message.
+    /// The line that this one may continue, if it is indented like the later lines of a message.
     pub line_above: Option<&'a [u8]>,
 }
 
@@ -229,7 +229,7 @@ fn with_newlines(message: &str) -> Cow<'_, str> {
     }
 }
 
-/// Without a terminal's colours, and with plain spaces for those of a web page or a chat.
+/// Removes a terminal's colours, and turns the no-break spaces of a web page or a chat into plain ones.
 pub fn undecorated(line: &str) -> String {
     let mut parts = line.split_inclusive('\x1b');
     let mut plain = parts.next().unwrap_or_default().to_owned();

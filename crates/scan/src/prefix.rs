@@ -40,7 +40,7 @@ pub struct Prefix<'a> {
     pub labels: Vec<&'a str>,
     /// The file that the line was collected from. It tells nodes apart only where no host is named.
     pub file: Option<&'a str>,
-    /// As the line spells it.
+    /// The time as the line spells it.
     pub time: Option<Cow<'a, str>>,
 }
 
@@ -393,7 +393,7 @@ fn bracketed(text: &str) -> Option<(&str, &str)> {
     text.strip_prefix('[')?.split_once(']')
 }
 
-/// Of what stands in brackets: seconds, a clock, or dmesg's `<0.000004>`.
+/// Whether text from within brackets is a time: seconds, a clock, or dmesg's `<0.000004>`.
 fn is_time(inside: &str) -> bool {
     (inside.contains('.') && inside.trim().parse::<f64>().is_ok())
         || (inside.contains([':', '<']) && inside.contains(|c: char| c.is_ascii_digit()))

@@ -7,18 +7,21 @@ use std::{
     io::{self, Write},
 };
 
-use chipmedic_agent::terminal::{
-    paint::{self, BOLD, Cell, DIM, GOOD, PLAIN},
-    screen,
+use chipmedic_agent::{
+    terminal::{
+        paint::{self, BOLD, Cell, DIM, GOOD, PLAIN},
+        screen,
+    },
+    view::counted,
 };
 use chipmedic_core::{Code, DeviceKind, Level, PciAddress, printable};
 use serde::Serialize;
 
 use super::{prefix::is_localhost, remark, summary::Summary};
 
-/// Beyond it the mildest rows give way, which bounds the memory.
+/// Beyond this the mildest rows are dropped, which bounds the memory.
 const ROWS_MAX: usize = 1000;
-/// So many fault lines are remembered, to know them again in another file.
+/// This many fault lines are remembered, to recognise them in another file.
 const REMEMBERED_MAX: usize = 50_000;
 
 /// One fault line. Its JSON form is public.
@@ -65,7 +68,9 @@ impl Coverage {
 
 pub trait Report {
     fn add(&mut self, found: Found) -> io::Result<()>;
-    fn flush(&mut self) -> io::Result<()>;
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
     fn finish(&mut self, coverage: &Coverage) -> io::Result<()>;
 }
 
@@ -111,7 +116,7 @@ struct Row {
 pub struct Table<'a> {
     out: &'a mut dyn Write,
     names_files: bool,
-    /// Of the terminal, if it goes to one.
+    /// The terminal's width, if the table goes to one.
     columns: Option<usize>,
     rows: BTreeMap<Key, Row>,
     fault_lines: u64,
@@ -258,10 +263,6 @@ impl Report for Table<'_> {
         Ok(())
     }
 
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-
     fn finish(&mut self, coverage: &Coverage) -> io::Result<()> {
         self.names_files = coverage.logs + coverage.unreadable > 1;
         for line in screen::folded(self.columns.unwrap_or(usize::MAX), |out| self.print(out, coverage))? {
@@ -269,8 +270,4 @@ impl Report for Table<'_> {
         }
         self.out.flush()
     }
-}
-
-pub fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

@@ -6,14 +6,14 @@ use std::{
 };
 
 use anyhow::{Context, bail};
-use chipmedic_agent::{environment::Variable, terminal::screen};
+use chipmedic_agent::{environment::Variable, terminal::screen, view::counted};
 use chipmedic_core::{Catalog, printable};
 use rustix::fs::{FileType, fstat};
 
 use crate::{
     Failure, STANDARD_INPUT, label,
     lines::{Lines, Tally},
-    report::{Coverage, JsonLines, Report, Table, counted},
+    report::{Coverage, JsonLines, Report, Table},
     search,
     unpack::{Unpacker, Visitor},
 };
@@ -41,7 +41,7 @@ pub fn run(args: &ScanArgs, catalog: &Catalog) -> anyhow::Result<()> {
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Terminal {
-    /// None unless the report goes there.
+    /// The terminal's width. None unless the report goes to a terminal.
     pub columns: Option<usize>,
     pub shows_progress: bool,
 }

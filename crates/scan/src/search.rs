@@ -23,11 +23,11 @@ use super::{
 const BUFFER_SIZE: usize = 128 * 1024;
 /// Room for what stands before a message.
 const PREFIX_MAX: usize = 1024;
-/// Of an entry that spans lines. The rest becomes another entry.
+/// The longest entry that spans lines. The rest becomes another entry.
 const ENTRY_MAX: usize = 64 * 1024;
 /// The first heading, and base64, are sought only this far, so that a big plain log is searched for nothing more.
 const PREAMBLE_MAX: usize = 4 << 20;
-/// Between the entries of a JSON list that is all on one line.
+/// What stands between the entries of a JSON list that is all on one line.
 const NEXT_ENTRY: &[u8] = b"},{\"";
 /// dmesg and journalctl indent a message's later lines by the width of their prefix, which is at least this.
 const CONTINUATION_INDENT: &[u8] = &[b' '; 12];
@@ -57,14 +57,14 @@ pub fn search(text: &mut dyn Read, lines: &mut Lines) -> Searched {
 struct Search<'a, 'b> {
     lines: &'a mut Lines<'b>,
     counter: Counter,
-    /// In bytes.
+    /// The bytes that have been searched.
     passed: usize,
-    /// Only for a log whose entries span lines, since every line must then be looked at.
+    /// Set only for a log whose entries span lines, since every line must then be looked at.
     nesting: Option<Nesting>,
     /// The lines of the entry that has not ended yet.
     entry: Vec<u8>,
     headings: Headings,
-    /// Of the text that was searched last.
+    /// The last line of the text that was searched before.
     last_line: Vec<u8>,
     /// The start of a line that is being searched in pieces, since its fields hold for all of them.
     long_line: Option<Vec<u8>>,
@@ -191,7 +191,7 @@ impl Search<'_, '_> {
 #[derive(Default)]
 struct Counter {
     line_feeds: u64,
-    /// They number the lines of a log that has no line feeds.
+    /// Carriage returns, which number the lines of a log that has no line feeds.
     returns: u64,
     unended: u64,
 }

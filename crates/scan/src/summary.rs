@@ -9,17 +9,17 @@ use chipmedic_agent::{
 use chipmedic_core::{Code, DeviceKind, Effects, Level, PciAddress, Repair};
 
 const CODES_MAX: usize = 6;
-/// Its level depends on the switch's generation, which a log often does not show.
+/// This fault's level depends on the switch's generation, which a log often does not show.
 const LINK_FAULT: (&str, &str) = ("sxid", "20034");
 const LINK_FAULT_ADVICE: &str =
     "before Hopper (A100), drain the node and reboot it; else go by the GPUs' faults";
 
-/// It starts with the words for the device's node, such as ` on gpu-011`.
+/// A device: the words for its node, such as ` on gpu-011`, then its kind and its address.
 type Identity = (String, DeviceKind, Option<PciAddress>);
 
 struct Device<'a> {
     identity: Identity,
-    worst: Level,
+    /// The worst first.
     levels: Vec<Level>,
     counts: Vec<(&'a Code, u64)>,
 }
@@ -31,12 +31,7 @@ impl<'a> Summary<'a> {
     /// The worst must come first.
     pub fn add(&mut self, identity: Identity, code: &'a Code, level: Level, count: u64) {
         let Some(device) = self.0.iter_mut().find(|device| device.identity == identity) else {
-            return self.0.push(Device {
-                identity,
-                worst: level,
-                levels: vec![level],
-                counts: vec![(code, count)],
-            });
+            return self.0.push(Device { identity, levels: vec![level], counts: vec![(code, count)] });
         };
         device.levels.push(level);
         match device.counts.iter_mut().find(|(known, _)| *known == code) {
@@ -45,7 +40,7 @@ impl<'a> Summary<'a> {
         }
     }
 
-    /// Devices that would fare alike share the words for it.
+    /// Prints the devices. Those that would get the same treatment share its description.
     pub fn print(&self, out: &mut dyn Write) -> io::Result<()> {
         let mut groups: Vec<(_, Vec<Vec<Cell>>)> = Vec::new();
         for device in &self.0 {
@@ -68,18 +63,18 @@ impl<'a> Summary<'a> {
 
 impl Device<'_> {
     fn treatment(&self) -> (Policy, String) {
+        let worst = self.levels[0];
         let effects: Effects = self.levels.iter().copied().collect();
         // A log does not show what has been repaired.
-        let is_repairable = self.worst.effects().repair != Repair::None;
+        let is_repairable = worst.effects().repair != Repair::None;
         let caveat = if is_repairable { ", unless that has been done since" } else { "" };
         let has_link_fault = self.counts.iter().any(|(code, _)| (code.family(), code.name()) == LINK_FAULT);
-        let advice =
-            if has_link_fault && self.worst == Level::Note { LINK_FAULT_ADVICE } else { advice(self.worst) };
+        let advice = if has_link_fault && worst == Level::Note { LINK_FAULT_ADVICE } else { advice(worst) };
         (Policy::of(effects, self.identity.1 == DeviceKind::Switch), format!("{advice}{caveat}"))
     }
 
     fn row(&self) -> Vec<Cell> {
-        let (node, kind, pci) = &self.identity;
+        let ((node, kind, pci), worst) = (&self.identity, self.levels[0]);
         let noun = if *kind == DeviceKind::Switch { "NVSwitch" } else { "GPU" };
         let pci = pci.map_or("without an address".to_owned(), |pci| pci.to_string());
         let named = self.counts.iter().take(CODES_MAX).map(|(code, count)| match count {
@@ -90,7 +85,7 @@ impl Device<'_> {
             (self.counts.len() > CODES_MAX).then(|| format!("and {} more", self.counts.len() - CODES_MAX));
         vec![
             (BOLD, format!("{noun} {pci}{node}")),
-            (paint::level(self.worst), self.worst.to_string()),
+            (paint::level(worst), worst.to_string()),
             (PLAIN, named.chain(more).collect::<Vec<_>>().join(", ")),
         ]
     }

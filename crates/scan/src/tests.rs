@@ -1,3 +1,5 @@
+//! Scans of logs in every form that we know.
+
 use std::{
     fs,
     io::{self, Write},

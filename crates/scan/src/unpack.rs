@@ -62,7 +62,7 @@ impl<'a> Unpacker<'a> {
         self.settle(&path.to_string_lossy(), outcome)
     }
 
-    /// One unreadable file keeps no other from being read.
+    /// Records a read error and goes on with the next file. Only a write error is returned.
     fn settle(&mut self, name: &str, outcome: Result<(), Failure>) -> io::Result<()> {
         match outcome {
             Ok(()) => {}
