@@ -1,3 +1,5 @@
+//! The binary, which aborts on any panic.
+
 fn main() -> std::process::ExitCode {
     // An agent that has lost one thread or task would look alive. Let its supervisor restart it.
     let report = std::panic::take_hook();

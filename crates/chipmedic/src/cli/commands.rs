@@ -129,11 +129,8 @@ pub fn main() -> ExitCode {
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     // Whoever reads our output has read enough.
-    if error
-        .chain()
-        .filter_map(|cause| cause.downcast_ref::<io::Error>())
-        .any(|e| e.kind() == io::ErrorKind::BrokenPipe)
-    {
+    let mut io_errors = error.chain().filter_map(|cause| cause.downcast_ref::<io::Error>());
+    if io_errors.any(|it| it.kind() == io::ErrorKind::BrokenPipe) {
         return ExitCode::SUCCESS;
     }
     let _ = screen::complain(|out| writeln!(out, "{BAD}error:{BAD:#} {error:#}"));
@@ -142,7 +139,7 @@ pub fn main() -> ExitCode {
     ExitCode::from(if is_usage { 2 } else { 1 })
 }
 
-/// Exits over wrong usage. To Nagios, the usual code for that would be a broken node.
+/// Exits after wrong usage. `check` exits as "unknown", since Nagios takes the usual 2 for a broken node.
 fn refuse(error: &clap::Error) -> ! {
     let lenient = Cli::command().ignore_errors(true).try_get_matches_from(arguments());
     if error.use_stderr() && lenient.is_ok_and(|it| it.subcommand_name() == Some("check")) {

@@ -1,4 +1,4 @@
-//! `events`.
+//! `events`: prints the agent's history, and can follow it.
 
 use std::{
     io::{self, Write},
@@ -65,12 +65,11 @@ pub fn print(out: &mut dyn Write, events: &[EventView]) -> io::Result<()> {
             (EventKind::Failed, _) => BAD,
             _ => PLAIN,
         };
-        let grade = event.code.as_ref().zip(event.level).map(|(code, level)| format!("{code} ({level})"));
         vec![
             (DIM, format!("{:.0}", event.time)),
             (BOLD, format!("{:10}", event.subject())),
             (style, format!("{:10}", event.verb())),
-            (style, format!("{:16}", grade.unwrap_or_default())),
+            (style, format!("{:16}", event.grade().unwrap_or_default())),
             (PLAIN, event.message.clone()),
         ]
     };

@@ -40,29 +40,23 @@ pub fn main(args: &Args, state_dir: &Path) -> anyhow::Result<()> {
         let request = Request::Explain { device: args.subject.clone() };
         let explanation = Client::ask(state_dir, &request).and_then(Client::device);
         let explanation = explanation.map_err(|error| with_hint(error, &args.subject))?;
-        return Ok(match args.json {
-            true => writeln!(io::stdout(), "{}", serde_json::to_string(&explanation)?),
-            false => screen::print(|out| print_device(out, &explanation)),
-        }?);
+        return Ok(screen::print_or_json(args.json, &explanation, |out| print_device(out, &explanation))?);
     };
     // A running agent has the operator's grades too.
     let (explanation, is_built_in) = match Client::ask(state_dir, &Request::Grade { code: code.clone() }) {
         Ok(client) => (client.code()?, false),
         Err(_) => (CodeExplanation::of(&code, &crate::backends::all().catalog()?).map_err(usage)?, true),
     };
-    Ok(match args.json {
-        true => writeln!(io::stdout(), "{}", serde_json::to_string(&explanation)?),
-        false => screen::print(|out| {
-            print_code(out, &explanation)?;
-            if is_built_in {
-                writeln!(
-                    out,
-                    "\n{DIM}This is the built-in grade, since no agent could be asked for yours.{DIM:#}"
-                )?;
-            }
-            Ok(())
-        }),
-    }?)
+    Ok(screen::print_or_json(args.json, &explanation, |out| {
+        print_code(out, &explanation)?;
+        if is_built_in {
+            writeln!(
+                out,
+                "\n{DIM}This is the built-in grade, since no agent could be asked for yours.{DIM:#}"
+            )?;
+        }
+        Ok(())
+    })?)
 }
 
 /// What is neither a device nor a code may be a code as a log or a vendor's manual writes it.

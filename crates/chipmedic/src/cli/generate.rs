@@ -43,7 +43,7 @@ pub fn main(command: &Command, cli: clap::Command) -> anyhow::Result<()> {
     }
 }
 
-/// The generator would offer the hidden ones too.
+/// The command line without its hidden commands, which the generator would offer too.
 fn public_commands(cli: &clap::Command) -> clap::Command {
     let public = cli.get_subcommands().filter(|command| !command.is_hide_set());
     clap::Command::new("chipmedic")

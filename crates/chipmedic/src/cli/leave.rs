@@ -16,7 +16,7 @@ use chipmedic_agent::{
 use chipmedic_kubernetes::{cluster::conditions, node::OwnNode};
 use tracing::{info, warn};
 
-use super::{Place, STATE_DIR};
+use super::Place;
 use crate::logging;
 
 /// Only these are deleted, so a state folder that was set to `/var/lib` by mistake costs nothing.
@@ -34,14 +34,14 @@ pub struct Args {
 pub fn main(args: &Args, place: &Place) -> anyhow::Result<()> {
     logging::init(logging::Format::Text, None, None);
     let node_name = Variable::NodeName.get().ok_or_else(|| usage("NODE_NAME must name this node"))?;
-    let state_dir = place.chosen_state_dir().unwrap_or_else(|| STATE_DIR.into());
-    // A repair may lean on the marks, so the lock keeps an agent out. A damaged file is no obstacle.
+    let state_dir = place.own_state_dir();
+    // The lock ensures that no agent runs, whose repair may rely on our marks. A damaged file is no obstacle.
     let _lock = match state_dir.exists().then(|| Store::open(&state_dir, &super::plan::documents())) {
         Some(Err(error @ StoreError::InUse(_))) => return Err(error.into()),
         other => other,
     };
     block_on(async {
-        // Before the cordon is lifted, or kured could reboot the node under new pods.
+        // The sentinel goes before the cordon is lifted, or kured could reboot the node under new pods.
         if let Some(path) = args.sentinel.clone() {
             Handover::Sentinel(path).set(false, &node_name).await.map_err(anyhow::Error::msg)?;
         }

@@ -22,4 +22,4 @@ mod scan;
 mod status;
 
 pub use self::commands::main;
-use self::place::{Place, STATE_DIR};
+use self::place::Place;

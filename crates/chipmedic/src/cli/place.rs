@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use chipmedic_agent::Host;
 use chipmedic_kubernetes::environment;
 
-pub const STATE_DIR: &str = "/var/lib/chipmedic";
-/// Where `compat nvsentinel` keeps its state under the stock chart.
+const STATE_DIR: &str = "/var/lib/chipmedic";
+/// Where `compat nvsentinel` keeps its state under the upstream chart.
 const CHART_STATE_DIR: &str = "/var/run/chipmedic";
 
 /// Which node, and where its state is.
@@ -29,6 +29,11 @@ impl Place {
 
     pub fn chosen_state_dir(&self) -> Option<PathBuf> {
         self.state_dir.clone().or_else(|| self.sim.as_ref().map(|sim| sim.join("state")))
+    }
+
+    /// Where an agent that is started with these options keeps its state.
+    pub fn own_state_dir(&self) -> PathBuf {
+        self.chosen_state_dir().unwrap_or_else(|| STATE_DIR.into())
     }
 
     /// The file that a flag names, else the usual one if it exists.

@@ -23,7 +23,7 @@ use chipmedic_core::{Catalog, DeviceKind, Fence, Vendor};
 use chipmedic_kubernetes::{ClusterService, Situation, cluster};
 use tracing::warn;
 
-use super::{Place, STATE_DIR};
+use super::Place;
 use crate::{
     backends,
     config::{General, KernelLogSection, Loaded},
@@ -55,9 +55,10 @@ pub fn for_run(
     let node_name =
         general.node_name.filter(|name| !name.trim().is_empty()).or_else(|| Variable::NodeName.get());
     let is_in_cluster = chipmedic_kubernetes::is_configured() || backends::reports_node_name(&config);
-    let node_name = node_name
-        .unwrap_or_else(|| named_after(&rustix::system::uname().nodename().to_string_lossy(), is_in_cluster));
-    let state_dir = place.chosen_state_dir().unwrap_or_else(|| STATE_DIR.into());
+    let node_name = node_name.unwrap_or_else(|| {
+        node_name_from(&rustix::system::uname().nodename().to_string_lossy(), is_in_cluster)
+    });
+    let state_dir = place.own_state_dir();
     let mut spec = empty(place.host()?, state_dir, node_name, mode, catalog);
     spec.policy.boot_grace = general.boot_grace.0;
 
@@ -169,7 +170,7 @@ fn present_backends(config: &Config, spec: &Spec, open: Open) -> anyhow::Result<
 }
 
 /// The kubelet registers its node under the host name in lower case.
-fn named_after(host_name: &str, is_in_cluster: bool) -> String {
+fn node_name_from(host_name: &str, is_in_cluster: bool) -> String {
     if is_in_cluster { host_name.to_lowercase() } else { host_name.to_owned() }
 }
 
@@ -179,6 +180,6 @@ mod tests {
 
     #[test]
     fn in_a_cluster_the_host_name_is_spelt_as_the_kubelet_spells_it() {
-        assert_eq!([true, false].map(|it| named_after("DGX-01", it)), ["dgx-01", "DGX-01"]);
+        assert_eq!([true, false].map(|it| node_name_from("DGX-01", it)), ["dgx-01", "DGX-01"]);
     }
 }

@@ -8,7 +8,7 @@ use super::{Loaded, tables};
 
 const FAULTS: &str = "faults";
 
-/// Holds only what is written.
+/// The keys that the file sets. The defaults come from `tables`.
 pub struct Effective(Table);
 
 impl Effective {
@@ -56,7 +56,7 @@ impl Effective {
         names
     }
 
-    /// It loads again with the same meaning, so whatever would change by being written is a comment.
+    /// Writes TOML that loads again with the same meaning. A default that would differ once set is a comment.
     pub fn to_toml(&self) -> String {
         let mut lines = Vec::new();
         for section in tables() {

@@ -11,7 +11,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use toml::Spanned;
 
-/// Several times the catalog.
+/// The most codes that a file may grade: several times the catalog's size.
 const GRADES_MAX: usize = 2000;
 /// Each warning costs a search of the whole catalog for what was meant, so the rest are only counted.
 const WARNINGS_MAX: usize = 10;

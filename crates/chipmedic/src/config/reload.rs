@@ -83,7 +83,7 @@ impl Reloader {
         }
     }
 
-    /// Returns only when SIGHUP has its first meaning: the agent's terminal has been closed.
+    /// Reloads on a change or on SIGHUP. Returns only if SIGHUP means that the agent's terminal has closed.
     async fn run(mut self, engine: &EngineHandle, state: &watch::Sender<ConfigState>) {
         let Some(mut hangups) = self.hangups.take() else { return };
         let mut judged: Reading = Ok(self.in_force.clone());
@@ -94,7 +94,7 @@ impl Reloader {
                 return;
             }
             let reading = self.read().await;
-            // It must read the same twice, or someone may be in the middle of writing it.
+            // The file must read the same twice, or someone may be in the middle of writing it.
             let has_settled = mem::replace(&mut seen, reading.clone()) == reading;
             if is_asked || (has_settled && reading != judged) {
                 judged = reading.clone();
@@ -133,7 +133,7 @@ impl Reloader {
     }
 
     async fn load(&mut self, file: ConfigFile, engine: &EngineHandle) -> Result<ConfigState, ConfigError> {
-        // On a thread of its own, since this one serves `status` and the kubelet.
+        // Parsing runs on another thread, since this one serves `status` and the kubelet.
         let (copy, mode_flag) = (file.clone(), self.mode_flag);
         let parsed = spawn_blocking(move || parse(copy, mode_flag)).await;
         let (effective, grades, warnings) =

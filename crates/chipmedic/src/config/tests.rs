@@ -1,3 +1,5 @@
+//! The configuration file as a whole: defaults, hints and `config show`.
+
 use std::collections::BTreeSet;
 
 use chipmedic_agent::{

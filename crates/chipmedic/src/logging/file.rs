@@ -12,7 +12,7 @@ use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
 use rustix::fs::OFlags;
 
 const BYTES_MAX: u64 = 20 << 20;
-/// Of a backup, in UTC: `devicePlugin-2026-05-28T20-26-30.000.log`.
+/// The time in a backup's name, in UTC: `devicePlugin-2026-05-28T20-26-30.000.log`.
 const STAMP: &str = "%Y-%m-%dT%H-%M-%S%.3f";
 
 #[derive(Clone, Copy, Debug)]
@@ -80,7 +80,7 @@ impl LogFile {
     }
 }
 
-/// As root, in a folder of the host's: so through no link, and into nothing that could block.
+/// This runs as root in a folder of the host, so it follows no link and opens nothing that could block.
 fn open(path: &Path) -> io::Result<File> {
     path.parent().map_or(Ok(()), |folder| DirBuilder::new().recursive(true).mode(0o750).create(folder))?;
     let flags = (OFlags::NOFOLLOW | OFlags::NONBLOCK).bits().cast_signed();

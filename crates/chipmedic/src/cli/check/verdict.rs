@@ -1,4 +1,4 @@
-//! From a status to one verdict, and its words. Pure.
+//! Turns a status into one verdict and its text, with no I/O.
 
 use std::cmp::Reverse;
 
@@ -47,7 +47,7 @@ impl Verdict {
 pub enum Basis {
     Agent,
     OwnLook,
-    /// A look of its own, at a kernel log that has lost the first records of this boot.
+    /// `check` read the node itself, and the kernel log has lost the first records of this boot.
     IncompleteLog,
 }
 
@@ -81,7 +81,7 @@ impl Problem {
         Self { level: Some(fault.level), ..Self::new(verdict, &format!("{name} {}", fault.code), &more) }
     }
 
-    /// A device that only another's fault keeps out has no problem of its own.
+    /// The device's problem. It has none if only a switch's or the node's fault keeps it out.
     fn of_device(device: &Device) -> Option<Self> {
         let name = &device.name;
         let worst = device.faults.iter().find(|fault| fault.level > Level::Note);
@@ -115,7 +115,7 @@ impl Report {
             Problem::new(Verdict::Unknown, &format!("{} is blind", source.name), &reason)
         });
         let mut problems: Vec<Problem> = blind.collect();
-        // A blind source is the better explanation.
+        // While a source is blind, that is reported in place of each device that has no data.
         let is_blind = !problems.is_empty();
         let is_explained =
             |it: &Device| is_blind && it.state == DeviceState::Unknown && it.doubt != Some(Doubt::Unverified);

@@ -16,7 +16,7 @@ use crate::{
     logging::{self, Format, LogFile, Retention},
 };
 
-/// The device-info ConfigMap's name holds it, and may be 253 characters long.
+/// The node's name is part of the device-info ConfigMap's name, which has at most 253 characters.
 const NODE_NAME_MAX: usize = 230;
 
 pub fn main(arguments: &[String], place: &Place) -> anyhow::Result<()> {
@@ -33,7 +33,7 @@ pub fn main(arguments: &[String], place: &Place) -> anyhow::Result<()> {
     serve(flags, host, place).inspect_err(|cause| error!(target: logging::FILE_ONLY, "{cause:#}"))
 }
 
-/// Watching the chips matters more than the file.
+/// Starts logging. A log file that cannot be opened does not stop the agent.
 fn start_log(flags: &Flags, host: &Host) {
     let path = match &flags.log.file {
         LogPath::Usual(path) => host.root.join(path.trim_start_matches('/')),

@@ -5,18 +5,14 @@ use chipmedic_core::DeviceState::{Faulty, Healthy, Isolated};
 
 use super::Stage;
 
-const FLAGS: [&str; 3] = ["--mode", "recover", "--unfenced"];
 const CONFIG: &str = "mode = 'recover'";
 
-pub fn tell(stage: &mut Stage, model: &str) -> anyhow::Result<()> {
+pub fn play(stage: &mut Stage, model: &str) -> anyhow::Result<()> {
     stage.sim(&format!("new --node {model} --speed 2"))?;
     stage.step(&format!(
         "The agent starts on a simulated {model} node, whose time runs twice as fast. No real hardware is touched."
     ))?;
-    stage.start(&FLAGS, CONFIG)?;
-    let took = stage.wait_until_all_are_healthy()?;
-    stage.show_status()?;
-    stage.result(&format!("First verdict after {} ms.", took.as_millis()))?;
+    stage.begin(CONFIG)?;
 
     stage.step("A job on gpu5 reads a bad address (Xid 31). That is the job's bug, not the GPU's.")?;
     stage.sim("fault gpu5 xid:31")?;
@@ -36,10 +32,7 @@ pub fn tell(stage: &mut Stage, model: &str) -> anyhow::Result<()> {
     stage.show_explanation("gpu3")?;
     stage.result("No reset under a running process.")?;
 
-    stage.step("The agent is killed, and starts again.")?;
-    stage.start(&FLAGS, CONFIG)?;
-    stage.expect_remembered("gpu3")?;
-    stage.result("Its first answer still has gpu3 as faulty.")?;
+    stage.restart_and_expect_faulty("gpu3")?;
 
     stage.step("The job ends.")?;
     stage.sim("busy gpu3 0")?;

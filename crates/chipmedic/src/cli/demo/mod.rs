@@ -1,4 +1,4 @@
-//! `demo`: the real agent on a simulated node. Each step waits for what the agent reports.
+//! `demo`: the real agent on a simulated node. It prints through `status`, `events` and `explain`.
 
 mod gpus;
 mod npus;
@@ -23,10 +23,10 @@ pub struct Args {
 pub fn main(args: &Args) -> anyhow::Result<()> {
     let mut stage = Stage::new()?;
     let other = if GPU_NODES.contains(&args.node.as_str()) {
-        gpus::tell(&mut stage, &args.node)?;
+        gpus::play(&mut stage, &args.node)?;
         "See it on Ascend NPUs: chipmedic demo --node 910b\n"
     } else {
-        npus::tell(&mut stage, &args.node)?;
+        npus::play(&mut stage, &args.node)?;
         ""
     };
     Ok(writeln!(anstream::stdout(), "\n{DIM}{other}Break a node of your own: chipmedic sim --help{DIM:#}")?)

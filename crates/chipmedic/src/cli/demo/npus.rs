@@ -4,18 +4,14 @@ use chipmedic_core::DeviceState::{Faulty, Healthy, Isolated};
 
 use super::Stage;
 
-const FLAGS: [&str; 3] = ["--mode", "recover", "--unfenced"];
 const CONFIG: &str = "[recovery.waits]\nidle = '10s'";
 
-pub fn tell(stage: &mut Stage, model: &str) -> anyhow::Result<()> {
+pub fn play(stage: &mut Stage, model: &str) -> anyhow::Result<()> {
     stage.sim(&format!("new --node {model} --speed 10 --reset-time 15s"))?;
     stage.step(&format!(
         "The agent starts on a simulated {model} node, whose time runs ten times faster. No real hardware is touched."
     ))?;
-    stage.start(&FLAGS, CONFIG)?;
-    let took = stage.wait_until_all_are_healthy()?;
-    stage.show_status()?;
-    stage.result(&format!("First verdict after {} ms.", took.as_millis()))?;
+    stage.begin(CONFIG)?;
 
     stage.step("npu5 has a fault that passes by itself.")?;
     stage.sim("fault npu5 ascend:80C98008")?;
@@ -32,10 +28,7 @@ pub fn tell(stage: &mut Stage, model: &str) -> anyhow::Result<()> {
     stage.show_explanation("npu3")?;
     stage.result("No reset under a running process.")?;
 
-    stage.step("The agent is killed, and starts again.")?;
-    stage.start(&FLAGS, CONFIG)?;
-    stage.expect_remembered("npu3")?;
-    stage.result("Its first answer still has npu3 as faulty.")?;
+    stage.restart_and_expect_faulty("npu3")?;
 
     stage.step("The job ends.")?;
     stage.sim("busy npu3 0")?;

@@ -1,4 +1,4 @@
-//! A simulated node in a temporary folder, an agent on it, and the telling.
+//! A simulated node in a temporary folder, an agent on it, and the printing of each step.
 
 use std::{
     fs::{self, File},
@@ -44,7 +44,7 @@ impl Stage {
         self.folder.path().join(name)
     }
 
-    /// A `sim` command without its folder.
+    /// Runs a `sim` command, adding the node's folder to its words.
     pub fn sim(&self, command: &str) -> anyhow::Result<String> {
         let dir = self.path("node");
         let (dir, mut words) = (dir.to_string_lossy(), command.split(' ').collect::<Vec<_>>());
@@ -52,12 +52,20 @@ impl Stage {
         Ok(chipmedic_simulator::run_words(&words)?)
     }
 
-    /// Kills the agent, if there is one, and starts another. It has no way to find a Kubernetes.
-    pub fn start(&mut self, flags: &[&str], config: &str) -> anyhow::Result<()> {
-        self.kill();
+    /// The first step of each story: starts the agent, and shows its first verdict.
+    pub fn begin(&mut self, config: &str) -> anyhow::Result<()> {
         fs::write(self.path("config.toml"), config)?;
+        self.start()?;
+        let took = self.wait_until_all_are_healthy()?;
+        self.show_status()?;
+        Ok(self.result(&format!("First verdict after {} ms.", took.as_millis()))?)
+    }
+
+    /// Kills the agent, if there is one, and starts another, which is kept from finding any Kubernetes.
+    fn start(&mut self) -> anyhow::Result<()> {
+        self.kill();
         let mut command = Command::new("/proc/self/exe");
-        command.arg0("chipmedic").args(["run", "--listen", "127.0.0.1:0"]).args(flags);
+        command.arg0("chipmedic").args(["run", "--listen", "127.0.0.1:0", "--mode", "recover", "--unfenced"]);
         command.arg("--config").arg(self.path("config.toml"));
         command.env("CHIPMEDIC_SIM", self.path("node")).env("NODE_NAME", "demo-node");
         command.env("CHIPMEDIC_DEVICE_PLUGIN_DIR", self.path("no-kubelet"));
@@ -84,7 +92,7 @@ impl Stage {
         self.ask(&Request::order(verb, device.to_owned(), reason.to_owned()))?.events().map(drop)
     }
 
-    /// Returns how long it took.
+    /// Polls the status until it passes the test, and returns how long that took.
     pub fn wait_for(&self, test: impl Fn(&Status) -> bool) -> anyhow::Result<Duration> {
         let start = Instant::now();
         while start.elapsed() < STEP_WITHIN {
@@ -109,18 +117,20 @@ impl Stage {
         })
     }
 
-    /// Fails unless the agent's very first answer has the device as faulty.
-    pub fn expect_remembered(&self, name: &str) -> anyhow::Result<()> {
+    /// A step that restarts the agent. Fails unless its very first answer has the device as faulty.
+    pub fn restart_and_expect_faulty(&mut self, name: &str) -> anyhow::Result<()> {
+        self.step("The agent is killed, and starts again.")?;
+        self.start()?;
         let is_faulty = std::cell::Cell::new(false);
         self.wait_until(name, |device| {
             is_faulty.set(device.state == DeviceState::Faulty);
             true
         })?;
         anyhow::ensure!(is_faulty.get(), "the agent forgot {name}'s fault");
-        Ok(())
+        Ok(self.result(&format!("Its first answer still has {name} as faulty."))?)
     }
 
-    /// By the simulated hardware's own log.
+    /// Describes the last reset, from the simulated hardware's own log.
     pub fn last_reset(&self) -> anyhow::Result<String> {
         #[derive(serde::Deserialize)]
         struct Seen {
@@ -145,7 +155,7 @@ impl Stage {
         Ok(screen::print(|out| explain::print_device(out, &explanation))?)
     }
 
-    /// Those that have not been shown yet.
+    /// Prints the events that have not been shown yet.
     pub fn show_events(&mut self) -> anyhow::Result<()> {
         let events = self.ask(&Request::Events { last: 1000, follow: false })?.events()?;
         let shown = std::mem::replace(&mut self.events_shown, events.len());

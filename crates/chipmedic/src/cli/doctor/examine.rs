@@ -2,7 +2,6 @@
 
 use std::{
     any::Any,
-    io::Write,
     path::Path,
     time::{Duration, Instant},
 };
@@ -23,7 +22,7 @@ use chipmedic_kubernetes::ClusterService;
 use serde_json::json;
 
 use super::{node, state};
-use crate::cli::{Place, STATE_DIR, check, run};
+use crate::cli::{Place, check, run};
 
 const LOOK_WITHIN: Duration = Duration::from_secs(30);
 
@@ -50,15 +49,8 @@ pub fn main(args: &Args, place: &Place) -> anyhow::Result<()> {
     let reach = examine(args.run.clone(), place, &mut findings)?;
     let mode = if let Reach::Whole(mode) = reach { Some(mode) } else { None };
     let failures = findings.failures();
-    let printed = if args.json {
-        writeln!(
-            std::io::stdout(),
-            "{}",
-            json!({"schema": 1, "mode": mode, "ok": failures == 0, "findings": findings})
-        )
-    } else {
-        screen::print(|out| findings.print(out))
-    };
+    let report = json!({"schema": 1, "mode": mode, "ok": failures == 0, "findings": findings});
+    let printed = screen::print_or_json(args.json, &report, |out| findings.print(out));
     match (reach, failures) {
         (Reach::WrongConfiguration, _) => Err(usage("the agent would not start with this configuration")),
         (_, 0) => Ok(printed?),
@@ -70,7 +62,7 @@ pub fn main(args: &Args, place: &Place) -> anyhow::Result<()> {
 fn examine(mut args: run::Args, place: &Place, findings: &mut Findings) -> anyhow::Result<Reach> {
     let agent = check::ask_agent(&place.agent_dir());
     let state_dir = match &agent {
-        Ok(None) => place.chosen_state_dir().unwrap_or_else(|| STATE_DIR.into()),
+        Ok(None) => place.own_state_dir(),
         _ => place.agent_dir(),
     };
     let place = Place { state_dir: Some(state_dir.clone()), sim: place.sim.clone() };
@@ -102,7 +94,7 @@ fn examine(mut args: run::Args, place: &Place, findings: &mut Findings) -> anyho
         // Probes of our own could stand in the way of its resets.
         let stored =
             |source: &SourceName| Some((source.clone(), store.load(&Document::description(source)).ok()??));
-        agent.iter().for_each(|status| node::name_waits(status, findings));
+        agent.iter().for_each(|status| node::report_waits(status, findings));
         (agent, spec.probes.iter().filter_map(|probe| stored(&probe.source)).collect())
     } else {
         node::listen(spec.listen, findings);

@@ -1,5 +1,5 @@
 //! `doctor`: tries out what `run` would need under the same flags, and changes nothing. Each service has its own
-//! checks.
+//! checks. It uses `run` and `check`.
 
 mod examine;
 mod node;

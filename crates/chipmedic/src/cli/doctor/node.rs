@@ -55,7 +55,7 @@ pub fn kernel_log(spec: &Spec, status: &Status, findings: &mut Findings) {
     findings.fail(Topic::KernelLog, reason.split("; run as root").next().unwrap_or(reason), fix);
 }
 
-pub fn name_waits(agent: &Status, findings: &mut Findings) {
+pub fn report_waits(agent: &Status, findings: &mut Findings) {
     if let Some(error) = agent.devices.iter().find_map(|it| it.hook_error.as_ref()) {
         findings.fail(
             Topic::Hooks,

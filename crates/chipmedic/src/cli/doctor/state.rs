@@ -11,8 +11,8 @@ use rustix::fs::statfs;
 
 /// A full history and its log fit into this.
 const FREE_BYTES_MIN: u64 = 16 << 20;
-/// As `statfs` names tmpfs and overlayfs.
-const FLEETING: [(i128, &str); 2] = [(0x0102_1994, "a reboot"), (0x794c_7630, "its container")];
+/// The magic numbers of tmpfs and overlayfs, each with what its files do not outlast.
+const VOLATILE: [(i128, &str); 2] = [(0x0102_1994, "a reboot"), (0x794c_7630, "its container")];
 
 pub fn examine(Spec { state_dir: dir, documents, .. }: &Spec, has_agent: bool, findings: &mut Findings) {
     let shown = dir.display();
@@ -22,7 +22,7 @@ pub fn examine(Spec { state_dir: dir, documents, .. }: &Spec, has_agent: bool, f
         let fix = "run as root, or name a folder that you can write with --state-dir";
         return findings.fail(Topic::State, format!("cannot write in {}: {cause}", nearest.display()), fix);
     }
-    // A running agent has read it, and may be writing while it is copied.
+    // A running agent has already read the file, and a copy made during its writes could look damaged.
     let refusal = (!has_agent).then(|| Store::copy_of(dir, documents).err()).flatten();
     if let Some(message) = refusal.map(|cause| cause.to_string()).or_else(|| store::kept_aside(dir)) {
         let (message, fix) =
@@ -31,7 +31,7 @@ pub fn examine(Spec { state_dir: dir, documents, .. }: &Spec, has_agent: bool, f
     }
     let disk = statfs(nearest).ok();
     let free = disk.map(|it| it.f_bavail.saturating_mul(it.f_bsize.try_into().unwrap_or(0)));
-    let fleeting = FLEETING.iter().find(|(magic, _)| disk.is_some_and(|it| i128::from(it.f_type) == *magic));
+    let volatile = VOLATILE.iter().find(|(magic, _)| disk.is_some_and(|it| i128::from(it.f_type) == *magic));
     if let Some(free) = free.filter(|free| *free < FREE_BYTES_MIN) {
         let fix = "make room, or choose another folder with --state-dir; nothing is reset while the state cannot be stored";
         findings.fail(Topic::State, format!("{shown} has only {} MiB free", free >> 20), fix);
@@ -41,7 +41,7 @@ pub fn examine(Spec { state_dir: dir, documents, .. }: &Spec, has_agent: bool, f
             format!("other users can change {shown}"),
             &format!("chmod go-w {shown}"),
         );
-    } else if let Some((_, end)) = fleeting {
+    } else if let Some((_, end)) = volatile {
         let message = format!("{shown} may not outlast {end}, nor then would isolations and budgets");
         findings.warn(
             Topic::State,

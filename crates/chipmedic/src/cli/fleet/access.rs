@@ -1,8 +1,8 @@
-//! Which cluster a person means.
+//! The flags that choose a cluster, and the client for it.
 
 use std::path::{Path, PathBuf};
 
-use chipmedic_agent::usage;
+use chipmedic_agent::{block_on, usage};
 use kube::Client;
 
 const NAME_LENGTH_MAX: usize = 253;
@@ -24,11 +24,10 @@ impl Access {
     }
 
     pub fn with_client<T>(&self, work: impl AsyncFnOnce(Client) -> anyhow::Result<T>) -> anyhow::Result<T> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let (file, context) = (self.kubeconfig.as_deref(), self.context.as_deref());
-        runtime.block_on(async {
+        block_on(async {
             work(chipmedic_kubernetes::connect_as_operator(file, context).await.map_err(usage)?).await
-        })
+        })?
     }
 }
 
@@ -36,7 +35,7 @@ pub fn is_kubectl_plugin() -> bool {
     std::env::args_os().next().is_some_and(|path| Path::new(&path).ends_with("kubectl-chipmedic"))
 }
 
-/// It becomes part of a URL.
+/// Checks the name of a Kubernetes object, since it becomes part of a URL.
 pub fn object_name(text: &str) -> Result<String, &'static str> {
     let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
     let is_name = text.len() <= NAME_LENGTH_MAX

@@ -20,10 +20,10 @@ use crate::backends;
 #[derive(Serialize)]
 pub struct Fleet {
     schema: u32,
-    /// The API server's.
+    /// The API server's time.
     pub time: Timestamp,
     pub nodes: Vec<Node>,
-    /// With neither an agent nor a sign of accelerators.
+    /// The number of nodes with neither an agent nor a sign of accelerators.
     pub other_nodes: usize,
     pub brakes: Option<Vec<Overview>>,
     #[serde(skip)]
@@ -98,7 +98,7 @@ impl Fleet {
         }
     }
 
-    /// Equals stay in the API server's order, which is by name.
+    /// Nodes that are equally bad stay in the API server's order, which is by name.
     pub fn put_worst_first(&mut self) {
         self.nodes.sort_by_cached_key(|node| {
             let states = node.devices.iter().map(|device| device.state);
@@ -161,7 +161,7 @@ impl Node {
         Some(node)
     }
 
-    /// Faults stay as they were last reported, and health does not.
+    /// Marks the node as silent. Its faults stay as last reported, and its healthy devices become unknown.
     fn fall_silent(&mut self, silence: Silence) {
         let note = match silence {
             Silence::NoHeartbeat => "its agent's heartbeat has stopped",

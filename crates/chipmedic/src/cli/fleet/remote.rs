@@ -43,7 +43,7 @@ pub struct Remote {
 
 pub struct Answer {
     pub caused: Vec<EventView>,
-    /// The node's, if it says.
+    /// The node's mode, if its summary gives one.
     pub mode: Option<Mode>,
 }
 
@@ -98,14 +98,14 @@ impl Remote {
             Err(cause) if cause.status().is_some_and(|status| status < 500) => {
                 bail!("cannot give an order to {node}: {cause}")
             }
-            // It may have arrived all the same.
+            // The order may have arrived all the same.
             Err(cause) => format!("cannot give an order to {node}: {cause}"),
             Ok(()) => tokio::select! {
                 outcome = sender.outcome() => return Ok(outcome),
                 () = sleep(self.timeout) => format!("no agent on {node} has answered within {patience}"),
                 _ = interrupt.recv() => "interrupted".to_owned(),
                 _ = terminate.recv() => "interrupted".to_owned(),
-                never = tell_of_the_wait(node, &patience) => never,
+                never = announce_wait(node, &patience) => never,
             },
         };
         let hint = match sender.summary() {
@@ -128,8 +128,8 @@ impl Remote {
     }
 }
 
-/// Never returns.
-async fn tell_of_the_wait(node: &str, patience: &str) -> String {
+/// Tells the operator that the command is waiting, and never returns.
+async fn announce_wait(node: &str, patience: &str) -> String {
     sleep(QUIET_FOR).await;
     if io::stderr().is_terminal() {
         eprintln!("Waiting up to {patience} for the agent on {node}; Ctrl-C withdraws the order.");

@@ -10,7 +10,7 @@ use anstyle::Style;
 use chipmedic_agent::{
     config::Mode,
     terminal::paint::{self, BAD, BOLD, Cell, DIM, PLAIN, WARN},
-    view::{list, roughly},
+    view::{age, counted, list},
 };
 use chipmedic_core::DeviceState;
 use chipmedic_kubernetes::{
@@ -25,7 +25,7 @@ use jiff::Timestamp;
 use super::nodes::{Fleet, HEALTHY, Node, NodeState};
 use crate::cli::status;
 
-/// Of healthy nodes, unreported ones and repeat offenders.
+/// Without `--all`, the most healthy nodes, unreported nodes and repeat offenders that are listed, of each.
 const SHOWN_OF_EACH: usize = 10;
 const OUTAGES_OF_AN_OFFENDER: usize = 2;
 /// With less room than this, a row's last cell begins a line of its own.
@@ -68,14 +68,6 @@ fn style(state: NodeState) -> Style {
     }
 }
 
-fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
-fn age(since: Timestamp, now: Timestamp) -> String {
-    roughly(now.duration_since(since).try_into().unwrap_or_default())
-}
-
 fn heading(names: &[&str]) -> Vec<Cell> {
     names.iter().map(|name| (DIM, (*name).to_owned())).collect()
 }
@@ -107,16 +99,17 @@ fn brake_rows(fleet: &Fleet) -> Vec<Vec<Cell>> {
         ]
     };
     let matters = fleet.nodes.iter().any(|node| node.mode == Some(Mode::Recover));
-    let excuse =
+    let not_shown =
         fleet.no_brakes_because.iter().filter(|_| matters).map(|why| row(DIM, format!("not shown: {why}")));
-    fleet.brakes.iter().flatten().flat_map(rows_of).chain(excuse).collect()
+    fleet.brakes.iter().flatten().flat_map(rows_of).chain(not_shown).collect()
 }
 
 fn print_nodes(out: &mut dyn Write, fleet: &Fleet, layout: Layout) -> io::Result<()> {
-    let (mut rows, mut dull) = (vec![heading(&["NODE", "DEVICE", "STATE", "DETAIL"])], BTreeMap::new());
+    let (mut rows, mut quiet_nodes) =
+        (vec![heading(&["NODE", "DEVICE", "STATE", "DETAIL"])], BTreeMap::new());
     for node in &fleet.nodes {
         if [HEALTHY, NodeState::Unreported].contains(&node.state) && !layout.lists_all {
-            let count = dull.entry(node.state).or_insert(0);
+            let count = quiet_nodes.entry(node.state).or_insert(0);
             *count += 1;
             if *count > SHOWN_OF_EACH {
                 continue;
@@ -125,7 +118,7 @@ fn print_nodes(out: &mut dyn Write, fleet: &Fleet, layout: Layout) -> io::Result
         rows.extend(node_rows(node, fleet.time, layout));
     }
     layout.table(out, &rows)?;
-    for (state, count) in dull.into_iter().filter(|(_, count)| *count > SHOWN_OF_EACH) {
+    for (state, count) in quiet_nodes.into_iter().filter(|(_, count)| *count > SHOWN_OF_EACH) {
         print_rest(out, counted(count - SHOWN_OF_EACH, &format!("more {} node", state.as_str())))?;
     }
     Ok(())
@@ -264,7 +257,7 @@ impl Layout {
     }
 }
 
-/// At spaces only, so that a code or a pod's name can be copied.
+/// Wraps at spaces only, so that a code or a pod's name can be copied.
 fn wrapped(text: &str, width: usize) -> Vec<String> {
     let mut lines: Vec<String> = Vec::new();
     for word in text.split(' ') {

@@ -1,6 +1,11 @@
+//! What `fleet` prints for given Node objects.
+
 use serde_json::{Value, json};
 
-use super::*;
+use super::{
+    nodes::Fleet,
+    screen::{self, Layout},
+};
 
 const NOW: &str = "2030-01-01T12:00:00Z";
 const AN_HOUR_AGO: &str = "2030-01-01T11:00:00Z";

@@ -1,3 +1,5 @@
+//! Makes the reference page of the commands.
+
 use chipmedic_mindcluster::flags::{self, Parsed};
 use clap::{Arg, Command, CommandFactory};
 

@@ -1,3 +1,5 @@
+//! Makes the reference page of the fault codes.
+
 use std::collections::BTreeMap;
 
 use chipmedic_core::{Aspect, Grade};

@@ -157,7 +157,7 @@ fn kubernetes(surface: &mut Surface) {
     surface.add("outcome of an order", variants::<orders::Outcome>());
 }
 
-/// With something in each list and option that has fields of its own.
+/// The sample fills each list and option that has fields of its own.
 fn fleet(surface: &mut Surface) {
     let time = "2030-01-01T00:00:00Z";
     let faults = json!([{"code": "xid:79", "level": "reboot", "since": time}]);

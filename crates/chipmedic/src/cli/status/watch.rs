@@ -22,7 +22,7 @@ use jiff::Timestamp;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 const RECONNECT_EVERY: Duration = Duration::from_millis(250);
-/// For ages, and for a terminal whose size has changed.
+/// Redrawing keeps the ages current, and follows a change of the terminal's size.
 const REDRAW_EVERY: Duration = Duration::from_secs(1);
 
 const HOME: &str = "\x1b[H";
@@ -39,7 +39,7 @@ pub fn main(state_dir: &Path, json: bool) -> anyhow::Result<()> {
     thread::Builder::new().name("watch".to_owned()).spawn(move || follow(state_dir, &sender))?;
     let can_redraw = !json && Variable::Term.get().is_none_or(|term| term != "dumb");
     let mut latest: Option<Sighting> = None;
-    while !is_unread() {
+    while !reader_has_left() {
         match sightings.recv_timeout(REDRAW_EVERY) {
             Ok(sighting) => {
                 let sighting = sighting?;
@@ -60,7 +60,7 @@ pub fn main(state_dir: &Path, json: bool) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Sends an error only if waiting would not cure it.
+/// Relays each status and reconnects. It sends an error only if waiting would not cure it.
 fn follow(state_dir: PathBuf, sender: &SyncSender<anyhow::Result<Sighting>>) {
     let relay = || -> anyhow::Result<()> {
         let mut client = Client::ask(&state_dir, &Request::Watch)?;
@@ -76,7 +76,7 @@ fn follow(state_dir: PathBuf, sender: &SyncSender<anyhow::Result<Sighting>>) {
 }
 
 /// Whether the reader of our pipe has left. On a quiet node the next write might be days away.
-fn is_unread() -> bool {
+fn reader_has_left() -> bool {
     let out = io::stdout();
     let mut polled = [PollFd::new(&out, PollFlags::empty())];
     poll(&mut polled, Some(&Timespec::default())).is_ok_and(|_| !polled[0].revents().is_empty())
@@ -87,9 +87,8 @@ fn append(sighting: &Sighting, before: Option<&Sighting>, json: bool) -> io::Res
     match (sighting, before) {
         (Err(_), Some(Err(_))) => Ok(()),
         (Err(away), _) => writeln!(io::stderr(), "{now:.0} waiting: {away}"),
-        (Ok(status), Some(Ok(before))) if !status.is_news_after(before) => Ok(()),
-        (Ok(status), _) if json => writeln!(io::stdout(), "{}", serde_json::to_string(status)?),
-        (Ok(status), _) => screen::print(|out| {
+        (Ok(status), Some(Ok(before))) if !status.differs_from(before) => Ok(()),
+        (Ok(status), _) => screen::print_or_json(json, status, |out| {
             writeln!(out, "{DIM}--- {now:.0}{DIM:#}")?;
             super::print(out, status, now)?;
             writeln!(out)
@@ -97,12 +96,12 @@ fn append(sighting: &Sighting, before: Option<&Sighting>, json: bool) -> io::Res
     }
 }
 
-/// It changes no mode of the terminal for longer than one write, so any signal may end it.
+/// Draws one frame. No terminal mode stays changed after it, so any signal may end the command.
 fn redraw(sighting: &Sighting, size: Size) -> io::Result<()> {
     let now = Timestamp::now();
     let mut lines = screen::folded(size.columns, |out| match sighting {
         Ok(status) => super::print(out, status, now),
-        // What it last said is not shown, since that might pass for the present.
+        // The last status is not shown, since it might be taken for the current one.
         Err(away) => writeln!(out, "{WARN}Waiting:{WARN:#} {away}"),
     })?;
     let hidden = lines.split_off(lines.len().min(size.rows.saturating_sub(2).max(1)));

@@ -1,0 +1,64 @@
+//! The flags of `fleet`, and what it asks of the API server.
+
+use std::io::{BufWriter, Write};
+
+use anyhow::Context;
+use chipmedic_agent::usage;
+use chipmedic_kubernetes::{brake, fleet};
+
+use super::{
+    access::{self, Access},
+    nodes::Fleet,
+    screen::{self, Layout},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Only the nodes with these labels, such as pool=train,zone!=b
+    #[arg(long, short = 'l', value_name = "LABELS")]
+    selector: Option<String>,
+
+    /// List every node and device, however many are healthy
+    #[arg(long)]
+    all: bool,
+
+    /// Print one JSON object, with every node
+    #[arg(long)]
+    json: bool,
+
+    /// Where the brake is [default: any that you may read]
+    #[arg(long, short, value_name = "NAME", value_parser = access::object_name)]
+    namespace: Option<String>,
+
+    #[command(flatten)]
+    access: Access,
+}
+
+pub fn main(args: &Args) -> anyhow::Result<()> {
+    let fleet = args.access.with_client(async |client| {
+        let mut fleet = Fleet::default();
+        match fleet::visit(&client, args.selector.as_deref(), |node, now| fleet.add(node, now)).await {
+            Err(cause) if cause.status() == Some(400) && args.selector.is_some() => {
+                return Err(usage(format!("--selector is wrong: {cause}")));
+            }
+            other => other.context("cannot list the cluster's nodes")?,
+        }
+        match brake::overviews(&client, args.namespace.as_deref()).await {
+            Ok(brakes) => fleet.brakes = Some(brakes),
+            Err(cause) if cause.status() == Some(403) => {
+                fleet.no_brakes_because = Some("you may not list its Leases; try --namespace".to_owned());
+            }
+            Err(cause) => fleet.no_brakes_because = Some(cause.to_string()),
+        }
+        fleet.put_worst_first();
+        Ok(fleet)
+    })?;
+    let mut out = BufWriter::new(anstream::stdout().lock());
+    if args.json {
+        writeln!(out, "{}", serde_json::to_string(&fleet)?)?;
+    } else {
+        let width = chipmedic_agent::terminal::screen::size().map(|size| size.columns);
+        screen::print(&mut out, &fleet, Layout { width, lists_all: args.all })?;
+    }
+    Ok(out.flush()?)
+}
