@@ -1,63 +1,57 @@
-//! What the outputs share, and what they store.
+//! What the outputs share.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeSet, sync::Arc};
 
-use chipmedic_agent::{
-    engine::EngineHandle,
-    store::{AfterDamage, Document},
+use chipmedic_agent::engine::EngineHandle;
+use chipmedic_ascend::{
+    backend::{Hints, Switches},
+    hardware::Hardware,
 };
-use chipmedic_ascend::{backend::Switches, hardware::Hardware};
-use chipmedic_core::{Input, Update};
-use serde::{Deserialize, Serialize};
+use chipmedic_core::{Devices, Input, RecoveryId, Update};
 use tokio::sync::watch;
 
 use crate::{
-    Options, Slicing, device_info, events,
+    Memory, Options,
+    faults::SwitchTable,
     names::{Customization, Names},
     node_health::HealthFeed,
-    plugin::cores,
+    plugin::InUse,
 };
 
-/// After damage only the cluster's grades are kept. Without them, the faults that they grade would be lowered.
-pub const DOCUMENT: Document<Memory> = Document::new(
-    "mindcluster",
-    AfterDamage::KeepPart(|json| {
-        let fault_config = serde_json::from_str::<Memory>(json).ok()?.fault_config;
-        serde_json::to_string(&Memory { fault_config, ..Memory::default() }).ok()
-    }),
-);
-
-/// What outlives the agent. Its serde form is stored, so it may only be added to.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Memory {
-    /// The last good keys of the fault ConfigMap.
-    pub fault_config: BTreeMap<String, String>,
-    pub(crate) device_info: device_info::Memory,
-    pub(crate) events: events::Memory,
-    #[serde(default)]
-    pub(crate) vnpu_claims: cores::Claims,
-}
-
-/// What the outputs share.
 pub(crate) struct Context {
     pub engine: EngineHandle,
     pub options: Arc<Options>,
     pub customization: Arc<Customization>,
     pub health_feed: HealthFeed,
     pub switches: watch::Receiver<Switches>,
-    pub switch_table: watch::Sender<device_info::SwitchTable>,
+    pub hints: Hints,
     pub memory: watch::Sender<Memory>,
+    pub switch_table: watch::Sender<SwitchTable>,
+    pub facts: watch::Sender<NodeFacts>,
+    pub in_use: watch::Sender<Option<InUse>>,
+    /// True once the engine grades by the fault ConfigMap, or that is known not to exist.
+    pub graded: watch::Sender<bool>,
+    /// True once the engine knows which chips the device-info ConfigMap has set aside.
+    pub adopted: watch::Sender<bool>,
+    /// What the device-info ConfigMap is known to show of the spared chips, and of the fences.
+    pub announced_spared: watch::Sender<Devices>,
+    pub announced_fences: watch::Sender<BTreeSet<RecoveryId>>,
+}
+
+/// What we read from the node.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct NodeFacts {
+    pub address: Option<String>,
+    /// None until the node has been read.
+    pub labelled_infer: Option<bool>,
 }
 
 impl Context {
     pub fn names(&self, hardware: &Hardware) -> Names {
-        if self.options.slicing == Slicing::DynamicVnpus {
-            return Names::new(&cores::unsplit(hardware), &self.options, &self.customization);
-        }
-        Names::new(hardware, &self.options, &self.customization)
+        Names::lasting(hardware, &self.options, &self.customization)
     }
 
-    /// These two return once what follows is published.
+    /// Like `update`, it returns once the engine has published the result.
     pub async fn tell(&self, input: Input) {
         self.engine.input(&chipmedic_ascend::source(), input).await;
         self.engine.settle().await;
@@ -68,7 +62,7 @@ impl Context {
         self.engine.settle().await;
     }
 
-    pub fn recall(&self) -> Memory {
+    pub fn stored(&self) -> Memory {
         self.memory.borrow().clone()
     }
 

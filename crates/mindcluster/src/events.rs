@@ -1,23 +1,19 @@
-//! Kubernetes Events for the comings and goings of faults, from the history.
+//! Sends a Kubernetes Event for each fault in the history that begins or ends.
 
 use std::{collections::BTreeMap, time::Duration};
 
 use chipmedic_ascend::hardware::{Chip, PhysicalId};
-use chipmedic_core::{Aspect, Event, EventDetail, EventId, Fault, Persistence};
+use chipmedic_core::{Aspect, Event, EventDetail, Fault, Persistence};
 use chipmedic_kubernetes::{Retry, has_status};
 use jiff::{Timestamp, tz::TimeZone};
 use k8s_openapi::{
-    api::core::{
-        v1 as core,
-        v1::{EventSource, ObjectReference},
-    },
+    api::core::v1::{self as core, EventSource, ObjectReference},
     apimachinery::pkg::apis::meta::v1::MicroTime,
 };
 use kube::{
     Api,
     api::{ObjectMeta, PostParams},
 };
-use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 use tracing::warn;
 
@@ -26,6 +22,7 @@ use crate::{
     context::Context,
     faults::FaultLevel,
     go_json,
+    memory::{Assertion, EventMemory, Reported},
     node_health::{self, Upgrade},
 };
 
@@ -36,35 +33,13 @@ const PACE: Duration = Duration::from_secs(6);
 const BURST: u32 = 10;
 const BACKLOG_MAX: usize = 500;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Memory {
-    cursor: Option<EventId>,
-    /// What has been said of each standing fault, by its number.
-    told: BTreeMap<u64, Told>,
-    /// Events are named by their millisecond, so no two may share one.
-    last_ms: i64,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-struct Told {
-    codes: BTreeMap<String, (Assertion, FaultLevel)>,
-    upgrades: Vec<Upgrade>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-enum Assertion {
-    Occur,
-    Recovery,
-    Notice,
-}
-
 #[derive(Debug, PartialEq)]
 enum Announcement {
     Code { code: String, assertion: Assertion, level: FaultLevel },
     Released(Vec<Upgrade>),
 }
 
-impl Told {
+impl Reported {
     fn of(fault: &Fault) -> Self {
         let own =
             fault.reports.iter().filter(|report| report.escalation.is_none() && report.aspect != Aspect::Dpu);
@@ -79,22 +54,15 @@ impl Told {
         Self { codes: codes.collect(), upgrades: node_health::upgrades(fault).collect() }
     }
 
-    fn news_since(&self, earlier: &Told) -> Vec<Announcement> {
+    fn changes_since(&self, earlier: &Reported) -> Vec<Announcement> {
+        let announce =
+            |code: &String, assertion, level| Announcement::Code { code: code.clone(), assertion, level };
         let came = self.codes.iter().filter(|(code, _)| !earlier.codes.contains_key(*code));
-        let came = came.map(|(code, &(assertion, level))| Announcement::Code {
-            code: code.clone(),
-            assertion,
-            level,
+        let came = came.map(|(code, &(assertion, level))| announce(code, assertion, level));
+        let went = earlier.codes.iter().filter(|(code, (assertion, _))| {
+            *assertion == Assertion::Occur && !self.codes.contains_key(*code)
         });
-        let went = earlier
-            .codes
-            .iter()
-            .filter(|(code, told)| told.0 == Assertion::Occur && !self.codes.contains_key(*code));
-        let went = went.map(|(code, &(_, level))| Announcement::Code {
-            code: code.clone(),
-            assertion: Assertion::Recovery,
-            level,
-        });
+        let went = went.map(|(code, &(_, level))| announce(code, Assertion::Recovery, level));
         let stands = |old: &Upgrade| {
             self.upgrades
                 .iter()
@@ -105,18 +73,18 @@ impl Told {
     }
 }
 
-impl Memory {
-    /// What the event has to tell, and of which device.
+impl EventMemory {
+    /// Records the event, and returns its fault with the announcements that are due.
     fn take<'a>(&mut self, event: &'a Event) -> Option<(&'a Fault, Vec<Announcement>)> {
         let (fault, now) = match &event.what {
-            EventDetail::Raised(fault) | EventDetail::Regraded(fault) => (fault, Some(Told::of(fault))),
+            EventDetail::Raised(fault) | EventDetail::Regraded(fault) => (fault, Some(Reported::of(fault))),
             EventDetail::Ended { fault, .. } => (fault, None),
             _ => return None,
         };
-        let earlier = self.told.remove(&fault.id.0).unwrap_or_default();
-        let announcement = now.clone().unwrap_or_default().news_since(&earlier);
-        self.told.extend(now.map(|now| (fault.id.0, now)));
-        Some((fault, announcement))
+        let earlier = self.reported.remove(&fault.id.0).unwrap_or_default();
+        let announcements = now.clone().unwrap_or_default().changes_since(&earlier);
+        self.reported.extend(now.map(|now| (fault.id.0, now)));
+        Some((fault, announcements))
     }
 }
 
@@ -126,9 +94,9 @@ pub(crate) async fn publish(cx: &Context, client: kube::Client) {
     };
     let api = Api::<core::Event>::namespaced(client, NAMESPACE);
     let zone = std::fs::read("/etc/localtime").ok().and_then(|data| TimeZone::tzif("local", &data).ok());
-    let author = Author { pod, node: &cx.options.node_name, zone: zone.unwrap_or(TimeZone::UTC) };
+    let sender = EventSender { pod, node: &cx.options.node_name, zone: zone.unwrap_or(TimeZone::UTC) };
     let (mut publications, mut health_feed) = (cx.engine.publications.clone(), cx.health_feed.clone());
-    let mut memory = cx.recall().events;
+    let mut memory = cx.stored().events;
     let mut cursor = memory.cursor.unwrap_or(publications.borrow().history_end);
     let mut retry = Retry::new("send Events");
     let mut paid_until = Instant::now();
@@ -145,13 +113,13 @@ pub(crate) async fn publish(cx: &Context, client: kube::Client) {
         let hardware = health_feed.take().await.hardware;
         let names = cx.names(&hardware);
         for (_, event) in cx.engine.events_for_output(cursor, until, BACKLOG_MAX).await {
-            let Some((fault, announcement)) = memory.take(&event) else { continue };
+            let Some((fault, announcements)) = memory.take(&event) else { continue };
             let is_its = |physical: PhysicalId| {
                 fault.device.as_ref().is_some_and(|device| device.info.id == physical.device_id())
             };
             let Some(chip) = hardware.chips.iter().find(|chip| is_its(chip.physical)) else { continue };
-            for announcement in announcement {
-                // Over the limit, what is harmless is dropped, and the rest waits its turn.
+            for announcement in announcements {
+                // Over the rate limit, harmless Events are dropped and serious ones wait.
                 let wait =
                     paid_until.saturating_duration_since(Instant::now()).saturating_sub(PACE * (BURST - 1));
                 memory.last_ms = event.time.as_millisecond().max(memory.last_ms + 1);
@@ -161,7 +129,7 @@ pub(crate) async fn publish(cx: &Context, client: kube::Client) {
                 tokio::time::sleep(wait).await;
                 paid_until = paid_until.max(Instant::now()) + PACE;
                 let time = Timestamp::from_millisecond(memory.last_ms).unwrap_or(event.time);
-                let object = author.event(&announcement, chip, &names.chip_name(chip.physical), time);
+                let object = sender.event(&announcement, chip, &names.chip_name(chip.physical), time);
                 while retry.attempt(create(&api, &object)).await.is_none() {}
             }
         }
@@ -169,7 +137,7 @@ pub(crate) async fn publish(cx: &Context, client: kube::Client) {
     }
 }
 
-/// One that is there already was sent before a restart. One that is invalid will never be taken.
+/// Neither a duplicate, which was sent before a restart, nor an invalid Event is retried.
 async fn create(api: &Api<core::Event>, event: &core::Event) -> kube::Result<()> {
     match api.create(&PostParams::default(), event).await {
         Err(error) if has_status(&error, 422) => warn!("the API server refuses an Event: {error}"),
@@ -179,13 +147,13 @@ async fn create(api: &Api<core::Event>, event: &core::Event) -> kube::Result<()>
     Ok(())
 }
 
-struct Author<'a> {
+struct EventSender<'a> {
     pod: &'a str,
     node: &'a str,
     zone: TimeZone,
 }
 
-impl Author<'_> {
+impl EventSender<'_> {
     fn event(
         &self,
         announcement: &Announcement,
@@ -211,7 +179,7 @@ impl Author<'_> {
             }
             Announcement::Released(upgrades) => {
                 let message = go_json::to_string(&BTreeMap::from([(chip_name, upgrades)]));
-                (format!("{pod}.{RELEASE}.{ms}"), RELEASE.to_owned(), RELEASE, message)
+                (format!("{pod}.{RELEASE}.{ms}"), RELEASE.to_owned(), RELEASE.to_owned(), message)
             }
         };
         let is_warning = matches!(announcement, Announcement::Code { assertion: Assertion::Occur, .. });
@@ -220,7 +188,7 @@ impl Author<'_> {
             metadata: ObjectMeta { name: Some(name), namespace: text(NAMESPACE), ..ObjectMeta::default() },
             type_: text(if is_warning { "Warning" } else { "Normal" }),
             reason: Some(reason),
-            action: text(action),
+            action: Some(action),
             message: Some(message),
             event_time: Some(MicroTime(time)),
             source: Some(EventSource { component: text(COMPONENT), host: text(node) }),

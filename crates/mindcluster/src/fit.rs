@@ -2,7 +2,7 @@
 
 use chipmedic_ascend::hardware::{CardType, Hardware};
 
-use crate::{Options, Slicing, family310, plugin::cores};
+use crate::{Options, Slicing, names::mixed_device, plugin::cores};
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum UnsupportedOptions {
@@ -14,7 +14,7 @@ pub enum UnsupportedOptions {
     MixedInsert(String),
 }
 
-/// What upstream passes over in silence is only warned of, so that its manifests go on working.
+/// What upstream silently ignores gets only a warning, so that its manifests go on working.
 pub(crate) fn check(options: &Options, hardware: &Hardware) -> Result<(), UnsupportedOptions> {
     let chips = &hardware.chip_name;
     if !options.auto_stowing && !hardware.card.is_910_family() {
@@ -24,7 +24,7 @@ pub(crate) fn check(options: &Options, hardware: &Hardware) -> Result<(), Unsupp
     }
     match options.slicing {
         Slicing::DynamicVnpus => {
-            cores::objection(hardware).map(UnsupportedOptions::DynamicVnpus).map_or(Ok(()), Err)
+            cores::why_unsupported(hardware).map(UnsupportedOptions::DynamicVnpus).map_or(Ok(()), Err)
         }
         Slicing::SoftShares { .. } if !hardware.card.is_910_family() => {
             Err(UnsupportedOptions::SoftShares(chips.clone()))
@@ -44,8 +44,7 @@ pub(crate) fn check(options: &Options, hardware: &Hardware) -> Result<(), Unsupp
 }
 
 fn check_mixed(hardware: &Hardware) -> Result<(), UnsupportedOptions> {
-    let others: Vec<_> =
-        hardware.chips.iter().filter(|chip| family310::mixed_device(chip).is_none()).collect();
+    let others: Vec<_> = hardware.chips.iter().filter(|chip| mixed_device(chip).is_none()).collect();
     if let Some(product) = others.iter().find_map(|chip| chip.product.as_ref()) {
         return Err(UnsupportedOptions::MixedInsert(format!("an {product}")));
     }

@@ -2,15 +2,22 @@
 
 use std::{collections::BTreeMap, ops::RangeInclusive, path::Path};
 
-use chipmedic_ascend::hardware::{CardType, Hardware, PhysicalId, VnpuId};
+use chipmedic_ascend::hardware::{CardType, Chip, Hardware, PhysicalId, VnpuId};
 
 use crate::{
-    Options, family310,
-    faults::json::{self, Json, Object, Problem},
+    Options, Slicing,
+    go_json::{self, Json, Object, Problem},
 };
 
 const CUSTOMIZATION_FILE: &str = "deviceNameCustomization.json";
 const KEYS: [&str; 4] = ["ResourceType", "DevicePublicType", "DevicePublicNamePre", "PodConfigurationName"];
+
+/// The products that can be mixed, and their device types.
+const MIXED: [(&str, &str); 3] = [
+    ("Atlas 300V", "Ascend310P-V"),
+    ("Atlas 300V Pro", "Ascend310P-VPro"),
+    ("Atlas 300I Pro", "Ascend310P-IPro"),
+];
 
 /// The operator's own names, by the device type whose names they replace.
 #[derive(Debug, Default)]
@@ -28,8 +35,8 @@ impl Customization {
         let path = config_dir.join(CUSTOMIZATION_FILE);
         let mut warnings = Vec::new();
         let loaded =
-            json::read_file(&path).and_then(|text| Self::parse(&text.unwrap_or_default(), &mut warnings));
-        for warning in warnings.iter().take(json::WARNINGS_MAX) {
+            go_json::read_file(&path).and_then(|text| Self::parse(&text.unwrap_or_default(), &mut warnings));
+        for warning in warnings.iter().take(go_json::WARNINGS_MAX) {
             tracing::warn!("{}: {warning}", path.display());
         }
         loaded.unwrap_or_else(|problem| {
@@ -120,13 +127,17 @@ pub(crate) enum Slice {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Names {
-    base_resource: String,
-    list_key: String,
-    prefix: String,
-    configuration_key: String,
-    devices: Vec<PublicDevice>,
+    pub base_resource: String,
+    /// What the keys of the device-info ConfigMap's lists begin with.
+    pub list_key: String,
+    pub prefix: String,
+    /// The pod annotation that holds the server information.
+    pub configuration_key: String,
+    /// What is offered, in the order in which the driver lists the chips.
+    pub devices: Vec<PublicDevice>,
     chips_by_name: BTreeMap<String, PhysicalId>,
-    unknown_templates: Vec<(PhysicalId, String)>,
+    /// The vNPUs that have no name, and so are not offered.
+    pub unknown_templates: Vec<(PhysicalId, String)>,
 }
 
 impl Names {
@@ -137,9 +148,9 @@ impl Names {
             CardType::Ascend910A | CardType::A2 | CardType::A3 => "Ascend910",
             CardType::A5 => "npu",
         };
-        let edge_type = family310::edge_type(hardware, options);
-        let list_key = edge_type.map(|_| format!("huawei.com/{base}"));
-        let base = edge_type.unwrap_or(base);
+        let is_edge = options.edge && base == "Ascend310";
+        let list_key = is_edge.then(|| format!("huawei.com/{base}"));
+        let base = if is_edge { "davinci-mini" } else { base };
         let custom = customization.0.get(base);
         let base_resource =
             custom.map_or_else(|| format!("huawei.com/{base}"), |entry| entry.resource.clone());
@@ -169,9 +180,7 @@ impl Names {
                 slice,
             };
             match (chip.vnpus.is_empty(), shares) {
-                (true, _) if options.slicing == crate::Slicing::MixedInsert => {
-                    devices.extend(family310::mixed_device(chip))
-                }
+                (true, _) if options.slicing == Slicing::MixedInsert => devices.extend(mixed_device(chip)),
                 (true, 1) => devices.push(of_base(chip_name.clone(), Slice::Whole)),
                 (true, _) => {
                     devices.extend((0..shares).map(|n| of_base(format!("{chip_name}-{n}"), Slice::Share(n))))
@@ -207,27 +216,13 @@ impl Names {
         }
     }
 
-    /// What is offered, in the order in which the driver lists the chips.
-    pub(crate) fn devices(&self) -> &[PublicDevice] {
-        &self.devices
-    }
-
-    /// The vNPUs that have no name, and so are not offered.
-    pub(crate) fn unknown_templates(&self) -> &[(PhysicalId, String)] {
-        &self.unknown_templates
-    }
-
-    pub(crate) fn base_resource(&self) -> &str {
-        &self.base_resource
-    }
-
-    /// What the keys of the device-info ConfigMap's lists begin with.
-    pub(crate) fn list_key(&self) -> &str {
-        &self.list_key
-    }
-
-    pub(crate) fn prefix(&self) -> &str {
-        &self.prefix
+    /// Leaves out dynamic vNPUs: they come and go with pods, so Kubernetes objects name only their chips.
+    pub(crate) fn lasting(hardware: &Hardware, options: &Options, customization: &Customization) -> Names {
+        let mut hardware = hardware.clone();
+        if options.slicing == Slicing::DynamicVnpus {
+            hardware.chips.iter_mut().for_each(|chip| chip.vnpus.clear());
+        }
+        Names::new(&hardware, options, customization)
     }
 
     pub(crate) fn chip_name(&self, chip: PhysicalId) -> String {
@@ -239,11 +234,18 @@ impl Names {
     pub(crate) fn chip_of_name(&self, name: &str) -> Option<PhysicalId> {
         self.chips_by_name.get(name).copied()
     }
+}
 
-    /// The pod annotation that holds the server information.
-    pub(crate) fn configuration_key(&self) -> &str {
-        &self.configuration_key
-    }
+/// The chip under mixed insert. None if its product is not known, or cannot be mixed.
+pub(crate) fn mixed_device(chip: &Chip) -> Option<PublicDevice> {
+    let (_, kind) = MIXED.into_iter().find(|(product, _)| chip.product.as_deref() == Some(product))?;
+    Some(PublicDevice {
+        name: format!("{kind}-{}", chip.physical),
+        resource: format!("huawei.com/{kind}"),
+        socket: format!("{kind}.sock"),
+        chip: chip.physical,
+        slice: Slice::Whole,
+    })
 }
 
 pub(crate) fn type_suffix(template: &str) -> Option<&'static str> {
@@ -268,6 +270,14 @@ pub(crate) fn type_suffix(template: &str) -> Option<&'static str> {
         "vir16" => "16c",
         _ => return None,
     })
+}
+
+pub(crate) fn is_label_value(value: &str) -> bool {
+    let is_edge = |character: char| character.is_ascii_alphanumeric();
+    value.len() <= 63
+        && value.starts_with(is_edge)
+        && value.ends_with(is_edge)
+        && value.chars().all(|character| is_edge(character) || "-_.".contains(character))
 }
 
 /// The job that a pod with these labels belongs to.
@@ -304,7 +314,7 @@ pub(crate) mod tests {
             runtime: Runtime::Plain,
             placement_hints: false,
             hot_reset: crate::HotReset::Off,
-            slicing: crate::Slicing::Static,
+            slicing: Slicing::Static,
             labels_accelerator: false,
             edge: false,
             slow_node: false,
@@ -327,7 +337,7 @@ pub(crate) mod tests {
 
     fn offered(names: &Names) -> Vec<String> {
         names
-            .devices()
+            .devices
             .iter()
             .map(|d| format!("{} {} {} {:?}", d.name, d.resource, d.socket, d.slice))
             .collect()
@@ -345,7 +355,7 @@ pub(crate) mod tests {
             let names = names(card, &[], "");
             assert_eq!(offered(&names)[count - 1..], [last]);
             assert_eq!(names.chip_of_name(last.split(' ').next().unwrap()), Some(PhysicalId(2)));
-            assert_eq!(names.configuration_key().ends_with("npu-configuration"), card == CardType::A5);
+            assert_eq!(names.configuration_key.ends_with("npu-configuration"), card == CardType::A5);
         }
     }
 
@@ -354,9 +364,9 @@ pub(crate) mod tests {
         let names = names(CardType::Ascend910A, &["vir04", "vir99"], CUSTOM);
         let vnpu = "Ascend910-4c-100-2 huawei.com/Ascend910-4c Ascend910-4c.sock Vnpu(VnpuId(100))";
         assert_eq!(offered(&names), ["accel-10 example.com/accel Ascend910.sock Whole", vnpu]);
-        assert_eq!(names.unknown_templates(), [(PhysicalId(2), "vir99".to_owned())]);
+        assert_eq!(names.unknown_templates, [(PhysicalId(2), "vir99".to_owned())]);
         assert_eq!(
-            [names.base_resource(), names.configuration_key()],
+            [&names.base_resource, &names.configuration_key],
             ["example.com/accel", "example.com/accel-info"]
         );
         let asked = [&names.chip_name(PhysicalId(2)), "Ascend910-4c-100-2", "accel-3", "Ascend910-10"];

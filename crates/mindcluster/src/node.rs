@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use chipmedic_agent::update;
-use chipmedic_ascend::hardware::{AiCores, CardType, Hardware, LogicId, PcieCard};
+use chipmedic_ascend::hardware::{AiCores, CardId, CardType, Chip, Hardware, LogicId, PcieCard, PhysicalId};
 use chipmedic_kubernetes::Retry;
 use k8s_openapi::api::core::v1::Node;
 use kube::{
@@ -12,38 +12,26 @@ use kube::{
 };
 use serde::Serialize;
 use serde_json::{Value, json};
-use tokio::sync::watch;
 
 use crate::{
-    Options,
-    context::Context,
+    Options, UNKNOWN_ID,
+    context::{Context, NodeFacts},
     device_info::stowing,
     go_json,
-    names::Names,
-    node_health::NodeHealth,
+    names::{Names, is_label_value},
+    node_health::{NodeHealth, Resetter},
     rank_levels::{self, RankLevel},
-    reset_info::{self, ResetInfo},
 };
 
-/// MindCluster's number for what the driver does not tell.
-pub(crate) const UNKNOWN_ID: i32 = -2;
-
-/// We may not watch the node, and one that is deleted and registered again has lost our marks.
+const RESET_INFO: &str = "ResetInfo";
+/// We may not watch the node, and one that is deleted and registered again has lost our labels.
 const REREAD_EVERY: Duration = Duration::from_secs(300);
 const REREAD_FOR_ADDRESS: Duration = Duration::from_secs(5);
-
-/// What we read from the node.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct NodeFacts {
-    pub address: Option<String>,
-    /// None until the node has been read.
-    pub labelled_infer: Option<bool>,
-}
 
 /// A value of None removes its key.
 type Marks = BTreeMap<String, Option<String>>;
 
-pub(crate) async fn publish(cx: &Context, client: kube::Client, facts: &watch::Sender<NodeFacts>) {
+pub(crate) async fn publish(cx: &Context, client: kube::Client) {
     let (nodes, name) = (Api::<Node>::all(client), &cx.options.node_name);
     let mut health_feed = cx.health_feed.clone();
     let mut retry = Retry::new("label the node");
@@ -52,20 +40,20 @@ pub(crate) async fn publish(cx: &Context, client: kube::Client, facts: &watch::S
         let shown = |node_health: &NodeHealth| (node_health.hardware.clone(), ResetInfo::of(node_health));
         let update = async {
             let node = nodes.get(name).await?;
-            update(facts, facts_of(&node));
+            update(&cx.facts, facts_of(&node));
             if let Some(patch) = patch(&node, &node_health, &cx.names(&node_health.hardware), &cx.options) {
                 nodes.patch_status(name, &PatchParams::default(), &Patch::Merge(patch)).await?;
             }
             Ok(())
         };
         if retry.attempt(update).await.is_some() {
-            let pause = if facts.borrow().address.is_some() { REREAD_EVERY } else { REREAD_FOR_ADDRESS };
-            let news = async {
+            let pause = if cx.facts.borrow().address.is_some() { REREAD_EVERY } else { REREAD_FOR_ADDRESS };
+            let changed = async {
                 while shown(&health_feed.take().await) == shown(&node_health) {
                     health_feed.changed().await;
                 }
             };
-            let _ = tokio::time::timeout(pause, news).await;
+            let _ = tokio::time::timeout(pause, changed).await;
         }
     }
 }
@@ -94,13 +82,14 @@ fn patch(node: &Node, node_health: &NodeHealth, names: &Names, options: &Options
     if options.auto_stowing {
         labels.extend(stowing::label_keys(names).map(|key| (key, None)));
     }
+    // One value that the API server refuses would cost all the others.
     labels.retain(|key, value| {
         node.labels().get(key) != value.as_ref() && value.as_deref().is_none_or(is_label_value)
     });
     let mut annotations = annotations(hardware, names, &facts_of(node).address.unwrap_or_default());
     let resets = ResetInfo::of(node_health);
-    if node.annotations().contains_key(reset_info::KEY) || resets != ResetInfo::default() {
-        annotations.insert(reset_info::KEY.to_owned(), Some(go_json::to_string(&resets)));
+    if node.annotations().contains_key(RESET_INFO) || resets != ResetInfo::default() {
+        annotations.insert(RESET_INFO.to_owned(), Some(go_json::to_string(&resets)));
     }
     annotations.retain(|key, value| node.annotations().get(key) != value.as_ref());
     let capacity = node.status.as_ref().and_then(|status| status.capacity.as_ref());
@@ -114,15 +103,6 @@ fn patch(node: &Node, node_health: &NodeHealth, names: &Names, options: &Options
             json!({"capacity": {FORMER_RESOURCE: null}, "allocatable": {FORMER_RESOURCE: null}});
     }
     is_needed.then_some(patch)
-}
-
-/// One value that the API server refuses would cost all the others.
-fn is_label_value(value: &str) -> bool {
-    let is_edge = |character: char| character.is_ascii_alphanumeric();
-    value.len() <= 63
-        && value.starts_with(is_edge)
-        && value.ends_with(is_edge)
-        && value.chars().all(|character| is_edge(character) || "-_.".contains(character))
 }
 
 fn present<const N: usize>(pairs: [(&str, Option<String>); N]) -> Marks {
@@ -144,8 +124,8 @@ fn labels(hardware: &Hardware, names: &Names) -> Marks {
         CardType::A2 => "Ascend910B-",
         CardType::A3 => "Ascend910A3-",
         CardType::Ascend310B => "Ascend310B-",
-        _ if names.list_key() != names.base_resource() => "Ascend310-",
-        _ => names.prefix(),
+        _ if names.list_key != names.base_resource => "Ascend310-",
+        _ => &names.prefix,
     };
     let place = |cards: &[CardType], number: Option<i32>| {
         number.filter(|number| *number >= 0 && cards.contains(&card)).map(|number| number.to_string())
@@ -190,7 +170,7 @@ struct BaseInfo {
 
 fn annotations(hardware: &Hardware, names: &Names, node_ip: &str) -> Marks {
     let mut base = BTreeMap::new();
-    for device in names.devices() {
+    for device in &names.devices {
         let Some(chip) = hardware.chip(device.chip) else { continue };
         let address = chip.address.map(|address| address.to_string()).unwrap_or_default();
         let logic = (hardware.card == CardType::A5).then_some(chip.logic);
@@ -220,10 +200,49 @@ fn annotations(hardware: &Hardware, names: &Names, node_ip: &str) -> Marks {
         ("cardType", pcie_card.map(str::to_owned)),
     ]);
     // Old releases of the plugin kept their device lists here.
-    let resources =
-        names.devices().iter().map(|device| device.resource.as_str()).chain([names.base_resource()]);
+    let resources = names.devices.iter().map(|device| &device.resource).chain([&names.base_resource]);
     let leftovers = resources
         .flat_map(|resource| ["", "-Unhealthy", "-NetworkUnhealthy"].map(|end| format!("{resource}{end}")));
     marks.extend(leftovers.map(|key| (key, None)));
     marks
+}
+
+/// The chips that an outside tool, or a person, must reset.
+#[derive(Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct ResetInfo {
+    third_party_reset_devs: Vec<ResetEntry>,
+    manual_reset_devs: Vec<ResetEntry>,
+}
+
+#[derive(Debug, PartialEq, Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct ResetEntry {
+    card_id: i64,
+    device_id: i64,
+    associated_card_id: i64,
+    #[serde(rename = "PhyID")]
+    physical: PhysicalId,
+    #[serde(rename = "LogicID")]
+    logic: LogicId,
+}
+
+impl ResetInfo {
+    fn of(node_health: &NodeHealth) -> Self {
+        let card = |card: Option<CardId>| card.map_or(-1, |card| card.0.into());
+        let list = |resetter: Resetter| {
+            let is_for = |chip: &&Chip| {
+                node_health.chips.get(&chip.physical).is_some_and(|it| it.resetter == Some(resetter))
+            };
+            let entries = node_health.hardware.chips.iter().filter(is_for).map(|chip| ResetEntry {
+                card_id: card(chip.seat.map(|(card, _)| card)),
+                device_id: chip.seat.map_or(-1, |(_, die)| die.0.into()),
+                associated_card_id: card(chip.brother_card),
+                physical: chip.physical,
+                logic: chip.logic,
+            });
+            entries.collect()
+        };
+        Self { third_party_reset_devs: list(Resetter::ThirdParty), manual_reset_devs: list(Resetter::Person) }
+    }
 }

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use chipmedic_ascend::hardware::{Hardware, PhysicalId};
+use chipmedic_ascend::hardware::{Described, Hardware, PhysicalId};
 use chipmedic_core::{
     Aspect, Check, Code, DeviceView, Devices, EscalationKind, Fault, JobEffect, Level, Mark, Publication,
     RecoveryId, Repair, Report, SchedulingHold, Snapshot, presence_check,
@@ -14,7 +14,7 @@ use chipmedic_kubernetes::gate::Gate;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
-use crate::{HotReset, Options, faults::FaultLevel, plugin::ChipCondition};
+use crate::{HotReset, Options, faults::FaultLevel};
 
 /// Upstream's code for a chip that is set aside for no recorded reason.
 const AUTOFILL: &str = "AutofillFaultCode";
@@ -22,13 +22,13 @@ const CARD_DROP: &str = "40F84E00";
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct NodeHealth {
-    /// With only the chips on which the core has a word.
+    /// Lists only the chips that the core knows.
     pub hardware: Arc<Hardware>,
     pub chips: BTreeMap<PhysicalId, ChipHealth>,
-    /// The sound chips that are still given out, until the scheduler has heard that they are not to be.
+    /// Healthy chips of a reset group that are still allocated, until the scheduler knows of the reset.
     pub spared: Devices,
     pub fences: BTreeSet<RecoveryId>,
-    /// Those of the fences behind which every chip is refused.
+    /// The fences whose chips Allocate all refuses.
     pub closed_fences: BTreeSet<RecoveryId>,
     pub is_resetting: bool,
 }
@@ -43,12 +43,22 @@ pub(crate) struct ChipHealth {
     pub dpus: DpuHealth,
     pub upgrades: Vec<Upgrade>,
     pub hold: Option<SchedulingHold>,
-    /// Who must reset it, now that we cannot.
-    pub helper: Option<Helper>,
+    /// Who must reset the chip, once the agent has given up.
+    pub resetter: Option<Resetter>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Helper {
+pub(crate) enum ChipCondition {
+    Usable,
+    /// Withdrawn, but its running job goes on.
+    Retiring,
+    Withdrawn,
+    /// As `Withdrawn`, but the first list waits until it is known whether its job goes on.
+    Undecided,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Resetter {
     ThirdParty,
     Person,
 }
@@ -92,7 +102,7 @@ pub(crate) fn set_aside() -> Code {
     Code::new("device", "SET_ASIDE")
 }
 
-/// To MindCluster, every way of going missing is a card drop. None for what it has no word for.
+/// To MindCluster, every way of going missing is a card drop. None for a fault that it has no code for.
 pub(crate) fn code_text(code: &Code) -> Option<String> {
     Some(match (Mark::of(code), code.family()) {
         (Some(Mark::RepairFailed | Mark::ResetAsked | Mark::ResetFailed | Mark::Unverified), _) => {
@@ -174,10 +184,10 @@ impl ChipHealth {
             _ if job_goes_on => ChipCondition::Retiring,
             _ => ChipCondition::Withdrawn,
         };
-        let helper = if snapshot.recovery.handed_over.contains(&view.device.info.id) {
-            Some(Helper::ThirdParty)
+        let resetter = if snapshot.recovery.handed_over.contains(&view.device.info.id) {
+            Some(Resetter::ThirdParty)
         } else {
-            (has(Mark::RepairFailed) || has(Mark::BudgetSpent)).then_some(Helper::Person)
+            (has(Mark::RepairFailed) || has(Mark::BudgetSpent)).then_some(Resetter::Person)
         };
         let worst_dpu = reports()
             .filter(|(_, report)| report.aspect == Aspect::Dpu)
@@ -196,7 +206,7 @@ impl ChipHealth {
             dpus,
             upgrades,
             hold,
-            helper,
+            resetter,
         }
     }
 
@@ -236,16 +246,20 @@ impl NodeHealth {
         })
     }
 
+    pub fn chips_where(&self, test: impl Fn(&ChipHealth) -> bool) -> BTreeSet<PhysicalId> {
+        self.chips.iter().filter(|(_, health)| test(health)).map(|(chip, _)| *chip).collect()
+    }
+
     fn is_decided(&self) -> bool {
         self.chips.values().all(|health| health.condition != ChipCondition::Undecided)
     }
 }
 
-/// Gives one task the picture whenever it is another.
+/// Lets one task follow the node's health.
 #[derive(Clone)]
 pub(crate) struct HealthFeed {
     publications: watch::Receiver<Arc<Publication>>,
-    hardware: watch::Receiver<Option<Arc<Hardware>>>,
+    hardware: Described,
     gate: watch::Receiver<Gate>,
     options: Arc<Options>,
     taken: Option<NodeHealth>,
@@ -254,7 +268,7 @@ pub(crate) struct HealthFeed {
 impl HealthFeed {
     pub fn new(
         publications: watch::Receiver<Arc<Publication>>,
-        hardware: watch::Receiver<Option<Arc<Hardware>>>,
+        hardware: Described,
         gate: watch::Receiver<Gate>,
         options: Arc<Options>,
     ) -> Self {
@@ -287,7 +301,7 @@ impl HealthFeed {
         }
     }
 
-    /// The present picture, as soon as there is one.
+    /// The node's current health, as soon as it is known.
     pub async fn take(&mut self) -> NodeHealth {
         let node_health = self.wait_for(|_, _| true).await;
         self.taken = Some(node_health.clone());
@@ -300,7 +314,7 @@ impl HealthFeed {
         self.take().await
     }
 
-    /// Returns once the picture differs from the one last taken.
+    /// Returns once the health differs from what was last taken.
     pub async fn changed(&mut self) {
         self.wait_for(|node_health, taken| Some(node_health) != taken).await;
     }

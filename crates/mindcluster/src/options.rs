@@ -1,3 +1,5 @@
+//! The settings of the device plugin and its outputs.
+
 use std::{
     num::NonZeroU8,
     path::{Path, PathBuf},
@@ -11,7 +13,7 @@ pub struct Options {
     pub pod_name: Option<String>,
     /// `/`, or a simulated node's stand-in for it.
     pub root: PathBuf,
-    /// Where `faultCode.json` and its kin are.
+    /// Where `faultCode.json` and the other tables are.
     pub config_dir: PathBuf,
     pub device_plugin_dir: PathBuf,
     pub pod_resources_socket: PathBuf,
@@ -26,8 +28,8 @@ pub struct Options {
     /// Whether the kubelet gets NUMA nodes and preferred allocations, which upstream does not give.
     pub placement_hints: bool,
     pub hot_reset: HotReset,
-    /// Whether to set the node label `accelerator`. May's manifests select nodes by it, so under them it is
-    /// the administrator's, and setting it could bring upstream's plugin back.
+    /// Whether to set the node label `accelerator`. Upstream's older manifests select nodes by it, so there it
+    /// is the administrator's, and setting it could bring upstream's plugin back.
     pub labels_accelerator: bool,
     pub slicing: Slicing,
     /// `-fdFlag`: the node is an edge device.

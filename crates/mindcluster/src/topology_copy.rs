@@ -48,7 +48,7 @@ fn copy(options: &Options, hardware: &Hardware, root: &Path) -> Result<(), Strin
     serde_json::from_slice::<IgnoredAny>(&bytes).map_err(|cause| format!("{}: {cause}", source.display()))?;
     let (rack, name) = (format!("rack-{}", pod.rack), format!("topo_{}.json", pod.server_index));
     let target = folder.join(&rack).join(&name);
-    if read(&target).is_ok_and(|standing| standing == bytes) {
+    if read(&target).is_ok_and(|existing| existing == bytes) {
         return Ok(());
     }
     mirror::write_file(&folder, &rack, &name, &bytes)

@@ -1,4 +1,4 @@
-//! What the ConfigMap says, as a pure function of the picture.
+//! What the ConfigMap says, as a pure function of the node's health.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,17 +7,15 @@ use chipmedic_core::SchedulingHold;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{
-    stowing::Held,
-    switches::{self, SwitchFaults},
-};
+use super::switches::{self, SwitchFaults};
 use crate::{
+    UNKNOWN_ID,
     faults::FaultLevel,
     go_json,
+    memory::ChipSets,
     names::{Names, Slice},
-    node::UNKNOWN_ID,
-    node_health::{CodeState, Codes, DpuHealth, NodeHealth, Upgrade},
-    plugin::{ChipCondition, InUse},
+    node_health::{ChipCondition, ChipHealth, CodeState, Codes, DpuHealth, NodeHealth, Upgrade},
+    plugin::InUse,
 };
 
 const DEVICE_INFO: &str = "DeviceInfoCfg";
@@ -27,7 +25,7 @@ const DESCRIPTION: &str =
     "Written by chipmedic. To release a chip, take its name out of ManuallySeparateNPU.";
 const ONE_DPU_DOWN: &str = "200001001";
 
-/// Everything but the time of writing.
+/// The ConfigMap's data, except for the time of writing.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Content {
     card: CardType,
@@ -127,8 +125,8 @@ pub(super) fn update_time(data: &BTreeMap<String, String>) -> Option<i64> {
 pub(super) fn presumed_in_use(data: &BTreeMap<String, String>, names: &Names) -> InUse {
     let info = device_info(data);
     let free: Vec<&str> =
-        info["DeviceList"][names.list_key()].as_str().unwrap_or_default().split(',').collect();
-    let taken = names.devices().iter().filter(|device| !free.contains(&device.name.as_str()));
+        info["DeviceList"][&names.list_key].as_str().unwrap_or_default().split(',').collect();
+    let taken = names.devices.iter().filter(|device| !free.contains(&device.name.as_str()));
     InUse { chips: BTreeSet::new(), devices: taken.map(|device| device.name.clone()).collect() }
 }
 
@@ -137,12 +135,13 @@ impl Content {
         node_health: &NodeHealth,
         names: &Names,
         in_use: &InUse,
-        held: &Held,
-        strangers: &BTreeSet<String>,
+        held: &ChipSets,
+        unknown_names: &BTreeSet<String>,
+        switches: Option<SwitchFaults>,
     ) -> Self {
         let [mut free, mut unhealthy, mut network, mut dpu, mut recovering] = [const { BTreeSet::new() }; 5];
-        let mut faults = Vec::new();
-        for device in names.devices() {
+        let (mut faults, is_910) = (Vec::new(), node_health.hardware.card.is_910_family());
+        for device in &names.devices {
             let Some(health) = node_health.chips.get(&device.chip) else { continue };
             let name = &device.name;
             let (is_tolerated, is_fenced) =
@@ -161,7 +160,7 @@ impl Content {
                 || (health.condition == ChipCondition::Retiring && is_healthy && !is_tolerated);
             let is_free =
                 health.condition == ChipCondition::Usable && !is_blocked && !in_use.devices.contains(name);
-            free.extend((is_free && device.resource == names.base_resource()).then(|| name.clone()));
+            free.extend((is_free && device.resource == names.base_resource).then(|| name.clone()));
             let listed_as = if matches!(device.slice, Slice::Vnpu(_)) {
                 names.chip_name(device.chip)
             } else {
@@ -169,7 +168,7 @@ impl Content {
             };
             unhealthy.extend((!is_healthy).then_some(listed_as));
             let is_cut_off = health.is_network_unhealthy() || held.networks.contains(&device.chip);
-            let is_ring_down = is_fenced && node_health.hardware.card.is_910_family();
+            let is_ring_down = is_fenced && is_910;
             network.extend(((is_cut_off && !is_tolerated) || is_ring_down).then(|| name.clone()));
             recovering.extend(is_blocked.then(|| name.clone()));
             dpu.extend((health.dpus == DpuHealth::AllDown).then(|| name.clone()));
@@ -194,36 +193,26 @@ impl Content {
             ("-Unhealthy", joined(unhealthy)),
             ("-Fault", go_json::to_string(&faults)),
         ];
-        if node_health.hardware.card.is_910_family() {
+        if is_910 {
             lists.extend([("-NetworkUnhealthy", joined(network)), ("-DPUUnhealthy", joined(dpu))]);
         }
-        if node_health.hardware.card.is_910_family() || !recovering.is_empty() {
+        if is_910 || !recovering.is_empty() {
             lists.push(("-Recovering", joined(recovering)));
         }
-        let set_aside = node_health
-            .chips
-            .iter()
-            .filter(|(_, health)| health.is_set_aside())
-            .map(|(chip, _)| names.chip_name(*chip));
+        let set_aside =
+            node_health.chips_where(ChipHealth::is_set_aside).into_iter().map(|chip| names.chip_name(chip));
         let upgraded = node_health.chips.iter().filter(|(_, health)| !health.upgrades.is_empty());
         Self {
             card: node_health.hardware.card,
             super_pod: node_health.hardware.super_pod,
-            lists: lists
-                .into_iter()
-                .map(|(end, list)| (format!("{}{end}", names.list_key()), list))
-                .collect(),
-            separated: joined(set_aside.chain(strangers.iter().cloned()).collect()),
+            lists: lists.into_iter().map(|(end, list)| (format!("{}{end}", names.list_key), list)).collect(),
+            separated: joined(set_aside.chain(unknown_names.iter().cloned()).collect()),
             reasons: upgraded
                 .map(|(chip, health)| (names.chip_name(*chip), health.upgrades.clone()))
                 .collect(),
             dpus: node_health.hardware.dpus.clone(),
-            switches: None,
+            switches,
         }
-    }
-
-    pub fn with_switches(self, switches: Option<SwitchFaults>) -> Self {
-        Self { switches, ..self }
     }
 
     pub fn data(&self, update_time: i64) -> BTreeMap<String, String> {
@@ -273,10 +262,7 @@ mod tests {
     use chipmedic_ascend::hardware::PhysicalId;
 
     use super::*;
-    use crate::{
-        names::Customization,
-        node_health::{ChipHealth, UpgradeType},
-    };
+    use crate::{names::Customization, node_health::UpgradeType};
 
     #[test]
     fn the_smallest_check_code() {
@@ -300,7 +286,7 @@ mod tests {
             dpus: DpuHealth::Up,
             upgrades: Vec::new(),
             hold: None,
-            helper: None,
+            resetter: None,
         };
         let code = |code: &str, fault_time, fault_level| {
             Codes::from([(code.to_owned(), CodeState { fault_time, fault_level })])
@@ -335,7 +321,7 @@ mod tests {
             closed_fences: BTreeSet::new(),
             is_resetting: false,
         };
-        let data = Content::of(&node_health, &names, &in_use, &Held::default(), &BTreeSet::new())
+        let data = Content::of(&node_health, &names, &in_use, &ChipSets::default(), &BTreeSet::new(), None)
             .data(1_780_000_000);
         let ending = r#""UpdateTime":1780000000},"SuperPodID":-2,"ServerIndex":-2,"CheckCode":"94747497f101774aea76cb628a3dac0c08f5db24dbd3144f82a8cf9cfb87f422"}"#;
         assert!(data[DEVICE_INFO].ends_with(ending), "{}", data[DEVICE_INFO]);

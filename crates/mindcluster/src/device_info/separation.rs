@@ -1,4 +1,4 @@
-//! Reads an operator's word, and the last plugin's, from the ConfigMap.
+//! Reads from the ConfigMap which chips an operator, or the previous plugin, has set aside or released.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -20,16 +20,16 @@ use crate::{
 pub(super) struct Listed {
     chips: BTreeSet<PhysicalId>,
     /// Names of no chip that we know. They are kept, since their chip may yet come up.
-    pub strangers: BTreeSet<String>,
+    pub unknown_names: BTreeSet<String>,
 }
 
-pub(super) async fn take_in(
+pub(super) async fn apply_edits(
     cx: &Context,
     health_feed: &mut HealthFeed,
     names: &Names,
     data: &BTreeMap<String, String>,
 ) -> Listed {
-    // A ConfigMap that was deleted, or has lost the key, is nobody's release.
+    // A ConfigMap that was deleted, or has lost the key, releases no chip.
     let Some(text) = data.get(SEPARATED) else { return Listed::default() };
     let known = health_feed.take().await.chips;
     let mut listed = Listed::default();
@@ -38,19 +38,19 @@ pub(super) async fn take_in(
     {
         match names.chip_of_name(name).filter(|chip| known.contains_key(chip)) {
             Some(chip) => listed.chips.insert(chip),
-            None => listed.strangers.insert(name.to_owned()),
+            None => listed.unknown_names.insert(name.to_owned()),
         };
     }
 
-    let earlier = cx.recall().device_info.separated;
+    let earlier = cx.stored().device_info.separated;
     if earlier.is_none() {
         for input in recorded_upgrades(data, names, &listed.chips) {
             cx.tell(input).await;
         }
     }
     let earlier = earlier.unwrap_or_default();
-    // We listed it ourselves, and it has been released and forgotten since. Its successor starts afresh.
-    listed.strangers.retain(|name| earlier.iter().all(|chip| names.chip_name(*chip) != *name));
+    // Drop a name that we listed for a chip that has since been removed, so that its replacement starts clean.
+    listed.unknown_names.retain(|name| earlier.iter().all(|chip| names.chip_name(*chip) != *name));
     for released in earlier.difference(&listed.chips).filter(|chip| known.contains_key(chip)) {
         cx.tell(Input::Reinstated(released.device_id())).await;
     }

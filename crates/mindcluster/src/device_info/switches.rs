@@ -1,10 +1,6 @@
-//! `SwitchInfoCfg`: an A3's switch faults. The ledger has their levels, and the probe their places.
+//! `SwitchInfoCfg`: an A3's switch faults. The core gives their levels, and the probe their ports.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use chipmedic_ascend::{
     backend::Switches,
@@ -14,16 +10,13 @@ use chipmedic_core::{Code, Level, Publication, Snapshot};
 use serde::Serialize;
 use tokio::{sync::watch, time::timeout};
 
-use crate::{go_json, node_health::NodeHealth};
+use crate::{context::Context, faults::SwitchTable, go_json, node_health::NodeHealth};
 
-/// The first write waits for the switch library's word, but the chips' faults must not wait for long.
-const FIRST_WORD_WITHIN: Duration = Duration::from_secs(3);
-/// As upstream writes it when it does not watch the switches.
+/// The first write waits for the switch library's report, but the chips' faults must not wait for long.
+const FIRST_REPORT_WITHIN: Duration = Duration::from_secs(3);
+/// What upstream writes when it does not watch the switches.
 const NO_SWITCH_INFO: &str =
     r#"{"FaultCode":null,"FaultLevel":"","UpdateTime":0,"NodeStatus":"","FaultTimeAndLevelMap":null}"#;
-
-/// The codes of the operator's `SwitchFaultCode.json`, if there is one.
-pub(crate) type SwitchTable = Option<BTreeSet<Code>>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 enum SwitchLevel {
@@ -59,7 +52,7 @@ impl SwitchLevel {
 pub(super) struct SwitchFaults {
     /// The oldest first.
     listed: Vec<(Alarm, SwitchLevel)>,
-    /// Of all faults, those that no table names too.
+    /// The worst level of all faults, including those that no table names.
     worst: Option<SwitchLevel>,
 }
 
@@ -115,7 +108,7 @@ impl SwitchFaults {
     }
 
     /// A reset takes the chips' links to the switches down, and the scheduler must not act on that.
-    pub fn given(mut self, node_health: &NodeHealth) -> Self {
+    pub fn muted_during_reset(mut self, node_health: &NodeHealth) -> Self {
         if node_health.is_resetting {
             let levels = self.listed.iter_mut().map(|(_, level)| level).chain(&mut self.worst);
             levels.for_each(|level| *level = SwitchLevel::NotHandle);
@@ -154,7 +147,7 @@ pub(super) fn text(faults: Option<&SwitchFaults>, update_time: i64) -> String {
     })
 }
 
-/// Gives the switch faults whenever they are others.
+/// Follows the switch faults, and tells when they change.
 pub(super) struct Follower {
     publications: watch::Receiver<Arc<Publication>>,
     switches: watch::Receiver<Switches>,
@@ -163,12 +156,9 @@ pub(super) struct Follower {
 }
 
 impl Follower {
-    pub fn new(
-        publications: watch::Receiver<Arc<Publication>>,
-        switches: watch::Receiver<Switches>,
-        table: watch::Receiver<SwitchTable>,
-    ) -> Self {
-        Self { publications, switches, table, taken: None }
+    pub fn new(cx: &Context) -> Self {
+        let (switches, table) = (cx.switches.clone(), cx.switch_table.subscribe());
+        Self { publications: cx.engine.publications.clone(), switches, table, taken: None }
     }
 
     fn now(&mut self) -> Option<SwitchFaults> {
@@ -185,7 +175,7 @@ impl Follower {
         self.taken.clone()
     }
 
-    /// Returns once they differ from those last taken.
+    /// Returns once the faults differ from those last taken.
     pub async fn changed(&mut self) {
         while self.now() == self.taken {
             tokio::select! {
@@ -197,14 +187,14 @@ impl Follower {
         }
     }
 
-    pub async fn await_first_word(&mut self) {
+    pub async fn await_first_report(&mut self) {
         let source = switches::source();
-        let word = async {
+        let report = async {
             tokio::select! {
                 _ = self.publications.wait_for(|latest| latest.snapshot.sources.contains_key(&source)) => {}
                 _ = self.switches.wait_for(|switches| *switches == Switches::Off) => {}
             }
         };
-        let _ = timeout(FIRST_WORD_WITHIN, word).await;
+        let _ = timeout(FIRST_REPORT_WITHIN, report).await;
     }
 }

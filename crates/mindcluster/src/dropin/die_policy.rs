@@ -1,4 +1,4 @@
-//! Has an A3's die policy set, once, as soon as the driver works.
+//! Sets an A3's die policy, once, as soon as the driver works.
 
 use chipmedic_agent::{Host, child::Worker, engine::EngineHandle, sources::PROBE_DEADLINE};
 use chipmedic_ascend::{

@@ -4,14 +4,12 @@ use std::{
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
     path::Path,
     sync::Arc,
-    time::Duration,
 };
 
 use anyhow::Context;
 use axum::{Router, routing::get};
 use chipmedic_agent::{
     backend::{Agent, Service},
-    engine::EngineHandle,
     outputs::{connections, http},
     usage,
 };
@@ -32,55 +30,39 @@ use crate::flags::{Healthz, TlsFiles};
 pub const ROUTE: &str = "/";
 
 pub struct Liveness {
-    flags: Healthz,
-    bound: Option<Endpoint>,
-}
-
-impl Liveness {
-    pub fn new(flags: Healthz) -> Self {
-        Self { flags, bound: None }
-    }
+    pub flags: Healthz,
+    /// None until it has connected.
+    pub bound: Option<(TcpListener, Option<TlsAcceptor>)>,
 }
 
 impl Service for Liveness {
     fn connect(&mut self) -> LocalBoxFuture<'_, anyhow::Result<()>> {
-        Box::pin(async { Endpoint::bind(&self.flags).await.map(|it| self.bound = Some(it)) })
-    }
-
-    fn start(self: Box<Self>, agent: &mut Agent) -> anyhow::Result<()> {
-        self.bound.map(|it| spawn_local(it.serve(agent.engine.clone(), agent.stale_after)));
-        Ok(())
-    }
-}
-
-struct Endpoint {
-    listener: TcpListener,
-    tls: Option<TlsAcceptor>,
-}
-
-impl Endpoint {
-    async fn bind(Healthz { ip, port, tls }: &Healthz) -> anyhow::Result<Self> {
-        let tls = tls.as_ref().map(acceptor).transpose().map_err(|cause| usage(format!("{cause:#}")))?;
-        // The kubelet probes the pod's address, of either family.
-        let every: [IpAddr; 2] = [Ipv6Addr::UNSPECIFIED.into(), Ipv4Addr::UNSPECIFIED.into()];
-        let ips = ip.map_or(every.to_vec(), |ip| vec![ip]);
-        let addresses: Vec<SocketAddr> = ips.into_iter().map(|ip| (ip, *port).into()).collect();
-        let bound = TcpListener::bind(&addresses[..]).await;
-        Ok(Self {
-            listener: bound.with_context(|| format!("-healthz-address: cannot listen on port {port}"))?,
-            tls,
+        Box::pin(async {
+            let Healthz { ip, port, tls } = &self.flags;
+            let tls = tls.as_ref().map(acceptor).transpose().map_err(|cause| usage(format!("{cause:#}")))?;
+            // The kubelet probes the pod's address, of either family.
+            let every: [IpAddr; 2] = [Ipv6Addr::UNSPECIFIED.into(), Ipv4Addr::UNSPECIFIED.into()];
+            let ips = ip.map_or(every.to_vec(), |ip| vec![ip]);
+            let addresses: Vec<SocketAddr> = ips.into_iter().map(|ip| (ip, *port).into()).collect();
+            let bound = TcpListener::bind(&addresses[..]).await;
+            let listener =
+                bound.with_context(|| format!("-healthz-address: cannot listen on port {port}"))?;
+            self.bound = Some((listener, tls));
+            Ok(())
         })
     }
 
-    async fn serve(self, engine: EngineHandle, stale_after: Duration) {
+    fn start(self: Box<Self>, agent: &mut Agent) -> anyhow::Result<()> {
+        let Some((listener, tls)) = self.bound else { return Ok(()) };
+        let (engine, stale_after) = (agent.engine.clone(), agent.stale_after);
         let answer = move || {
             let (status, text) = http::liveness(engine.idle_for(), stale_after);
             std::future::ready((status, text.trim_end().to_owned()))
         };
-        let (router, Self { listener, tls }) = (Router::new().route(ROUTE, get(answer)), self);
         let scheme = if tls.is_some() { "https" } else { "http" };
         listener.local_addr().iter().for_each(|address| info!("liveness is at {scheme}://{address}/"));
-        connections::serve(listener, tls, router).await;
+        spawn_local(connections::serve(listener, tls, Router::new().route(ROUTE, get(answer))));
+        Ok(())
     }
 }
 

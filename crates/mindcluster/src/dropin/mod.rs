@@ -1,4 +1,5 @@
-//! Joins MindCluster's outputs to the agent, under `run` and under `compat ascend`. It may use every other folder.
+//! Joins MindCluster's outputs to the agent, under `run` and under `compat ascend`. It may use every
+//! other folder.
 
 mod config;
 mod die_policy;

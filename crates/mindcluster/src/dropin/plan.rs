@@ -26,7 +26,7 @@ use tracing::warn;
 
 use super::{MindclusterSection, liveness::Liveness, service::MindclusterService};
 use crate::{
-    HotReset, NAMESPACE, Options, Runtime, Slicing, flags::Flags, plugin::recorded, service::allocator,
+    HotReset, NAMESPACE, Options, Runtime, Slicing, flags::Flags, plugin::recorded, relay::allocator,
 };
 
 /// For `run`, once the backends and the cluster are planned. `may_serve` is false where something other than
@@ -59,7 +59,7 @@ pub fn plan(config: &Config, may_serve: bool, spec: &mut Spec) {
     add(options, may_serve && ascend.device_plugin && spec.mode != Mode::Observe, None, spec);
 }
 
-/// For `compat ascend`: everything but the empty `spec`.
+/// For `compat ascend`: fills the empty `spec` from upstream's flags.
 pub fn plan_compat(flags: Flags, spec: &mut Spec) -> anyhow::Result<()> {
     let mut recovery = RecoverySection::default();
     recovery.waits.third_party = Time(flags.third_party_wait);
@@ -85,13 +85,14 @@ pub fn plan_compat(flags: Flags, spec: &mut Spec) -> anyhow::Result<()> {
         placement_hints: false,
         hot_reset: flags.hot_reset,
         slicing: flags.slicing,
-        // All of August's manifests have this flag, and none of May's.
+        // Upstream's manifests of August 2026 all have this flag, and those of May do not.
         labels_accelerator: flags.healthz.is_some(),
         edge: flags.edge,
         slow_node: flags.slow_node,
         ..options(spec)
     };
-    spec.services.extend(flags.healthz.map(|healthz| Box::new(Liveness::new(healthz)) as _));
+    spec.services
+        .extend(flags.healthz.map(|healthz| Box::new(Liveness { flags: healthz, bound: None }) as _));
     spec.services.push(Box::new(ClusterService::new(&spec.node_name, spec.mode)));
     add(options, true, Some(if flags.single_die { DiePolicy::Single } else { DiePolicy::Together }), spec);
     Ok(())
@@ -111,7 +112,7 @@ fn add(options: Options, serves: bool, die_policy: Option<DiePolicy>, spec: &mut
     }
     let node = serves.then(|| cluster.node.clone());
     if serves {
-        ask_of(cluster, &options);
+        require_of(cluster, &options);
         spec.withdraw_in_kubernetes(allocator(), device::vendor());
     }
     spec.services.push(Box::new(MindclusterService {
@@ -124,7 +125,7 @@ fn add(options: Options, serves: bool, die_policy: Option<DiePolicy>, spec: &mut
     }));
 }
 
-fn ask_of(cluster: &mut ClusterService, options: &Options) {
+fn require_of(cluster: &mut ClusterService, options: &Options) {
     cluster.settings.follows_holders = true;
     cluster.plugins.push(PluginCheck {
         rival_sockets: &["Ascend", "npu"],

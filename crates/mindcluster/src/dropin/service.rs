@@ -92,7 +92,7 @@ impl Service for MindclusterService {
         }
         let (mut hangups, reregister) = (signal(SignalKind::hangup())?, Arc::new(Notify::new()));
         let outputs = Outputs {
-            options,
+            options: Arc::new(options),
             catalogs,
             memory,
             vnpu_driver: vnpu_worker::start(npus.settings, hardware.clone(), agent),

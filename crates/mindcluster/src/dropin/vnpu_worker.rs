@@ -6,7 +6,7 @@ use chipmedic_agent::{backend::Agent, child::Worker};
 use chipmedic_ascend::{backend::VnpuRequest, dcmi::Settings, hardware::Described, vnpu::Report};
 use tokio::{sync::mpsc, task::spawn_local};
 
-use crate::VnpuDriver;
+use crate::plugin::cores::VnpuDriver;
 
 /// The kubelet admits no other pod while it waits for an Allocate.
 const JOB_WITHIN: Duration = Duration::from_secs(30);
@@ -17,7 +17,7 @@ pub fn start(settings: Settings, described: Described, agent: &Agent) -> VnpuDri
         (Worker::new(&agent.host, "no vNPU is created or destroyed"), agent.state_dir.clone());
     spawn_local(async move {
         while let Some((job, reply)) = jobs.recv().await {
-            // Whoever has stopped waiting no longer keeps the job's chip and vNPUs as it judged them.
+            // A caller that has stopped waiting no longer holds the chip, so its job may be unsafe by now.
             if reply.is_closed() {
                 continue;
             }

@@ -7,9 +7,9 @@ use chipmedic_core::Code;
 use super::{
     FAMILY,
     FaultLevel::{self, *},
-    json::{Json, Problem},
     source::Format,
 };
+use crate::go_json::{Json, Problem};
 
 /// The one code that decides network health, where only three levels exist.
 const LINK_DOWN: &str = "81078603";

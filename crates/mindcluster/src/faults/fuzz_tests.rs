@@ -1,13 +1,10 @@
+//! Fuzzes the readers of the fault tables.
+
 use chipmedic_fuzz as fuzz;
 use serde_json::{Value, json};
 
-use super::{
-    codes::Levels,
-    json::{Json, Problem, decode},
-    rules::Rules,
-    source::Format,
-    switch_codes::SwitchLevels,
-};
+use super::{codes::Levels, rules::Rules, source::Format, switch_codes::SwitchLevels};
+use crate::go_json::{Json, Problem, decode};
 
 const LEVELS: &str = r#"{"SeparateNPUCodes": ["a2301001", "0x1F"],
     "RestartNPUCodes": null, "_note": 1, "NotHandleFaultNetworkCodes": ["81078603"]}"#;

@@ -1,3 +1,5 @@
+//! Upstream's fault levels, and their counterparts in the core.
+
 use chipmedic_core::Level;
 use serde::{Deserialize, Serialize};
 
@@ -58,19 +60,8 @@ impl FaultLevel {
         }
     }
 
-    pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::NormalNPU => "NormalNPU",
-            Self::NotHandleFault => "NotHandleFault",
-            Self::SubHealthFault => "SubHealthFault",
-            Self::RestartRequest => "RestartRequest",
-            Self::RestartBusiness => "RestartBusiness",
-            Self::FreeRestartNPU => "FreeRestartNPU",
-            Self::RestartNPU => "RestartNPU",
-            Self::PreSeparateNPU => "PreSeparateNPU",
-            Self::SeparateNPU => "SeparateNPU",
-            Self::ManuallySeparateNPU => "ManuallySeparateNPU",
-        }
+    pub(crate) fn name(self) -> String {
+        format!("{self:?}")
     }
 }
 

@@ -5,14 +5,10 @@ use std::{collections::BTreeMap, num::NonZeroU16, ops::RangeInclusive, time::Dur
 use chipmedic_agent::config::recovery::Grace;
 use chipmedic_core::{Code, LastingRule, RepeatingRule};
 
-use super::{
-    FaultLevel,
-    codes::codes,
-    json::{Json, Object, Problem},
-    source::Format,
-};
+use super::{FaultLevel, codes::codes, source::Format};
+use crate::go_json::{Json, Object, Problem};
 
-/// As a `ReleaseTimeWindow`, like 0.
+/// A `ReleaseTimeWindow` of this value, or of 0, means that the chip is never released.
 const NEVER: i64 = 1 << 32;
 
 const GRACE_TIMES: [(&str, RangeInclusive<i64>); 3] = [

@@ -6,19 +6,18 @@ use chipmedic_agent::config::recovery::Grace;
 use chipmedic_core::{Catalog, Code, GradeOverride};
 
 use super::{
-    FAMILY,
+    FAMILY, SwitchTable,
     codes::Levels,
     rules::Rules,
     source::{Format, Source},
     switch_codes::SwitchLevels,
 };
-use crate::device_info::SwitchTable;
 
 pub(super) struct Settings {
     levels: Source<Levels>,
     rules: Source<Rules>,
     switches: Source<SwitchLevels>,
-    /// What the operator has yet to be told.
+    /// Warnings that have not been logged yet.
     pub messages: Vec<String>,
 }
 
@@ -45,11 +44,9 @@ impl Settings {
     }
 
     pub(super) fn good_keys(&self) -> BTreeMap<String, String> {
-        self.levels
-            .good_key()
+        [self.levels.good_key(), self.rules.good_key(), self.switches.good_key()]
             .into_iter()
-            .chain(self.rules.good_key())
-            .chain(self.switches.good_key())
+            .flatten()
             .collect()
     }
 
@@ -66,7 +63,7 @@ impl Settings {
         for (code, level) in self.levels.in_force().into_iter().flat_map(|levels| &levels.0) {
             overrides.entry(code.clone()).or_default().level = Some(level.level());
         }
-        for (code, level) in self.switches.in_force().into_iter().flat_map(SwitchLevels::in_place_of_ours) {
+        for (code, level) in self.switches.in_force().into_iter().flat_map(SwitchLevels::replacing_built_in) {
             overrides.entry(code).or_default().level = Some(level);
         }
         if let Some(rules) = self.rules.in_force() {

@@ -6,13 +6,14 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{
-    CONFIG_MAP, NAMESPACE,
-    json::{self, Json, Problem, WARNINGS_MAX},
+use super::CONFIG_MAP;
+use crate::{
+    NAMESPACE,
+    go_json::{self, Json, Problem, WARNINGS_MAX},
 };
 
 pub(super) trait Format: Sized {
-    /// Of the file, and of the ConfigMap key that replaces it.
+    /// The name of the file, and of the ConfigMap key that replaces it.
     const NAME: &str;
 
     fn parse(json: Json<'_>, warnings: &mut Vec<Problem>) -> Result<Self, Problem>;
@@ -41,7 +42,7 @@ impl<F: Format> Source<F> {
         let file = Slot::new(path.display().to_string());
         let key = Slot::new(format!("ConfigMap {NAMESPACE}/{CONFIG_MAP}, key {}", F::NAME));
         let mut source = Source { path, stamp_seen: stamp, stamp_read: stamp, file, key };
-        source.file.offer(json::read_file(&source.path), messages);
+        source.file.offer(go_json::read_file(&source.path), messages);
         source.key.offer(Ok(last_key.cloned()), messages);
         source
     }
@@ -53,13 +54,13 @@ impl<F: Format> Source<F> {
         let due = mem::replace(&mut self.stamp_seen, stamp) == stamp && self.stamp_read != stamp;
         if due {
             self.stamp_read = stamp;
-            self.file.offer(json::read_file(&self.path), messages);
+            self.file.offer(go_json::read_file(&self.path), messages);
         }
         due
     }
 
     pub(super) fn set_key(&mut self, value: Option<&Vec<u8>>, messages: &mut Vec<String>) {
-        self.key.offer(value.map(|bytes| json::decode(bytes)).transpose(), messages);
+        self.key.offer(value.map(|bytes| go_json::decode(bytes)).transpose(), messages);
     }
 
     pub(super) fn in_force(&self) -> Option<&F> {
@@ -74,7 +75,7 @@ impl<F: Format> Source<F> {
 
 struct Slot<F> {
     origin: String,
-    /// What was last offered, good or bad, so that nothing is said twice.
+    /// What was last offered, good or bad, so that nothing is logged twice.
     offered: Result<Option<String>, Problem>,
     good: Option<(String, F)>,
 }

@@ -1,14 +1,12 @@
 //! `SwitchFaultCode.json`: the level of each switch code.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use chipmedic_ascend::switches::{self, SwitchCode};
 use chipmedic_core::{Code, Level};
 
-use super::{
-    json::{Json, Problem},
-    source::Format,
-};
+use super::source::Format;
+use crate::go_json::{Json, Problem};
 
 /// In rising order, so that a code in two lists takes the worse.
 const LISTS: [(&str, Level); 6] = [
@@ -19,6 +17,9 @@ const LISTS: [(&str, Level); 6] = [
     ("ResetFaultCodes", Level::Isolate),
     ("SeparateFaultCodes", Level::Isolate),
 ];
+
+/// The codes of the operator's `SwitchFaultCode.json`, if there is one.
+pub(crate) type SwitchTable = Option<BTreeSet<Code>>;
 
 pub(super) struct SwitchLevels(pub BTreeMap<Code, Level>);
 
@@ -43,7 +44,7 @@ impl Format for SwitchLevels {
 
 impl SwitchLevels {
     /// Taking a code out of the table is how MindCluster's operators silence it, so none keeps our level.
-    pub fn in_place_of_ours(&self) -> BTreeMap<Code, Level> {
+    pub fn replacing_built_in(&self) -> BTreeMap<Code, Level> {
         switches::built_in_levels().map(|(code, _)| (code, Level::Note)).chain(self.0.clone()).collect()
     }
 }

@@ -2,10 +2,30 @@
 
 use std::collections::BTreeMap;
 
-use super::{
-    FlagError,
-    table::{FLAGS, Flag, Kind},
-};
+use super::table::{FLAGS, Flag, Kind};
+
+#[derive(Debug, thiserror::Error)]
+pub enum FlagError {
+    #[error("{0:?} is not a flag; write -name=value")]
+    Syntax(String),
+    #[error("there is no flag -{0}; -help lists them")]
+    Unknown(String),
+    #[error("there is no flag -{given}; write -{flag}")]
+    Misspelled { given: String, flag: &'static str },
+    #[error("-{0} needs a value")]
+    NoValue(&'static str),
+    #[error("-{flag} takes {expected}, not {given:?}")]
+    Value { flag: &'static str, given: String, expected: &'static str },
+    #[error("-{flag} must be {range}, not {given}")]
+    Range { flag: &'static str, given: i64, range: String },
+    #[error(
+        "unexpected argument {argument:?}; only flags are taken, and a boolean's value needs an equals sign: \
+         -{flag}={value}, not -{flag} {value}"
+    )]
+    Stray { argument: String, flag: &'static str, value: bool },
+    #[error("-{setting} needs {needs}")]
+    Combination { setting: &'static str, needs: &'static str },
+}
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Value {
@@ -59,8 +79,8 @@ fn find(name: &str) -> Result<&'static Flag, FlagError> {
 fn value(flag: &Flag, text: &str) -> Result<Value, FlagError> {
     let (value, expected) = match flag.kind {
         Kind::Bool(_) => (boolean(text).map(Value::Bool), "true or false"),
-        Kind::Integer { .. } => (integer(text).map(Value::Integer), "a whole number"),
-        Kind::Unsigned { .. } => {
+        Kind::Integer { is_signed: true, .. } => (integer(text).map(Value::Integer), "a whole number"),
+        Kind::Integer { is_signed: false, .. } => {
             let unsigned = integer(text).filter(|_| !text.starts_with(['+', '-']));
             (unsigned.map(Value::Integer), "a whole number without a sign")
         }

@@ -15,11 +15,7 @@ pub(super) enum Kind {
         default: i64,
         least: i64,
         most: i64,
-    },
-    Unsigned {
-        default: i64,
-        least: i64,
-        most: i64,
+        is_signed: bool,
     },
     Text,
 }
@@ -27,7 +23,7 @@ pub(super) enum Kind {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Support {
     Honoured,
-    /// Only while this boolean flag has this value.
+    /// Honoured only while this boolean flag has this value.
     With(&'static str, bool),
     Needless,
 }
@@ -37,14 +33,14 @@ const fn flag(name: &'static str, kind: Kind, support: Support, meaning: &'stati
 }
 
 const fn integer(default: i64, least: i64, most: i64) -> Kind {
-    Kind::Integer { default, least, most }
+    Kind::Integer { default, least, most, is_signed: true }
 }
 
 pub(super) const FLAGS: &[Flag] = {
     use Kind::{Bool, Text};
     use Support::{Honoured, Needless, With};
     const HEALTHZ: Support = With("enable-healthz", true);
-    const SHARES: Kind = Kind::Unsigned { default: 1, least: 1, most: 100 };
+    const SHARES: Kind = Kind::Integer { default: 1, least: 1, most: 100, is_signed: false };
     &[
         flag("volcanoType", Bool(false), Honoured, "Volcano picks the chips"),
         flag("autoStowing", Bool(true), Honoured, "false: a recovered chip waits for an operator"),
@@ -94,7 +90,7 @@ pub(super) fn help() -> String {
         {
             let (default, range) = match *kind {
                 Kind::Bool(default) => (default.to_string(), String::new()),
-                Kind::Integer { default, least, most } | Kind::Unsigned { default, least, most } => {
+                Kind::Integer { default, least, most, .. } => {
                     (default.to_string(), format!(" ({})", range(least, most)))
                 }
                 Kind::Text => ("\"\"".to_owned(), String::new()),

@@ -1,9 +1,11 @@
+//! A job's namespace and name, checked.
+
 use chipmedic_core::JobName;
 use chipmedic_kubernetes::Pod;
 
-use crate::names::job_name;
+use crate::names::{is_label_value, job_name};
 
-/// Its names are safe in a path and in a field selector.
+/// Both names are safe in a path and in a field selector.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct JobAddress {
     namespace: String,
@@ -14,13 +16,7 @@ impl JobAddress {
     /// Takes what Kubernetes allows in a namespace and in a label's value. The namespace has no dot, so no
     /// two jobs share a folder.
     pub fn new(namespace: &str, name: &str) -> Option<Self> {
-        let is_name = |text: &str, marks: &str| {
-            text.len() <= 63
-                && text.starts_with(|c: char| c.is_ascii_alphanumeric())
-                && text.ends_with(|c: char| c.is_ascii_alphanumeric())
-                && text.chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(c))
-        };
-        (is_name(namespace, "-") && is_name(name, "-_."))
+        (is_label_value(namespace) && !namespace.contains(['_', '.']) && is_label_value(name))
             .then(|| Self { namespace: namespace.to_owned(), name: name.to_owned() })
     }
 

@@ -31,7 +31,7 @@ const REMOVALS_PER_TRY_MAX: usize = 4096;
 pub(super) type Files = BTreeMap<String, Vec<u8>>;
 
 /// The folders that have names of the mirror's form.
-pub(super) fn standing(options: &Options) -> BTreeSet<Folder> {
+pub(super) fn existing(options: &Options) -> BTreeSet<Folder> {
     let of_kind = |kind: Kind| {
         let entries = fs::read_dir(options.on_node(kind.parent())).into_iter().flatten().flatten();
         entries.filter_map(move |entry| Folder::named(kind, entry.file_name().to_str()?))

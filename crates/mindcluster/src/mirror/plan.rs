@@ -15,8 +15,8 @@ pub(super) struct Plan {
     pub refusals: BTreeSet<String>,
 }
 
-/// `standing` are the folders that may be on disk. While pods or card are unknown, nothing is touched.
-pub(super) fn plan(pods: &Pods, resource: Option<&str>, standing: &BTreeSet<Folder>) -> Plan {
+/// `existing` are the folders that may be on disk. While pods or card are unknown, nothing is touched.
+pub(super) fn plan(pods: &Pods, resource: Option<&str>, existing: &BTreeSet<Folder>) -> Plan {
     let mut plan = Plan::default();
     let Some(resource) = resource.filter(|_| pods.is_listed()) else { return plan };
     // Any pod of a job may have its folders mounted, with or without NPUs.
@@ -38,7 +38,7 @@ pub(super) fn plan(pods: &Pods, resource: Option<&str>, standing: &BTreeSet<Fold
         }
         present.extend(job);
     }
-    plan.remove = standing.iter().filter(|folder| !present.contains(&folder.job)).cloned().collect();
+    plan.remove = existing.iter().filter(|folder| !present.contains(&folder.job)).cloned().collect();
     plan
 }
 

@@ -3,8 +3,7 @@
 use std::collections::BTreeSet;
 
 use chipmedic_ascend::hardware::{CardType, PhysicalId, Usage};
-use chipmedic_core as core;
-use chipmedic_core::{Devices, Job, Rank};
+use chipmedic_core::{Allocations, Devices, Job, Rank};
 use chipmedic_kubernetes::{
     DeviceKey, Pod, Pods, ResourceName,
     allocations::{self, Meaning, Naming},
@@ -50,12 +49,12 @@ impl Naming for Chips<'_> {
 
 /// `is_known` says whether the kubelet and the API server have given their lists. In any doubt the result is
 /// incomplete, which allows no reset.
-pub fn allocations(view: &View, held: &HeldDevices, pods: &Pods, is_known: bool) -> core::Allocations {
-    // It decides which pods are jobs, and a job that seems to have gone is failed.
+pub fn allocations(view: &View, held: &HeldDevices, pods: &Pods, is_known: bool) -> Allocations {
+    // The usage decides which pods are jobs, and a job that seems to have gone is failed.
     if !view.inventory.is_usage_known {
-        return core::Allocations::default();
+        return Allocations::default();
     }
-    let holders = held.iter().map(|(key, holding)| (key.clone(), holding.holder.clone())).collect();
+    let holders = held.iter().map(|(key, device)| (key.clone(), device.holder.clone())).collect();
     let mut allocations =
         allocations::allocations(&Table { complete: is_known, holders }, pods, &Chips { view, held });
     for holder in &mut allocations.holders {
@@ -64,7 +63,7 @@ pub fn allocations(view: &View, held: &HeldDevices, pods: &Pods, is_known: bool)
         let pod = pods.with_uid(&holder.id.as_str().into()).filter(|_| holder.is_evictable);
         holder.job = pod.and_then(|pod| job(view, pod, &chips));
     }
-    core::Allocations { fences: view.inventory.closed_fences.clone(), ..allocations }
+    Allocations { fences: view.inventory.closed_fences.clone(), ..allocations }
 }
 
 fn job(view: &View, pod: &Pod, chips: &BTreeSet<PhysicalId>) -> Option<Job> {
@@ -73,9 +72,9 @@ fn job(view: &View, pod: &Pod, chips: &BTreeSet<PhysicalId>) -> Option<Job> {
         && hardware.card.is_910_family()
         && pod.phase == Phase::Running
         && !pod.terminating
-        && pod.annotations.contains_key(view.names.base_resource());
+        && pod.annotations.contains_key(&view.names.base_resource);
     let address = JobAddress::of(pod).filter(|_| is_candidate)?;
-    // A training job on part of a ring is quicker to move than to mend.
+    // A training job on part of a ring is quicker to move than to recover in place.
     let is_whole_ring = |ring: &BTreeSet<PhysicalId>| ring.is_disjoint(chips) || ring.len() <= chips.len();
     let has_enough = match hardware.card {
         CardType::A3 => chips.len() >= hardware.chips.len(),

@@ -8,12 +8,12 @@ use serde::Serialize;
 
 use super::view::{HeldDevices, REAL_DEVICES, View};
 use crate::{
+    UNKNOWN_ID,
     names::{PublicDevice, Slice},
     rank_levels::{self, RankLevel},
 };
 
 const KUBELET_DEVICES: &str = "huawei.com/kltDev";
-const UNKNOWN_ID: i32 = -2;
 
 /// The fields are in the order in which upstream writes them.
 #[derive(Serialize)]
@@ -38,12 +38,12 @@ struct Device {
     levels: Vec<RankLevel>,
 }
 
-/// All that the pod should have. None if nothing is to be written, or not yet: they are written only once.
-pub fn of_pod(view: &View, allocations: &HeldDevices, pod: &Pod) -> Option<BTreeMap<String, String>> {
+/// The annotations that the pod should have. They are written only once, so it is None until all are known.
+pub fn of_pod(view: &View, held_devices: &HeldDevices, pod: &Pod) -> Option<BTreeMap<String, String>> {
     if pod.terminating || pod.annotations.contains_key(REAL_DEVICES) {
         return None;
     }
-    let held: Vec<_> = allocations.iter().filter(|(_, holding)| holding.is_of(pod)).collect();
+    let held: Vec<_> = held_devices.iter().filter(|(_, device)| device.is_of(pod)).collect();
     let base = view.base_resource();
     let resource: &ResourceName =
         if pod.lasting_request(&base) > 0 { &base } else { &held.first()?.0.resource };
@@ -52,7 +52,7 @@ pub fn of_pod(view: &View, allocations: &HeldDevices, pod: &Pod) -> Option<BTree
     if held.len() < pod.lasting_request(resource) {
         return None;
     }
-    let real: BTreeSet<_> = held.iter().map(|(_, holding)| holding.real.as_deref()).collect::<Option<_>>()?;
+    let real: BTreeSet<_> = held.iter().map(|(_, device)| device.real.as_deref()).collect::<Option<_>>()?;
     let devices: Vec<_> = real.iter().map(|name| view.device(name)).collect::<Option<_>>()?;
 
     let mut annotations = BTreeMap::new();
@@ -63,7 +63,7 @@ pub fn of_pod(view: &View, allocations: &HeldDevices, pod: &Pod) -> Option<BTree
     }
     let hardware = &view.inventory.hardware;
     if hardware.card.is_910_family() || (hardware.is_all_duo() && *resource == base) {
-        annotations.insert(view.names.configuration_key().to_owned(), configuration(view, pod, &devices)?);
+        annotations.insert(view.names.configuration_key.clone(), configuration(view, pod, &devices)?);
     }
     Some(annotations)
 }

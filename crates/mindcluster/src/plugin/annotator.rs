@@ -14,7 +14,7 @@ use crate::jobs::{self, JobAddress};
 /// It also paces patches that succeed, while the watch is behind or someone undoes them.
 const RETRY: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(10));
 
-/// What a pod lacks.
+/// The annotations that a pod lacks.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Patch {
     pub pod: Pod,

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use chipmedic_ascend::hardware::PhysicalId;
 use chipmedic_kubernetes::{
     GroupId, NumaNode, Pod, Pods, ResourceName,
     plugin::{Device, Health, Placement, Resource},
@@ -9,20 +10,32 @@ use chipmedic_kubernetes::{
 };
 
 use super::{
-    ChipCondition, InUse, soft_shares,
+    soft_shares,
     view::{HeldDevices, View},
 };
-use crate::names::{PublicDevice, Slice};
+use crate::{
+    names::{PublicDevice, Slice},
+    node_health::ChipCondition,
+};
 
-pub fn resources(view: &View, allocations: &HeldDevices) -> Vec<Resource> {
+/// The devices in use. A granted Allocate is included before the kubelet has the answer.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct InUse {
+    pub chips: BTreeSet<PhysicalId>,
+    /// The public names of the real devices that live pods hold: chips, vNPUs, shares. A softly shared chip
+    /// is here only once it is full.
+    pub devices: BTreeSet<String>,
+}
+
+pub fn resources(view: &View, held_devices: &HeldDevices) -> Vec<Resource> {
     let mut by_resource = BTreeMap::<_, Vec<_>>::new();
-    for device in view.names.devices() {
+    for device in &view.names.devices {
         by_resource.entry((&device.resource, &device.socket)).or_default().push(device);
     }
     let resources = by_resource.into_iter().map(|((name, socket), devices)| {
         let name = ResourceName(name.clone());
-        let held = allocations.iter().filter(|(key, _)| key.resource == name);
-        let held = held.map(|(key, holding)| (key.id.0.as_str(), holding.device(key))).collect();
+        let held = held_devices.iter().filter(|(key, _)| key.resource == name);
+        let held = held.map(|(key, device)| (key.id.0.as_str(), device.device(key))).collect();
         // Hints about ids that Volcano will replace would mislead, and packing shares would leave chips idle.
         let hints = view.options.placement_hints && !view.is_mapped(&name);
         let shared = devices.iter().any(|device| matches!(device.slice, Slice::Share(_)));
@@ -80,17 +93,17 @@ fn pair<'a>(
     pairs.into_iter().map(|(place, id)| (id, devices[place])).collect()
 }
 
-pub fn in_use(view: &View, allocations: &HeldDevices, pods: &Pods) -> InUse {
-    let mut devices: BTreeSet<_> = allocations.iter().map(|(key, it)| it.device(key).to_owned()).collect();
+pub fn in_use(view: &View, held_devices: &HeldDevices, pods: &Pods) -> InUse {
+    let mut devices: BTreeSet<_> = held_devices.iter().map(|(key, it)| it.device(key).to_owned()).collect();
     // A kubelet that has just started lists no pod, though their containers run.
     let base = view.base_resource();
     let is_unlisted = |pod: &&Pod| {
         pod.phase == Phase::Running
             && pod.lasting_request(&base) > 0
-            && !allocations.values().any(|it| it.is_of(pod))
+            && !held_devices.values().any(|it| it.is_of(pod))
     };
     let is_of_another_mode =
-        |pod: &&Pod| allocations.iter().any(|(key, it)| it.is_of(pod) && !view.is_offered(&key.resource));
+        |pod: &&Pod| held_devices.iter().any(|(key, it)| it.is_of(pod) && !view.is_offered(&key.resource));
     devices.extend(
         pods.iter()
             .filter(|pod| is_unlisted(pod) || is_of_another_mode(pod))
@@ -99,7 +112,7 @@ pub fn in_use(view: &View, allocations: &HeldDevices, pods: &Pods) -> InUse {
     );
     let chips = devices.iter().filter_map(|name| view.names.chip_of_name(name)).collect();
     if view.is_softly_shared(&base) {
-        let with_room = soft_shares::with_room(view, allocations, pods);
+        let with_room = soft_shares::with_room(view, held_devices, pods);
         devices.retain(|name| !with_room.contains(name));
     }
     InUse { chips, devices }

@@ -1,4 +1,4 @@
-//! Which chips a pod holds, by names alone, whichever plugin gave them out. Good for telling, not for resets.
+//! Which chips a pod holds, by names alone, whichever plugin gave them out. Good for reports, not for resets.
 
 use std::collections::BTreeSet;
 
@@ -6,7 +6,7 @@ use chipmedic_ascend::hardware::PhysicalId;
 use chipmedic_core::Devices;
 use chipmedic_kubernetes::{DeviceKey, Pod};
 
-use super::{cores, view::REAL_DEVICES, volcano::PREDICATE_TIME};
+use super::view::{CORE_RESOURCE, PREDICATE_TIME, REAL_DEVICES};
 
 /// `held` is what the kubelet lists for it. Under Volcano that is only a count, so the pod's record decides.
 fn chips_of(pod: &Pod, held: &[&DeviceKey]) -> BTreeSet<PhysicalId> {
@@ -16,7 +16,7 @@ fn chips_of(pod: &Pod, held: &[&DeviceKey]) -> BTreeSet<PhysicalId> {
     let is_real = |key: &&&DeviceKey| {
         let is_mapped =
             pod.annotations.contains_key(PREDICATE_TIME) && pod.annotations.contains_key(&key.resource.0);
-        key.resource.0.starts_with("huawei.com/") && key.resource.0 != cores::RESOURCE && !is_mapped
+        key.resource.0.starts_with("huawei.com/") && key.resource.0 != CORE_RESOURCE && !is_mapped
     };
     held.iter().filter(is_real).filter_map(|key| chip_in(&key.id.0)).collect()
 }

@@ -1,7 +1,8 @@
+//! Why an Allocate fails. The pod's owner reads it in the pod's status.
+
 use chipmedic_ascend::hardware::PhysicalId;
 use chipmedic_kubernetes::{PodName, ResourceName};
 
-/// Why an Allocate fails. The pod's owner reads it in the pod's status.
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum Refusal {
     #[error("this node's NPUs are not known yet")]
@@ -21,7 +22,7 @@ pub enum Refusal {
     #[error("{0} is missing, and this board's containers need it")]
     NoNode(String),
     #[error(transparent)]
-    SoftShare(#[from] super::soft_shares::Problem),
+    SoftShare(#[from] ShareProblem),
     #[error(
         "found no pod to which Volcano has assigned {count} of {resource}; is its schedulerName volcano?"
     )]
@@ -48,4 +49,22 @@ pub enum AnnotationProblem {
     Cores { text: String, named: usize, wanted: usize },
     #[error("names devices of {each} AI cores each, but a container asks for {wanted}")]
     PartOfDevice { each: usize, wanted: usize },
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum ShareProblem {
+    #[error("this node shares its NPUs, so pod {pod} needs the annotation {key}")]
+    Missing { pod: PodName, key: &'static str },
+    #[error("annotation {key} of pod {pod} must be {expected}, not {given:?}")]
+    Value { pod: PodName, key: &'static str, expected: &'static str, given: String },
+    #[error("pod {pod} asks for {asked} percent of an NPU, but its annotation {key} says {quota}")]
+    Count { pod: PodName, key: &'static str, asked: usize, quota: usize },
+    #[error("pod {0} can have a share of one NPU, but Volcano has assigned it several")]
+    SeveralChips(PodName),
+    #[error("neither the job's name nor the UID of pod {0} can name a folder")]
+    Nameless(PodName),
+    #[error("the driver has not told the die id of {0}")]
+    NoDieId(String),
+    #[error("cannot write {0}; is its folder mounted into the device plugin's pod?")]
+    Disk(String),
 }

@@ -5,13 +5,17 @@ use std::{collections::BTreeSet, fs};
 use chipmedic_ascend::hardware::{CardType, Hardware};
 use chipmedic_kubernetes::wire::plugin::{ContainerAllocateResponse, DeviceSpec};
 
-use super::{ChipCondition, refusal::Refusal, small_boards, view::View};
+use super::{
+    refusal::Refusal,
+    small_boards::{self, MANAGER},
+    view::View,
+};
 use crate::{
     Options, Runtime,
     names::{PublicDevice, Slice},
+    node_health::ChipCondition,
 };
 
-pub const MANAGER: &str = "/dev/davinci_manager";
 const OPTIONAL_NODES: [&str; 3] = ["/dev/hisi_hdc", "/dev/devmm_svm", "/dev/dvpp_cmdlist"];
 const UNIFIED_BUS_FOLDERS: [&str; 2] = ["/dev/uburma", "/dev/ummu"];
 

@@ -1,4 +1,5 @@
-//! The variables that make a job record its step times. Their ConfigMap is watched, so no Allocate waits for it.
+//! The variables that make a job record its step times. Their ConfigMap is watched, so no Allocate
+//! waits for it.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -7,11 +8,8 @@ use tokio::{sync::watch, time::timeout};
 use tracing::warn;
 
 use crate::{
-    NAMESPACE, Options,
-    faults::{
-        config_map,
-        json::{self, Json, Problem},
-    },
+    NAMESPACE, Options, config_map,
+    go_json::{self, Json, Problem},
 };
 
 const CONFIG_MAP: &str = "steptime-dtpgroup";
@@ -41,7 +39,7 @@ impl SlowNode {
         self.variables.borrow().clone().unwrap_or_default()
     }
 
-    /// So that the first pods after a start do not go without.
+    /// Waits for the ConfigMap, so that the first pods after a start get the variables.
     pub async fn first_answer(&self) {
         if self.client.is_some() {
             let _ = timeout(FIRST_ANSWER_WITHIN, self.variables.subscribe().wait_for(Option::is_some)).await;
@@ -76,7 +74,7 @@ fn parse(values: &BTreeMap<String, Vec<u8>>) -> Result<Variables, String> {
 fn merge(bytes: &[u8], variables: &mut Variables) -> Result<(), Problem> {
     // The other fields are for other readers.
     let unknown = &mut Vec::new();
-    let text = json::decode(bytes)?;
+    let text = go_json::decode(bytes)?;
     let data = Json::parse(&text)?.object(&["data"], unknown)?.get("data").object(&FIELDS, unknown)?;
     for (field, name) in FIELDS.into_iter().zip(VARIABLES).filter(|(field, _)| !data.get(field).is_null()) {
         let value = data.get(field).string()?;

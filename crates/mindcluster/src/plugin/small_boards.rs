@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 
 use chipmedic_ascend::hardware::{CardType, Hardware};
 
-use super::{refusal::Refusal, response::MANAGER, view::View};
+use super::{refusal::Refusal, view::View};
 use crate::{Runtime, Slicing};
 
 const SOC: &str = "Atlas 200I SoC A1";
+pub const MANAGER: &str = "/dev/davinci_manager";
 const CONTAINERS_MANAGER: &str = "/dev/davinci_manager_docker";
 
 const SOC_REQUIRED: &str =

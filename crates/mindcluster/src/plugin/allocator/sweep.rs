@@ -13,10 +13,12 @@ use super::{
     NpuAllocator,
     cores::{Cores, State, may_be_fenced},
 };
-use crate::plugin::{
-    ChipCondition,
-    cores::{self, Inventory, UsageEvidence},
-    view::View,
+use crate::{
+    node_health::ChipCondition,
+    plugin::{
+        cores::{self, UsageEvidence, VnpuInventory},
+        view::View,
+    },
 };
 
 const RETRY: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(15));
@@ -25,7 +27,7 @@ const COMPARE_EVERY: Duration = Duration::from_secs(60);
 /// A faulty chip's calls may hang until their deadline, and every Allocate waits meanwhile.
 const FAULTY_CHIP_EVERY: Duration = Duration::from_secs(600);
 
-/// What is to be done. The default is nothing, and then no process is started and nobody asked.
+/// The clean-up that is due. While it is empty, no process is started and no request is sent.
 #[derive(Clone, Default, PartialEq)]
 pub(super) struct PendingCleanup {
     to_list: Vec<PhysicalId>,
@@ -43,7 +45,8 @@ impl PendingCleanup {
                 cleanup.to_list.push(chip.physical);
                 continue;
             }
-            for vnpu in Inventory::ours(chip).filter(|it| !state.claims.covers_vnpu(chip.physical, it.id)) {
+            for vnpu in VnpuInventory::ours(chip).filter(|it| !state.claims.covers_vnpu(chip.physical, it.id))
+            {
                 cleanup.unclaimed.entry(chip.physical).or_default().push(vnpu.clone());
             }
         }
@@ -55,7 +58,7 @@ impl NpuAllocator {
     /// Never ends, unless the node has no dynamic vNPUs.
     pub(super) async fn keep_sweeping(&self) {
         let Some(cores) = &self.cores else { return };
-        let (mut backoff, mut compared, mut told) = (RETRY, Instant::now(), None);
+        let (mut backoff, mut compared, mut last_trouble) = (RETRY, Instant::now(), None);
         let mut resting = BTreeMap::new();
         loop {
             if compared.elapsed() >= COMPARE_EVERY {
@@ -64,17 +67,17 @@ impl NpuAllocator {
                 inventory.iter().for_each(|it| cores.state().inventory.doubt_where_it_differs(&it.hardware));
             }
             let trouble = self.sweep_each(cores, &mut resting).await;
-            let turn = self.turn.lock().await;
-            if let Some(trouble) = trouble.as_ref().filter(|_| trouble != told) {
+            let guard = self.allocate_lock.lock().await;
+            if let Some(trouble) = trouble.as_ref().filter(|_| trouble != last_trouble) {
                 tracing::warn!("{trouble}; will keep trying");
             }
-            told = trouble;
+            last_trouble = trouble;
             if self.cleanup(cores).has_unstored_claims {
                 let claims = cores.state().claims.clone();
                 cores.store(claims).await;
             }
             let left = self.cleanup(cores);
-            drop(turn);
+            drop(guard);
 
             let pause = if left == PendingCleanup::default() { COMPARE_EVERY } else { backoff.pause() };
             let mut cleanup = cores.cleanup.subscribe();
@@ -84,8 +87,8 @@ impl NpuAllocator {
         }
     }
 
-    /// A turn for each chip, so that one that hangs holds up no other's clean-up. `resting` has the withdrawn
-    /// chips that gave trouble, and until when they are left alone.
+    /// Locks anew for each chip, so that one that hangs holds up no other's clean-up. `resting` has the
+    /// withdrawn chips that gave trouble, and until when they are left alone.
     async fn sweep_each(&self, cores: &Cores, resting: &mut BTreeMap<PhysicalId, Instant>) -> Option<String> {
         let is_withdrawn =
             |chip| self.view().is_some_and(|view| view.condition(chip) == ChipCondition::Withdrawn);
@@ -94,7 +97,7 @@ impl NpuAllocator {
         let mut trouble = None;
         for chip in to_list.into_iter().chain(unclaimed.into_keys()) {
             if !resting.contains_key(&chip) {
-                let _turn = self.turn.lock().await;
+                let _guard = self.allocate_lock.lock().await;
                 let failure = self.sweep(cores, |other| other == chip, None).await;
                 resting.extend(
                     (failure.is_some() && is_withdrawn(chip))
@@ -111,7 +114,8 @@ impl NpuAllocator {
         cores.cleanup.borrow().clone()
     }
 
-    /// Only in the desk's turn, so that no vNPU is between its creation and its claim. Says what went wrong.
+    /// Call it under `allocate_lock`, so that no vNPU is between its creation and its claim. Returns any
+    /// failure.
     pub(super) async fn sweep(
         &self,
         cores: &Cores,
@@ -121,7 +125,7 @@ impl NpuAllocator {
         let mut trouble = None;
         let to_list: Vec<_> = self.cleanup(cores).to_list.into_iter().filter(|it| is_chosen(*it)).collect();
         if !to_list.is_empty() {
-            let failure = self.work(cores, Job::List(to_list)).await.failure;
+            let failure = self.run_job(cores, Job::List(to_list)).await.failure;
             trouble = failure.map(|cause| format!("cannot list vNPUs: {cause}"));
         }
         let mut unclaimed = self.cleanup(cores).unclaimed;
@@ -135,7 +139,7 @@ impl NpuAllocator {
         };
         for (chip, mut vnpus) in unclaimed {
             let view = self.view()?;
-            vnpus.retain(|vnpu| evidence.call_it_unused(&view, &cores.state().claims, chip, vnpu));
+            vnpus.retain(|vnpu| evidence.shows_unused(&view, &cores.state().claims, chip, vnpu));
             if !vnpus.is_empty() {
                 trouble = self.destroy(cores, chip, vnpus).await.or(trouble);
             }
@@ -143,7 +147,7 @@ impl NpuAllocator {
         trouble
     }
 
-    /// What we follow of the two stays as it was while they are away, so both are asked afresh.
+    /// Our watches go stale while the kubelet or the API server is down, so both are asked afresh.
     async fn gather_evidence(&self, admitting: Option<&Pod>) -> Result<UsageEvidence, String> {
         let listing = pod_resources::list(&self.options.pod_resources_socket).await;
         let listing = listing.map_err(|error| format!("the kubelet does not answer: {error}"))?;
@@ -153,9 +157,9 @@ impl NpuAllocator {
         Ok(UsageEvidence { listing, pods, admitting: admitting.map(|pod| pod.uid.clone()) })
     }
 
-    /// Says what went wrong. What is left stays among the chores.
+    /// Returns any failure. A vNPU that survives stays in the pending clean-up.
     pub(super) async fn destroy(&self, cores: &Cores, chip: PhysicalId, vnpus: Vec<Vnpu>) -> Option<String> {
-        let report = self.work(cores, Job::Destroy { chip, vnpus: vnpus.clone() }).await;
+        let report = self.run_job(cores, Job::Destroy { chip, vnpus: vnpus.clone() }).await;
         for vnpu in vnpus.iter().filter(|it| report.chips.get(&chip).is_some_and(|left| !left.contains(it))) {
             tracing::info!("destroyed the unused vNPU {} ({}) on npu{chip}", vnpu.id, vnpu.template);
         }

@@ -1,5 +1,5 @@
-//! What stands behind each pod's cores. It is stored before the kubelet hears of a vNPU, so a pod keeps its
-//! vNPU even if we die before the pod is annotated.
+//! The chips or the vNPU behind each pod's cores. A claim is stored before the kubelet hears of its vNPU, so
+//! a pod keeps its vNPU even if we die before the pod is annotated.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,10 +10,10 @@ use chipmedic_kubernetes::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{CoreRequest, RESOURCE, per_chip};
+use super::{CoreRequest, per_chip};
 use crate::{
     names::{Names, type_suffix},
-    plugin::view::{HeldDevice, HeldDevices, REAL_DEVICES, View},
+    plugin::view::{CORE_RESOURCE, HeldDevice, HeldDevices, REAL_DEVICES, View},
 };
 
 /// Its serde form is stored, so it may only be added to.
@@ -25,23 +25,24 @@ struct Claim {
     pod: PodName,
     uid: Option<PodUid>,
     cores: BTreeSet<KubeletId>,
-    lot: Lot,
+    #[serde(rename = "lot")]
+    backing: Backing,
     /// Made in this run, so no other plugin can have handed out its cores since.
     #[serde(skip)]
     is_fresh: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Lot {
+pub enum Backing {
     Chips(Vec<PhysicalId>),
     Vnpu(PhysicalId, Vnpu),
 }
 
-impl Lot {
+impl Backing {
     /// A vNPU as `AscendReal` has it, such as `Ascend310P-2c-100-0_0`.
     fn vnpu_name(&self, names: &Names) -> Option<String> {
         let Self::Vnpu(chip, Vnpu { id, template, group }) = self else { return None };
-        Some(format!("{}{}-{id}-{chip}_{group}", names.prefix(), type_suffix(template)?))
+        Some(format!("{}{}-{id}-{chip}_{group}", names.prefix, type_suffix(template)?))
     }
 
     /// The chip behind the `nth` of its cores.
@@ -74,19 +75,19 @@ impl Claim {
     }
 
     fn holders<'a>(&'a self, table: &'a Table) -> impl Iterator<Item = (&'a DeviceKey, &'a Holder)> {
-        let key = |id: &KubeletId| DeviceKey { resource: RESOURCE.into(), id: id.clone() };
+        let key = |id: &KubeletId| DeviceKey { resource: CORE_RESOURCE.into(), id: id.clone() };
         self.cores.iter().filter_map(move |id| table.holders.get_key_value(&key(id)))
     }
 }
 
 impl Claims {
     /// The kubelet hands out only what it has taken back, so the cores leave every other claim.
-    pub fn give(&mut self, pod: &Pod, cores: &[KubeletId], lot: &Lot) {
-        let earlier = self.0.extract_if(.., |claim| claim.is_of(pod) && claim.lot == *lot).next();
+    pub fn give(&mut self, pod: &Pod, cores: &[KubeletId], backing: &Backing) {
+        let earlier = self.0.extract_if(.., |claim| claim.is_of(pod) && claim.backing == *backing).next();
         self.0.iter_mut().for_each(|claim| claim.cores.retain(|id| !cores.contains(id)));
         let cores = earlier.into_iter().flat_map(|claim| claim.cores).chain(cores.iter().cloned()).collect();
-        let (uid, lot) = (Some(pod.uid.clone()), lot.clone());
-        self.0.push(Claim { pod: pod.full_name(), uid, cores, lot, is_fresh: true });
+        let (uid, backing) = (Some(pod.uid.clone()), backing.clone());
+        self.0.push(Claim { pod: pod.full_name(), uid, cores, backing, is_fresh: true });
     }
 
     pub fn covers_pod(&self, pod: &Pod) -> bool {
@@ -98,21 +99,23 @@ impl Claims {
     }
 
     pub fn covers_vnpu(&self, chip: PhysicalId, id: VnpuId) -> bool {
-        self.0.iter().any(|claim| matches!(&claim.lot, Lot::Vnpu(on, vnpu) if (*on, vnpu.id) == (chip, id)))
+        self.0
+            .iter()
+            .any(|claim| matches!(&claim.backing, Backing::Vnpu(on, vnpu) if (*on, vnpu.id) == (chip, id)))
     }
 
     pub fn vnpu_name(&self, pod: &Pod, names: &Names) -> Option<String> {
-        self.0.iter().rfind(|claim| claim.is_of(pod))?.lot.vnpu_name(names)
+        self.0.iter().rfind(|claim| claim.is_of(pod))?.backing.vnpu_name(names)
     }
 
-    /// Checks the claims against the kubelet's word, takes over what another plugin granted, and ends those
-    /// of pods that are over. Returns the pods that got another's lot, each with that other.
+    /// Checks the claims against the kubelet's list, takes over what another plugin granted, and ends those
+    /// of pods that are over. Returns the pods that got another pod's devices, each with that pod.
     pub fn reconcile(&mut self, view: &View, table: &Table, pods: &Pods) -> Vec<(PodName, PodName)> {
         if !table.complete || !pods.is_listed() {
             return Vec::new();
         }
         let mut held = BTreeMap::<&PodName, (&Owner, Vec<KubeletId>)>::new();
-        for (key, holder) in table.holders.iter().filter(|(key, _)| key.resource.0 == RESOURCE) {
+        for (key, holder) in table.holders.iter().filter(|(key, _)| key.resource.0 == CORE_RESOURCE) {
             let Holder::Pod(owner) = holder else { continue };
             held.entry(&owner.name).or_insert((owner, Vec::new())).1.push(key.id.clone());
         }
@@ -127,8 +130,8 @@ impl Claims {
                 }
                 _ => {
                     let Some(pod) = pods.get(&owner.name).filter(|pod| owner.is(pod)) else { continue };
-                    if let Some(lot) = self.deduce(view, pods, pod) {
-                        self.give(pod, &cores, &lot);
+                    if let Some(backing) = self.deduce(view, pods, pod) {
+                        self.give(pod, &cores, &backing);
                     }
                 }
             }
@@ -138,9 +141,9 @@ impl Claims {
     }
 
     /// What a pod was given by someone else. None unless only one thing fits.
-    fn deduce(&self, view: &View, pods: &Pods, pod: &Pod) -> Option<Lot> {
+    fn deduce(&self, view: &View, pods: &Pods, pod: &Pod) -> Option<Backing> {
         let (chip, template) = match CoreRequest::of(view, pod).ok()? {
-            CoreRequest::Chips(chips) => return Some(Lot::Chips(chips)),
+            CoreRequest::Chips(chips) => return Some(Backing::Chips(chips)),
             CoreRequest::Vnpu { chip, template } => (chip, template),
         };
         let is_recorded = |id| pods.iter().any(|it| it.is_live() && recorded_vnpu(it) == Some((chip, id)));
@@ -148,21 +151,15 @@ impl Claims {
             let is_free = || !self.covers_vnpu(chip, vnpu.id) && !is_recorded(vnpu.id);
             vnpu.template == template && recorded_vnpu(pod).map_or_else(is_free, |it| it == (chip, vnpu.id))
         });
-        fitting.next().filter(|_| fitting.next().is_none()).map(|vnpu| Lot::Vnpu(chip, vnpu.clone()))
+        fitting.next().filter(|_| fitting.next().is_none()).map(|vnpu| Backing::Vnpu(chip, vnpu.clone()))
     }
 
     /// The real device of a core is its chip, whether the pod has all of that or a vNPU on it.
     pub fn allocations(&self, view: &View, table: &Table) -> HeldDevices {
-        // What is left from the static mode. Its chips went by Volcano's word, not by the kubelet's ids.
+        // Pods may be left from the static mode, where the kubelet's ids name vNPUs, but not Volcano's chips.
         let is_static_vnpu =
-            |key: &DeviceKey| ![RESOURCE, view.names.base_resource()].contains(&&*key.resource.0);
-        let ours = table.holders.iter().filter(|(key, _)| view.is_ours(&key.resource));
-        let mut allocations: HeldDevices = ours
-            .map(|(key, holder)| {
-                let real = is_static_vnpu(key).then(|| key.id.to_string());
-                (key.clone(), HeldDevice { holder: holder.clone(), real })
-            })
-            .collect();
+            |key: &DeviceKey| ![CORE_RESOURCE, &view.names.base_resource].contains(&&*key.resource.0);
+        let mut allocations = view.held_devices(table, |key| is_static_vnpu(key).then(|| key.id.to_string()));
         let Some(per_chip) = per_chip(&view.inventory.hardware) else { return allocations };
         for claim in &self.0 {
             let mut held: Vec<_> = claim.holders(table).collect();
@@ -170,7 +167,8 @@ impl Claims {
             // The kubelet lists the containers that last, and those have the first chips.
             held.sort_by_key(|(_, holder)| **holder == Holder::Granted);
             for (nth, (key, holder)) in held.into_iter().enumerate() {
-                let chip = claim.lot.chip_of_core(nth, per_chip).or(claim.lot.chip_of_core(0, per_chip));
+                let chip =
+                    claim.backing.chip_of_core(nth, per_chip).or(claim.backing.chip_of_core(0, per_chip));
                 let real = chip.map(|chip| view.names.chip_name(chip));
                 allocations.insert(key.clone(), HeldDevice { holder: holder.clone(), real });
             }

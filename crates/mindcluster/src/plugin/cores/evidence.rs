@@ -3,13 +3,10 @@
 use chipmedic_ascend::hardware::{PhysicalId, Vnpu};
 use chipmedic_kubernetes::{Pod, PodUid, Pods, pod_resources::Listing, pods::Phase};
 
-use super::{Claims, CoreRequest, RESOURCE, claims::recorded_vnpu};
+use super::{Claims, CoreRequest, claims::recorded_vnpu};
 use crate::{
     names::{PublicDevice, Slice},
-    plugin::{
-        view::View,
-        volcano::{PREDICATE_TIME, SERVED},
-    },
+    plugin::view::{CORE_RESOURCE, PREDICATE_TIME, SERVED, View},
 };
 
 /// The kubelet's and the API server's answers, both given since the last Allocate.
@@ -21,22 +18,22 @@ pub struct UsageEvidence {
 }
 
 impl UsageEvidence {
-    pub fn call_it_unused(&self, view: &View, claims: &Claims, chip: PhysicalId, vnpu: &Vnpu) -> bool {
+    pub fn shows_unused(&self, view: &View, claims: &Claims, chip: PhysicalId, vnpu: &Vnpu) -> bool {
         // The node may have served it as a static vNPU, under this name.
         let is_it = |it: &&PublicDevice| (it.chip, it.slice) == (chip, Slice::Vnpu(vnpu.id));
-        let Some(device) = view.names.devices().iter().find(is_it) else { return false };
+        let Some(device) = view.names.devices.iter().find(is_it) else { return false };
         let is_listed = self.listing.iter().any(|(name, held)| {
             // A pod that the API server does not know may still run, and nothing says on what.
             let is_unexplained = |id| self.pods.get(name).is_none() && !claims.covers_core(name, id);
             self.pods.get(name).is_none_or(Pod::is_live)
-                && held
-                    .iter()
-                    .any(|it| it.id.0 == device.name || (it.resource.0 == RESOURCE && is_unexplained(&it.id)))
+                && held.iter().any(|it| {
+                    it.id.0 == device.name || (it.resource.0 == CORE_RESOURCE && is_unexplained(&it.id))
+                })
         });
         let may_have_it = |pod: &Pod| {
             let asks_for = |resource: &str| pod.peak_request(&resource.into()) > 0;
             (asks_for(&device.resource) && !self.lists(pod, &device.resource))
-                || (asks_for(RESOURCE) && self.may_have(view, claims, pod, chip, vnpu))
+                || (asks_for(CORE_RESOURCE) && self.may_have(view, claims, pod, chip, vnpu))
         };
         !claims.covers_vnpu(chip, vnpu.id)
             && !is_listed
@@ -47,7 +44,7 @@ impl UsageEvidence {
         match (recorded_vnpu(pod), CoreRequest::of(view, pod)) {
             (Some(recorded), _) => recorded == (chip, vnpu.id),
             _ if claims.covers_pod(pod) || self.awaits_admission(pod) => false,
-            (None, Ok(order)) => order == CoreRequest::Vnpu { chip, template: vnpu.template.clone() },
+            (None, Ok(request)) => request == CoreRequest::Vnpu { chip, template: vnpu.template.clone() },
             (None, Err(_)) => true,
         }
     }
@@ -57,7 +54,8 @@ impl UsageEvidence {
     fn awaits_admission(&self, pod: &Pod) -> bool {
         let Some(admitting) = &self.admitting else { return false };
         let is_unserved = pod.annotations.get(PREDICATE_TIME).is_none_or(|time| time != SERVED);
-        pod.uid == *admitting || (pod.phase == Phase::Pending && is_unserved && !self.lists(pod, RESOURCE))
+        pod.uid == *admitting
+            || (pod.phase == Phase::Pending && is_unserved && !self.lists(pod, CORE_RESOURCE))
     }
 
     fn lists(&self, pod: &Pod, resource: &str) -> bool {

@@ -10,13 +10,13 @@ use chipmedic_ascend::{
 use super::request::cores_of;
 
 #[derive(Default)]
-pub struct Inventory {
+pub struct VnpuInventory {
     reported: BTreeMap<PhysicalId, Vec<Vnpu>>,
     /// The chips on which nothing can have happened since their report.
     certain: BTreeSet<PhysicalId>,
 }
 
-impl Inventory {
+impl VnpuInventory {
     pub fn is_certain(&self, chip: PhysicalId) -> bool {
         self.certain.contains(&chip)
     }
@@ -25,7 +25,7 @@ impl Inventory {
         self.certain.remove(&chip);
     }
 
-    /// So a vNPU is found that someone else made, or a process that we had given up.
+    /// This finds a vNPU made by someone else, or by a process of ours that had timed out.
     pub fn doubt_where_it_differs(&mut self, described: &Hardware) {
         for chip in described.chips.iter().filter(|it| self.reported.get(&it.physical) != Some(&it.vnpus)) {
             self.certain.remove(&chip.physical);

@@ -3,10 +3,13 @@
 use chipmedic_ascend::hardware::PhysicalId;
 use chipmedic_kubernetes::Pod;
 
-use super::{RESOURCE, per_chip};
+use super::per_chip;
 use crate::{
     names::type_suffix,
-    plugin::{refusal::AnnotationProblem, view::View},
+    plugin::{
+        refusal::AnnotationProblem,
+        view::{CORE_RESOURCE, View},
+    },
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -16,15 +19,15 @@ pub enum CoreRequest {
 }
 
 impl CoreRequest {
-    /// It must be just what the pod asks for, and no container may ask for a part of a device.
+    /// The assignment must be just what the pod asks for, and no container may ask for a part of a device.
     pub fn of(view: &View, pod: &Pod) -> Result<Self, AnnotationProblem> {
-        let text = pod.annotations.get(RESOURCE).ok_or(AnnotationProblem::Missing)?;
+        let text = pod.annotations.get(CORE_RESOURCE).ok_or(AnnotationProblem::Missing)?;
         let (hardware, unknown) = (&view.inventory.hardware, || AnnotationProblem::Unknown(text.clone()));
         let chip = |word: &str| {
             let chip = word.parse().ok().and_then(|number| hardware.chip(PhysicalId(number)));
             chip.map(|chip| chip.physical).ok_or_else(unknown)
         };
-        let (order, each) = match text.split_once('-') {
+        let (request, each) = match text.split_once('-') {
             Some((word, template)) => {
                 let chip = chip(word)?;
                 let cores = cores_of(template).ok_or_else(|| AnnotationProblem::Template(template.into()))?;
@@ -41,14 +44,14 @@ impl CoreRequest {
                 (Self::Chips(chips), per_chip(hardware).ok_or_else(unknown)?)
             }
         };
-        let resource = RESOURCE.into();
-        let (named, wanted) = (order.chips().len() * each, pod.peak_request(&resource));
+        let resource = CORE_RESOURCE.into();
+        let (named, wanted) = (request.chips().len() * each, pod.peak_request(&resource));
         if named != wanted {
             return Err(AnnotationProblem::Cores { text: text.clone(), named, wanted });
         }
         match pod.requests(&resource).find(|(_, count)| count % each != 0) {
             Some((_, wanted)) => Err(AnnotationProblem::PartOfDevice { each, wanted }),
-            None => Ok(order),
+            None => Ok(request),
         }
     }
 

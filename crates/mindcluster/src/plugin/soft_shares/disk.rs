@@ -11,12 +11,22 @@ use std::{
 };
 
 use chipmedic_ascend::hardware::DieSerial;
-use chipmedic_kubernetes::{Pod, PodUid};
+use chipmedic_kubernetes::{Pod, PodUid, wire::plugin::Mount};
 
-use super::{Problem, quota::Quota};
-use crate::{Options, jobs::JobAddress};
+use super::quota::{self, Quota};
+use crate::{
+    Options, Slicing,
+    jobs::JobAddress,
+    plugin::{
+        refusal::{Refusal, ShareProblem},
+        response,
+        view::View,
+        volcano,
+    },
+};
 
 const PARENT: &str = "/etc/enpu";
+const CONFIG_IN_CONTAINER: &str = "/etc/enpu/vcann-rt/";
 const CONFIG: &str = "npu_info.config";
 /// It holds the UID of the pod that a folder is for.
 const OWNER: &str = ".pod";
@@ -24,14 +34,14 @@ const DRAFT: &str = ".draft";
 const FOLDER_MODE: u32 = 0o755;
 const FILE_MODE: u32 = 0o644;
 
-pub struct ShareRequest {
-    pub job: JobAddress,
-    pub pod: PodUid,
+struct ShareRequest {
+    job: JobAddress,
+    pod: PodUid,
     /// As in the name of its device node.
-    pub chip: u32,
-    pub die: DieSerial,
-    pub quota: Quota,
-    pub shared_file: PathBuf,
+    chip: u32,
+    die: DieSerial,
+    quota: Quota,
+    shared_file: PathBuf,
 }
 
 /// A folder `<namespace>.<job>/<chip>_<slot>`.
@@ -50,7 +60,7 @@ pub fn job_of(pod: &Pod) -> Option<JobAddress> {
     JobAddress::of(pod).or_else(|| JobAddress::new(&pod.namespace, &pod.uid.0))
 }
 
-pub fn standing(options: &Options) -> Vec<Folder> {
+pub fn existing(options: &Options) -> Vec<Folder> {
     let jobs = subfolders(&options.on_node(PARENT)).filter_map(|(path, name)| {
         let (namespace, job) = name.split_once('.')?;
         Some((path, JobAddress::new(namespace, job)?))
@@ -73,18 +83,57 @@ fn subfolders(parent: &Path) -> impl Iterator<Item = (PathBuf, String)> + use<> 
     folders.filter_map(|entry| Some((entry.path(), entry.file_name().into_string().ok()?)))
 }
 
+/// Makes the pod's files, and returns what its containers mount. A pod that would be refused gets no files.
+pub async fn prepare(view: &View<'_>, pod: &Pod) -> Result<Vec<Mount>, Refusal> {
+    let Slicing::SoftShares { config_dir } = &view.options.slicing else { return Ok(Vec::new()) };
+    let (quota, asked) = (Quota::of(pod)?, pod.peak_request(&view.base_resource()));
+    if asked != quota.cores {
+        return Err(ShareProblem::Count {
+            pod: pod.full_name(),
+            key: quota::CORES,
+            asked,
+            quota: quota.cores,
+        }
+        .into());
+    }
+    let mut chips = volcano::promised(view, pod).unwrap_or_default();
+    chips.dedup();
+    let [name] = chips.as_slice() else { return Err(ShareProblem::SeveralChips(pod.full_name()).into()) };
+    response::answer(view, &chips)?;
+
+    let (hardware, gone) = (&view.inventory.hardware, || Refusal::Gone(name.clone()));
+    let device = view.device(name).ok_or_else(gone)?;
+    let number = response::number(hardware, device).ok_or_else(gone)?;
+    let die = hardware.chip(device.chip).and_then(|chip| chip.die_serial);
+    let die = die.ok_or_else(|| ShareProblem::NoDieId(name.clone()))?;
+    let job = job_of(pod).ok_or_else(|| ShareProblem::Nameless(pod.full_name()))?;
+    let shared_file = view.options.on_node(config_dir).join(number.to_string()).join(die.to_string());
+    let shared = Mount {
+        container_path: format!("/dev/shm/{die}"),
+        host_path: shared_file.display().to_string(),
+        read_only: false,
+    };
+    let request = ShareRequest { job, pod: pod.uid.clone(), chip: number, die, quota, shared_file };
+
+    let options = view.options.clone();
+    let made = tokio::task::spawn_blocking(move || make(&options, &request)).await;
+    let host_path =
+        made.unwrap_or_else(|error| Err(ShareProblem::Disk(error.to_string())))?.display().to_string();
+    Ok(vec![shared, Mount { container_path: CONFIG_IN_CONTAINER.to_owned(), host_path, read_only: true }])
+}
+
 /// Returns the pod's folder, which appears whole or not at all.
-pub fn make(options: &Options, order: &ShareRequest) -> Result<PathBuf, Problem> {
-    let on_chip = standing(options).into_iter().filter(|folder| folder.chip == order.chip);
+fn make(options: &Options, request: &ShareRequest) -> Result<PathBuf, ShareProblem> {
+    let on_chip = existing(options).into_iter().filter(|folder| folder.chip == request.chip);
     let used: BTreeSet<_> = on_chip.map(|folder| folder.slot).collect();
     let slot = (0..=u32::MAX).find(|slot| !used.contains(slot)).unwrap_or_default();
-    let job = options.on_node(PARENT).join(format!("{}.{}", order.job.namespace(), order.job.name()));
-    let folder = job.join(format!("{}_{slot}", order.chip));
+    let job = options.on_node(PARENT).join(format!("{}.{}", request.job.namespace(), request.job.name()));
+    let folder = job.join(format!("{}_{slot}", request.chip));
 
-    let failed = |path: &Path, error| Problem::Disk(format!("{}: {error}", path.display()));
-    touch(&order.shared_file).map_err(|error| failed(&order.shared_file, error))?;
+    let failed = |path: &Path, error| ShareProblem::Disk(format!("{}: {error}", path.display()));
+    touch(&request.shared_file).map_err(|error| failed(&request.shared_file, error))?;
     let draft = options.on_node(PARENT).join(DRAFT);
-    let made = write_draft(&draft, order, slot).and_then(|()| {
+    let made = write_draft(&draft, request, slot).and_then(|()| {
         make_folders(&job)?;
         fs::rename(&draft, &folder)
     });

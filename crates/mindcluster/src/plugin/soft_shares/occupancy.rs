@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use chipmedic_kubernetes::{Pod, Pods, pods::Phase};
 
-use super::{PER_CHIP, quota::Quota};
+use super::quota::Quota;
 use crate::{
     names::PublicDevice,
-    plugin::view::{HeldDevices, View},
+    plugin::view::{HeldDevices, PER_CHIP, View},
 };
 
 /// Each of the kubelet's ids with the chip whose health it shows. A held id shows the chip behind it, and the
@@ -39,14 +39,14 @@ struct Taken {
 }
 
 /// The chips in use that have both cores and memory left. A pod with no quota has its chips to itself.
-pub fn with_room(view: &View, allocations: &HeldDevices, pods: &Pods) -> BTreeSet<String> {
+pub fn with_room(view: &View, held: &HeldDevices, pods: &Pods) -> BTreeSet<String> {
     let mut taken = BTreeMap::<String, Taken>::new();
-    for name in allocations.values().filter_map(|holding| holding.real.clone()) {
+    for name in held.values().filter_map(|device| device.real.clone()) {
         taken.entry(name).or_default().cores += 1;
     }
     let base = view.base_resource();
     for pod in pods.iter().filter(|pod| pod.is_live() && pod.lasting_request(&base) > 0) {
-        let (listed, quota) = (listed_chips(allocations, pod), Quota::of(pod).ok());
+        let (listed, quota) = (listed_chips(held, pod), Quota::of(pod).ok());
         // A kubelet that has just started lists no pod, though their containers run.
         let is_unlisted = listed.is_empty() && pod.phase == Phase::Running;
         let chips = if is_unlisted { view.recorded_devices(pod).unwrap_or_default() } else { listed };
@@ -61,7 +61,7 @@ pub fn with_room(view: &View, allocations: &HeldDevices, pods: &Pods) -> BTreeSe
     taken.into_keys().collect()
 }
 
-fn listed_chips(allocations: &HeldDevices, pod: &Pod) -> Vec<String> {
-    let chips = allocations.values().filter(|holding| holding.is_of(pod)).filter_map(|it| it.real.as_ref());
+fn listed_chips(held: &HeldDevices, pod: &Pod) -> Vec<String> {
+    let chips = held.values().filter(|device| device.is_of(pod)).filter_map(|it| it.real.as_ref());
     BTreeSet::from_iter(chips).into_iter().cloned().collect()
 }

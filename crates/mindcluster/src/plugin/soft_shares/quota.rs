@@ -2,7 +2,7 @@
 
 use chipmedic_kubernetes::Pod;
 
-use super::{PER_CHIP, Problem};
+use crate::plugin::{refusal::ShareProblem, view::PER_CHIP};
 
 pub const CORES: &str = "huawei.com/scheduler.softShareDev.aicoreQuota";
 const MEMORY: &str = "huawei.com/scheduler.softShareDev.hbmQuota";
@@ -16,7 +16,7 @@ pub struct Quota {
     pub policy: Policy,
 }
 
-/// With the numbers that the library in the container knows them by.
+/// The values are the numbers that the library in the container knows them by.
 #[derive(Clone, Copy, Debug)]
 pub enum Policy {
     FixedShare = 1,
@@ -25,7 +25,7 @@ pub enum Policy {
 }
 
 impl Quota {
-    pub fn of(pod: &Pod) -> Result<Self, Problem> {
+    pub fn of(pod: &Pod) -> Result<Self, ShareProblem> {
         let cores = |text: &str| text.parse().ok().filter(|cores| (1..=PER_CHIP).contains(cores));
         let memory_mb = |text: &str| text.parse().ok().filter(|mb| *mb > 0);
         let policy = |text: &str| match text {
@@ -47,8 +47,9 @@ fn read<T>(
     key: &'static str,
     expected: &'static str,
     parse: impl Fn(&str) -> Option<T>,
-) -> Result<T, Problem> {
-    let given = pod.annotations.get(key).ok_or_else(|| Problem::Missing { pod: pod.full_name(), key })?;
+) -> Result<T, ShareProblem> {
+    let given =
+        pod.annotations.get(key).ok_or_else(|| ShareProblem::Missing { pod: pod.full_name(), key })?;
     let shown = || chipmedic_core::shortened(given, 40);
-    parse(given).ok_or_else(|| Problem::Value { pod: pod.full_name(), key, expected, given: shown() })
+    parse(given).ok_or_else(|| ShareProblem::Value { pod: pod.full_name(), key, expected, given: shown() })
 }

@@ -24,7 +24,7 @@ fn worker(name: &str, resource: &str, devices: &[&str], rank_index: &str) -> Pod
 }
 
 impl Node {
-    /// Waits for complete holdings that read so, a holder as `uid 4,5 team/train 2,3`.
+    /// Waits for these complete allocations, with each holder written as `uid 4,5 team/train 2,3`.
     async fn holders_become(&self, expected: &[&str]) -> Allocations {
         let joined = |words: Vec<String>| words.join(",");
         let line = |holder: &chipmedic_core::Holder| {

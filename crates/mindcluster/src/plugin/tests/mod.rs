@@ -8,23 +8,31 @@ mod vnpus;
 mod volcano;
 
 use std::{
+    collections::{BTreeMap, BTreeSet},
     num::NonZeroU8,
-    sync::atomic::{AtomicBool, Ordering},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
-use chipmedic_ascend::hardware::{AiCores, CardType, Chip, LogicId, SuperPod, Vnpu, VnpuId};
+use chipmedic_ascend::hardware::{
+    AiCores, CardType, Chip, Hardware, LogicId, PhysicalId, SuperPod, Usage, Vnpu, VnpuId,
+};
+use chipmedic_core::Allocations;
 use chipmedic_kubernetes::{
-    DeviceKey, Pod,
+    DeviceKey, Pod, Pods,
     fake::{DeviceLists, FakeApi, FakeKubelet, FakePodResources, PluginClient},
+    holders::Holders,
     pods::{Container, ContainerKind, Phase},
 };
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use tokio::task::JoinSet;
+use tokio::{sync::watch, task::JoinSet};
 
 use super::*;
-use crate::Runtime;
+use crate::{Options, Runtime, names::Customization, node_health::ChipCondition};
 
 const RESOURCE: &str = "huawei.com/Ascend910";
 
@@ -108,7 +116,7 @@ struct Node {
     inventory: watch::Sender<Option<Arc<ChipInventory>>>,
     in_use: watch::Sender<Option<InUse>>,
     allocations: watch::Sender<Allocations>,
-    vnpus: Option<cores::Link>,
+    vnpus: Option<cores::VnpuLink>,
     task: JoinSet<()>,
 }
 
@@ -119,23 +127,13 @@ impl Node {
         std::fs::create_dir(&folder).unwrap();
         let options = Options {
             node_name: "node-1".into(),
-            pod_name: None,
             root: root.path().into(),
             config_dir: root.path().into(),
             device_plugin_dir: folder.clone(),
             pod_resources_socket: root.path().join("pod-resources.sock"),
-            publish: false,
-            volcano: false,
-            auto_stowing: true,
             shares_per_chip: NonZeroU8::MIN,
             runtime: Runtime::Ascend,
-            placement_hints: false,
-            hot_reset: crate::HotReset::Off,
-            slicing: crate::Slicing::Static,
-            labels_accelerator: false,
-            edge: false,
-            slow_node: false,
-            ras_root: None,
+            ..crate::names::tests::options()
         };
         let (api_is_down, (api_pods, listed)) =
             (Arc::new(AtomicBool::new(false)), watch::channel(Vec::new()));

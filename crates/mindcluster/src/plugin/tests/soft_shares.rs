@@ -6,7 +6,7 @@ use chipmedic_ascend::hardware::DieSerial;
 use chipmedic_kubernetes::wire::plugin::ContainerAllocateResponse;
 
 use super::*;
-use crate::{HotReset, Slicing, plugin::volcano::PREDICATE_TIME};
+use crate::{HotReset, Slicing, plugin::view::PREDICATE_TIME};
 
 const QUOTA: &str = "huawei.com/scheduler.softShareDev.";
 

@@ -10,9 +10,8 @@ use super::*;
 use crate::{
     HotReset, Slicing,
     plugin::{
-        cores::{Claims, RESOURCE as CORES},
-        view::REAL_DEVICES,
-        volcano::{PREDICATE_TIME, SERVED},
+        cores::Claims,
+        view::{CORE_RESOURCE as CORES, PREDICATE_TIME, REAL_DEVICES, SERVED},
     },
 };
 
@@ -73,7 +72,7 @@ impl Rig {
         self.node.task.shutdown().await;
         let ((driver, mut jobs), (store, mut to_store)) = (mpsc::channel(1), mpsc::channel(1));
         let claims = serde_json::from_value(json!(self.driver.borrow().claims)).unwrap();
-        self.node.vnpus = Some(cores::Link { driver, claims, store });
+        self.node.vnpus = Some(cores::VnpuLink { driver, claims, store });
         let (table, disk) = (self.driver.clone(), self.driver.clone());
         self.node.task.spawn(async move {
             while let Some((job, reply)) = jobs.recv().await {

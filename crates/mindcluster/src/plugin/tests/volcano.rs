@@ -6,7 +6,10 @@ use tokio::time::Instant;
 use super::*;
 use crate::{
     names::Names,
-    plugin::volcano::{IdMap, PREDICATE_TIME, SERVED},
+    plugin::{
+        view::{PREDICATE_TIME, SERVED},
+        volcano::IdMap,
+    },
 };
 
 fn node(hardware: Hardware) -> Node {

@@ -2,8 +2,8 @@
 
 use chipmedic_kubernetes::{Pod, Pods, pod_resources::Listing, pods::Phase};
 
-use super::{IdMap, PREDICATE_TIME, SERVED, annotation};
-use crate::plugin::view::View;
+use super::{IdMap, assignment::annotation};
+use crate::plugin::view::{PREDICATE_TIME, SERVED, View};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Choice<'a> {
@@ -16,7 +16,7 @@ pub enum Choice<'a> {
 /// The kubelet admits one pod at a time, and lists it from then on: so a waiting pod that it lists goes
 /// before one that it does not. Among equals, or without its `listing`, the first placed goes first.
 ///
-/// A pod with a bad annotation takes its turn like any other, or its Allocate would get the next pod's chips.
+/// A pod with a bad annotation is chosen like any other, or its Allocate would get the next pod's chips.
 pub fn choose<'a>(
     view: &View,
     id_map: &IdMap,
@@ -42,10 +42,10 @@ pub fn choose<'a>(
             pod.annotations.get(PREDICATE_TIME).and_then(|time| time.parse().ok()).unwrap_or(u64::MAX);
         is_candidate.then_some((held.is_none(), placed, pod))
     });
-    let has_stranger =
+    let has_unknown_pod =
         listing.into_iter().flatten().any(|(name, held)| held.is_empty() && pods.get(name).is_none());
     match ranked.min_by_key(|&(is_unlisted, placed, _)| (is_unlisted, placed)) {
-        Some((true, _, pod)) if has_stranger => Choice::Doubtful(pod),
+        Some((true, _, pod)) if has_unknown_pod => Choice::Doubtful(pod),
         Some((.., pod)) => Choice::Clear(pod),
         None => Choice::None,
     }

@@ -1,4 +1,4 @@
-//! Which real device is behind each of the kubelet's ids, and which pods have had their turn.
+//! Which real device is behind each of the kubelet's ids, and which pods have been served.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -12,14 +12,14 @@ use chipmedic_kubernetes::{
 };
 use tokio::time::Instant;
 
-use super::{annotation, assigned};
+use super::assignment::{annotation, assigned};
 use crate::plugin::{
     refusal::{AnnotationProblem, Refusal},
     view::{HeldDevices, View},
 };
 
 /// The kubelet asks for all of a pod's containers in one go.
-const ADMISSION_MAX: Duration = Duration::from_secs(10);
+pub const ADMISSION_MAX: Duration = Duration::from_secs(10);
 /// How long a served pod is remembered while the watch does not show it.
 const WATCH_LAG_MAX: Duration = Duration::from_secs(600);
 
@@ -72,13 +72,13 @@ impl IdMap {
         self.served.contains_key(&pod.uid)
     }
 
-    pub fn end_turn(&mut self, pod: &Pod, now: Instant) {
+    pub fn mark_served(&mut self, pod: &Pod, now: Instant) {
         self.served.insert(pod.uid.clone(), now);
     }
 
-    /// The pod has had its turn even if this fails, so that it fails no other.
+    /// The pod counts as served even if this fails, so that it fails no other pod's Allocate.
     pub fn begin(&mut self, view: &View, pod: &Pod, now: Instant) -> Result<Admission, Refusal> {
-        self.end_turn(pod, now);
+        self.mark_served(pod, now);
         let resource = view.base_resource();
         let counts_to_come = pod.requests(&resource).map(|(_, count)| count).collect();
         let devices = assigned(view, pod).map_err(|problem| Refusal::Annotation {
@@ -118,17 +118,17 @@ impl IdMap {
     }
 
     /// Whether the pod's predicate time should say that it has been served, also by an earlier run.
-    pub fn should_mark(&self, view: &View, allocations: &HeldDevices, pod: &Pod) -> bool {
+    pub fn should_mark(&self, view: &View, held: &HeldDevices, pod: &Pod) -> bool {
         let resource = view.base_resource();
         let took_whole_node =
             || pod.requests(&resource).any(|(_, count)| count == view.devices_of(&resource).count());
         self.has_served(pod)
             || (annotation(view, pod).is_some()
-                && allocations.iter().any(|(key, it)| key.resource == resource && it.is_of(pod))
+                && held.iter().any(|(key, it)| key.resource == resource && it.is_of(pod))
                 && (view.is_softly_shared(&resource) || !took_whole_node()))
     }
 
-    /// Learns what an earlier run granted, and checks our own grants against the kubelet's word.
+    /// Learns what an earlier run granted, and checks our own grants against the kubelet's list.
     pub fn reconcile(&mut self, view: &View, table: &Table, pods: &Pods, now: Instant) -> Vec<Mismatch> {
         self.served.retain(|uid, &mut at| now < at + WATCH_LAG_MAX || pods.iter().any(|pod| pod.uid == *uid));
         let (mut mismatches, mut unknown) = (Vec::new(), BTreeMap::<_, (&Pod, Vec<_>)>::new());

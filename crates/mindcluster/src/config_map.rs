@@ -20,7 +20,7 @@ use kube::{
     },
 };
 
-/// Longer than the longest back-off. A watch resumes without a word, so only quiet shows that it has.
+/// Longer than the longest back-off. A watch resumes silently, so only a lack of errors shows it.
 const OUTAGE_GAP: Duration = Duration::from_secs(180);
 const POLL_PERIOD: Duration = Duration::from_secs(10);
 
