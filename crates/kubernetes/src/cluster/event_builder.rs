@@ -50,14 +50,14 @@ impl EventBuilder {
                 let time = if view.event == EventKind::Raised { fault.since } else { event.time };
                 if is_jobs_error(fault) {
                     let by_now = snapshot.faults().find(|it| it.id == fault.id).unwrap_or(fault);
-                    pods.extend(recent_pods.struck_by(fault, slice(by_now), time));
+                    pods.extend(recent_pods.struck_by(fault, slice(by_now), time, snapshot));
                     let told =
                         Told { count: by_now.count(), pods: pods.iter().map(|it| it.1.clone()).collect() };
                     self.0.insert(fault.id, told);
                 } else if wording::weight(fault) == Weight::Withdraws
                     || (wording::weight(fault) == Weight::Degrades && is_of_accelerator(fault))
                 {
-                    pods.extend(recent_pods.struck_by(fault, None, time));
+                    pods.extend(recent_pods.struck_by(fault, None, time, snapshot));
                 }
                 (Kind::Warning, reason_of(fault), format!("{}. {}", wording::summary(fault), view.message))
             }
@@ -110,8 +110,9 @@ impl EventBuilder {
             let mut told =
                 before.remove(&fault.id).unwrap_or(Told { count: fault.count(), ..Told::default() });
             if std::mem::replace(&mut told.count, fault.count()) < fault.count() && slice(fault).is_none() {
-                let pods =
-                    recent_pods.struck_by(fault, None, now).filter(|pod| told.pods.insert(pod.1.clone()));
+                let pods = recent_pods
+                    .struck_by(fault, None, now, snapshot)
+                    .filter(|pod| told.pods.insert(pod.1.clone()));
                 drafts.extend(pods.map(|pod| {
                     let (pod, reason) = (Some(pod.clone()), reason_of(fault).to_owned());
                     let (serial, message) = (fault.id.0.cast_signed(), wording::summary(fault));

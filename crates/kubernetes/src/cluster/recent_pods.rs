@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use chipmedic_core::{DeviceId, DeviceKind, Fault, Slice};
+use chipmedic_core::{DeviceId, DeviceKind, Fault, Slice, Snapshot};
 use jiff::{SignedDuration, Timestamp};
 
 use crate::{
@@ -70,16 +70,26 @@ impl RecentPods {
         }
     }
 
-    /// Those that held its device at that time. A switch or the node fails every pod that has a device.
+    /// The pods that held the faulty accelerator at that time. A switch's fault strikes the holders of its
+    /// vendor's devices, and a fault of the node the holders of any device.
     pub fn struck_by(
         &self,
         fault: &Fault,
         slice: Option<Slice>,
         time: Timestamp,
+        snapshot: &Snapshot,
     ) -> impl Iterator<Item = &Address> {
-        let device = fault.device.as_ref().map(|it| &it.info).filter(|it| it.kind == DeviceKind::Accelerator);
         let is_struck = move |(id, its): &(DeviceId, Option<Slice>)| {
-            device.is_none_or(|it| it.id == *id) && slice.zip(*its).is_none_or(|(named, its)| named == its)
+            let is_reached = match fault.device.as_ref().map(|it| &it.info) {
+                Some(faulty) if faulty.kind == DeviceKind::Accelerator => faulty.id == *id,
+                // A device that the snapshot lacks may be this vendor's.
+                Some(switch) => {
+                    let held = snapshot.devices.iter().map(|it| &it.device.info).find(|it| it.id == *id);
+                    held.is_none_or(|it| it.vendor == switch.vendor)
+                }
+                None => true,
+            };
+            is_reached && slice.zip(*its).is_none_or(|(named, its)| named == its)
         };
         let was_here = move |it: &&RecentPod| {
             it.admitted.is_some_and(|admitted| admitted <= time)
@@ -101,10 +111,11 @@ impl RecentPods {
 
 #[cfg(test)]
 mod tests {
-    use crate::holders::Owner;
+    use chipmedic_core::{DeviceState, DeviceView};
     use serde_json::json;
 
     use super::*;
+    use crate::holders::Owner;
 
     #[test]
     fn a_fault_strikes_the_pod_that_has_just_left_but_not_one_that_came_after_it() {
@@ -130,7 +141,10 @@ mod tests {
                 "ends": "reset", "since": at(second), "message": "", "meaning": "", "reports": [],
             });
             let fault = serde_json::from_value(fault).unwrap();
-            recent_pods.struck_by(&fault, None, at(second)).map(|it| it.0.name.clone()).collect::<Vec<_>>()
+            recent_pods
+                .struck_by(&fault, None, at(second), &Snapshot::default())
+                .map(|it| it.0.name.clone())
+                .collect::<Vec<_>>()
         };
         assert_eq!(struck("3", 99), ["first"]);
         assert_eq!(struck("3", 109), ["first", "second"]);
@@ -139,5 +153,46 @@ mod tests {
 
         recent_pods.allow_for_clock(at(50));
         assert_eq!(recent_pods.0.iter().map(|it| it.admitted).collect::<Vec<_>>(), [Some(Timestamp::MIN)]);
+    }
+
+    #[test]
+    fn a_switchs_fault_spares_the_pods_of_another_vendor() {
+        let now = Timestamp::UNIX_EPOCH;
+        let device = |id, vendor, kind| json!({"name": id, "info": {"id": id, "vendor": vendor, "kind": kind, "prefix": ""}});
+        let view = |id, vendor| DeviceView {
+            device: serde_json::from_value(device(id, vendor, "accelerator")).unwrap(),
+            state: DeviceState::Healthy,
+            effects: Default::default(),
+            listed_this_boot: true,
+            faults: Vec::new(),
+            withdrawn_by: None,
+            checks_run: BTreeSet::new(),
+            checks_in_doubt: BTreeSet::new(),
+            measures: Default::default(),
+            hold: None,
+            waiting_on: None,
+            attempts: 0,
+            group: BTreeSet::new(),
+        };
+        let snapshot =
+            Snapshot { devices: vec![view("gpu", "nvidia"), view("npu", "ascend")], ..Snapshot::default() };
+        let pod =
+            |name: &str| Pod { name: name.into(), uid: name.into(), admitted: Some(now), ..Pod::default() };
+        let (pods, mut recent_pods) =
+            (Pods::listed(["gpu", "npu", "unlisted"].map(pod)), RecentPods::default());
+        recent_pods.update(&pods, &Table::default(), |pod, _| [(DeviceId::new(&pod.name), None)].into(), now);
+        let struck = |device| {
+            let fault = json!({
+                "id": 1, "device": device, "code": "sxid:1", "level": "reset", "ends": "reset", "since": now,
+                "message": "", "meaning": "", "reports": [],
+            });
+            let fault = serde_json::from_value(fault).unwrap();
+            recent_pods
+                .struck_by(&fault, None, now, &snapshot)
+                .map(|it| it.0.name.clone())
+                .collect::<Vec<_>>()
+        };
+        assert_eq!(struck(device("switch", "nvidia", "switch")), ["gpu", "unlisted"]);
+        assert_eq!(struck(json!(null)), ["gpu", "npu", "unlisted"]);
     }
 }
