@@ -1,4 +1,4 @@
-//! The kubelet's table and the pods, as the core's holders. Pure.
+//! Turns the kubelet's table and the pods into the core's holders. It does no I/O.
 
 use std::collections::BTreeMap;
 
@@ -25,34 +25,32 @@ pub trait Naming {
 pub enum Meaning {
     Surely(Devices),
     Perhaps(Devices),
-    /// It should be known in a moment, so no recovery is called off for it.
+    /// The devices should be known in a moment, so no recovery is cancelled for this.
     Pending,
 }
 
-/// `pods` must have been read before the kubelet was asked for `table`. It names no fence.
+/// `pods` must have been read before the kubelet was asked for `table`. The caller adds the fences.
 pub fn allocations(table: &Table, pods: &Pods, naming: &impl Naming) -> Allocations {
     let (mut claims, mut is_complete) = (Vec::new(), table.complete);
-    let ours = || table.holders.iter().filter(|(key, _)| naming.is_ours(&key.resource));
-    for (key, holder) in ours() {
+    for (key, holder) in table.holders.iter().filter(|(key, _)| naming.is_ours(&key.resource)) {
         let holder = match holder {
-            holders::Holder::Granted => stranger("granted", "a pod that the kubelet is admitting".to_owned()),
-            holders::Holder::Unlisted(uid) => stranger(&uid.0, format!("the pod with the UID {uid}")),
+            holders::Holder::Granted => {
+                unevictable("granted", "a pod that the kubelet is admitting".to_owned())
+            }
+            holders::Holder::Unlisted(uid) => unevictable(&uid.0, format!("the pod with the UID {uid}")),
             holders::Holder::Pod(owner) => {
                 let pod = pods.get(&owner.name);
                 // The kubelet gives only names, so until it has taken a pod on it may mean an earlier one.
                 is_complete &= pod.is_none_or(|pod| owner.is(pod) && pod.admitted.is_some());
-                let unknown = || stranger(&owner.name.to_string(), holder_name(&owner.name));
+                let unknown = || unevictable(&owner.name.to_string(), holder_name(&owner.name));
                 pod.filter(|pod| owner.is(pod)).map_or_else(unknown, of_holder)
             }
         };
         claims.push((holder, naming.meaning(key)));
     }
     for pod in pods.iter().filter(|pod| pod.is_live()) {
-        let is_its =
-            |holder: &holders::Holder| matches!(holder, holders::Holder::Pod(owner) if owner.is(pod));
-        let listed = |resource: &ResourceName| {
-            ours().filter(|(key, holder)| key.resource == *resource && is_its(holder)).count()
-        };
+        let listed =
+            |resource: &ResourceName| table.held_by(pod).filter(|key| key.resource == *resource).count();
         // The kubelet lists an init container's devices only as far as a later container takes them over.
         let held = |resource| match pod.phase {
             Phase::Pending => pod.peak_request(resource),
@@ -83,7 +81,7 @@ pub fn allocations(table: &Table, pods: &Pods, naming: &impl Naming) -> Allocati
     Allocations { holders, is_complete, ..Allocations::default() }
 }
 
-/// Those that must leave before the node reboots.
+/// The pods that must leave before the node reboots.
 pub fn pods_to_drain(pods: &Pods, own_pod: Option<&PodName>) -> Vec<Holder> {
     let must_leave =
         |pod: &&Pod| pod.is_live() && pod.origin == Origin::Ordinary && Some(&pod.full_name()) != own_pod;
@@ -103,11 +101,11 @@ fn of_holder(pod: &Pod) -> Holder {
 fn of_pod(pod: &Pod) -> Holder {
     Holder {
         is_evictable: pod.origin != Origin::Static,
-        ..stranger(&pod.uid.0, holder_name(&pod.full_name()))
+        ..unevictable(&pod.uid.0, holder_name(&pod.full_name()))
     }
 }
 
-fn stranger(id: &str, name: String) -> Holder {
+fn unevictable(id: &str, name: String) -> Holder {
     Holder { id: HolderId::new(id), name, devices: Devices::new(), job: None, is_evictable: false }
 }
 

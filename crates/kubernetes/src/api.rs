@@ -28,7 +28,7 @@ pub fn is_configured() -> bool {
     is_set(Variable::Kubeconfig) || is_set(Variable::KubernetesServiceHost)
 }
 
-/// Within the limits of any settings file, which kube's own reader lacks.
+/// Reads a kubeconfig with the size and time limits of any settings file, which kube's own reader lacks.
 fn read(path: &Path) -> Result<Kubeconfig, KubeconfigError> {
     let text = chipmedic_agent::files::text_at_start(path)
         .map_err(|cause| KubeconfigError::ReadConfig(io::Error::other(cause), path.to_owned()))?;
@@ -42,7 +42,7 @@ fn read_named_by_variable() -> Result<Kubeconfig, KubeconfigError> {
     paths.try_fold(Kubeconfig::default(), |merged, path| merged.merge(read(&path)?))
 }
 
-/// The later lines quote the file, which holds keys.
+/// An error's later lines quote the file, which holds keys.
 fn first_line(error: &KubeconfigError) -> String {
     printable(error.to_string().lines().next().unwrap_or_default())
 }

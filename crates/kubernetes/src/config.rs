@@ -12,8 +12,6 @@ use chipmedic_agent::{
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::brake;
-
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct KubernetesSection {
@@ -63,16 +61,16 @@ pub struct BrakeSection {
     pub enabled: Option<bool>,
     /// Where its Leases are
     #[schemars(extend("x-described" = "the pod's own, or the kubeconfig's"))]
-    namespace: Option<String>,
+    pub(crate) namespace: Option<String>,
     /// The nodes that may be disrupted at once
-    slots: Count,
+    pub(crate) slots: Count,
     /// Slots taken; one more trips the brake
     #[serde(deserialize_with = "per_hour")]
-    disruptions_per_hour: u16,
+    pub(crate) disruptions_per_hour: u16,
     /// How long a slot rests after its use
-    cool_down: Period,
+    pub(crate) cool_down: Period,
     /// How long a node that has gone silent keeps its slot; make it longer than a reboot
-    hold: Window,
+    pub(crate) hold: Window,
 }
 
 impl Default for BrakeSection {
@@ -94,14 +92,7 @@ impl ConfigSection for BrakeSection {
     const ABSENCE: Absence = Absence::SameAsEmpty;
 }
 
-impl BrakeSection {
-    pub fn settings(self) -> brake::Settings {
-        let Self { namespace, slots, disruptions_per_hour: per_hour, cool_down, hold, .. } = self;
-        brake::Settings { namespace, slots: slots.0, per_hour, cool_down: cool_down.0, hold: hold.0 }
-    }
-}
-
-/// Each is an entry in one annotation, whose size is limited.
+/// Each disruption is an entry in one annotation, whose size is limited.
 fn per_hour<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<u16, D::Error> {
     let count = u16::deserialize(deserializer).ok().filter(|count| (1..=500).contains(count));
     count.ok_or_else(|| serde::de::Error::custom("this must be a number from 1 to 500"))

@@ -12,9 +12,10 @@ use kube::Client;
 use tokio::{sync::watch, task::spawn_local};
 
 use crate::{
-    Pods,
+    Pods, Retry,
     gate::{Gate, PluginView, Scheduler},
     holders::Holders,
+    node::OwnNode,
     pods::{self, FreshPods},
 };
 
@@ -26,9 +27,9 @@ pub struct NodeSettings {
     pub pod_resources_socket: PathBuf,
     /// None if nobody needs the pods.
     pub pods: Option<pods::Start>,
-    /// Somebody asks which pod holds which device.
+    /// Some output needs to know which pod holds which device.
     pub follows_holders: bool,
-    /// Resets rest on that answer.
+    /// Resets depend on the table of holders.
     pub repairs: bool,
 }
 
@@ -69,8 +70,12 @@ impl NodeContext {
         let Some(client) = self.client.clone() else { return watch::channel(Gate::Direct).1 };
         self.plugins.borrow_mut().push(plugin);
         let start = || {
-            let scheduler =
-                Scheduler::new(client, &self.settings.node_name, self.pods.clone(), self.plugins.clone());
+            let scheduler = Scheduler {
+                node: OwnNode::new(client, self.settings.node_name.clone()),
+                fresh_pods: self.fresh_pods(),
+                plugins: self.plugins.clone(),
+                retry: Retry::new("tell the scheduler of a repair by a taint"),
+            };
             let (gate, publications) = (watch::Sender::new(Gate::staged()), engine.publications.clone());
             let kept = gate.clone();
             spawn_local(async move { scheduler.keep(publications, &kept).await });

@@ -1,3 +1,5 @@
+//! This crate's errors, and deadlines for requests.
+
 use std::{path::PathBuf, time::Duration};
 
 use chipmedic_core::printable;
@@ -15,7 +17,7 @@ pub enum Error {
     Client(String),
     #[error("{0}")]
     Api(String),
-    #[error("{}", in_its_words(.0))]
+    #[error("{}", refusal_text(.0))]
     Refused(Box<Status>),
     #[error("cannot reach {}: {cause}", socket.display())]
     Dial { socket: PathBuf, cause: String },
@@ -60,8 +62,8 @@ impl Error {
     }
 }
 
-/// Only the causes name a disruption budget.
-fn in_its_words(status: &Status) -> String {
+/// Appends the causes, since only they name a disruption budget.
+fn refusal_text(status: &Status) -> String {
     let causes = status.details.iter().flat_map(|it| &it.causes).map(|cause| cause.message.as_str());
     let more: Vec<&str> = causes.filter(|cause| !status.message.contains(cause)).collect();
     match printable(&format!("{} {}", status.message, more.join("; "))) {
@@ -70,7 +72,7 @@ fn in_its_words(status: &Status) -> String {
     }
 }
 
-/// The layers above it say only "transport error" and the like.
+/// The innermost error. The outer ones say only "transport error" and the like.
 pub(crate) fn root_cause(error: &dyn std::error::Error) -> String {
     error.source().map_or_else(|| printable(&error.to_string()), root_cause)
 }
@@ -81,26 +83,7 @@ pub fn has_status(error: &kube::Error, code: u16) -> bool {
 
 pub(crate) async fn within<T>(
     deadline: Duration,
-    work: impl Future<Output = Result<T, Error>>,
+    work: impl Future<Output = Result<T, impl Into<Error>>>,
 ) -> Result<T, Error> {
-    tokio::time::timeout(deadline, work).await.map_err(|_| Error::Deadline(deadline))?
-}
-
-/// Logs a lasting trouble once, and its end.
-#[derive(Default)]
-pub(crate) struct Trouble(Option<String>);
-
-impl Trouble {
-    pub fn report(&mut self, text: String) {
-        if self.0.as_ref() != Some(&text) {
-            tracing::warn!("{text}; will keep trying");
-            self.0 = Some(text);
-        }
-    }
-
-    pub fn end(&mut self, text: &str) {
-        if self.0.take().is_some() {
-            tracing::info!("{text}");
-        }
-    }
+    tokio::time::timeout(deadline, work).await.map_err(|_| Error::Deadline(deadline))?.map_err(Into::into)
 }

@@ -23,9 +23,9 @@ use crate::{
     retry::{DEADLINE, Retry},
 };
 
-/// The API server keeps an Event for as long.
+/// The API server keeps an Event for this long.
 pub const STALE_AFTER: SignedDuration = SignedDuration::from_hours(1);
-/// For a condition's message too.
+/// The limit of an Event's message, and of a condition's.
 pub const MESSAGE_MAX: usize = 1024;
 /// Leaves room for the suffix in a name of 253.
 const NAME_MAX: usize = 200;
@@ -35,7 +35,7 @@ const NAME_MAX: usize = 200;
 pub struct Draft {
     /// None for the node.
     pub pod: Option<(PodName, PodUid)>,
-    /// It and the time make the Event's name, so one that is sent twice is there once.
+    /// The Event's name is made of this and the time, so an Event that is sent twice is stored once.
     pub serial: i64,
     pub time: Timestamp,
     pub kind: Kind,
@@ -49,7 +49,7 @@ pub enum Kind {
     Warning,
 }
 
-/// Each has a queue, a rate and a sender of its own, so none waits for another.
+/// Each lane has a queue, a rate and a sender of its own, so none waits for another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lane {
     Serious,
@@ -144,7 +144,7 @@ async fn send_lane(client: &Client, node_name: &str, outbox: &watch::Sender<Outb
 async fn create(client: &Client, event: Event) -> Result<(), Error> {
     let api =
         Api::<Event>::namespaced(client.clone(), event.metadata.namespace.as_deref().unwrap_or_default());
-    match within(DEADLINE, async { Ok(api.create(&PostParams::default(), &event).await?) }).await {
+    match within(DEADLINE, api.create(&PostParams::default(), &event)).await {
         Err(error) if error.status() == Some(422) => {
             tracing::warn!("the API server refuses an Event: {error}")
         }

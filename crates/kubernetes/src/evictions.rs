@@ -16,15 +16,15 @@ use tokio::{
 
 use crate::{
     Backoff, PodName, PodUid, Pods,
-    error::Trouble,
     pods::{self, Origin},
+    retry::FailureLog,
 };
 
 const RETRY: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(5));
 
 pub type Refusals = BTreeMap<HolderId, String>;
 
-/// `wanted` has pods' uids. One that is not of this node's `pods` is never asked. Ends when `wanted` does.
+/// `wanted` has pods' uids. Only this node's `pods` are evicted. Ends when `wanted` is closed.
 pub async fn keep(
     client: &Client,
     mut wanted: watch::Receiver<BTreeSet<HolderId>>,
@@ -44,7 +44,7 @@ pub async fn keep(
             };
             let sender = before.remove(&id).unwrap_or_else(|| {
                 let (sender, dropped) = oneshot::channel();
-                let request = insist(client, pod.full_name(), pod.uid.clone(), refusals);
+                let request = evict_until_accepted(client, pod.full_name(), pod.uid.clone(), refusals);
                 requests.push(async {
                     tokio::select! {
                         biased;
@@ -67,13 +67,18 @@ pub async fn keep(
     }
 }
 
-async fn insist(client: &Client, name: PodName, uid: PodUid, refusals: &watch::Sender<Refusals>) {
-    let (id, mut backoff, mut trouble) = (HolderId::new(&uid.0), RETRY, Trouble::default());
-    // With 404 it has gone. A 409 may mean that too, which the watch then shows.
+async fn evict_until_accepted(
+    client: &Client,
+    name: PodName,
+    uid: PodUid,
+    refusals: &watch::Sender<Refusals>,
+) {
+    let (id, mut backoff, mut failures) = (HolderId::new(&uid.0), RETRY, FailureLog::default());
+    // A 404 means that the pod has gone. A 409 may mean that too, which the watch then shows.
     while let Some(error) = pods::evict(client, &name, &uid).await.err().filter(|it| it.status() != Some(404))
     {
         let cause = error.to_string();
-        trouble.report(format!("cannot evict pod {name}: {cause}"));
+        failures.report(format!("cannot evict pod {name}: {cause}"));
         refusals.send_if_modified(|all| all.insert(id.clone(), cause.clone()) != Some(cause));
         sleep(backoff.pause()).await;
     }

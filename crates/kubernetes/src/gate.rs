@@ -18,9 +18,10 @@ use tokio::{
 };
 
 use crate::{
-    Error, Pod, Pods, ResourceName,
+    Error, Pod, ResourceName,
     error::within,
-    node::OwnNode,
+    names::REPAIR_TAINT,
+    node::{OwnNode, marks::has_taint},
     plugin::{Health, Resource},
     pods::FreshPods,
     retry::Retry,
@@ -86,16 +87,16 @@ impl Gate {
     }
 
     /// Catches up with the snapshot, and returns what the scheduler has yet to hear.
-    fn follow(&mut self, snapshot: &Snapshot) -> Untold {
+    fn follow(&mut self, snapshot: &Snapshot) -> Unheard {
         let spared = self.spared(snapshot);
-        let Self::Staged { offered, heard } = self else { return Untold::default() };
+        let Self::Staged { offered, heard } = self else { return Unheard::default() };
         let schedulable = snapshot.devices.iter().filter(|it| it.is_schedulable());
         *offered = schedulable.map(|it| it.device.info.id.clone()).chain(spared.clone()).collect();
         *heard = &*heard & &snapshot.recovery.fences;
-        Untold { devices: spared, fences: &snapshot.recovery.fences - heard }
+        Unheard { devices: spared, fences: &snapshot.recovery.fences - heard }
     }
 
-    fn close(&mut self, told: &Untold) {
+    fn close(&mut self, told: &Unheard) {
         if let Self::Staged { offered, heard } = self {
             *offered = &*offered - &told.devices;
             heard.extend(&told.fences);
@@ -118,7 +119,7 @@ pub fn is_out_for_a_repair(view: &DeviceView) -> bool {
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-struct Untold {
+struct Unheard {
     devices: Devices,
     fences: BTreeSet<RecoveryId>,
 }
@@ -131,36 +132,22 @@ pub struct PluginView {
     pub announced: Option<watch::Receiver<Devices>>,
 }
 
-/// The ways to the scheduler, and back from it.
+/// Tells the scheduler of a repair, and waits until it has acted on that.
 pub(crate) struct Scheduler {
-    node: OwnNode,
-    fresh_pods: FreshPods,
-    plugins: Rc<RefCell<Vec<PluginView>>>,
-    retry: Retry,
+    pub node: OwnNode,
+    pub fresh_pods: FreshPods,
+    pub plugins: Rc<RefCell<Vec<PluginView>>>,
+    pub retry: Retry,
 }
 
 impl Scheduler {
-    pub fn new(
-        client: Client,
-        node_name: &str,
-        pods: watch::Receiver<Arc<Pods>>,
-        plugins: Rc<RefCell<Vec<PluginView>>>,
-    ) -> Self {
-        Self {
-            node: OwnNode::new(client.clone(), node_name.to_owned()),
-            fresh_pods: FreshPods::new(Some(client), node_name.to_owned(), pods),
-            plugins,
-            retry: Retry::new("tell the scheduler of a repair by a taint"),
-        }
-    }
-
     /// Keeps `gate` current, and never ends. It must begin as [`Gate::staged`].
     pub async fn keep(
         mut self,
         mut publications: watch::Receiver<Arc<Publication>>,
         gate: &watch::Sender<Gate>,
     ) {
-        let ((sender, mut untold), mut gates) = (watch::channel(Untold::default()), gate.subscribe());
+        let ((sender, mut pending), mut gates) = (watch::channel(Unheard::default()), gate.subscribe());
         let follow = async {
             loop {
                 let (latest, mut next) =
@@ -175,19 +162,19 @@ impl Scheduler {
         };
         let tell = async {
             loop {
-                let news = untold.borrow_and_update().clone();
+                let unheard = pending.borrow_and_update().clone();
                 let work = async {
-                    if news == Untold::default() {
+                    if unheard == Unheard::default() {
                         self.lift_taint().await;
                     } else {
-                        self.tell(&news.devices).await;
-                        gate.send_modify(|gate| gate.close(&news));
+                        self.tell(&unheard.devices).await;
+                        gate.send_modify(|gate| gate.close(&unheard));
                     }
                     std::future::pending().await
                 };
                 tokio::select! {
                     biased;
-                    _ = untold.changed() => {}
+                    _ = pending.changed() => {}
                     () = work => {}
                 }
             }
@@ -195,7 +182,7 @@ impl Scheduler {
         tokio::join!(follow, tell);
     }
 
-    /// Returns once every pod that was bound on old news has been admitted, and so holds its devices.
+    /// Returns once every pod that was bound before the scheduler knew has been admitted, and so holds its devices.
     async fn tell(&mut self, spared: &Devices) {
         // The node's status cannot be lowered ahead of the kubelet's list, but the kubelet ignores a taint.
         // With only faulty devices it keeps out the successors of the pods that we are about to evict.
@@ -223,7 +210,7 @@ impl Scheduler {
             // First, so that the counts are those behind the closed gate.
             sleep(NODE_POLL).await;
             let is_needed = |node: &Node, counts: &Counts| {
-                OwnNode::has_repair_taint(node) && overstates(node, counts) && Instant::now() < deadline
+                has_taint(node, REPAIR_TAINT) && overstates(node, counts) && Instant::now() < deadline
             };
             if !self.set_taint(is_needed).await {
                 return;
@@ -274,8 +261,8 @@ fn is_forbidden(error: &Error) -> bool {
 }
 
 fn overstates(node: &Node, counts: &Counts) -> bool {
-    let allocatable = node.status.iter().flat_map(|status| status.allocatable.iter().flatten());
-    allocatable.into_iter().any(|(name, quantity)| {
+    let mut allocatable = node.status.iter().flat_map(|status| status.allocatable.iter().flatten());
+    allocatable.any(|(name, quantity)| {
         let offered = counts.get(&ResourceName(name.clone()));
         offered.is_some_and(|offered| crate::pods::count(&quantity.0) > Some(*offered))
     })

@@ -1,3 +1,5 @@
+//! Typed names of resources, devices and pods.
+
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -36,14 +38,14 @@ pub struct DeviceKey {
     pub id: KubeletId,
 }
 
-/// Devices that work best together share it.
+/// Devices that work best together have the same group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct GroupId(pub u32);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct NumaNode(pub u32);
 
-/// A later pod may have the same one.
+/// A later pod may have the same name.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct PodName {
     pub namespace: String,

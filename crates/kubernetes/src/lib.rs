@@ -1,16 +1,17 @@
 //! Kubernetes for any vendor: the device plugin, this node and its pods, who holds which device, Events,
 //! evictions, and an operator's view of all nodes.
 //!
-//! `wire`, `pods`, `holders`, `plugin`, `node` and `brake` each speak one protocol, and use only those before
-//! them. `context` is the agent's one view of its node. `cluster` has the outputs of `run`, and `doctor` tries
-//! out what they need. `service` plans and starts all that. `fake` is for tests.
+//! The folders, each of which uses only earlier ones: `pods`, `holders`, `plugin`, `node`, `brake`, `cluster`
+//! (the outputs of `run`) and `doctor` (which checks what they need). `fake` is for tests.
+//!
+//! Most single files are helpers below the folders. `allocations`, `evictions`, `fleet`, `gate` and `context`
+//! (the agent's one view of its node) come just before `cluster`. `service` comes last, and starts everything.
 
 #![forbid(unsafe_code)]
 
 pub mod allocations;
 pub mod annotation;
 mod api;
-mod backoff;
 pub mod brake;
 pub mod cluster;
 mod config;
@@ -39,7 +40,6 @@ pub mod watching;
 pub mod wire;
 
 pub use api::{connect, connect_as_operator, is_configured};
-pub use backoff::Backoff;
 use chipmedic_agent::update;
 pub use config::{BrakeSection, KubernetesSection};
 pub use context::{NodeContext, NodeSettings};
@@ -47,7 +47,7 @@ pub use doctor::{PluginCheck, Right};
 pub use error::{Error, has_status};
 pub use ids::{DeviceKey, GroupId, KubeletId, NumaNode, PodName, PodUid, ResourceName};
 pub use pods::{Pod, Pods};
-pub use retry::{REQUEST_WITHIN, Retry};
+pub use retry::{Backoff, REQUEST_WITHIN, Retry};
 pub use service::{ClusterService, Situation};
 
 /// Our name as the author of Events and the manager of fields.

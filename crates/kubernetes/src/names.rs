@@ -2,7 +2,7 @@
 
 chipmedic_agent::public_names! { ON_OBJECTS:
     SUMMARY = "chipmedic/status";
-    /// Not the agent's name, whose writes show that it is alive.
+    /// Not the agent's field manager, because a write under that name shows that the agent is alive.
     ORDER_MANAGER = "kubectl-chipmedic";
     ORDER_PREFIX = "chipmedic/order-";
     ANSWER_PREFIX = "chipmedic/answer-";

@@ -15,10 +15,10 @@ const DEADLINE: Duration = Duration::from_secs(2);
 /// All of the kubelet's clients share 100 calls a second, in bursts of 10.
 const OVER_LIMIT: Backoff = Backoff::new(Duration::from_millis(20), Duration::from_millis(200));
 
-/// It has the pods without devices too, but leaves out what only an init container holds.
+/// The listing includes pods without devices, but leaves out what only an init container holds.
 pub type Listing = BTreeMap<PodName, BTreeSet<DeviceKey>>;
 
-/// On a connection of its own, because the kubelet recreates its socket.
+/// Opens a new connection each time, because the kubelet recreates its socket.
 pub async fn list(socket: &Path) -> Result<Listing, Error> {
     let response = within(DEADLINE, ask(socket)).await?;
     let mut listing = Listing::new();

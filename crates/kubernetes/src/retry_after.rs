@@ -1,4 +1,4 @@
-//! What holds for every request of the agent's, whoever makes it.
+//! Gives every API request of the agent a deadline, and obeys `Retry-After`.
 
 use std::{
     collections::HashMap,
@@ -20,7 +20,7 @@ use crate::Error;
 pub(crate) const ANSWER_BEGINS_WITHIN: Duration = Duration::from_secs(65);
 /// One wrong header must not silence a node.
 const HOLD_MAX: Duration = Duration::from_secs(60);
-/// Well within every caller's deadline. One that cannot try again, as Allocate, gains by waiting.
+/// Well within every caller's deadline. A caller that cannot retry, such as Allocate, gains by waiting.
 const WAIT_MAX: Duration = Duration::from_secs(2);
 
 /// A refusal that came with `Retry-After`.
@@ -31,7 +31,7 @@ struct Hold {
     body: Bytes,
 }
 
-/// By method and address, so that one pod's disruption budget holds up no other request.
+/// Keyed by method and address, so that one pod's disruption budget holds up no other request.
 #[derive(Default)]
 struct Holds(Mutex<HashMap<String, Hold>>);
 

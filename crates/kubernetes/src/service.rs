@@ -43,10 +43,10 @@ pub struct ClusterService {
     /// It is filled before any service starts.
     pub node: Rc<OnceCell<Rc<NodeContext>>>,
     pub outputs: Option<ClusterSpec>,
-    /// These two are for `doctor`.
+    /// `doctor` checks these plugins and rights.
     pub plugins: Vec<PluginCheck>,
     pub rights: Vec<Right>,
-    pub(crate) brake: Option<brake::Settings>,
+    pub(crate) brake: Option<BrakeSection>,
     memory: cluster::Memory,
 }
 
@@ -100,8 +100,7 @@ impl ClusterService {
         if repairs && of_brake.enabled == Some(true) && !situation.has_api {
             return Err(usage("[brake] needs the Kubernetes API: a pod's own account, or KUBECONFIG"));
         }
-        service.brake =
-            (repairs && situation.has_api && of_brake.enabled != Some(false)).then(|| of_brake.settings());
+        service.brake = (repairs && situation.has_api && of_brake.enabled != Some(false)).then_some(of_brake);
         service.needs_api = repairs || withdraws;
         spec.policy.recovery.has_brake = service.brake.is_some();
         if situation.has_api || fence.is_some() {
@@ -177,7 +176,7 @@ impl Service for ClusterService {
             rights: &self.rights,
         };
         if examination.tries_repair {
-            let _ = block_on(doctor::examine(&needs, findings));
+            let _ = block_on(needs.examine(findings));
         }
     }
 }

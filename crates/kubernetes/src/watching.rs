@@ -12,7 +12,7 @@ use kube::{
 };
 use serde::de::DeserializeOwned;
 
-use crate::backoff::spread;
+use crate::retry::spread;
 
 /// Below the client's read time-out.
 const LASTS_AT_MOST: Duration = Duration::from_secs(290);

@@ -121,7 +121,7 @@ async fn a_bad_allocate_is_a_clear_error_and_affects_no_other() {
 }
 
 #[tokio::test]
-async fn field_failure_8_each_new_kubelet_gets_a_registration_and_the_true_list() {
+async fn each_new_kubelet_gets_a_registration_and_the_true_list() {
     let folder = tempfile::tempdir().unwrap();
     let plugin = start(folder.path());
     soon(async {

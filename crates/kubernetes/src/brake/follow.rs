@@ -1,13 +1,12 @@
-//! Puts recovery's pleas to the fleet's brake.
+//! Passes the core's requests to the fleet's brake, and its replies back.
 
 use std::time::Duration;
 
 use chipmedic_agent::{Clock, engine::EngineHandle};
 use chipmedic_core::{BrakeReply, Permit, Update};
 use tokio::time::sleep;
-use tracing::warn;
 
-use crate::{Backoff, brake::Brake};
+use crate::{Backoff, brake::Brake, retry::FailureLog};
 
 /// Well within the time for which the core trusts an answer.
 const CONFIRM_EVERY: Duration = Duration::from_secs(5);
@@ -17,18 +16,19 @@ const WHILE_REFUSED: Backoff = Backoff::new(Duration::from_secs(1), Duration::fr
 /// An idle node asks once, at its start, in case it still holds a slot.
 pub async fn follow(brake: Brake, engine: EngineHandle, clock: Clock) {
     let mut publications = engine.publications.clone();
-    let (mut backoff, mut trouble, mut refusal) = (WHILE_REFUSED, None, None);
+    let (mut backoff, mut failures, mut refusal) = (WHILE_REFUSED, FailureLog::default(), None);
     loop {
         let brake_request = publications.borrow_and_update().snapshot.recovery.brake_request;
-        let permit = brake_request.map(|brake_request| brake_request.permit);
+        let permit = brake_request.map(|it| it.permit);
         let answer = match refusal.take() {
             Some(refusal) => brake.ask_again(permit, &refusal).await,
             None => brake.ask(permit).await,
         };
-        let answer = answer.map_err(|cause| cause.to_string());
-        let earlier = std::mem::replace(&mut trouble, answer.clone().err());
-        if let Some(cause) = trouble.as_ref().filter(|_| trouble != earlier) {
-            warn!("cannot ask the fleet's brake, so nothing is repaired: {cause}; will keep trying");
+        match &answer {
+            Ok(_) => failures = FailureLog::default(),
+            Err(cause) => {
+                failures.report(format!("cannot ask the fleet's brake, so nothing is repaired: {cause}"))
+            }
         }
         let pause = match (permit, &answer) {
             (None, Ok(_)) => Duration::MAX,
@@ -37,7 +37,7 @@ pub async fn follow(brake: Brake, engine: EngineHandle, clock: Clock) {
                 clock.real(CONFIRM_EVERY)
             }
             _ => {
-                refusal = answer.clone().ok();
+                refusal = answer.as_ref().ok().cloned();
                 backoff.pause()
             }
         };

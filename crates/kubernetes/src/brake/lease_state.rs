@@ -9,8 +9,11 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta},
 };
 
-use super::{Overview, Settings};
-use crate::names::{BRAKE_LABEL, BRAKE_LEASE, BRAKE_PAUSED, DISRUPTIONS, SLOT_PREFIX};
+use super::Overview;
+use crate::{
+    BrakeSection,
+    names::{BRAKE_LABEL, BRAKE_LEASE, BRAKE_PAUSED, DISRUPTIONS, SLOT_PREFIX},
+};
 
 const HOUR: SignedDuration = SignedDuration::from_hours(1);
 const RENEW_AFTER: SignedDuration = SignedDuration::from_secs(60);
@@ -35,8 +38,8 @@ fn annotation<'a>(lease: &'a Lease, key: &str) -> Option<&'a str> {
 }
 
 /// Why the brake is paused, if it is.
-fn pause(switchboard: &Lease) -> Option<String> {
-    annotation(switchboard, BRAKE_PAUSED).filter(|it| !it.eq_ignore_ascii_case("false")).map(printable)
+fn pause(brake_lease: &Lease) -> Option<String> {
+    annotation(brake_lease, BRAKE_PAUSED).filter(|it| !it.eq_ignore_ascii_case("false")).map(printable)
 }
 
 pub fn resume_command(namespace: &str) -> String {
@@ -56,53 +59,53 @@ fn blank(name: String) -> Lease {
 
 impl LeaseState {
     pub fn new(namespace: String, leases: Vec<Lease>, now: Timestamp) -> Self {
-        let mut lease_state = Self { namespace, leases: BTreeMap::new(), now };
-        leases.into_iter().for_each(|lease| lease_state.put(lease));
-        lease_state
+        let mut state = Self { namespace, leases: BTreeMap::new(), now };
+        leases.into_iter().for_each(|lease| state.put(lease));
+        state
     }
 
     pub fn put(&mut self, lease: Lease) {
         self.leases.insert(lease.metadata.name.clone().unwrap_or_default(), lease);
     }
 
-    pub fn next_move(&self, node: &str, permit: Option<Permit>, settings: &Settings) -> Move {
-        // So that a person finds the switch before it is needed.
-        let Some(switchboard) = self.leases.get(BRAKE_LEASE) else {
+    pub fn next_move(&self, node: &str, permit: Option<Permit>, settings: &BrakeSection) -> Move {
+        // The Lease is created early, so that an operator can pause the brake before the first repair.
+        let Some(brake_lease) = self.leases.get(BRAKE_LEASE) else {
             return Move::Write(blank(BRAKE_LEASE.to_owned()).into());
         };
         let ours = self.leases.values().find(|lease| holder(lease) == Some(node));
         match ours {
             Some(slot) if permit != Some(Permit::Slot) => {
-                return self.lease(slot.clone(), None, settings.cool_down);
+                return self.lease(slot.clone(), None, settings.cool_down.0);
             }
             Some(slot)
                 if self
                     .age(slot)
-                    .is_none_or(|age| age >= RENEW_AFTER || age.unsigned_abs() >= settings.hold / 3) =>
+                    .is_none_or(|age| age >= RENEW_AFTER || age.unsigned_abs() >= settings.hold.0 / 3) =>
             {
-                return self.lease(slot.clone(), Some(node), settings.hold);
+                return self.lease(slot.clone(), Some(node), settings.hold.0);
             }
             _ => {}
         }
-        if let Some(reason) = pause(switchboard) {
+        if let Some(reason) = pause(brake_lease) {
             let resume = resume_command(&self.namespace);
             return Move::Answer(BrakeReply::Stopped(format!(
                 "it is paused ({reason}); to resume: {resume}"
             )));
         }
         match (permit, ours) {
-            (Some(Permit::Slot), Some(slot)) => self.count(node, slot, switchboard, settings),
+            (Some(Permit::Slot), Some(slot)) => self.count(node, slot, brake_lease, settings),
             (Some(Permit::Slot), None) => self.take_slot(node, settings),
             _ => Move::Answer(BrakeReply::NoSlot("a slot is being asked for".to_owned())),
         }
     }
 
     pub fn overview(self) -> Overview {
-        let switchboard = self.leases.get(BRAKE_LEASE);
+        let brake_lease = self.leases.get(BRAKE_LEASE);
         let busy = || self.leases.values().filter(|slot| !self.is_free(slot));
-        let entries = switchboard.and_then(|it| annotation(it, DISRUPTIONS)).unwrap_or_default();
+        let entries = brake_lease.and_then(|it| annotation(it, DISRUPTIONS)).unwrap_or_default();
         Overview {
-            paused: switchboard.and_then(pause),
+            paused: brake_lease.and_then(pause),
             holders: busy().filter_map(holder).map(printable).collect(),
             cooling_down: busy().filter(|slot| holder(slot).is_none()).count(),
             disruptions_last_hour: entries.split_whitespace().filter(|it| self.is_recent(it)).count(),
@@ -138,24 +141,24 @@ impl LeaseState {
         Move::Write(slot.into())
     }
 
-    fn take_slot(&self, node: &str, settings: &Settings) -> Move {
-        let slots = (0..settings.slots.get()).map(|number| format!("{SLOT_PREFIX}{number}"));
+    fn take_slot(&self, node: &str, settings: &BrakeSection) -> Move {
+        let slots = (0..settings.slots.0.get()).map(|number| format!("{SLOT_PREFIX}{number}"));
         let slots: Vec<Lease> =
             slots.map(|name| self.leases.get(&name).cloned().unwrap_or_else(|| blank(name))).collect();
         if let Some(free) = slots.iter().find(|slot| self.is_free(slot)) {
-            return self.lease(free.clone(), Some(node), settings.hold);
+            return self.lease(free.clone(), Some(node), settings.hold.0);
         }
         let users: Vec<&str> = slots.iter().map(|slot| holder(slot).unwrap_or("cooling down")).collect();
         Move::Answer(BrakeReply::NoSlot(format!("no slot is free ({})", printable(&users.join(", ")))))
     }
 
     /// A slot is used only once it is counted, and the one that is too many trips the brake.
-    fn count(&self, node: &str, slot: &Lease, switchboard: &Lease, settings: &Settings) -> Move {
+    fn count(&self, node: &str, slot: &Lease, brake_lease: &Lease, settings: &BrakeSection) -> Move {
         let taken =
             slot.spec.as_ref().and_then(|spec| spec.acquire_time.as_ref()).map_or(self.now, |it| it.0);
         let entry = format!("{taken}={node}");
         let mut entries: Vec<&str> =
-            annotation(switchboard, DISRUPTIONS).unwrap_or_default().split_whitespace().collect();
+            annotation(brake_lease, DISRUPTIONS).unwrap_or_default().split_whitespace().collect();
         if entries.contains(&entry.as_str()) {
             return Move::Answer(BrakeReply::Slot);
         }
@@ -163,13 +166,13 @@ impl LeaseState {
         // An old one stays while its slot is held, or its holder would be counted again.
         entries.retain(|it| self.is_recent(it) || it.split_once('=').is_some_and(|(_, name)| is_held(name)));
         let recent = entries.iter().filter(|it| self.is_recent(it)).count();
-        if recent >= settings.per_hour.into() {
+        if recent >= settings.disruptions_per_hour.into() {
             let reason = format!("tripped at {} after {recent} disruptions within an hour", self.now);
             // Whoever resumes it starts the count afresh.
-            return annotated(switchboard.clone(), [(BRAKE_PAUSED, reason), (DISRUPTIONS, String::new())]);
+            return annotated(brake_lease.clone(), [(BRAKE_PAUSED, reason), (DISRUPTIONS, String::new())]);
         }
         entries.push(&entry);
-        annotated(switchboard.clone(), [(DISRUPTIONS, entries.join(" "))])
+        annotated(brake_lease.clone(), [(DISRUPTIONS, entries.join(" "))])
     }
 }
 

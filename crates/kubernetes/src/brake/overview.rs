@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::coordination::v1::Lease;
-use kube::{Api, Client};
+use kube::{Api, Client, api::ListParams};
 use serde::Serialize;
 
 use super::{lease_state::LeaseState, leases};
@@ -12,7 +12,7 @@ use crate::Error;
 #[derive(Debug, Default, Serialize)]
 pub struct Overview {
     pub namespace: String,
-    /// Why, if it is.
+    /// Why the brake is paused, if it is.
     pub paused: Option<String>,
     /// The nodes that have a slot.
     pub holders: Vec<String>,
@@ -20,9 +20,9 @@ pub struct Overview {
     pub disruptions_last_hour: usize,
 }
 
-/// Those in one namespace, or else in all. Who may not list all is shown the client's own.
+/// The brakes of one namespace, or else of all. A user who may not list all sees the client's own namespace.
 pub async fn overviews(client: &Client, namespace: Option<&str>) -> Result<Vec<Overview>, Error> {
-    let list = async |api: Api<Lease>| leases::list(client, &api).await;
+    let list = async |api: Api<Lease>| leases::list(&api, ListParams::default()).await;
     let (leases, now) = match namespace {
         Some(namespace) => list(Api::namespaced(client.clone(), namespace)).await?,
         None => match list(Api::all(client.clone())).await {

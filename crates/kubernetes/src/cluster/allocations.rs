@@ -44,7 +44,7 @@ pub async fn tell(
         if barrier.has_changed().unwrap_or(false) {
             (raised, is_read) = (barrier.borrow_and_update().clone(), false);
             heard_at = (is_taint && !raised.is_empty())
-                .then(|| Instant::now() + hearing(&cx.engine.latest().snapshot));
+                .then(|| Instant::now() + scheduler_delay(&cx.engine.latest().snapshot));
             if !told.fences.is_subset(&raised) {
                 told.fences = &told.fences & &raised;
                 send(told.clone()).await;
@@ -89,7 +89,7 @@ pub async fn tell(
     }
 }
 
-fn hearing(snapshot: &Snapshot) -> Duration {
+fn scheduler_delay(snapshot: &Snapshot) -> Duration {
     if snapshot.devices.iter().any(gate::is_out_for_a_repair) {
         gate::HEARD_WITHIN
     } else {

@@ -1,4 +1,4 @@
-//! The snapshot as node conditions. Pure.
+//! The snapshot as node conditions. It does no I/O.
 
 use std::{cmp::Reverse, time::Duration};
 
@@ -19,7 +19,7 @@ const BLIND_GRACE: Duration = Duration::from_secs(60);
 /// A reason and a message.
 type Problem = Option<(&'static str, String)>;
 
-/// Removes them all.
+/// A report that removes all our conditions.
 pub fn none() -> Conditions {
     KINDS.map(|kind| (kind, None)).into()
 }
@@ -30,12 +30,12 @@ pub fn is_in_grace(judged: &Conditions) -> bool {
 }
 
 #[derive(Default)]
-pub struct Judge {
+pub struct ConditionBuilder {
     blind_since: Option<Tick>,
 }
 
-impl Judge {
-    /// One that cannot be judged yet is left out, and so stays as an earlier run wrote it.
+impl ConditionBuilder {
+    /// A condition that cannot be judged yet is left out, and so stays as an earlier run wrote it.
     pub fn conditions(&mut self, snapshot: &Snapshot) -> Conditions {
         let blindness = blindness(snapshot);
         self.blind_since = blindness.as_ref().map(|_| self.blind_since.unwrap_or(snapshot.tick));
@@ -108,7 +108,7 @@ fn blindness(snapshot: &Snapshot) -> Problem {
     let sources = snapshot.sources.iter().filter_map(|(name, sight)| match sight {
         Sight::Seeing => None,
         Sight::Starting => Some(format!("{name} has not answered yet")),
-        // Its cause changes with each new probe.
+        // The cause is left out, since it changes with each new probe.
         Sight::Blind { .. } => Some(format!("{name} is blind")),
     });
     let doubted = |doubt, words: &str| {
@@ -129,11 +129,11 @@ mod tests {
 
     use super::*;
 
-    fn at(judge: &mut Judge, seconds: u64, sight: Sight) -> Vec<(&'static str, bool)> {
+    fn at(builder: &mut ConditionBuilder, seconds: u64, sight: Sight) -> Vec<(&'static str, bool)> {
         let tick = serde_json::from_value((seconds * 1000).into()).unwrap();
         let snapshot =
             Snapshot { tick, sources: [(SourceName::new("dcgm"), sight)].into(), ..Snapshot::default() };
-        judge.conditions(&snapshot).into_iter().map(|(kind, it)| (kind, it.unwrap().is_problem)).collect()
+        builder.conditions(&snapshot).into_iter().map(|(kind, it)| (kind, it.unwrap().is_problem)).collect()
     }
 
     #[test]
@@ -151,7 +151,8 @@ mod tests {
             serde_json::from_value::<Fault>(fault).unwrap()
         };
         let node_faults = ["reset"; 15].into_iter().chain(["isolate"]).map(fault).collect();
-        let conditions = Judge::default().conditions(&Snapshot { node_faults, ..Snapshot::default() });
+        let conditions =
+            ConditionBuilder::default().conditions(&Snapshot { node_faults, ..Snapshot::default() });
         let message = &conditions[FAULTY].as_ref().unwrap().message;
         assert!(message.len() <= 1024 && message.starts_with("node xid:1 (isolate)"), "{message}");
         assert!(message.ends_with("words end and 9 more"), "{message}");
@@ -164,15 +165,16 @@ mod tests {
             since: Default::default(),
             since_tick: Tick::default(),
         };
-        let (judge, rest) = (&mut Judge::default(), [(DEGRADED, false), (FAULTY, false), (REPAIRING, false)]);
-        assert_eq!(at(judge, 0, Sight::Starting), []);
-        assert_eq!(at(judge, 59, blind()), rest);
-        assert_eq!(at(judge, 60, blind())[3], (UNMONITORED, true));
-        assert_eq!(at(judge, 61, Sight::Seeing)[3], (UNMONITORED, false));
-        assert_eq!(at(judge, 200, blind()), rest);
+        let (builder, rest) =
+            (&mut ConditionBuilder::default(), [(DEGRADED, false), (FAULTY, false), (REPAIRING, false)]);
+        assert_eq!(at(builder, 0, Sight::Starting), []);
+        assert_eq!(at(builder, 59, blind()), rest);
+        assert_eq!(at(builder, 60, blind())[3], (UNMONITORED, true));
+        assert_eq!(at(builder, 61, Sight::Seeing)[3], (UNMONITORED, false));
+        assert_eq!(at(builder, 200, blind()), rest);
 
         let in_doubt =
             Snapshot { sources: [(SourceName::new("state"), blind())].into(), ..Snapshot::default() };
-        assert!(Judge::default().conditions(&in_doubt).is_empty());
+        assert!(ConditionBuilder::default().conditions(&in_doubt).is_empty());
     }
 }

@@ -1,4 +1,4 @@
-//! Which Kubernetes Events an event of the history makes, for the node and for the pods that it concerns. Pure.
+//! Builds the Kubernetes Events, for the node and its pods, from the history's events. It does no I/O.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -19,10 +19,10 @@ use crate::{
 };
 
 /// The history has only the first of an error that keeps coming, which may have struck another pod.
-pub struct EventBuilder(BTreeMap<FaultId, Told>);
+pub struct EventBuilder(BTreeMap<FaultId, Reported>);
 
 #[derive(Default)]
-struct Told {
+struct Reported {
     count: u64,
     pods: BTreeSet<PodUid>,
 }
@@ -31,7 +31,7 @@ impl EventBuilder {
     pub fn new(snapshot: &Snapshot) -> Self {
         Self(
             errors(snapshot)
-                .map(|fault| (fault.id, Told { count: fault.count(), ..Told::default() }))
+                .map(|fault| (fault.id, Reported { count: fault.count(), ..Reported::default() }))
                 .collect(),
         )
     }
@@ -51,9 +51,11 @@ impl EventBuilder {
                 if is_jobs_error(fault) {
                     let by_now = snapshot.faults().find(|it| it.id == fault.id).unwrap_or(fault);
                     pods.extend(recent_pods.struck_by(fault, slice(by_now), time, snapshot));
-                    let told =
-                        Told { count: by_now.count(), pods: pods.iter().map(|it| it.1.clone()).collect() };
-                    self.0.insert(fault.id, told);
+                    let reported = Reported {
+                        count: by_now.count(),
+                        pods: pods.iter().map(|it| it.1.clone()).collect(),
+                    };
+                    self.0.insert(fault.id, reported);
                 } else if wording::weight(fault) == Weight::Withdraws
                     || (wording::weight(fault) == Weight::Degrades && is_of_accelerator(fault))
                 {
@@ -95,10 +97,11 @@ impl EventBuilder {
     }
 
     pub fn has_repeats(&self, snapshot: &Snapshot) -> bool {
-        errors(snapshot).any(|fault| self.0.get(&fault.id).is_none_or(|told| told.count < fault.count()))
+        errors(snapshot)
+            .any(|fault| self.0.get(&fault.id).is_none_or(|reported| reported.count < fault.count()))
     }
 
-    /// Each pod hears of each error once. Only its first message is kept, so under MIG nobody can be told.
+    /// Each pod gets one Event per error. Only the first message names a slice, so under MIG no repeat is sent.
     pub fn of_repeats(
         &mut self,
         snapshot: &Snapshot,
@@ -107,19 +110,20 @@ impl EventBuilder {
     ) -> Vec<(Lane, Draft)> {
         let (mut before, mut drafts) = (std::mem::take(&mut self.0), Vec::new());
         for fault in errors(snapshot) {
-            let mut told =
-                before.remove(&fault.id).unwrap_or(Told { count: fault.count(), ..Told::default() });
-            if std::mem::replace(&mut told.count, fault.count()) < fault.count() && slice(fault).is_none() {
+            let mut reported =
+                before.remove(&fault.id).unwrap_or(Reported { count: fault.count(), ..Reported::default() });
+            if std::mem::replace(&mut reported.count, fault.count()) < fault.count() && slice(fault).is_none()
+            {
                 let pods = recent_pods
                     .struck_by(fault, None, now, snapshot)
-                    .filter(|pod| told.pods.insert(pod.1.clone()));
+                    .filter(|pod| reported.pods.insert(pod.1.clone()));
                 drafts.extend(pods.map(|pod| {
                     let (pod, reason) = (Some(pod.clone()), reason_of(fault).to_owned());
                     let (serial, message) = (fault.id.0.cast_signed(), wording::summary(fault));
                     (Lane::MildForPod, Draft { pod, serial, time: now, kind: Kind::Warning, reason, message })
                 }));
             }
-            self.0.insert(fault.id, told);
+            self.0.insert(fault.id, reported);
         }
         drafts
     }
@@ -141,7 +145,7 @@ fn is_of_accelerator(fault: &Fault) -> bool {
     fault.device.as_ref().is_some_and(|device| device.info.kind == DeviceKind::Accelerator)
 }
 
-/// It leaves the device working, but may have ended a job: an application's Xid.
+/// Whether the fault leaves the device working but may have ended a job, as an application's Xid does.
 fn is_jobs_error(fault: &Fault) -> bool {
     let has_happened = fault.reports.iter().any(|report| report.persistence != Persistence::Condition);
     wording::weight(fault) == Weight::Note && is_of_accelerator(fault) && has_happened

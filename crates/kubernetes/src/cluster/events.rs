@@ -20,7 +20,7 @@ pub const DOCUMENT: Document<Memory> = Document::new("kubernetes", AfterDamage::
 const PAGE: u16 = 250;
 /// After a start, the pods are waited for this long before the node alone is told.
 const PODS_WITHIN: Duration = Duration::from_secs(10);
-/// Lets a fault's other sources speak, and keeps our writes out of an eviction's way.
+/// Lets a fault's other sources report it, and keeps our writes out of an eviction's way.
 const SETTLE: Duration = Duration::from_millis(250);
 
 /// Its serde form is stored, so it may only be added to.
@@ -91,7 +91,7 @@ async fn follow_history(
         while cursor < latest.history_end {
             let until = latest.history_end.min(EventId(cursor.0.saturating_add(PAGE.into())));
             for (id, event) in cx.engine.events_for_output(cursor, until, PAGE.into()).await {
-                // What has happened since the start is news, whatever the clock has done meanwhile.
+                // What has happened since the start is always sent, whatever the clock has done meanwhile.
                 if id > old_until || Timestamp::now().duration_since(event.time) < STALE_AFTER {
                     drafts.extend(event_builder.of_event(
                         id,
@@ -110,16 +110,16 @@ async fn follow_history(
         }
         deliveries.mark_unchanged();
         save(cx, &mut saved, cursor, outbox).await;
-        let has_news =
+        let has_work =
             |it: &Arc<Publication>| it.history_end > cursor || event_builder.has_repeats(&it.snapshot);
         tokio::select! {
-            news = publications.wait_for(has_news) => if news.is_err() { return },
+            work = publications.wait_for(has_work) => if work.is_err() { return },
             _ = deliveries.changed() => {}
         }
     }
 }
 
-/// The sources were started before this output, and may have spoken already.
+/// The sources were started before this output, and may have reported already.
 async fn first_cursor(cx: &Context) -> EventId {
     let end = cx.engine.latest().history_end;
     let recent = cx.engine.events_for_output(EventId(0), end, PAGE.into()).await;

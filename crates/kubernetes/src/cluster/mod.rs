@@ -1,5 +1,5 @@
 //! The outputs of `run` in Kubernetes, each a task of its own: conditions, Events, marks on the node, evictions
-//! and the shared device plugin. It may use every folder but `doctor`.
+//! and the shared device plugin. It may use `pods`, `holders`, `plugin` and `node`.
 
 mod allocations;
 pub mod conditions;

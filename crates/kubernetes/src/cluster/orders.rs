@@ -11,7 +11,7 @@ use tokio::time::timeout;
 use super::{Context, wording};
 use crate::node::orders::{Executor, OperatorOrder, Outcome, Timing, Verb};
 
-/// Just after a start, an order waits this long for the sources' first words.
+/// Just after a start, an order waits this long for the sources' first reports.
 const FIRST_VERDICT_WITHIN: Duration = Duration::from_secs(10);
 /// Far more than can happen while an order is valid.
 const EVENTS_SEARCHED: usize = 1000;
@@ -29,7 +29,7 @@ impl Executor for Context {
         self.engine.latest().history_end
     }
 
-    async fn recall(&self, order: &OperatorOrder, after: EventId) -> Option<Outcome> {
+    async fn past_outcome(&self, order: &OperatorOrder, after: EventId) -> Option<Outcome> {
         let end = self.history_end();
         let history = self.engine.events(after, end, EVENTS_SEARCHED).await;
         let Some(history) = history.ok().filter(|it| after <= end && it.len() < EVENTS_SEARCHED) else {

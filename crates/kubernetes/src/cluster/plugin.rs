@@ -34,7 +34,7 @@ pub struct GpuAllocator {
 
 impl GpuAllocator {
     /// Gives the fences whose devices Allocate refuses, and the scheduler and the kubelet have been told of.
-    pub(super) fn start(
+    pub fn start(
         cx: &Context,
         names: &'static PluginNames,
         resources: Resources,

@@ -1,14 +1,11 @@
-//! The pods that are on this node or have just left it, and what they held. Pure.
+//! The pods that are on this node or have just left it, and what they held. It does no I/O.
 
 use std::collections::BTreeSet;
 
 use chipmedic_core::{DeviceId, DeviceKind, Fault, Slice, Snapshot};
 use jiff::{SignedDuration, Timestamp};
 
-use crate::{
-    DeviceKey, Pod, PodName, PodUid, Pods, allocations,
-    holders::{Holder, Table},
-};
+use crate::{DeviceKey, Pod, PodName, PodUid, Pods, allocations, holders::Table};
 
 /// A job may die of a fault before any source has read of it.
 const NOTICED_WITHIN: SignedDuration = SignedDuration::from_secs(10);
@@ -20,11 +17,11 @@ struct RecentPod {
     address: Address,
     admitted: Option<Timestamp>,
     left: Option<Timestamp>,
-    /// Each with its slice, if it has one that we know.
+    /// Each device with its slice, if it has one that we know.
     devices: BTreeSet<(DeviceId, Option<Slice>)>,
 }
 
-/// The first to come is the first.
+/// The pods in the order of their arrival.
 #[derive(Default)]
 pub struct RecentPods(Vec<RecentPod>);
 
@@ -50,10 +47,7 @@ impl RecentPods {
                 continue;
             };
             recent.admitted = pod.admitted;
-            let is_its = |holder: &Holder| matches!(holder, Holder::Pod(owner) if owner.is(pod));
-            let held: Vec<_> =
-                table.holders.iter().filter(|(_, it)| is_its(it)).map(|(key, _)| key).collect();
-            let devices = devices_of(pod, &held);
+            let devices = devices_of(pod, &table.held_by(pod).collect::<Vec<_>>());
             // The kubelet drops a dying pod from its list before the API server hears of its end.
             if !devices.is_empty() {
                 recent.devices = devices;
@@ -102,7 +96,7 @@ impl RecentPods {
             .map(|it| &it.address)
     }
 
-    /// The pod that the history called so at that time.
+    /// The pod that had this name in the history at that time.
     pub fn called(&self, holder: &str, time: Timestamp) -> Option<&Address> {
         let stayed = self.0.iter().filter(|it| it.left.is_none_or(|left| left >= time));
         stayed.map(|it| &it.address).find(|(name, _)| allocations::holder_name(name) == holder)
@@ -115,7 +109,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::holders::Owner;
+    use crate::holders::{Holder, Owner};
 
     #[test]
     fn a_fault_strikes_the_pod_that_has_just_left_but_not_one_that_came_after_it() {

@@ -6,15 +6,16 @@ use super::{Context, conditions, outages::Outages, summary::Summary};
 use crate::{node::conditions::Report, update};
 
 pub async fn compose(cx: &Context, reports: watch::Sender<Report>) {
-    let (mut judge, mut outages) = (conditions::Judge::default(), Outages::default());
+    let (mut builder, mut outages) = (conditions::ConditionBuilder::default(), Outages::default());
     let (mut publications, mut told) = (cx.engine.publications.clone(), None::<Summary>);
     loop {
         let latest = publications.borrow_and_update().clone();
         outages.catch_up(&cx.engine, latest.history_end).await;
-        let conditions = judge.conditions(&latest.snapshot);
+        let conditions = builder.conditions(&latest.snapshot);
         let summary = Summary::of(&latest.snapshot, cx.spec.mode, cx.spec.is_simulated, &outages);
         let is_due = |told: &Summary| {
-            *told != summary && (!conditions::is_in_grace(&conditions) || summary.is_news_since(told))
+            *told != summary
+                && (!conditions::is_in_grace(&conditions) || summary.differs_beyond_blindness(told))
         };
         let mut text = reports.borrow().summary.clone();
         if !conditions.is_empty() && told.as_ref().is_none_or(is_due) {

@@ -15,7 +15,7 @@ use crate::{DeviceKey, Pod, node::marks};
 pub struct ClusterSpec {
     /// The agent's own pod, if it runs in one.
     pub(crate) pod_name: Option<String>,
-    /// On first use, the history from before this is not told.
+    /// On first use, history from before this time makes no Events.
     pub(crate) began: Timestamp,
     pub(crate) mode: Mode,
     pub(crate) is_simulated: bool,

@@ -1,4 +1,4 @@
-//! What a node publishes for `fleet`. Other releases read it, so fields may only be added. Pure.
+//! What a node publishes for `fleet`. Other releases read it, so fields may only be added. It does no I/O.
 //!
 //! Nothing in it counts up or down with time, since each change is a write to the API server.
 
@@ -49,7 +49,7 @@ pub struct Summary {
 pub struct DeviceBrief {
     pub name: String,
     pub state: DeviceState,
-    /// Only of a device that has a fault or has had an outage.
+    /// Set only for a device that has a fault or has had an outage.
     id: Option<DeviceId>,
     #[serde(default)]
     pub faults: Vec<FaultBrief>,
@@ -105,8 +105,8 @@ impl Summary {
         }
     }
 
-    /// Whether the two differ in more than what cannot be seen.
-    pub(super) fn is_news_since(&self, earlier: &Self) -> bool {
+    /// Whether the two differ in more than blindness.
+    pub(super) fn differs_beyond_blindness(&self, earlier: &Self) -> bool {
         let sighted = |summary: &Self| {
             let mut devices = summary.devices.clone();
             devices.iter_mut().for_each(|it| it.state = it.state.max(DeviceState::Unknown));
@@ -184,7 +184,7 @@ impl DeviceBrief {
     }
 }
 
-/// The worst few. Notes are left out: an application's errors come and go on a healthy node.
+/// The worst few faults. Notes are left out: an application's errors come and go on a healthy node.
 fn briefs(faults: &[Fault]) -> Vec<FaultBrief> {
     let mut serious: Vec<&Fault> = faults.iter().filter(|fault| fault.level > Level::Note).collect();
     serious.sort_by_key(|fault| Reverse(fault.level));
@@ -260,8 +260,8 @@ mod tests {
             summary.devices[0].state = state;
             summary
         };
-        assert!(!with(DeviceState::Unknown).is_news_since(&with(DeviceState::Healthy)));
-        assert!(with(DeviceState::Degraded).is_news_since(&with(DeviceState::Healthy)));
+        assert!(!with(DeviceState::Unknown).differs_beyond_blindness(&with(DeviceState::Healthy)));
+        assert!(with(DeviceState::Degraded).differs_beyond_blindness(&with(DeviceState::Healthy)));
     }
 
     #[test]

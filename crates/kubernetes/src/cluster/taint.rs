@@ -1,4 +1,4 @@
-//! Whether the node is to have the taint that keeps pods off its GPUs. Pure.
+//! Whether the node is to have the taint that keeps pods off its GPUs. It does no I/O.
 
 use std::collections::BTreeSet;
 
@@ -19,7 +19,7 @@ impl Taint {
         Self { vendors, causes: None }
     }
 
-    /// It goes only when the devices that it was set for have been seen to be sound.
+    /// The taint goes only when the devices that it was set for have been seen to be sound.
     pub fn desired(&mut self, snapshot: &Snapshot) -> Taints {
         let (ours, others): (Vec<_>, Vec<_>) =
             snapshot.devices.iter().partition(|it| self.vendors.contains(&it.device.info.vendor));

@@ -30,7 +30,7 @@ pub fn summary(fault: &Fault) -> String {
     format!("{}: {}", heading(fault), fault.meaning)
 }
 
-/// Whether its words tell the time that is left, so that each second would be a write.
+/// Whether the wait's text has the time that is left, which would cause a write each second.
 pub fn counts_down(on: &WaitingOn) -> bool {
     matches!(on, WaitingOn::Clearing { .. } | WaitingOn::Boot { .. } | WaitingOn::Settling { .. })
 }

@@ -27,6 +27,15 @@ use crate::{
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(15);
 
+/// What an output must be allowed to do with one kind of resource.
+pub struct Right {
+    pub resource: &'static str,
+    /// Separated by spaces.
+    pub verbs: &'static str,
+    /// None for all.
+    pub namespace: Option<&'static str>,
+}
+
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Review {
     resource: &'static str,
@@ -146,7 +155,7 @@ fn needed_rights(needs: &Needs, brakes_namespace: Option<&str>) -> BTreeSet<Revi
     rights
 }
 
-/// A review is answered, and not stored.
+/// Creating an access review stores nothing in the cluster.
 async fn missing_rights(needs: &Needs<'_>, client: &Client) -> anyhow::Result<Vec<Review>> {
     let brake = needs.brake;
     let namespace = brake.map(|it| it.namespace.as_deref().unwrap_or(client.default_namespace()));
@@ -172,7 +181,7 @@ async fn missing_rights(needs: &Needs<'_>, client: &Client) -> anyhow::Result<Ve
     if let Some((brake, namespace)) = brake.zip(namespace) {
         let (leases, ours) =
             (Api::<Lease>::namespaced(client.clone(), namespace), ListParams::default().labels(BRAKE_LABEL));
-        if answer(leases.list(&ours)).await.is_ok_and(|list| list.items.len() > brake.slots.get().into()) {
+        if answer(leases.list(&ours)).await.is_ok_and(|list| list.items.len() > brake.slots.0.get().into()) {
             missing.retain(|right| (right.resource, right.verb) != ("leases", "create"));
         }
     }

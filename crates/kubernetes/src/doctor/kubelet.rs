@@ -10,8 +10,15 @@ use chipmedic_agent::{
 };
 use tokio::net::UnixStream;
 
-use super::PluginCheck;
 use crate::{environment, pod_resources};
+
+/// One device plugin of ours.
+pub struct PluginCheck {
+    /// How the vendor's own plugin begins the names of its sockets.
+    pub rival_sockets: &'static [&'static str],
+    /// The setting that turns ours off.
+    pub off: &'static str,
+}
 
 pub async fn holders(spec: &Spec, findings: &mut Findings) {
     let socket = environment::pod_resources_socket();
@@ -47,7 +54,7 @@ pub async fn plugin(spec: &Spec, plugin: &PluginCheck, findings: &mut Findings) 
         fs::read_dir(&dir).into_iter().flatten().flatten().filter_map(|it| it.file_name().into_string().ok());
     let mut rivals = Vec::new();
     for name in names.filter(|name| plugin.rival_sockets.iter().any(|prefix| name.starts_with(prefix))) {
-        // Nothing is asked: a second reader of its device list may take news from the kubelet.
+        // Only connect: a second reader of the plugin's device list may take updates away from the kubelet.
         let server = UnixStream::connect(dir.join(&name)).await.and_then(|it| it.peer_cred());
         if server.is_ok_and(|server| Some(server.pid()) != agent) {
             rivals.push(name);

@@ -1,26 +1,39 @@
-//! What `doctor` tries of the kubelet and the API server. It may use `cluster` and all that that uses.
+//! `doctor`'s checks of the kubelet and the API server. It may use `cluster` and the folders below it.
 
 mod api;
 mod kubelet;
-mod needs;
 
-use chipmedic_agent::backend::{Findings, Topic};
+use chipmedic_agent::backend::{Findings, Spec, Topic};
 
-use crate::cluster::FenceKind;
+pub(crate) use self::api::pausable_programs;
+pub use self::{api::Right, kubelet::PluginCheck};
+use crate::{
+    BrakeSection,
+    cluster::{ClusterSpec, FenceKind},
+};
 
-pub use self::needs::{PluginCheck, Right};
-pub(crate) use self::{api::pausable_programs, needs::Needs};
+/// What the planned agent would need of Kubernetes.
+pub struct Needs<'a> {
+    pub spec: &'a Spec,
+    pub outputs: Option<&'a ClusterSpec>,
+    pub brake: Option<&'a BrakeSection>,
+    pub plugins: &'a [PluginCheck],
+    /// What other crates' outputs need. If there are any, they cannot do without the API.
+    pub rights: &'a [Right],
+}
 
-pub(crate) async fn examine(needs: &Needs<'_>, findings: &mut Findings) {
-    if needs.outputs.is_some_and(|it| it.fence == Some(FenceKind::Taint)) {
-        findings.ok(Topic::Fence, "a taint on the node keeps new work off a faulty device");
+impl Needs<'_> {
+    pub async fn examine(&self, findings: &mut Findings) {
+        if self.outputs.is_some_and(|it| it.fence == Some(FenceKind::Taint)) {
+            findings.ok(Topic::Fence, "a taint on the node keeps new work off a faulty device");
+        }
+        if self.outputs.is_some() || !self.plugins.is_empty() {
+            kubelet::holders(self.spec, findings).await;
+        }
+        for plugin in self.plugins {
+            findings.ok(Topic::Fence, "our device plugin keeps new work off a faulty device");
+            kubelet::plugin(self.spec, plugin, findings).await;
+        }
+        api::examine(self, findings).await;
     }
-    if needs.outputs.is_some() || !needs.plugins.is_empty() {
-        kubelet::holders(needs.spec, findings).await;
-    }
-    for plugin in needs.plugins {
-        findings.ok(Topic::Fence, "our device plugin keeps new work off a faulty device");
-        kubelet::plugin(needs.spec, plugin, findings).await;
-    }
-    api::examine(needs, findings).await;
 }

@@ -1,4 +1,4 @@
-//! Stand-ins for tests and benchmarks. They need a running tokio runtime.
+//! Stand-ins for tests and benchmarks. They need a running tokio runtime, and use no other folder.
 
 mod api;
 mod kubelet;

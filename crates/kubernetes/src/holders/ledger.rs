@@ -4,9 +4,9 @@ use std::{collections::BTreeMap, time::Duration};
 
 use tokio::time::Instant;
 
-use super::{Holder, Owner, Table, checkpoint::Record};
+use super::checkpoint::Record;
 use crate::{
-    DeviceKey, Pod, PodName, Pods,
+    DeviceKey, Pod, PodName, PodUid, Pods,
     pod_resources::Listing,
     pods::{ContainerKind, Phase},
 };
@@ -18,6 +18,48 @@ const GRANT_GRACE: Duration = Duration::from_secs(10);
 /// watch of our own, only time tells that from a pod's end.
 const RELISTED_WITHIN: Duration = Duration::from_secs(300);
 
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Table {
+    /// False until the kubelet has answered once: till then a device that is not here may be held.
+    pub complete: bool,
+    pub holders: BTreeMap<DeviceKey, Holder>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Holder {
+    Pod(Owner),
+    /// We have answered an Allocate, and the kubelet has yet to say for whom.
+    Granted,
+    /// Only the kubelet's checkpoint has it: an init container, or a pod that a new kubelet has yet to list.
+    Unlisted(PodUid),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Owner {
+    pub name: PodName,
+    /// The kubelet gives only names. This is the pod that had the name when it was asked, if we knew one.
+    pub uid: Option<PodUid>,
+}
+
+impl Owner {
+    pub fn is(&self, pod: &Pod) -> bool {
+        self.uid.as_ref() == Some(&pod.uid)
+    }
+
+    /// A pod that the API server does not know may still run: a static one, or one deleted by force.
+    fn has_ended(&self, pods: &Pods) -> bool {
+        pods.get(&self.name).is_some_and(|pod| !pod.is_live())
+    }
+}
+
+impl Table {
+    /// The devices that the kubelet lists for this pod.
+    pub(crate) fn held_by(&self, pod: &Pod) -> impl Iterator<Item = &DeviceKey> {
+        let is_its = |holder: &Holder| matches!(holder, Holder::Pod(owner) if owner.is(pod));
+        self.holders.iter().filter(move |(_, holder)| is_its(holder)).map(|(key, _)| key)
+    }
+}
+
 #[derive(Default)]
 pub struct Ledger {
     /// None until the kubelet has answered.
@@ -25,7 +67,7 @@ pub struct Ledger {
     grants: BTreeMap<DeviceKey, Instant>,
     /// The owners that a new kubelet has yet to list, and since when.
     awaited: BTreeMap<PodName, Instant>,
-    /// Empty where there is a pod watch, which tells as much.
+    /// The kubelet's checkpoint. It is empty where a pod watch gives the same facts.
     pub record: Record,
 }
 
@@ -81,13 +123,6 @@ impl Ledger {
         let granted = self.grants.keys().map(|it| (it.clone(), Holder::Granted));
         let recorded = self.record.iter().map(|(it, uid)| (it.clone(), Holder::Unlisted(uid.clone())));
         Table { complete: self.listed.is_some(), holders: recorded.chain(listed).chain(granted).collect() }
-    }
-}
-
-impl Owner {
-    /// A pod that the API server does not know may still run: a static one, or one deleted by force.
-    fn has_ended(&self, pods: &Pods) -> bool {
-        pods.get(&self.name).is_some_and(|pod| !pod.is_live())
     }
 }
 

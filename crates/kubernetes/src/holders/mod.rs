@@ -1,68 +1,40 @@
 //! The one table of who holds which device: from the kubelet's list, the pods, and our own grants.
+//! It may use `pods`.
 
 mod checkpoint;
 mod ledger;
 
 use std::{
-    collections::BTreeMap,
     os::unix::fs::MetadataExt,
     path::PathBuf,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
 
-use ledger::Ledger;
 use tokio::{
     sync::{Notify, watch},
     time::{Instant, sleep},
 };
 
+use self::ledger::Ledger;
+pub use self::ledger::{Holder, Owner, Table};
 use crate::{
-    Backoff, DeviceKey, Error, KubeletId, Pod, PodName, PodUid, Pods, ResourceName,
-    error::Trouble,
+    Backoff, DeviceKey, Error, KubeletId, Pods, ResourceName,
     pod_resources::{self, Listing},
+    retry::FailureLog,
 };
 
-/// The kubelet has no watch for this, so it is asked: at once when something hints at a change, else by these.
+/// The kubelet has no watch for this, so we poll: at once when a change is likely, else at these intervals.
 const POLL_WITH_GRANT: Duration = Duration::from_millis(250);
 const POLL_WITHOUT_PODS: Duration = Duration::from_secs(2);
 const POLL_IN_USE: Duration = Duration::from_secs(5);
 const POLL_IDLE: Duration = Duration::from_secs(30);
-/// Lets the kubelet note our answer, and makes one question of a burst of hints.
+/// Lets the kubelet note our answer, and merges a burst of changes into one request.
 const SETTLE: Duration = Duration::from_millis(50);
 /// The kubelet forgets an ended pod when it is asked, but rewrites its checkpoint only at a plugin's next list.
 /// So we send ours again whenever its pods change, and this often while only the checkpoint has a holder.
 const RELIST_EVERY: Duration = Duration::from_secs(30);
 const RETRY: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(5));
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Table {
-    /// False until the kubelet has answered once: till then a device that is not here may be held.
-    pub complete: bool,
-    pub holders: BTreeMap<DeviceKey, Holder>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Holder {
-    Pod(Owner),
-    /// We have answered an Allocate, and the kubelet has yet to say for whom.
-    Granted,
-    /// Only the kubelet's checkpoint has it: an init container, or a pod that a new kubelet has yet to list.
-    Unlisted(PodUid),
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Owner {
-    pub name: PodName,
-    /// The kubelet gives only names. This is the pod that had the name when it was asked, if we knew one.
-    pub uid: Option<PodUid>,
-}
-
-impl Owner {
-    pub fn is(&self, pod: &Pod) -> bool {
-        self.uid.as_ref() == Some(&pod.uid)
-    }
-}
 
 pub struct Holders {
     socket: PathBuf,
@@ -73,7 +45,7 @@ pub struct Holders {
     /// The device plugin folder, if the checkpoint in it is read.
     checkpoint_dir: Option<PathBuf>,
     relist: watch::Sender<()>,
-    /// Held through a question, so that an older answer never lands on a newer one.
+    /// Locked during a request, so that an older answer never lands on a newer one.
     last_asked: tokio::sync::Mutex<Option<KubeletRun>>,
 }
 
@@ -145,7 +117,7 @@ impl Holders {
     /// Keeps the table current, and never ends.
     pub async fn follow(&self) {
         let mut pods = self.pods.clone();
-        let (mut backoff, mut trouble) = (RETRY, Trouble::default());
+        let (mut backoff, mut failures) = (RETRY, FailureLog::default());
         let mut relisted: Option<(Listing, Instant)> = None;
         loop {
             let before = pods.borrow().clone();
@@ -153,7 +125,7 @@ impl Holders {
                 Err(Error::NewKubelet) => SETTLE,
                 Ok(listing) => {
                     backoff.reset();
-                    trouble.end("the kubelet tells again which pods hold devices");
+                    failures.end("the kubelet tells again which pods hold devices");
                     let is_current =
                         |(then, at): &(Listing, Instant)| *then == listing && at.elapsed() < RELIST_EVERY;
                     if !self.table().holders.values().any(|it| matches!(it, Holder::Unlisted(_))) {
@@ -170,7 +142,7 @@ impl Holders {
                     self.poll_period(&pods).min(if is_blank { POLL_WITHOUT_PODS } else { POLL_IDLE })
                 }
                 Err(error) => {
-                    trouble.report(format!("cannot ask the kubelet which pods hold devices: {error}"));
+                    failures.report(format!("cannot ask the kubelet which pods hold devices: {error}"));
                     backoff.pause()
                 }
             };
@@ -205,10 +177,7 @@ impl Holders {
     fn update(&self, change: impl FnOnce(&mut Ledger)) {
         let mut ledger = self.ledger();
         change(&mut ledger);
-        let table = ledger.table();
-        if *self.table() != table {
-            self.table.send_replace(Arc::new(table));
-        }
+        crate::update(&self.table, Arc::new(ledger.table()));
     }
 
     fn ledger(&self) -> MutexGuard<'_, Ledger> {

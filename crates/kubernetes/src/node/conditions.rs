@@ -8,6 +8,7 @@ use k8s_openapi::{
     api::core::v1::{Node, NodeCondition},
     apimachinery::pkg::apis::meta::v1::Time,
 };
+use kube::ResourceExt;
 use serde_json::{Value, json};
 use tokio::{
     sync::watch,
@@ -15,14 +16,19 @@ use tokio::{
 };
 
 use super::OwnNode;
-use crate::{Error, backoff::spread, events::shortened, names::SUMMARY, retry::Retry};
+use crate::{
+    Error,
+    events::shortened,
+    names::SUMMARY,
+    retry::{Retry, spread},
+};
 
 pub(crate) const HEARTBEAT: Duration = Duration::from_secs(300);
 /// Up to an eighth more, so that the nodes of one storm do not beat in step ever after.
 static DRIFT: LazyLock<Duration> = LazyLock::new(|| (HEARTBEAT - spread(HEARTBEAT)) / 2);
-/// Between two writes, unless the second is of an urgent condition's status.
+/// The least time between two writes, unless the status of an urgent condition changes.
 const SPACING: Duration = Duration::from_secs(5);
-/// Makes one write of a burst of changes, and lets the taint go first, whose write ours would void.
+/// Merges a burst of changes into one write, and lets the taint go first, since ours would make it conflict.
 const SETTLE: Duration = Duration::from_millis(150);
 
 /// By type. One that is not here is left as it is, and None removes it.
@@ -55,13 +61,13 @@ impl Condition {
     }
 }
 
-/// Ends when the wishes do.
-pub async fn keep(own: &OwnNode, mut desired_marks: watch::Receiver<Report>) {
+/// Keeps the node as the channel says, and ends when that is closed.
+pub async fn keep(own: &OwnNode, mut reports: watch::Receiver<Report>) {
     let mut nodes = own.latest.subscribe();
     let mut retry = Retry::new("write this node's conditions");
     let mut written = None;
     loop {
-        let wanted = desired_marks.borrow_and_update().clone();
+        let wanted = reports.borrow_and_update().clone();
         let next = match reconcile(own, &wanted, &mut written).await {
             Ok(next) => next,
             Err(error) => {
@@ -73,7 +79,7 @@ pub async fn keep(own: &OwnNode, mut desired_marks: watch::Receiver<Report>) {
         tokio::select! {
             Some(()) = async { sleep_until(next?).await; Some(()) } => continue,
             Ok(()) = nodes.changed() => {}
-            change = desired_marks.changed() => if change.is_err() { return },
+            change = reports.changed() => if change.is_err() { return },
         }
         sleep(SETTLE).await;
     }
@@ -115,7 +121,7 @@ fn difference(wanted: &Report, node: &Node) -> Option<Urgency> {
             (Some(wanted), _) => Some(wanted.urgency),
             (None, Some(_)) => Some(Urgency::CanWait),
         });
-    let standing = node.metadata.annotations.as_ref().and_then(|all| all.get(SUMMARY));
+    let standing = node.annotations().get(SUMMARY);
     let is_outdated = !wanted.conditions.is_empty() && standing != wanted.summary.as_ref();
     differences.chain(is_outdated.then_some(Urgency::CanWait)).max()
 }

@@ -5,6 +5,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use chipmedic_core::RecoveryId;
 use k8s_openapi::api::core::v1::{Node, Taint};
+use kube::{ResourceExt, api::GetParams};
 use serde_json::{Map, Value, json};
 use tokio::{
     sync::watch,
@@ -15,23 +16,25 @@ use tracing::info;
 use super::OwnNode;
 use crate::{
     AUTHOR, Error,
-    names::{CORDONED, PAUSED_LABELS, PAUSED_VALUE, REPAIR_TAINT, TAINT},
+    names::{ANNOTATION_PREFIX, CORDONED, PAUSED_LABELS, PAUSED_VALUE, REPAIR_TAINT, TAINT},
     retry::Retry,
     update,
 };
 
 const EFFECT: &str = "NoSchedule";
-/// A watch can die in silence, and a repair must not lean on a mark that has gone.
+/// A watch can die in silence, and a repair must not rely on a mark that has gone.
 const VERIFY_EVERY: Duration = Duration::from_secs(10);
-/// Bounds a quarrel with a controller that undoes each of our writes.
+/// Limits our rate of writes if a controller undoes each of them.
 const REWRITE_AFTER: Duration = Duration::from_secs(1);
+/// The kubelet writes the node too, and may come between our read and our write.
+const ERASE_ATTEMPTS: usize = 5;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct DesiredMarks {
     pub taint: Taints,
-    /// The [`crate::gate`] looks after its own taint. Without one, that is left from an earlier run.
+    /// The [`crate::gate`] looks after its own taint. Without a gate, that taint is left from an earlier run.
     pub keeps_repair_taint: bool,
-    /// The recoveries that lean on the taint.
+    /// The recoveries that rely on the taint.
     pub fences: BTreeSet<RecoveryId>,
     pub cordon: Option<RecoveryId>,
     /// The reboot that a cordon of ours was for may have been lost with the state.
@@ -67,7 +70,7 @@ impl Confirmed {
     }
 }
 
-/// Ends when the wishes do.
+/// Keeps the node as the channel says, and ends when that is closed.
 pub async fn keep(own: &OwnNode, mut desired_marks: watch::Receiver<DesiredMarks>, confirmed: &Confirmed) {
     let mut nodes = own.latest.subscribe();
     let mut retry = Retry::new("keep this node's taint, cordon and labels");
@@ -78,11 +81,11 @@ pub async fn keep(own: &OwnNode, mut desired_marks: watch::Receiver<DesiredMarks
             Err(error) if error.status() == Some(409) => keeper.reconcile(&desired, Look::Fresh).await,
             other => other,
         };
-        let is_leaned_on = |desired: &DesiredMarks| !desired.fences.is_empty() || desired.cordon.is_some();
+        let is_relied_on = |desired: &DesiredMarks| !desired.fences.is_empty() || desired.cordon.is_some();
         let pause = match &outcome {
             Ok(()) => {
                 retry.succeeded();
-                if is_leaned_on(&desired) { VERIFY_EVERY } else { Duration::MAX }
+                if is_relied_on(&desired) { VERIFY_EVERY } else { Duration::MAX }
             }
             Err(error) => {
                 confirmed.set(&desired, None);
@@ -90,11 +93,11 @@ pub async fn keep(own: &OwnNode, mut desired_marks: watch::Receiver<DesiredMarks
             }
         };
         look = tokio::select! {
-            // In a storm nearly every node is braked. The end of that is a new wish, and brings a fresh look.
+            // In a storm nearly every node is braked. When that ends, the desired marks change and force a fresh read.
             () = sleep(pause) => if outcome.is_ok() && desired.is_braked { Look::Cached } else { Look::Fresh },
             Ok(()) = nodes.changed(), if outcome.is_ok() => Look::Watched,
             change = desired_marks.changed() => match change {
-                Ok(()) if outcome.is_err() || is_leaned_on(&desired_marks.borrow()) => Look::Fresh,
+                Ok(()) if outcome.is_err() || is_relied_on(&desired_marks.borrow()) => Look::Fresh,
                 Ok(()) => Look::Watched,
                 Err(_) => return,
             },
@@ -104,24 +107,36 @@ pub async fn keep(own: &OwnNode, mut desired_marks: watch::Receiver<DesiredMarks
 
 /// Whether a pause sets this label, or has set it.
 pub fn can_pause(node: &Node, key: &str) -> bool {
-    match node.metadata.labels.as_ref().and_then(|labels| labels.get(key)).map(String::as_str) {
+    match node.labels().get(key).map(String::as_str) {
         Some("true") => !was_paused(node, key),
         value => value == Some(PAUSED_VALUE),
     }
 }
 
 fn was_paused(node: &Node, key: &str) -> bool {
-    annotation(node, PAUSED_LABELS).is_some_and(|noted| noted.split(',').any(|it| it == key))
-}
-
-/// The patch that takes all our marks off the node, if it has any.
-pub(super) fn undoing(node: &Node) -> Option<Value> {
-    Change::towards(&DesiredMarks::default(), node).map(|change| change.patch(node))
+    node.annotations().get(PAUSED_LABELS).is_some_and(|noted| noted.split(',').any(|it| it == key))
 }
 
 impl OwnNode {
-    pub(crate) fn has_repair_taint(node: &Node) -> bool {
-        has_taint(node, REPAIR_TAINT)
+    /// Takes everything of ours off the node, for an uninstall.
+    pub async fn erase(&self, condition_types: impl Iterator<Item = &str>) -> Result<(), Error> {
+        // The marks go first, since only their annotations tell our cordon from a person's.
+        for attempt in 1..=ERASE_ATTEMPTS {
+            let node = self.read().await?;
+            let Some(change) = Change::towards(&DesiredMarks::default(), &node) else { break };
+            match self.patch(change.patch(&node)).await {
+                Err(error) if error.status() == Some(409) && attempt < ERASE_ATTEMPTS => {}
+                Err(error) => return Err(error),
+                Ok(_) => break,
+            }
+        }
+        let node = self.read().await?;
+        let ours = node.annotations().keys().filter(|key| key.starts_with(ANNOTATION_PREFIX));
+        let annotations: Map<String, Value> = ours.map(|key| (key.clone(), Value::Null)).collect();
+        let conditions: Vec<Value> =
+            condition_types.map(|kind| json!({"type": kind, "$patch": "delete"})).collect();
+        let patch = json!({"metadata": {"annotations": annotations}, "status": {"conditions": conditions}});
+        self.patch_status(patch).await.map(drop)
     }
 
     /// Judges the node as it is now, and returns whether it has the taint afterwards.
@@ -129,9 +144,9 @@ impl OwnNode {
         let (node, mut change) = (self.read().await?, Change::default());
         let is_wanted = is_wanted(&node);
         change.taints(&[(REPAIR_TAINT, if is_wanted { Taints::Yes } else { Taints::No })], &node);
-        if !change.told.is_empty() {
+        if !change.log.is_empty() {
             self.patch(change.patch(&node)).await?;
-            info!("{}", change.told.join("; "));
+            info!("{}", change.log.join("; "));
         }
         Ok(is_wanted)
     }
@@ -140,6 +155,7 @@ impl OwnNode {
 #[derive(Clone, Copy)]
 enum Look {
     Watched,
+    /// From the API server's cache, as a watch is. It costs etcd nothing.
     Cached,
     Fresh,
 }
@@ -154,7 +170,7 @@ impl Keeper<'_> {
     async fn reconcile(&mut self, desired: &DesiredMarks, look: Look) -> Result<(), Error> {
         let node = match look {
             Look::Watched => self.own.known_or_read().await?,
-            Look::Cached => self.own.glance().await?,
+            Look::Cached => self.own.call(self.own.api.get_with(&self.own.name, &GetParams::any())).await?,
             Look::Fresh => self.own.read().await?,
         };
         self.confirmed.set(desired, Some(&node));
@@ -163,7 +179,7 @@ impl Keeper<'_> {
             sleep_until(*at + REWRITE_AFTER).await;
         }
         let node = self.own.patch(change.patch(&node)).await?;
-        info!("{}", change.told.join("; "));
+        info!("{}", change.log.join("; "));
         self.confirmed.set(desired, Some(&node));
         self.last_write = Some((desired.clone(), Instant::now()));
         Ok(())
@@ -175,7 +191,7 @@ struct Change {
     spec: Map<String, Value>,
     labels: Map<String, Value>,
     annotations: Map<String, Value>,
-    told: Vec<String>,
+    log: Vec<String>,
 }
 
 impl Change {
@@ -187,7 +203,7 @@ impl Change {
             change.cordon(desired.cordon.is_some(), node);
         }
         change.pause(&desired.pauses, node);
-        (!change.told.is_empty()).then_some(change)
+        (!change.log.is_empty()).then_some(change)
     }
 
     /// The version makes it fail if anyone has written since the node was read.
@@ -197,17 +213,17 @@ impl Change {
         json!({"metadata": {"resourceVersion": version, "labels": labels, "annotations": annotations}, "spec": spec})
     }
 
-    fn taints(&mut self, desired_marks: &[(&str, Taints)], node: &Node) {
+    fn taints(&mut self, wanted: &[(&str, Taints)], node: &Node) {
         let mut all: Vec<Taint> = taints(node).cloned().collect();
-        for &(key, desired) in desired_marks {
+        for &(key, desired) in wanted {
             match (desired, has_taint(node, key)) {
                 (Taints::Yes, false) => {
                     all.push(Taint { key: key.to_owned(), effect: EFFECT.to_owned(), ..Taint::default() });
-                    self.told.push(format!("tainted the node with {key}"));
+                    self.log.push(format!("tainted the node with {key}"));
                 }
                 (Taints::No, true) => {
                     all.retain(|it| it.key != key || it.effect != EFFECT);
-                    self.told.push(format!("took our taint {key} off the node"));
+                    self.log.push(format!("took our taint {key} off the node"));
                 }
                 _ => continue,
             }
@@ -216,9 +232,9 @@ impl Change {
     }
 
     fn cordon(&mut self, is_wanted: bool, node: &Node) {
-        let is_noted = annotation(node, CORDONED).is_some();
+        let is_noted = node.annotations().contains_key(CORDONED);
         let is_ours = is_noted && is_cordoned(node) && !has_another_cordoned(node);
-        let (note, told) = if is_wanted && !is_cordoned(node) {
+        let (note, line) = if is_wanted && !is_cordoned(node) {
             self.spec.insert("unschedulable".into(), true.into());
             ("for a reboot".into(), "cordoned the node")
         } else if is_ours && !is_wanted {
@@ -230,19 +246,19 @@ impl Change {
             return;
         };
         self.annotations.insert(CORDONED.into(), note);
-        self.told.push(told.to_owned());
+        self.log.push(line.to_owned());
     }
 
     /// A label is paused once, so one that a person sets back stays so.
     fn pause(&mut self, keys: &[&str], node: &Node) {
-        let noted = annotation(node, PAUSED_LABELS);
+        let noted = node.annotations().get(PAUSED_LABELS).map(String::as_str);
         let (from, to, verb) = if keys.is_empty() {
             (PAUSED_VALUE, "true", "restored")
         } else {
             ("true", PAUSED_VALUE, "paused")
         };
         let is_due = |key: &str| keys.is_empty() || (keys.contains(&key) && !was_paused(node, key));
-        let labels = node.metadata.labels.iter().flatten();
+        let labels = node.labels().iter();
         let due: Vec<&str> = labels
             .filter(|(key, value)| *value == from && is_due(key))
             .map(|(key, _)| key.as_str())
@@ -254,7 +270,7 @@ impl Change {
         let all: Vec<&str> = noted.into_iter().chain(due.iter().copied()).collect();
         let note = if keys.is_empty() { Value::Null } else { all.join(",").into() };
         self.annotations.insert(PAUSED_LABELS.into(), note);
-        self.told.push(format!("{verb} the node's labels {due:?}"));
+        self.log.push(format!("{verb} the node's labels {due:?}"));
     }
 }
 
@@ -262,7 +278,7 @@ fn taints(node: &Node) -> impl Iterator<Item = &Taint> {
     node.spec.iter().flat_map(|spec| spec.taints.iter().flatten())
 }
 
-fn has_taint(node: &Node, key: &str) -> bool {
+pub(crate) fn has_taint(node: &Node, key: &str) -> bool {
     taints(node).any(|taint| taint.key == key && taint.effect == EFFECT)
 }
 
@@ -275,10 +291,6 @@ fn has_another_cordoned(node: &Node) -> bool {
     let entries = node.metadata.managed_fields.iter().flatten();
     let mut others = entries.filter(|entry| entry.manager.as_deref() != Some(AUTHOR));
     others.any(|it| it.fields_v1.as_ref().is_some_and(|it| it.0.pointer("/f:spec/f:unschedulable").is_some()))
-}
-
-fn annotation<'a>(node: &'a Node, key: &str) -> Option<&'a str> {
-    node.metadata.annotations.as_ref()?.get(key).map(String::as_str)
 }
 
 #[cfg(test)]

@@ -1,7 +1,7 @@
-//! This node's own object, and the outputs that write to it.
+//! This node's own object, and what we write to it: conditions, marks and answers to an operator's orders.
+//! It uses no other folder.
 
 pub mod conditions;
-mod erasure;
 pub mod marks;
 pub mod orders;
 
@@ -11,7 +11,7 @@ use futures_util::StreamExt;
 use k8s_openapi::api::core::v1::Node;
 use kube::{
     Api, Client,
-    api::{GetParams, Patch, PatchParams},
+    api::{Patch, PatchParams},
     runtime::watcher::Event,
 };
 use serde_json::Value;
@@ -25,7 +25,7 @@ use crate::{
 
 pub(crate) const URL: &str = "/api/v1/nodes";
 
-/// The newest that the watch, or the answer to any of our requests, has shown.
+/// The newest version of this node that the watch, or the answer to any of our requests, has shown.
 pub struct OwnNode {
     api: Api<Node>,
     name: String,
@@ -42,7 +42,7 @@ impl OwnNode {
         self.latest.subscribe()
     }
 
-    /// Keeps it current, and never ends.
+    /// Watches the node, and never ends.
     pub async fn follow(&self) {
         let config = crate::watching::narrow(&format!("metadata.name={}", self.name));
         let mut events = crate::watching::watch(self.api.clone(), config);
@@ -51,7 +51,7 @@ impl OwnNode {
             match event {
                 Ok(Event::Init) => {}
                 Ok(Event::InitDone) => retry.succeeded(),
-                // Whatever its version, since versions go back when etcd is restored.
+                // Taken whatever its version, since versions go back when etcd is restored.
                 Ok(Event::InitApply(node)) => _ = self.latest.send_replace(Some(Arc::new(node))),
                 Ok(Event::Apply(node)) => {
                     retry.succeeded();
@@ -75,14 +75,13 @@ impl OwnNode {
         })
     }
 
-    async fn read(&self) -> Result<Arc<Node>, Error> {
-        within(DEADLINE, async { Ok(self.take(self.api.get(&self.name).await?)) }).await
+    /// Makes a request that answers with the node, and records the answer.
+    async fn call(&self, request: impl Future<Output = kube::Result<Node>>) -> Result<Arc<Node>, Error> {
+        Ok(self.take(within(DEADLINE, request).await?))
     }
 
-    /// From the API server's cache, as a watch is. It costs etcd nothing.
-    async fn glance(&self) -> Result<Arc<Node>, Error> {
-        within(DEADLINE, async { Ok(self.take(self.api.get_with(&self.name, &GetParams::any()).await?)) })
-            .await
+    async fn read(&self) -> Result<Arc<Node>, Error> {
+        self.call(self.api.get(&self.name)).await
     }
 
     async fn known_or_read(&self) -> Result<Arc<Node>, Error> {
@@ -94,14 +93,11 @@ impl OwnNode {
     }
 
     async fn patch(&self, patch: Value) -> Result<Arc<Node>, Error> {
-        let (params, patch) = (params(), Patch::Merge(patch));
-        within(DEADLINE, async { Ok(self.take(self.api.patch(&self.name, &params, &patch).await?)) }).await
+        self.call(self.api.patch(&self.name, &params(), &Patch::Merge(patch))).await
     }
 
     async fn patch_status(&self, patch: Value) -> Result<Arc<Node>, Error> {
-        let (params, patch) = (params(), Patch::Strategic(patch));
-        let call = self.api.patch_status(&self.name, &params, &patch);
-        within(DEADLINE, async { Ok(self.take(call.await?)) }).await
+        self.call(self.api.patch_status(&self.name, &params(), &Patch::Strategic(patch))).await
     }
 }
 

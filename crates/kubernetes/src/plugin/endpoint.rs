@@ -1,54 +1,100 @@
-//! Keeping one resource's socket bound and registered.
+//! Keeps each resource's socket bound and registered.
 
 use std::{
+    collections::BTreeMap,
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
 };
 
+use futures_util::{StreamExt, stream::FuturesUnordered};
 use tokio::{
     net::UnixStream,
-    sync::watch,
+    sync::{Notify, watch},
     time::{Instant, sleep},
 };
 
-use super::{Allocator, Resource, folder::FileId, service::Service};
+use super::{
+    Allocator, Resource,
+    folder::{Changes, FileId},
+    service::Service,
+};
 use crate::{
     Backoff, Error,
-    error::{Trouble, within},
+    error::within,
     grpc::{Connection, Server},
+    retry::FailureLog,
     wire::plugin as wire,
 };
 
 /// The kubelet calls us back before it answers, and gives that 10 s.
 const REGISTER_DEADLINE: Duration = Duration::from_secs(15);
 const RETRY: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(5));
-/// A registration that lasts this long was no part of a quarrel with the kubelet.
+/// A registration that lasts this long counts as a success, and resets the backoff.
 const STABLE: Duration = Duration::from_secs(10);
 /// When a stream ends, the kubelet drops whichever connection it has for the resource by then. So it must
 /// see the old one end before the new one registers.
 const HANDOVER: Duration = Duration::from_millis(100);
 
-pub struct Prompts {
+struct Triggers {
     /// The folder may have changed.
-    pub recheck: watch::Receiver<()>,
+    recheck: watch::Receiver<()>,
     /// An operator wants a new registration.
-    pub restart: watch::Receiver<()>,
+    restart: watch::Receiver<()>,
+}
+
+/// Serves whatever `resources` holds, and never ends. Dropping it removes the sockets.
+///
+/// A resource is registered as soon as it is there, so it must not be there before its health is known.
+pub async fn serve<A: Allocator>(
+    folder: PathBuf,
+    mut resources: watch::Receiver<Vec<Resource>>,
+    allocator: Arc<A>,
+    reregister: Arc<Notify>,
+) {
+    let mut changes = Changes::new(folder.clone());
+    let (recheck, restart) = (watch::Sender::new(()), watch::Sender::new(()));
+    // Keyed by the fields of a registration. An endpoint ends when its sender is dropped.
+    let mut served = BTreeMap::<_, watch::Sender<Arc<Resource>>>::new();
+    let mut endpoints = FuturesUnordered::new();
+    let mut wanted = Some(resources.borrow_and_update().clone());
+    loop {
+        if let Some(wanted) = wanted.take() {
+            let mut before = std::mem::take(&mut served);
+            for resource in wanted.into_iter().map(Arc::new) {
+                let key = (resource.name.clone(), resource.socket.clone(), resource.placement);
+                let sender = before.remove(&key).unwrap_or_else(|| {
+                    let (sender, resource) = watch::channel(resource.clone());
+                    let triggers = Triggers { recheck: recheck.subscribe(), restart: restart.subscribe() };
+                    endpoints.push(run(&folder, resource, allocator.clone(), triggers));
+                    sender
+                });
+                crate::update(&sender, resource);
+                served.insert(key, sender);
+            }
+        }
+        tokio::select! {
+            Ok(()) = resources.changed() => wanted = Some(resources.borrow_and_update().clone()),
+            Some(()) = endpoints.next() => {}
+            () = changes.next() => recheck.send_replace(()),
+            () = reregister.notified() => restart.send_replace(()),
+        }
+    }
 }
 
 /// Ends when the resource's sender is dropped.
-pub async fn run<A: Allocator>(
+async fn run<A: Allocator>(
     folder: &Path,
     resource: watch::Receiver<Arc<Resource>>,
     allocator: Arc<A>,
-    prompts: Prompts,
+    triggers: Triggers,
 ) {
     let mut offered = resource.clone();
     let socket = folder.join(&resource.borrow().socket);
     let kubelet_socket = folder.join(wire::KUBELET_SOCKET);
     let endpoint = Endpoint { socket, kubelet_socket, resource, allocator, binding: None, has_bound: false };
     tokio::select! {
-        () = endpoint.keep_registered(prompts) => {}
+        () = endpoint.keep_registered(triggers) => {}
         () = async { while offered.changed().await.is_ok() {} } => {}
     }
 }
@@ -63,29 +109,29 @@ struct Endpoint<A> {
 }
 
 impl<A: Allocator> Endpoint<A> {
-    async fn keep_registered(mut self, mut prompts: Prompts) {
+    async fn keep_registered(mut self, mut triggers: Triggers) {
         let name = self.resource.borrow().name.clone();
-        let (mut backoff, mut trouble) = (RETRY, Trouble::default());
+        let (mut backoff, mut failures) = (RETRY, FailureLog::default());
         loop {
             let kubelet = FileId::of(&self.kubelet_socket);
             match self.register().await {
                 Ok(service) => {
-                    trouble = Trouble::default();
+                    failures = FailureLog::default();
                     tracing::info!("registered {name} with the kubelet");
                     let since = Instant::now();
-                    let why = self.registration_lost(&service, kubelet, &mut prompts).await;
+                    let why = self.registration_lost(&service, kubelet, &mut triggers).await;
                     tracing::info!("registering {name} again: {why}");
                     if since.elapsed() > STABLE {
                         backoff.reset();
                     }
                     sleep(HANDOVER).await;
                 }
-                Err(error) => trouble.report(format!("cannot register {name} with the kubelet: {error}")),
+                Err(error) => failures.report(format!("cannot register {name} with the kubelet: {error}")),
             }
             tokio::select! {
                 () = sleep(backoff.pause()) => {}
-                () = self.kubelet_replaced(kubelet, &mut prompts.recheck) => backoff.reset(),
-                Ok(()) = prompts.restart.changed() => {}
+                () = self.kubelet_replaced(kubelet, &mut triggers.recheck) => backoff.reset(),
+                Ok(()) = triggers.restart.changed() => {}
             }
         }
     }
@@ -101,7 +147,7 @@ impl<A: Allocator> Endpoint<A> {
         };
         let call =
             async { Connection::open(&self.kubelet_socket).await?.call(wire::REGISTER, request).await };
-        within::<()>(REGISTER_DEADLINE, call).await?;
+        let () = within(REGISTER_DEADLINE, call).await?;
         Ok(service)
     }
 
@@ -127,7 +173,7 @@ impl<A: Allocator> Endpoint<A> {
         &mut self,
         service: &Service<A>,
         kubelet: Option<FileId>,
-        prompts: &mut Prompts,
+        triggers: &mut Triggers,
     ) -> &'static str {
         let why = loop {
             if FileId::of(&self.kubelet_socket) != kubelet {
@@ -138,8 +184,8 @@ impl<A: Allocator> Endpoint<A> {
             }
             tokio::select! {
                 () = service.abandoned() => return "the kubelet has stopped watching it",
-                Ok(()) = prompts.restart.changed() => break "asked to",
-                Ok(()) = prompts.recheck.changed() => {}
+                Ok(()) = triggers.restart.changed() => break "asked to",
+                Ok(()) = triggers.recheck.changed() => {}
             }
         };
         self.binding = None;

@@ -14,12 +14,12 @@ use tokio::{
     time::{Interval, MissedTickBehavior},
 };
 
-/// For a node that is out of inotify instances, and a folder that is not there yet.
+/// The polling interval, for a node that is out of inotify instances or a folder that is not there yet.
 const FALLBACK: Duration = Duration::from_secs(5);
 
 pub struct Changes {
     folder: PathBuf,
-    /// No pipe, but it is read like one, and this is tokio's only safe way to wait on it.
+    /// Inotify is no pipe, but it is read like one, and this is tokio's only safe way to wait on it.
     inotify: Option<pipe::Receiver>,
     fallback: Interval,
 }

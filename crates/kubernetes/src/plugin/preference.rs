@@ -131,7 +131,7 @@ mod tests {
     }
 
     #[test]
-    fn field_failure_15_a_lost_device_spoils_no_preference() {
+    fn a_lost_device_spoils_no_preference() {
         let mut devices = node(4, 4);
         devices[0].health = Health::Unhealthy;
         devices.remove(1);

@@ -40,7 +40,7 @@ impl<A> Service<A> {
         self.ended.send_replace(true);
     }
 
-    /// Returns when the last ListAndWatch stream has closed. Someone who only had a look is not missed.
+    /// Returns when the last ListAndWatch stream has closed. A second client's short look does not count.
     pub async fn abandoned(&self) {
         loop {
             self.last_stream_closed.notified().await;

@@ -13,7 +13,8 @@ use tokio::sync::watch::{Receiver, Sender, channel};
 use super::{Pod, Pods, object::PodObject};
 use crate::{
     Backoff, Error, PodName, PodUid,
-    error::{Trouble, root_cause, within},
+    error::{root_cause, within},
+    retry::FailureLog,
 };
 
 const DEADLINE: Duration = Duration::from_secs(5);
@@ -43,11 +44,11 @@ pub fn none() -> Receiver<Arc<Pods>> {
     channel(Arc::default()).1
 }
 
-/// For when the watch may be behind.
+/// Lists the pods afresh, for when the watch may be behind.
 pub async fn list(client: &Client, node_name: &str) -> Result<Pods, Error> {
     let api = Api::<PodObject>::all(client.clone());
     let params = ListParams::default().fields(&on_node(node_name));
-    within(DEADLINE, async { Ok(Pods::listed(api.list(&params).await?.into_iter().map(Pod::from))) }).await
+    Ok(Pods::listed(within(DEADLINE, api.list(&params)).await?.into_iter().map(Pod::from)))
 }
 
 pub async fn annotate(
@@ -59,7 +60,7 @@ pub async fn annotate(
     // With the uid in it, the patch cannot land on a later pod of the same name.
     let patch = serde_json::json!({ "metadata": { "uid": pod.uid.0, "annotations": annotations } });
     let (params, patch) = (PatchParams::default(), Patch::Strategic(patch));
-    within(DEADLINE, async { Ok(api.patch(&pod.name, &params, &patch).await.map(drop)?) }).await
+    within(DEADLINE, api.patch(&pod.name, &params, &patch)).await.map(drop)
 }
 
 /// With the uid in it, the eviction cannot hit a later pod of the same name.
@@ -75,7 +76,7 @@ pub(crate) async fn evict(client: &Client, pod: &PodName, uid: &PodUid) -> Resul
     });
     let params = PostParams::default();
     let call = api.create_subresource::<_, serde::de::IgnoredAny>("eviction", &pod.name, &params, &eviction);
-    within(DEADLINE, async { Ok(call.await.map(drop)?) }).await
+    within(DEADLINE, call).await.map(drop)
 }
 
 fn on_node(node_name: &str) -> String {
@@ -84,12 +85,12 @@ fn on_node(node_name: &str) -> String {
 
 async fn follow(api: Api<PodObject>, config: watcher::Config, sender: Sender<Arc<Pods>>) {
     let mut events = crate::watching::watch(api, config);
-    let (mut backoff, mut trouble) = (RETRY, Trouble::default());
+    let (mut backoff, mut failures) = (RETRY, FailureLog::default());
     let (mut pods, mut pages) = (BTreeMap::new(), Vec::new());
     while let Some(event) = events.next().await {
         match event {
             Err(error) => {
-                trouble.report(format!("cannot watch this node's pods: {}", root_cause(&error)));
+                failures.report(format!("cannot watch this node's pods: {}", root_cause(&error)));
                 tokio::time::sleep(backoff.pause()).await;
                 continue;
             }
@@ -111,7 +112,7 @@ async fn follow(api: Api<PodObject>, config: watcher::Config, sender: Sender<Arc
             }
         }
         backoff.reset();
-        trouble.end("watching this node's pods again");
+        failures.end("watching this node's pods again");
         if sender.borrow().0.as_ref() != Some(&pods) {
             sender.send_replace(Arc::new(Pods(Some(pods.clone()))));
         }

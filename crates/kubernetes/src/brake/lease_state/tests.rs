@@ -1,20 +1,28 @@
+//! Several nodes ask one brake while time passes.
+
+use chipmedic_agent::config::values::{Count, Time};
+
 use super::*;
-use crate::names::{BRAKE_LEASE, BRAKE_PAUSED, DISRUPTIONS};
 
 const SLOT: Option<Permit> = Some(Permit::Slot);
 
-struct Fleet(LeaseState, Settings);
+struct Fleet(LeaseState, BrakeSection);
 
 impl Fleet {
-    fn new(slots: u8, per_hour: u16) -> Self {
-        let (cool_down, hold) = (Duration::from_secs(300), Duration::from_secs(1800));
-        let settings =
-            Settings { namespace: None, slots: slots.try_into().unwrap(), per_hour, cool_down, hold };
+    fn new(slots: u8, disruptions_per_hour: u16) -> Self {
+        let (cool_down, hold) = (Time(Duration::from_secs(300)), Time(Duration::from_secs(1800)));
+        let settings = BrakeSection {
+            slots: Count::of(slots),
+            disruptions_per_hour,
+            cool_down,
+            hold,
+            ..Default::default()
+        };
         Self(LeaseState::new("ns".into(), Vec::new(), "2026-01-01T00:00:00Z".parse().unwrap()), settings)
     }
 
     fn ask(&mut self, node: &str, permit: Option<Permit>) -> BrakeReply {
-        for _ in 0..super::super::ROUNDS {
+        for _ in 0..crate::brake::leases::ROUNDS {
             match self.0.next_move(node, permit, &self.1) {
                 Move::Answer(brake_reply) => return brake_reply,
                 Move::Write(lease) => self.0.put(*lease),

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 use tracing::warn;
 
-use super::{Answer, OperatorOrder, Outcome, Reading, answer_in, answer_key, encoded, order_key};
+use super::protocol::{Answer, OperatorOrder, Outcome, Reading, answer_in, answer_key, encoded, order_key};
 use crate::{
     Error, annotation,
     names::{ANSWER_PREFIX, ORDER_PREFIX},
@@ -19,9 +19,9 @@ use crate::{
     retry::Retry,
 };
 
-/// For an operator who is slow to collect it.
+/// An answer stays this long, for an operator who is slow to collect it.
 const ANSWER_KEPT: Duration = Duration::from_secs(120);
-/// Bounds a quarrel with whatever undoes our writes.
+/// Limits our rate of writes if something keeps undoing them.
 const BETWEEN_STEPS: Duration = Duration::from_millis(50);
 const CAUSE_BYTES_MAX: usize = 1024;
 
@@ -33,16 +33,16 @@ pub trait Executor {
     fn history_end(&self) -> EventId;
 
     /// What came of an order that was taken at `after`, or None if it has surely not been carried out.
-    async fn recall(&self, order: &OperatorOrder, after: EventId) -> Option<Outcome>;
+    async fn past_outcome(&self, order: &OperatorOrder, after: EventId) -> Option<Outcome>;
 
     async fn carry_out(&self, order: &OperatorOrder, timing: Timing) -> Outcome;
 }
 
 #[derive(Clone, Copy)]
 pub struct Timing {
-    /// It is at least so old.
+    /// The order is at least this old.
     pub age: Duration,
-    /// It was on the node when this agent first looked.
+    /// The order was on the node when this agent first looked.
     pub predates_agent: bool,
 }
 
@@ -165,7 +165,7 @@ impl<E: Executor> Inbox<'_, E> {
         if let Some(outcome) = self.unsent.get(id) {
             return outcome.clone();
         }
-        let outcome = match self.executor.recall(order, after).await {
+        let outcome = match self.executor.past_outcome(order, after).await {
             Some(outcome) => outcome,
             None if order.has_expired(reading.now) => expired(),
             None => {
@@ -180,7 +180,7 @@ impl<E: Executor> Inbox<'_, E> {
         outcome
     }
 
-    /// Through the status, which is all that the mode observe may write.
+    /// Writes through the status, which is all that the mode `observe` may write.
     async fn write(&self, metadata: Value) -> Result<bool, Error> {
         match self.own.patch_status(json!({"metadata": metadata})).await {
             // Someone else has written, so there is progress, and a pause would only grow in a crowd.
@@ -217,7 +217,7 @@ mod tests {
             EventId(7)
         }
 
-        async fn recall(&self, _: &OperatorOrder, _: EventId) -> Option<Outcome> {
+        async fn past_outcome(&self, _: &OperatorOrder, _: EventId) -> Option<Outcome> {
             None
         }
 

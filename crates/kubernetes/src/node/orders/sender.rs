@@ -14,7 +14,9 @@ use kube::{
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use super::{Answer, OperatorOrder, Outcome, Reading, Verb, answer_in, answer_key, encoded, order_key};
+use super::protocol::{
+    Answer, OperatorOrder, Outcome, Reading, Verb, answer_in, answer_key, encoded, order_key,
+};
 use crate::{
     Backoff, Error,
     error::within,
@@ -100,7 +102,7 @@ impl OrderSender {
         let params = PatchParams { field_manager: Some(ORDER_MANAGER.to_owned()), ..PatchParams::default() };
         let patch = Patch::Merge(json!({"metadata": {"annotations": annotations}}));
         let api = Api::<Node>::all(self.client.clone());
-        within(DEADLINE, async { Ok(api.patch(&self.node, &params, &patch).await?) }).await
+        within(DEADLINE, api.patch(&self.node, &params, &patch)).await
     }
 }
 
