@@ -6,7 +6,7 @@ use chipmedic_core::{Code, SourceName};
 pub const LINK_DOWN: u64 = 0x8107_8603;
 /// Stands for a health call that says "not ready".
 pub const CARD_DROP: u64 = 0x40F8_4E00;
-/// News rather than a fault: the chip's codes must be read again.
+/// Not a fault: the chip's codes must be read again.
 pub const RESET_FINISHED: u64 = 0x8C2F_A009;
 
 pub const NAME: &str = "dcmi";

@@ -1,13 +1,11 @@
 //! What a node's NPUs are. The probe sends it as its description. It is stored, so that a node whose
 //! driver is away can still be served, and its serde form may only be added to.
 
-use std::{collections::BTreeMap, fmt, net::IpAddr, sync::Arc};
+use std::{collections::BTreeMap, fmt, net::IpAddr, path::PathBuf, sync::Arc};
 
 use chipmedic_core::{DeviceId, PciAddress};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
-
-use crate::fabric::Wiring;
 
 /// Follows the probe's description. It is None until there is one.
 pub type Described = watch::Receiver<Option<Arc<Hardware>>>;
@@ -38,7 +36,7 @@ numbers! {
     /// A chip's number on its card.
     DieId,
     VnpuId,
-    /// The chips that one reset takes down share it.
+    /// The chips that one reset takes down have the same ring.
     RingId,
 }
 
@@ -139,7 +137,7 @@ pub struct Chip {
     /// On A3, the card that is reset together with its own.
     #[serde(default)]
     pub brother_card: Option<CardId>,
-    /// Empty but on A5.
+    /// Empty except on A5.
     #[serde(default)]
     pub wiring: Wiring,
 }
@@ -148,6 +146,29 @@ impl Chip {
     pub(crate) fn card(&self) -> Option<CardId> {
         self.seat.map(|(card, _)| card)
     }
+}
+
+/// An address on the unified bus.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Eid(pub [u8; 16]);
+
+/// One chip's connections. It is stored, so its serde form may only be added to.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Wiring {
+    /// The EIDs of each of its URMA devices.
+    pub urma_devices: Vec<Vec<Eid>>,
+    /// On a four-way card, its ports to the network at layer 0, such as `1/4`. None until the topology
+    /// file has been read.
+    pub net_ports: Option<Vec<String>>,
+    pub uplink: Option<Uplink>,
+}
+
+/// The addresses through which a chip's traffic leaves the node, by who named the interfaces.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Uplink {
+    NicMapping(IpAddr),
+    Dpus(Vec<IpAddr>),
 }
 
 /// What the driver calls a die id: the number etched into the silicon.
@@ -223,7 +244,7 @@ impl Hardware {
         self.card == CardType::A3 || self.may_be_duo(chip)
     }
 
-    /// `labelled_infer` is the operator's word, which the boards cannot overrule.
+    /// `labelled_infer` is the operator's label, which takes precedence over the board's id.
     pub fn usage(&self, labelled_infer: bool) -> Usage {
         let infer_board =
             self.card == CardType::A2 && matches!(self.board_id, Some(0x28 | 0x29 | 0x33 | 0x3c | 0x69));
@@ -250,5 +271,30 @@ impl Hardware {
             (CardType::A5, _) => 1,
             _ => return None,
         })
+    }
+
+    /// The driver's description of an A5's links.
+    pub fn topology_file(&self) -> Option<PathBuf> {
+        let product = match (self.pcie_card(), self.super_pod.map(|pod| pod.kind)) {
+            _ if self.card != CardType::A5 => return None,
+            (Some(PcieCard::Atlas350), _) => "350_1",
+            (Some(PcieCard::Atlas350FourWay), _) => "350_3",
+            (.., Some(0)) => "850_1",
+            (.., Some(1)) => "950_1",
+            (.., Some(2)) => "950_2",
+            (.., Some(3)) => "850_2",
+            (.., Some(4)) => "850_3",
+            _ => return None,
+        };
+        Some(format!("/usr/local/Ascend/driver/topo/950/atlas_{product}.json").into())
+    }
+
+    /// Physical ids run on through a rack. Modulo this, they are places in one A5 node.
+    pub fn places_per_node(&self) -> u32 {
+        match self.mainboard_id {
+            Some(0x44) => 16,
+            Some(0x46 | 0x48) => 4,
+            _ => 8,
+        }
     }
 }

@@ -1,14 +1,14 @@
 //! Huawei Ascend NPUs in the core's terms.
 //!
-//! `dcmi` calls the driver's libraries in a child process, with `dpu`, `fabric` and `switches` for the parts
-//! around the chips. `backend` joins it to the agent, and nothing here uses it.
+//! `fabric` and `switches` describe the parts around the chips. `dcmi` uses both, and calls the driver's libraries
+//! in a child process. `backend` joins all that to the agent. The single files use no folder, except that `catalog`
+//! uses `switches`.
 
 pub mod backend;
 mod catalog;
 mod codes;
 pub mod dcmi;
 pub mod device;
-mod dpu;
 pub mod fabric;
 pub mod hardware;
 pub mod recovery;

@@ -1,18 +1,9 @@
 //! How each card's reset groups are treated.
 
-use std::num::NonZeroU8;
-
+use chipmedic_agent::config::recovery::RecoverySection;
 use chipmedic_core::{Group, Level, Method, SchedulingHold};
 
 use crate::hardware::{CardType, Hardware, Usage};
-
-#[derive(Clone, Copy, Debug)]
-pub struct Treatment {
-    pub usage: Usage,
-    /// The operator's word on how many chips one reset takes down.
-    pub group_size: Option<NonZeroU8>,
-    pub style: Style,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Style {
@@ -24,7 +15,7 @@ pub enum Style {
     Inference,
 }
 
-pub fn groups(hardware: &Hardware, Treatment { usage, group_size, style }: Treatment) -> Vec<Group> {
+pub fn groups(hardware: &Hardware, usage: Usage, style: Style, section: &RecoverySection) -> Vec<Group> {
     let methods = match (hardware.card, style) {
         (CardType::A3, Style::WaitFirst) => vec![Method::InBand, Method::OutOfBand],
         (CardType::A3, Style::WaitFirstThenHandOver) => {
@@ -43,12 +34,13 @@ pub fn groups(hardware: &Hardware, Treatment { usage, group_size, style }: Treat
         (Style::Inference, CardType::Ascend310P, _) => Some(SchedulingHold::Fenced),
         _ => None,
     };
-    let groups = hardware.reset_groups(usage, group_size).into_iter().map(|chips| Group {
-        drains: drains.filter(|_| chips.len() > 1),
-        devices: chips.into_iter().map(|chip| chip.device_id()).collect(),
-        methods: methods.clone(),
-        at_once_from,
-        evicts: false,
-    });
+    let groups =
+        hardware.reset_groups(usage, section.group_size.map(|size| size.0)).into_iter().map(|chips| Group {
+            drains: drains.filter(|_| chips.len() > 1),
+            devices: chips.into_iter().map(|chip| chip.device_id()).collect(),
+            methods: methods.clone(),
+            at_once_from,
+            evicts: section.evict == Some(true),
+        });
     groups.collect()
 }

@@ -7,7 +7,7 @@ use crate::hardware::{CardType, Chip, Hardware, PhysicalId, Usage};
 type Groups = Vec<BTreeSet<PhysicalId>>;
 
 impl Hardware {
-    /// Disjoint groups that cover every chip, lowest first. `size` is the operator's word: so many
+    /// Disjoint groups that cover every chip, lowest first. `size` is the operator's override: that many
     /// consecutive logic ids, whatever the card.
     pub fn reset_groups(&self, usage: Usage, size: Option<NonZeroU8>) -> Groups {
         // A label rewires nothing, so it cannot make a ring smaller than the board's own.

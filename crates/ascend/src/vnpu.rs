@@ -13,7 +13,7 @@ pub enum Job {
         chip: PhysicalId,
         template: String,
     },
-    /// It spares one that the driver says a container has, and another that has taken the id.
+    /// Spares a vNPU that the driver says is in a container, and one that has only taken over the id.
     Destroy {
         chip: PhysicalId,
         vnpus: Vec<Vnpu>,

@@ -5,7 +5,7 @@ use std::{fs::File, path::PathBuf};
 use anyhow::{Context, anyhow};
 use chipmedic_agent::{
     Host,
-    child::{Handler, Request},
+    child::Request,
     repair::{OpRequest, ResetSettings, locks::lock_devices},
     sources::{ProbeSettings, ProbeStart},
 };
@@ -18,16 +18,6 @@ use crate::{
     source,
     vnpu::{Job, Report},
 };
-
-pub fn handlers() -> Vec<Handler> {
-    vec![
-        Handler::probe::<Settings>(),
-        Handler::probe::<SwitchSettings>(),
-        Handler::request::<OpRequest<Settings>>(),
-        Handler::request::<VnpuRequest>(),
-        Handler::request::<SetDiePolicy>(),
-    ]
-}
 
 impl ProbeSettings for Settings {
     fn start(self, start: ProbeStart, host: &Host) -> anyhow::Result<Box<dyn Probe>> {

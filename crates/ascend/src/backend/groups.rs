@@ -11,7 +11,7 @@ use tracing::warn;
 use crate::{
     device,
     hardware::{Described, WorkMode},
-    recovery::{self, Style, Treatment},
+    recovery::{self, Style},
 };
 
 /// What MindCluster's configuration says on recovery.
@@ -39,15 +39,10 @@ impl GroupReporter {
             let (hardware, is_infer) =
                 (described.borrow_and_update().clone(), *labelled_infer.borrow_and_update());
             if let Some(hardware) = hardware {
-                let treatment = Treatment {
-                    usage: hardware.usage(is_infer),
-                    group_size: self.section.group_size.map(|size| size.0),
-                    style: self.style,
-                };
                 let is_training_card =
                     hardware.card.is_910_family() && hardware.work_mode != Some(WorkMode::Amp);
-                let mut groups = recovery::groups(&hardware, treatment);
-                groups.iter_mut().for_each(|group| group.evicts = self.section.evict == Some(true));
+                let mut groups =
+                    recovery::groups(&hardware, hardware.usage(is_infer), self.style, &self.section);
                 if self.only_training_cards && !is_training_card {
                     groups.clear();
                     if !std::mem::replace(&mut has_warned, true) {

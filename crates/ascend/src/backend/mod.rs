@@ -12,6 +12,7 @@ use chipmedic_agent::{
     backend::{Backend, KubernetesNames, Spec},
     child::Handler,
     config::{Config, Section},
+    repair::OpRequest,
     sources::bus::PciFunction,
 };
 use chipmedic_core::{Binding, BusEntry, DeviceView, Vendor};
@@ -24,7 +25,7 @@ pub use self::{
     switches::Switches,
     waiting::{wait_for_card, wait_until_seen},
 };
-use crate::device;
+use crate::{dcmi::Settings, device};
 
 pub struct Ascend;
 
@@ -49,7 +50,13 @@ impl Backend for Ascend {
     }
 
     fn handlers(&self) -> Vec<Handler> {
-        children::handlers()
+        vec![
+            Handler::probe::<Settings>(),
+            Handler::probe::<SwitchSettings>(),
+            Handler::request::<OpRequest<Settings>>(),
+            Handler::request::<VnpuRequest>(),
+            Handler::request::<SetDiePolicy>(),
+        ]
     }
 
     fn plan(&self, config: &Config, spec: &mut Spec) -> anyhow::Result<()> {

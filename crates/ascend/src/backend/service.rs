@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{dcmi::Settings, device, hardware::Hardware, recovery::Style, source};
 
-/// Words in a source's complaint, and what to do about them.
+/// Phrases in a source's error, each with the fix that `doctor` suggests.
 const FIXES: &[(&str, &str)] = &[
     (
         "is not trusted",

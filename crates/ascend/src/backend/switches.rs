@@ -24,7 +24,7 @@ pub enum Switches {
     Watched(Option<Vec<Alarm>>),
 }
 
-/// The core first hears of the source when its probe speaks, so no chip's verdict waits for it.
+/// The core first hears of the source when its probe reports, so no chip's verdict waits for it.
 pub fn watch(
     supervisor: Supervisor,
     settings: Settings,

@@ -4,10 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use chipmedic_core::{Claim, Variant};
 
-use super::{
-    inbox::{Event, Severity},
-    link::Answer,
-};
+use super::{inbox::Event, link::Answer};
 use crate::{CARD_DROP, LINK_DOWN, code, codes::RESET_FINISHED};
 
 const LINK_INTERVAL: Duration = Duration::from_secs(300);
@@ -50,12 +47,12 @@ pub enum Presence {
 /// What `hccn_tool` adds to the driver's codes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 enum Link {
-    /// It has yet to be heard, and a fault from before a restart must not be cleared meanwhile.
+    /// The tool has not answered yet, and a fault from before a restart must not be cleared meanwhile.
     #[default]
     Unasked,
     NotDown,
     Down,
-    /// It said down, and has failed since.
+    /// The tool reported the link down, and has failed since.
     WasDown,
 }
 
@@ -66,7 +63,7 @@ struct Active {
     trust: Trust,
 }
 
-/// Whose word keeps a code active.
+/// What keeps a code active.
 #[derive(Clone, Copy)]
 enum Trust {
     List,
@@ -116,7 +113,7 @@ impl ChipState {
         self.rereads.into_iter().flatten().min()
     }
 
-    /// Takes the driver's list, or the news that it could not be read.
+    /// Takes the driver's list, or None if it could not be read.
     pub fn take_codes(&mut self, now: Duration, codes: Option<Vec<u32>>) {
         self.rereads = self.rereads.map(|at| at.filter(|at| *at > now));
         self.is_read = codes.is_some();
@@ -127,7 +124,7 @@ impl ChipState {
         let mut earlier = std::mem::take(&mut self.active);
         if matches!(self.link, Link::Down | Link::WasDown) {
             self.ask_link_at = self.ask_link_at.min(now + DOWN_LINK_INTERVAL);
-            // The driver has taken the matter up, so what the tool said is out of date.
+            // The driver has reported the link itself, so the tool's answer is out of date.
             if earlier.contains_key(&LINK_DOWN) {
                 (self.link, self.ask_link_at) = (Link::Unasked, now);
             }
@@ -167,7 +164,7 @@ impl ChipState {
         };
     }
 
-    /// The checks whose data was read. `has_link` says whether `hccn_tool` has a say.
+    /// The checks whose data was read. `has_link` says whether `hccn_tool` is asked too.
     pub fn checks(&self, has_link: bool) -> Vec<Check> {
         let link_is_known = !has_link
             || matches!(self.link, Link::NotDown | Link::Down)
@@ -198,10 +195,7 @@ impl ChipState {
 }
 
 pub fn claim_of(event: &Event) -> Claim {
-    let variant = Variant::new(match event.severity {
-        Severity::Minor => "minor",
-        Severity::Major => "major",
-    });
+    let variant = Variant::new(if event.is_minor { "minor" } else { "major" });
     let message = event.name.as_deref().unwrap_or("The driver sent this code as an event");
     Claim { variant: Some(variant), ..Claim::new(code(event.code), message) }
 }

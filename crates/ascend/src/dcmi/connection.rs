@@ -16,49 +16,39 @@ use super::{
 
 /// The library may list only the chips that were up when it was initialised.
 const RESTART_INTERVAL: Duration = Duration::from_secs(10);
-const SUBSCRIBE_TRIES_MAX: u8 = 3;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Subscription {
-    Untried,
-    Refused {
-        tries: u8,
-    },
-    /// It stands, or never will.
-    Settled,
-}
+pub const SUBSCRIBE_TRIES_MAX: u8 = 3;
 
 pub struct Connection {
     path: Option<PathBuf>,
     linked: Option<SymbolTable>,
-    library: Option<Rc<Library>>,
-    subscription: Subscription,
+    pub library: Option<Rc<Library>>,
+    subscribe_tries_left: u8,
     started_at: Duration,
-    misses_chips: bool,
+    pub misses_chips: bool,
 }
 
 impl Connection {
     pub fn new(path: Option<PathBuf>, linked: Option<SymbolTable>) -> Self {
-        let subscription = Subscription::Untried;
-        Self { path, linked, library: None, subscription, started_at: Duration::ZERO, misses_chips: false }
-    }
-
-    pub fn current(&self) -> Option<Rc<Library>> {
-        self.library.clone()
-    }
-
-    pub fn set_misses_chips(&mut self, misses_chips: bool) {
-        self.misses_chips = misses_chips;
+        Self {
+            path,
+            linked,
+            library: None,
+            subscribe_tries_left: SUBSCRIBE_TRIES_MAX,
+            started_at: Duration::ZERO,
+            misses_chips: false,
+        }
     }
 
     pub fn ready(&mut self, now: Duration, tell: Tell) -> Result<Rc<Library>, BlindCause> {
         let restart = self.misses_chips && now >= self.started_at + RESTART_INTERVAL;
-        if let Some(library) = self.current().filter(|_| !restart) {
+        if let Some(library) = self.library.clone().filter(|_| !restart) {
             return Ok(library);
         }
         announce(tell, "dcmi_init");
         self.started_at = now;
-        if let Some(library) = self.current().filter(|_| self.subscription != Subscription::Untried) {
+        if let Some(library) =
+            self.library.clone().filter(|_| self.subscribe_tries_left < SUBSCRIBE_TRIES_MAX)
+        {
             // If this mattered, the calls that follow fail too.
             library.init().ok();
             return Ok(library);
@@ -72,16 +62,10 @@ impl Connection {
 
     /// Without a subscription, faults are still found by each reconcile.
     pub fn subscribe(&mut self, library: &Library, tell: Tell) {
-        let tries = match self.subscription {
-            Subscription::Untried => 1,
-            Subscription::Refused { tries } => tries + 1,
-            Subscription::Settled => return,
-        };
+        let Some(left) = self.subscribe_tries_left.checked_sub(1) else { return };
         announce(tell, "dcmi_subscribe_fault_event");
-        self.subscription = match library.subscribe() {
-            Err(Error::Status(..)) if tries < SUBSCRIBE_TRIES_MAX => Subscription::Refused { tries },
-            _ => Subscription::Settled,
-        };
+        self.subscribe_tries_left =
+            if matches!(library.subscribe(), Err(Error::Status(..))) { left } else { 0 };
     }
 }
 

@@ -157,7 +157,7 @@ pub fn brother_card(library: &Library, hardware: &Hardware, target: Target) -> O
     (hardware.card == CardType::A3).then(|| library.brother_card(target))?.map(CardId)
 }
 
-/// Only soft sharing needs it, which only the 910 family has.
+/// Only soft sharing needs the serial, and only the 910 family has soft sharing.
 fn die_serial(library: &Library, card: CardType, target: Target) -> Option<DieSerial> {
     let kind = if card == CardType::A5 { abi::DDIE } else { abi::VDIE };
     card.is_910_family().then(|| library.die_serial(target, kind).ok())?.map(DieSerial)

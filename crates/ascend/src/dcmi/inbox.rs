@@ -12,10 +12,10 @@ use crate::{hardware::LogicId, switches::Alarm};
 /// Far more than a reset of every chip brings. What is lost beyond it is read from the lists.
 const EVENTS_MAX: usize = 1024;
 /// Further room for events that repeat none in the batch, since no list has a one-off.
-const NEWS_MAX: usize = 1024;
+const DISTINCT_MAX: usize = 1024;
 
 pub static OF_CHIPS: Inbox<Event> = Inbox::new(|a, b| {
-    (a.logic, a.code, a.assertion, a.severity) == (b.logic, b.code, b.assertion, b.severity)
+    (a.logic, a.code, a.assertion, a.is_minor) == (b.logic, b.code, b.assertion, b.is_minor)
 });
 /// The port is left out, so that one code on every port leaves room for another.
 pub static OF_SWITCHES: Inbox<Alarm> = Inbox::new(|a, b| (a.code(), a.assertion) == (b.code(), b.assertion));
@@ -27,18 +27,12 @@ pub enum Assertion {
     OneOff,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Severity {
-    Minor,
-    Major,
-}
-
 #[derive(Clone, Debug)]
 pub struct Event {
     pub logic: LogicId,
     pub code: u64,
     pub assertion: Assertion,
-    pub severity: Severity,
+    pub is_minor: bool,
     pub name: Option<String>,
 }
 
@@ -68,8 +62,10 @@ impl<T> Inbox<T> {
 
     pub fn put(&self, event: T) {
         let mut batch = self.waiting();
-        let is_news = || !batch.events.iter().any(|other| (self.is_repeat)(other, &event));
-        if batch.events.len() < EVENTS_MAX || (batch.events.len() < EVENTS_MAX + NEWS_MAX && is_news()) {
+        let is_distinct = || !batch.events.iter().any(|other| (self.is_repeat)(other, &event));
+        if batch.events.len() < EVENTS_MAX
+            || (batch.events.len() < EVENTS_MAX + DISTINCT_MAX && is_distinct())
+        {
             batch.events.push(event);
         } else {
             batch.overflowed = true;
@@ -104,7 +100,7 @@ fn decode(raw: &abi::Event) -> Option<Event> {
         logic: LogicId(fault.logic_id.into()),
         code: fault.code.into(),
         assertion,
-        severity: if fault.severity <= abi::SEVERITY_MINOR { Severity::Minor } else { Severity::Major },
+        is_minor: fault.severity <= abi::SEVERITY_MINOR,
         name: abi::text(&fault.name),
     })
 }

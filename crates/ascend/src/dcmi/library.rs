@@ -8,11 +8,11 @@ use bytemuck::Zeroable;
 use libloading::os::unix::{self, RTLD_GLOBAL, RTLD_LAZY};
 
 use super::{abi, inbox};
-use crate::fabric::Eid;
+use crate::hardware::Eid;
 
 pub use chipmedic_agent::SymbolTable;
 
-type Find<'a> = &'a dyn Fn(&str) -> Option<*const c_void>;
+pub type Find<'a> = &'a dyn Fn(&str) -> Option<*const c_void>;
 type Callback = unsafe extern "C" fn(*const abi::Event);
 
 const IDS_MAX: u8 = 64;
@@ -77,7 +77,7 @@ pub enum Target {
 
 /// Declares functions that may each be absent, and a method to call each.
 macro_rules! functions {
-    ($($name:ident = $symbol:literal ($($argument:ident: $type:ty),*);)*) => {
+    ($($name:ident = $symbol:tt ($($argument:ident: $type:ty),*);)*) => {
         struct Functions {
             $($name: Option<unsafe extern "C" fn($($type),*) -> i32>,)*
         }
@@ -108,6 +108,7 @@ macro_rules! functions {
         }
     };
 }
+pub(super) use functions;
 
 functions! {
     init = "dcmi_init"();
@@ -200,19 +201,14 @@ pub struct Library {
 
 impl Library {
     pub fn open(path: &Path) -> Result<Self, String> {
-        // SAFETY: this runs the library's initialisers, which is what the probe process is for.
-        let object = unsafe { unix::Library::open(Some(path), RTLD_LAZY | RTLD_GLOBAL) };
-        let object = object.map_err(|error| error.to_string())?;
-        let library = Self::start(&|name| {
-            // SAFETY: only the address is taken here.
-            unsafe { object.get::<*const c_void>(name.as_bytes()) }.ok().map(|symbol| *symbol)
-        });
-        let library = library.map_err(|cause| format!("{}: {cause}", path.display()))?;
+        let object = load(path)?;
+        let library = Self::start(&|name| symbol(&object, name))
+            .map_err(|cause| format!("{}: {cause}", path.display()))?;
         library.shared_object.set(Some(object));
         Ok(library)
     }
 
-    /// Initialises the first generation that is willing.
+    /// Initialises the first generation of the interface that works.
     pub fn start(find: Find) -> Result<Self, String> {
         let functions = Functions::resolve(find);
         let mut library = Self { functions, generation: Generation::V1, shared_object: None.into() };
@@ -461,7 +457,7 @@ impl Library {
         unsafe { on_chip!(self, target, rescan / rescan2()) }
     }
 
-    /// Has the events of every chip put into the [`inbox`].
+    /// Subscribes to every chip's events, which go to the [`inbox`].
     pub fn subscribe(&self) -> Result<()> {
         let target = match self.generation {
             Generation::V1 => Target::OnCard { card: EVERY, die: EVERY },
@@ -472,6 +468,16 @@ impl Library {
         // SAFETY: the callback is a plain function, which any thread may call at any time.
         unsafe { on_chip!(self, target, subscribe / subscribe2(abi::EventFilter::zeroed(), receive)) }
     }
+}
+
+pub fn load(path: &Path) -> Result<unix::Library, String> {
+    // SAFETY: this runs the library's initialisers, which is what the probe process is for.
+    unsafe { unix::Library::open(Some(path), RTLD_LAZY | RTLD_GLOBAL) }.map_err(|error| error.to_string())
+}
+
+pub fn symbol(object: &unix::Library, name: &str) -> Option<*const c_void> {
+    // SAFETY: only the address is taken here.
+    unsafe { object.get::<*const c_void>(name.as_bytes()) }.ok().map(|symbol| *symbol)
 }
 
 fn first<T: Clone>(list: &[T], count: i32) -> Option<Vec<T>> {

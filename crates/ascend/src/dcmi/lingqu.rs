@@ -2,20 +2,15 @@
 
 #![allow(unsafe_code)]
 
-use std::{
-    ffi::c_void,
-    mem::transmute,
-    path::{Path, PathBuf},
-};
+use std::{ffi::c_void, mem::ManuallyDrop, path::PathBuf};
 
 use bytemuck::Zeroable;
-use libloading::os::unix::{self, RTLD_GLOBAL, RTLD_LAZY};
 
 use super::{
     Settings, SymbolTable,
     abi::{SwitchEvent, SwitchFilter},
     inbox,
-    library::{Error, Result},
+    library::{Error, Find, Result, functions, load, symbol},
     locate,
 };
 use crate::switches::{Alarm, Site};
@@ -26,9 +21,11 @@ pub const LIST: &str = "lq_dcmi_get_fault_info";
 pub const SUBSCRIBE: &str = "lq_dcmi_subscribe_fault_event";
 pub const FAULTS_MAX: u8 = 128;
 
-type Init = unsafe extern "C" fn() -> i32;
-type List = unsafe extern "C" fn(u32, *mut u32, *mut SwitchEvent) -> i32;
-type Subscribe = unsafe extern "C" fn(SwitchFilter, unsafe extern "C" fn(*const SwitchEvent)) -> i32;
+functions! {
+    init = INIT();
+    list = LIST(length: u32, count: *mut u32, list: *mut SwitchEvent);
+    subscribe = SUBSCRIBE(filter: SwitchFilter, callback: unsafe extern "C" fn(*const SwitchEvent));
+}
 
 impl Settings {
     /// Whether the driver comes with a switch library, trusted or not. It loads nothing.
@@ -42,61 +39,40 @@ impl Settings {
 }
 
 /// It is never unloaded, since it may have started threads.
-pub struct Lingqu {
-    list: List,
-    subscribe: Option<Subscribe>,
-}
+pub struct Lingqu(Functions);
 
 impl Lingqu {
     pub fn open(settings: &Settings, linked: Option<SymbolTable>) -> Result<Self, String> {
-        match (linked, settings.switch_library_beside_own()) {
-            (Some(table), _) => Self::start(table).map_err(|error| error.to_string()),
-            (None, Some(path)) => Self::load(&path),
-            (None, None) => Self::load(&locate::find(FILE)?),
-        }
-    }
-
-    fn load(path: &Path) -> Result<Self, String> {
-        // SAFETY: this runs the library's initialisers, which is what the probe process is for.
-        let object = unsafe { unix::Library::open(Some(path), RTLD_LAZY | RTLD_GLOBAL) };
-        let object = std::mem::ManuallyDrop::new(object.map_err(|error| error.to_string())?);
-        // SAFETY: only the address is taken here.
-        let find = |name: &str| unsafe { object.get::<*const c_void>(name.as_bytes()) }.ok().map(|it| *it);
-        Self::start(find).map_err(|cause| format!("{}: {cause}", path.display()))
-    }
-
-    fn start(find: impl Fn(&str) -> Option<*const c_void>) -> Result<Self> {
-        let find = |name| find(name).filter(|address| !address.is_null()).ok_or(Error::Missing(name));
-        // SAFETY: no address is null, and the library gives these names these signatures.
-        let (init, list, subscribe) = unsafe {
-            (
-                transmute::<*const c_void, Init>(find(INIT)?),
-                transmute::<*const c_void, List>(find(LIST)?),
-                find(SUBSCRIBE).ok().map(|address| transmute::<*const c_void, Subscribe>(address)),
-            )
+        let path = match (linked, settings.switch_library_beside_own()) {
+            (Some(table), _) => return Self::start(&table).map_err(|error| error.to_string()),
+            (None, Some(path)) => path,
+            (None, None) => locate::find(FILE)?,
         };
+        let object = ManuallyDrop::new(load(&path)?);
+        Self::start(&|name| symbol(&object, name)).map_err(|cause| format!("{}: {cause}", path.display()))
+    }
+
+    fn start(find: Find) -> Result<Self> {
+        let functions = Functions::resolve(find);
+        functions.init.ok_or(Error::Missing(INIT))?;
+        functions.list.ok_or(Error::Missing(LIST))?;
         // SAFETY: there are no arguments.
-        check(INIT, unsafe { init() }).map(|()| Self { list, subscribe })
+        unsafe { functions.init() }.map(|()| Self(functions))
     }
 
     pub fn faults(&self) -> Result<Vec<Alarm>> {
         let (mut count, mut list) = (0, vec![SwitchEvent::zeroed(); FAULTS_MAX.into()]);
         // SAFETY: the list is as long as the library is told, and both outlive the call.
-        check(LIST, unsafe { (self.list)(FAULTS_MAX.into(), &raw mut count, list.as_mut_ptr()) })?;
+        unsafe { self.0.list(FAULTS_MAX.into(), &raw mut count, list.as_mut_ptr()) }?;
         let list = list.get(..count as usize).ok_or(Error::Absurd("number of switch faults"))?;
         Ok(list.iter().map(decode).collect())
     }
 
     /// The events go to [`inbox::OF_SWITCHES`].
     pub fn subscribe(&self) -> Result<()> {
-        let subscribe = self.subscribe.ok_or(Error::Missing(SUBSCRIBE))?;
         // SAFETY: the callback is a plain function, which any thread may call at any time.
-        check(SUBSCRIBE, unsafe { subscribe(SwitchFilter::zeroed(), receive) })
+        unsafe { self.0.subscribe(SwitchFilter::zeroed(), receive) }
     }
-}
-
-fn check(function: &'static str, status: i32) -> Result<()> {
-    if status == 0 { Ok(()) } else { Err(Error::Status(function, status)) }
 }
 
 fn decode(raw: &SwitchEvent) -> Alarm {

@@ -21,11 +21,11 @@ pub enum Answer {
     Unknown,
 }
 
-/// Never waits for the tool.
+/// Runs `hccn_tool` in the background, and never waits for it.
 pub struct LinkTool {
     path: PathBuf,
     running: BTreeMap<PhysicalId, (Child, Instant)>,
-    /// Killed, but perhaps stuck in the driver. No second is started beside one.
+    /// Runs that were killed, but may be stuck in the driver. No second run is started for their chips.
     dying: BTreeMap<PhysicalId, Child>,
     answers: Vec<(PhysicalId, Answer)>,
 }
@@ -39,7 +39,7 @@ impl LinkTool {
         !self.running.is_empty() || !self.answers.is_empty()
     }
 
-    /// False if the question must be put again later.
+    /// Starts a run. Returns false if the caller must try again later.
     pub fn ask(&mut self, chip: PhysicalId) -> bool {
         if self.running.len() >= RUNS_MAX || self.running.contains_key(&chip) {
             return false;

@@ -3,6 +3,7 @@
 use super::library::{Generation, Library, Result, Target};
 use crate::hardware::{CardId, Chip, DieId, LogicId, PhysicalId};
 
+/// All the ids of one chip.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Place {
     pub physical: PhysicalId,

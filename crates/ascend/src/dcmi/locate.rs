@@ -21,7 +21,7 @@ pub fn find(file: &str) -> Result<PathBuf, String> {
     first_trusted(file, candidates(file))
 }
 
-/// Trusted or not.
+/// Whether the library exists, trusted or not.
 pub fn exists(file: &str) -> bool {
     candidates(file).any(|path| path.exists())
 }

@@ -1,4 +1,5 @@
-//! Watches and resets NPUs through libdcmi, in either generation of its interface.
+//! Watches and resets NPUs through libdcmi, in either generation of its interface, and watches an A3's switch
+//! chips through `liblingqu-dcmi`. It may use `fabric` and `switches`.
 
 mod abi;
 mod chip;
@@ -27,9 +28,10 @@ pub use splitter::Splitter;
 pub use switch_watcher::SwitchWatcher;
 pub use watcher::Watcher;
 
+/// Sends a message to the agent.
 type Tell<'a> = &'a mut dyn FnMut(chipmedic_core::ProbeMessage);
 
-/// Starts the deadline of a stage.
+/// Tells the agent which driver call comes next, which starts that call's deadline.
 fn announce(tell: Tell, stage: &str) {
     tell(chipmedic_core::ProbeMessage::Calling(stage.to_owned()));
 }

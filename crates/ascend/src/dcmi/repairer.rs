@@ -1,4 +1,4 @@
-//! Resets NPUs, for one errand of a recovery.
+//! Carries out one `DeviceOp` of a recovery on NPUs.
 
 use std::{collections::BTreeSet, path::PathBuf};
 
@@ -42,7 +42,7 @@ impl Repairer {
         })
     }
 
-    /// Never the address of another chip.
+    /// Finds the chip's current address. It fails rather than return another chip's.
     pub(super) fn target(&self, device: &DeviceId) -> Result<Target, String> {
         let chip = self.chip(device)?;
         let cached = Place::of(chip).target();
@@ -76,7 +76,7 @@ impl Repairer {
     }
 
     /// A chip that nobody has fenced, and that could be on the ring.
-    fn stranger(&self, listing: &Listing) -> Option<String> {
+    fn unknown_chip(&self, listing: &Listing) -> Option<String> {
         if let Some(place) = listing.places.iter().find(|place| self.hardware.chip(place.physical).is_none())
         {
             return Some(format!("the driver lists npu{}, which was not known before", place.physical));
@@ -87,7 +87,7 @@ impl Repairer {
     }
 
     /// A chip whose ids have changed, within the group or into it.
-    fn shift(&self, listing: &Listing, members: &[&Chip]) -> Option<String> {
+    fn renumbered_chip(&self, listing: &Listing, members: &[&Chip]) -> Option<String> {
         let has_moved = |now: &&Place| self.hardware.chip(now.physical).map(Place::of) != Some(**now);
         let touches_group = |now: &&Place| {
             let mut before = members.iter().map(|chip| Place::of(chip));
@@ -151,8 +151,8 @@ impl ResetDriver for Repairer {
             Err(unknown) => return Some(unknown),
         };
         let listing = self.listing();
-        self.stranger(&listing)
-            .or_else(|| self.shift(&listing, &members))
+        self.unknown_chip(&listing)
+            .or_else(|| self.renumbered_chip(&listing, &members))
             .or_else(|| self.bystander(&listing, &members))
     }
 

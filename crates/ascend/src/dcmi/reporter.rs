@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use chipmedic_core::{BlindCause, Input, ProbeMessage, Reading};
+use serde::Serialize;
 
 use super::{Tell, probe_state::ProbeState};
 use crate::hardware::Hardware;
@@ -12,17 +13,9 @@ pub const READING_INTERVAL: Duration = Duration::from_secs(1);
 /// Just over the catalog's `clear_after`: the reading that ends a fault comes as soon as it can.
 const FOLLOW_UP: Duration = Duration::from_millis(1050);
 
-#[derive(Default, PartialEq)]
-enum Sight {
-    #[default]
-    Starting,
-    Seeing,
-    Blind(BlindCause),
-}
-
 #[derive(Default)]
 pub struct Reporter {
-    sight: Sight,
+    sight: Option<Input>,
     described: Option<Hardware>,
     last: Reading,
     repeat_at: Duration,
@@ -31,36 +24,30 @@ pub struct Reporter {
 
 impl Reporter {
     pub fn sees(&self) -> bool {
-        self.sight == Sight::Seeing
+        self.sight == Some(Input::Seeing)
     }
 
     pub fn see(&mut self, now: Duration, probe_state: &ProbeState, tell: Tell) {
         self.send(now, probe_state, probe_state.reading(), tell);
-        if std::mem::replace(&mut self.sight, Sight::Seeing) != Sight::Seeing {
-            tell(ProbeMessage::Input(Input::Seeing));
-        }
+        send_sight(&mut self.sight, Input::Seeing, tell);
     }
 
     pub fn go_blind(&mut self, cause: BlindCause, tell: Tell) {
-        let sight = Sight::Blind(cause.clone());
-        if self.sight != sight {
-            self.sight = sight;
-            tell(ProbeMessage::Input(Input::Blind(cause)));
-        }
+        send_sight(&mut self.sight, Input::Blind(cause), tell);
     }
 
-    /// Sends a reading, unless the picture cannot be trusted.
+    /// Sends a reading, unless the probe is blind.
     pub fn report(&mut self, now: Duration, probe_state: &ProbeState, tell: Tell) {
         if self.sees() {
             self.send(now, probe_state, probe_state.reading(), tell);
         }
     }
 
-    /// As [`Self::report`], but only if there is news or it is time.
+    /// As [`Self::report`], but only if something has changed or a reading is due.
     pub fn keep_up(&mut self, now: Duration, probe_state: &ProbeState, tell: Tell) {
         let reading = probe_state.reading();
-        let is_news = reading != self.last || self.described.as_ref() != Some(&probe_state.hardware);
-        if self.next_reading().is_some_and(|at| is_news || now >= at) {
+        let has_changed = reading != self.last || self.described.as_ref() != Some(&probe_state.hardware);
+        if self.next_reading().is_some_and(|at| has_changed || now >= at) {
             self.send(now, probe_state, reading, tell);
         }
     }
@@ -70,17 +57,29 @@ impl Reporter {
     }
 
     fn send(&mut self, now: Duration, probe_state: &ProbeState, reading: Reading, tell: Tell) {
-        if self.described.as_ref() != Some(&probe_state.hardware)
-            && let Ok(json) = serde_json::to_string(&probe_state.hardware)
-        {
-            tell(ProbeMessage::Description(json));
-            self.described = Some(probe_state.hardware.clone());
-        }
+        send_description(&mut self.described, &probe_state.hardware, tell);
         tell(ProbeMessage::Input(Input::Reading(reading.clone())));
         self.follow_up_at = self.follow_up_at.filter(|at| *at > now);
         if self.last.findings.iter().any(|finding| !reading.findings.contains(finding)) {
             self.follow_up_at = Some(now + FOLLOW_UP);
         }
         (self.last, self.repeat_at) = (reading, now + READING_INTERVAL);
+    }
+}
+
+/// Sends `Seeing` or `Blind`, unless it was the last to be sent.
+pub fn send_sight(last: &mut Option<Input>, sight: Input, tell: Tell) {
+    if last.as_ref() != Some(&sight) {
+        tell(ProbeMessage::Input(last.insert(sight).clone()));
+    }
+}
+
+/// Sends a description, unless it was the last to be sent.
+pub fn send_description<T: Clone + PartialEq + Serialize>(last: &mut Option<T>, now: &T, tell: Tell) {
+    if last.as_ref() != Some(now)
+        && let Ok(json) = serde_json::to_string(now)
+    {
+        tell(ProbeMessage::Description(json));
+        *last = Some(now.clone());
     }
 }

@@ -1,10 +1,12 @@
+//! The settings of the probes and resets.
+
 use std::{path::PathBuf, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Settings {
-    /// Loaded on the operator's word, whoever owns it. None: search for one that only root can change.
+    /// A named library is loaded whoever owns it. None searches for one that only root can change.
     pub library: Option<PathBuf>,
     /// How often every chip is listed and read, whatever events say.
     pub reconcile_interval: Duration,

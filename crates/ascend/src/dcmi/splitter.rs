@@ -8,7 +8,7 @@ use crate::{
     vnpu::{Job, Report},
 };
 
-/// It finds its chips as a reset does, so it never takes one for another.
+/// Splits chips into vNPUs. It finds a chip as a reset does, so it never takes one for another.
 pub struct Splitter(pub Repairer);
 
 impl Splitter {
@@ -57,7 +57,7 @@ impl Splitter {
             }
             Err(error) => error.to_string(),
         };
-        // A call that fails may yet have made one. If it resists, the report's list shows it.
+        // A call that fails may yet have made one. If that cannot be destroyed, the report's list shows it.
         let after = self.list(chip).unwrap_or_default();
         for vnpu in after.iter().filter(|vnpu| vnpu.template == template && !before.contains(vnpu)) {
             let _ = self.destroy(chip, vnpu);

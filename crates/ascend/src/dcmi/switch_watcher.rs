@@ -5,21 +5,23 @@ use std::time::{Duration, SystemTime};
 use chipmedic_core::{BlindCause, Input, Probe, ProbeMessage};
 
 use super::{
-    Settings, SymbolTable, Tell, announce, inbox,
+    Settings, SymbolTable, Tell, announce,
+    connection::SUBSCRIBE_TRIES_MAX,
+    inbox,
     lingqu::{self, Lingqu},
+    reporter::{send_description, send_sight},
 };
-use crate::switches::{self, Alarm, Standing};
+use crate::switches::{self, ActiveAlarms, Alarm};
 
 /// The list is one cheap call, so it does not follow the interval for reading every chip.
 const LIST_INTERVAL: Duration = Duration::from_secs(5);
-const SUBSCRIBE_TRIES_MAX: u8 = 3;
 
 pub struct SwitchWatcher {
     settings: Settings,
     linked: Option<SymbolTable>,
     library: Option<Lingqu>,
     subscribe_tries_left: u8,
-    standing: Standing,
+    standing: ActiveAlarms,
     list_at: Duration,
     described: Option<Vec<Alarm>>,
     sight: Option<Input>,
@@ -33,7 +35,7 @@ impl SwitchWatcher {
             linked,
             library: None,
             subscribe_tries_left: SUBSCRIBE_TRIES_MAX,
-            standing: Standing::new(known),
+            standing: ActiveAlarms::new(known),
             list_at: Duration::ZERO,
             described: None,
             sight: None,
@@ -62,14 +64,8 @@ impl SwitchWatcher {
 
     fn report(&mut self, tell: Tell) {
         let alarms = self.standing.alarms();
-        let claims = switches::claims(&alarms);
-        if self.described.as_ref() != Some(&alarms)
-            && let Ok(json) = serde_json::to_string(&alarms)
-        {
-            tell(ProbeMessage::Description(json));
-            self.described = Some(alarms);
-        }
-        tell(ProbeMessage::Input(Input::NodeReading(claims)));
+        send_description(&mut self.described, &alarms, tell);
+        tell(ProbeMessage::Input(Input::NodeReading(switches::claims(&alarms))));
     }
 }
 
@@ -89,9 +85,7 @@ impl Probe for SwitchWatcher {
                 }
                 Err(cause) => Input::Blind(BlindCause::Unreachable(cause)),
             };
-            if self.sight.replace(sight.clone()).as_ref() != Some(&sight) {
-                tell(ProbeMessage::Input(sight));
-            }
+            send_sight(&mut self.sight, sight, tell);
         }
         self.list_at.saturating_sub(now)
     }

@@ -1,4 +1,4 @@
-//! The probe: events first, then whatever else is due.
+//! The chips' probe. Each poll handles events first, then whatever else is due.
 
 use std::time::Duration;
 
@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     codes::RESET_FINISHED,
-    dpu, fabric,
+    fabric::{DpuFinder, WiringReader},
     hardware::{CardType, Hardware},
 };
 
@@ -46,8 +46,8 @@ pub struct Watcher {
     probe_state: Option<ProbeState>,
     reporter: Reporter,
     link_tool: LinkTool,
-    dpus: dpu::Finder,
-    wiring: fabric::Surveyor,
+    dpus: DpuFinder,
+    wiring: WiringReader,
     reconcile_at: Duration,
     describe_at: Duration,
     dpus_at: Duration,
@@ -62,8 +62,8 @@ impl Watcher {
             probe_state: None,
             reporter: Reporter::default(),
             link_tool: LinkTool::new(&settings.root),
-            dpus: dpu::Finder::new(&settings.root, &settings.pci_devices),
-            wiring: fabric::Surveyor::new(&settings.root),
+            dpus: DpuFinder::new(&settings.root, &settings.pci_devices),
+            wiring: WiringReader::new(&settings.root),
             reconcile_at: Duration::ZERO,
             describe_at: Duration::ZERO,
             dpus_at: Duration::ZERO,
@@ -72,7 +72,7 @@ impl Watcher {
     }
 
     /// Reports the events that have come. It calls no driver, so nothing can hold them up.
-    fn update(&mut self, now: Duration, probe_state: &mut ProbeState, tell: Tell) {
+    fn take_events(&mut self, now: Duration, probe_state: &mut ProbeState, tell: Tell) {
         let batch = inbox::OF_CHIPS.take();
         if batch.events.is_empty() {
             return;
@@ -107,7 +107,7 @@ impl Watcher {
         tell: Tell,
     ) -> Result<(), BlindCause> {
         let library = self.connection.ready(now, tell)?;
-        self.connection.set_misses_chips(true);
+        self.connection.misses_chips = true;
         announce(tell, "dcmi_get_card_list");
         let listing = match (Listing::read(&library), probe_state.as_ref().filter(|_| self.reporter.sees())) {
             (Ok(listing), _) => listing,
@@ -136,11 +136,11 @@ impl Watcher {
             self.connection.subscribe(&library, tell);
         }
         let mut failure = None;
-        for chip in roll_call(probe_state, &listing) {
+        for chip in refresh_ids(probe_state, &listing) {
             match self.examine(now, &library, probe_state, chip, tell) {
                 // Events need not wait for the other chips, once this one has shown that the driver works.
                 Ok(()) if chip.1 == Listed::Fully && self.reporter.sees() => {
-                    self.update(now, probe_state, tell)
+                    self.take_events(now, probe_state, tell)
                 }
                 outcome => failure = failure.or(outcome.err()),
             }
@@ -154,15 +154,15 @@ impl Watcher {
             self.describe_at = now + DESCRIBE_INTERVAL;
         }
         let has_all = listing.complete && probe_state.states.len() == probe_state.hardware.chips.len();
-        self.connection.set_misses_chips(!has_all);
+        self.connection.misses_chips = !has_all;
         self.look_at_dpus(now, probe_state);
         // A code that was just listed may have an event on its way, and only that has its severity.
-        self.update(now, probe_state, tell);
+        self.take_events(now, probe_state, tell);
         self.reporter.see(now, probe_state, tell);
         Ok(())
     }
 
-    /// Reads one chip into the picture. The error is only for explaining blindness.
+    /// Reads one chip into the probe's state. The error is only for explaining blindness.
     fn examine(
         &self,
         now: Duration,
@@ -208,13 +208,13 @@ impl Watcher {
     fn reread(&mut self, now: Duration, probe_state: &mut ProbeState, tell: Tell) {
         let due = probe_state.chips().filter(|(_, state)| state.next_reread().is_some_and(|at| now >= at));
         for place in due.map(|(chip, _)| Place::of(chip)).collect::<Vec<_>>() {
-            let Some(library) = self.connection.current() else { return };
+            let Some(library) = self.connection.library.clone() else { return };
             if self.examine(now, &library, probe_state, (place, Listed::Fully), tell).is_err() {
                 // Only a look at every chip tells a bad chip from a bad driver.
                 self.reconcile_at = now;
                 return;
             }
-            self.update(now, probe_state, tell);
+            self.take_events(now, probe_state, tell);
         }
     }
 
@@ -256,7 +256,7 @@ impl Probe for Watcher {
     fn poll(&mut self, now: Duration, tell: &mut dyn FnMut(ProbeMessage)) -> Duration {
         let mut probe_state = self.probe_state.take();
         match &mut probe_state {
-            Some(probe_state) => self.update(now, probe_state, tell),
+            Some(probe_state) => self.take_events(now, probe_state, tell),
             None => drop(inbox::OF_CHIPS.take()),
         }
         if let Some(probe_state) = probe_state.as_mut().filter(|_| self.reporter.sees()) {
@@ -286,8 +286,8 @@ impl Probe for Watcher {
     }
 }
 
-/// Brings the ids in the picture up to date, and returns every chip that can be asked.
-fn roll_call(probe_state: &mut ProbeState, listing: &Listing) -> Vec<(Place, Listed)> {
+/// Updates the chips' ids from the listing, and returns every chip that can be asked.
+fn refresh_ids(probe_state: &mut ProbeState, listing: &Listing) -> Vec<(Place, Listed)> {
     let mut chips: Vec<_> = listing.places.iter().map(|place| (*place, Listed::Fully)).collect();
     for chip in &mut probe_state.hardware.chips {
         let old = Place::of(chip);

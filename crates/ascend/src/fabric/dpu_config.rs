@@ -28,17 +28,17 @@ struct Document {
     config_list: Vec<serde_json::Value>,
 }
 
-impl Config {
-    /// None if there is no such file.
-    pub fn load(path: &Path) -> Result<Option<Self>, String> {
-        match chipmedic_agent::files::text(path) {
-            Ok(text) => Self::parse(&text).map(Some),
-            Err(error) if error.is_absence() => Ok(None),
-            Err(error) => Err(error.to_string()),
-        }
+/// Reads and parses a text file. Returns None if there is no such file.
+pub fn read_optional<T>(path: &Path, parse: fn(&str) -> Result<T, String>) -> Result<Option<T>, String> {
+    match chipmedic_agent::files::text(path) {
+        Ok(text) => parse(&text).map(Some),
+        Err(error) if error.is_absence() => Ok(None),
+        Err(error) => Err(error.to_string()),
     }
+}
 
-    fn parse(text: &str) -> Result<Self, String> {
+impl Config {
+    pub fn parse(text: &str) -> Result<Self, String> {
         let document: Document = serde_json::from_str(text).map_err(|error| error.to_string())?;
         let first = document.config_list.into_iter().next().ok_or("configList is empty")?;
         let config: Self = serde_json::from_value(first).map_err(|error| format!("configList: {error}"))?;

@@ -1,7 +1,5 @@
 //! Finds an A5 node's DPUs in sysfs, and which chips they serve.
 
-mod config;
-
 use std::{
     collections::{BTreeMap, BTreeSet},
     fs,
@@ -11,24 +9,24 @@ use std::{
 
 use chipmedic_core::printable;
 
-use self::config::Config;
+use super::dpu_config::{Config, read_optional};
 use crate::hardware::{Chip, Dpu, DpuBus, Dpus, PhysicalId};
 
 const CONFIG_PATH: &str = "user/mindx-dl/dpu/dpu-config.json";
 
 type Mapping = BTreeMap<PhysicalId, Vec<String>>;
 
-pub struct Finder {
+pub struct DpuFinder {
     config_path: PathBuf,
     interfaces: PathBuf,
     pci_devices: PathBuf,
-    /// The last good one.
+    /// The last version of the file that could be read.
     config: Option<Config>,
     found: Option<Dpus>,
     warning: Option<String>,
 }
 
-impl Finder {
+impl DpuFinder {
     pub fn new(root: &Path, pci_devices: &Path) -> Self {
         Self {
             config_path: root.join(CONFIG_PATH),
@@ -47,7 +45,7 @@ impl Finder {
 
     pub fn look(&mut self, chips: &[Chip]) -> Option<Dpus> {
         let mut warning = None;
-        match Config::load(&self.config_path) {
+        match read_optional(&self.config_path, Config::parse) {
             Ok(config) if config == self.config => {}
             Ok(config) => (self.config, self.found) = (config, None),
             Err(cause) if self.config.is_some() => {

@@ -2,7 +2,7 @@
 
 use std::{fs, io, net::IpAddr, path::Path};
 
-/// No file of the kernel's has them, so a stand-in for `/` lists them here, as `NAME ADDRESS` lines.
+/// No kernel file has the addresses, so a simulated root lists them here, as `NAME ADDRESS` lines.
 const STAND_IN: &str = "run/addresses";
 
 pub struct Interfaces(Vec<(String, IpAddr)>);
@@ -20,7 +20,7 @@ impl Interfaces {
         Ok(Self(fs::read_to_string(root.join(STAND_IN))?.lines().filter_map(entry).collect()))
     }
 
-    /// The first that another node can reach.
+    /// The interface's first address that another node can reach.
     pub fn address(&self, name: &str) -> Option<IpAddr> {
         let is_link_local = |address: &IpAddr| match address {
             IpAddr::V4(address) => address.is_link_local(),

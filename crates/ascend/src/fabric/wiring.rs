@@ -9,15 +9,31 @@ use std::{
 use chipmedic_core::printable;
 use serde::{Deserialize, de::DeserializeOwned};
 
-use super::{
-    Uplink,
-    interfaces::Interfaces,
-    nic_mapping::{self, NicMapping},
-};
-use crate::hardware::{Hardware, PcieCard};
+use super::{dpu_config::read_optional, interfaces::Interfaces};
+use crate::hardware::{Hardware, PcieCard, Uplink};
 
-/// A topology is generated, and grows with the product.
-const FILE_MIB_MAX: u64 = 4;
+const NIC_MAPPING: &str = "/user/mindx-dl/npu/npu-nic-mapping.json";
+
+/// Which network interfaces serve each chip, the best first.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct NicMapping {
+    npu_nics: Vec<Entry>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Entry {
+    npu_id: u32,
+    nic_names: Vec<String>,
+}
+
+impl NicMapping {
+    fn interfaces(&self, place: u32) -> impl Iterator<Item = &str> {
+        let entry = self.npu_nics.iter().find(|entry| entry.npu_id == place);
+        entry.into_iter().flat_map(|entry| &entry.nic_names).map(|name| name.trim())
+    }
+}
 
 #[derive(Deserialize)]
 struct Topology {
@@ -33,15 +49,15 @@ struct Edge {
     local_a_ports: Option<Vec<String>>,
 }
 
-pub struct Surveyor {
+pub struct WiringReader {
     root: PathBuf,
-    /// The last good one.
+    /// The last version of the file that could be read.
     mapping: Option<NicMapping>,
-    /// Those of the last look, so that none is said twice.
+    /// The last look's warnings, so that none is logged twice.
     warnings: BTreeSet<String>,
 }
 
-impl Surveyor {
+impl WiringReader {
     pub fn new(root: &Path) -> Self {
         Self { root: root.to_owned(), mapping: None, warnings: BTreeSet::new() }
     }
@@ -72,7 +88,7 @@ impl Surveyor {
     }
 
     fn read_uplinks(&mut self, hardware: &mut Hardware) -> Result<(), String> {
-        let loaded = self.load(Path::new(nic_mapping::PATH)).map(|mapping| self.mapping = mapping);
+        let loaded = self.load(Path::new(NIC_MAPPING)).map(|mapping| self.mapping = mapping);
         if self.mapping.is_none() {
             // The stored addresses may be from a version of the file that was good.
             loaded.clone()?;
@@ -104,14 +120,8 @@ impl Surveyor {
     /// None if there is no such file.
     fn load<T: DeserializeOwned>(&self, path: &Path) -> Result<Option<T>, String> {
         let path = self.root.join(path.strip_prefix("/").unwrap_or(path));
-        let parsed = match chipmedic_agent::files::bytes(&path, FILE_MIB_MAX)
-            .and_then(|it| chipmedic_agent::files::decode(&it))
-        {
-            Ok(text) => serde_json::from_str(&text).map_err(|cause| cause.to_string()),
-            Err(error) if error.is_absence() => return Ok(None),
-            Err(error) => Err(error.to_string()),
-        };
-        parsed.map(Some).map_err(|cause| format!("{}: {cause}", path.display()))
+        let parsed = read_optional(&path, |text| serde_json::from_str(text).map_err(|it| it.to_string()));
+        parsed.map_err(|cause| format!("{}: {cause}", path.display()))
     }
 }
 
@@ -143,18 +153,17 @@ mod tests {
             fs::write(path, bytes).unwrap();
         };
         write(Path::new("/run/addresses"), b"eth0 192.0.2.1");
-        let files = [(wired.topology_file().unwrap(), TOPOLOGY), (nic_mapping::PATH.into(), MAPPING)];
+        let files = [(wired.topology_file().unwrap(), TOPOLOGY), (NIC_MAPPING.into(), MAPPING)];
         files.iter().for_each(|(path, text)| write(path, text.as_bytes()));
-        Surveyor::new(root.path()).look(&mut wired);
+        WiringReader::new(root.path()).look(&mut wired);
         assert_eq!(wired.chips[0].wiring.net_ports, Some(vec!["1/4".to_owned(), "1/5".to_owned()]));
         assert_eq!(wired.chips[0].wiring.uplink, Some(Uplink::NicMapping([192, 0, 2, 1].into())));
 
         for (path, sample) in files {
             let look = |bytes: &[u8]| {
                 write(&path, bytes);
-                let (mut surveyor, mut hardware) = (Surveyor::new(root.path()), wired.clone());
-                let outcome =
-                    surveyor.read_net_ports(&mut hardware).and(surveyor.read_uplinks(&mut hardware));
+                let (mut reader, mut hardware) = (WiringReader::new(root.path()), wired.clone());
+                let outcome = reader.read_net_ports(&mut hardware).and(reader.read_uplinks(&mut hardware));
                 (outcome, hardware)
             };
             fuzz::mutations(&[sample], |bytes| match look(bytes) {

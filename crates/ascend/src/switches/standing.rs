@@ -11,13 +11,13 @@ const ALARMS_MAX: usize = 1024;
 /// Further room for codes that are not among those, so that a flood of one hides no other.
 const NEW_CODES_MAX: usize = 1024;
 
-pub struct Standing {
+pub struct ActiveAlarms {
     alarms: BTreeMap<Site, Alarm>,
-    /// Until when the list has no say on a site.
+    /// Until when the list is ignored for a site.
     heard: BTreeMap<Site, Duration>,
 }
 
-impl Standing {
+impl ActiveAlarms {
     pub fn new(known: Vec<Alarm>) -> Self {
         Self { alarms: known.into_iter().map(|alarm| (alarm.site, alarm)).collect(), heard: BTreeMap::new() }
     }
@@ -32,7 +32,7 @@ impl Standing {
         self.put(wall_ms, event);
     }
 
-    /// A list that is full may lack some, so it ends none.
+    /// A full list may lack some faults, so it ends none.
     pub fn take_list(&mut self, now: Duration, wall_ms: i64, mut list: Vec<Alarm>, is_full: bool) {
         self.heard.retain(|_, until| now < *until);
         list.retain(|alarm| !alarm.is_recovery() && !self.heard.contains_key(&alarm.site));
@@ -58,13 +58,13 @@ impl Standing {
 
 #[cfg(test)]
 mod tests {
-    use super::{super::tests::alarm, *};
+    use super::{super::alarm::tests::alarm, *};
 
     #[test]
     fn events_outrank_a_list_that_lags_and_a_full_list_ends_nothing() {
         let at = Duration::from_secs;
         let (old, new) = (alarm(0, 1), alarm(0, 2));
-        let mut standing = Standing::new(vec![old]);
+        let mut standing = ActiveAlarms::new(vec![old]);
         standing.update(at(10), 0, Alarm { assertion: 0, ..old });
         standing.update(at(10), 0, new);
         standing.take_list(at(14), 0, vec![old], false);
@@ -77,7 +77,8 @@ mod tests {
 
     #[test]
     fn a_fault_without_a_time_keeps_that_of_its_first_sighting() {
-        let (mut standing, timeless) = (Standing::new(Vec::new()), Alarm { raised_at_ms: 0, ..alarm(0, 1) });
+        let (mut standing, timeless) =
+            (ActiveAlarms::new(Vec::new()), Alarm { raised_at_ms: 0, ..alarm(0, 1) });
         for wall_ms in [700, 800] {
             standing.take_list(Duration::ZERO, wall_ms, vec![timeless], false);
             assert_eq!(standing.alarms()[0].raised_at_ms, 700);

@@ -1,3 +1,5 @@
+//! How the probe lists and describes chips.
+
 use chipmedic_ascend::{
     dcmi::{Settings, Watcher},
     hardware::{AiCores, CardId, CardType, DieId, LogicId, PhysicalId, SuperPod},
@@ -86,7 +88,7 @@ fn chips_go_by_physical_id_where_logic_ids_differ() {
 }
 
 #[test]
-fn field_failure_7_a_late_driver_and_a_late_chip_are_published() {
+fn a_late_driver_and_a_late_chip_are_published() {
     for model in ["910b", "a5"] {
         let mut rig = Rig::new(model);
         rig.sim("driver down");
@@ -108,7 +110,7 @@ fn field_failure_7_a_late_driver_and_a_late_chip_are_published() {
 }
 
 #[test]
-fn field_failure_15_a_dropped_chip_stays_listed_and_fails_no_other() {
+fn a_dropped_chip_stays_listed_and_fails_no_other() {
     for model in ["910b --vnpu npu0=vir05_1c_16g", "a3", "a5"] {
         let mut rig = Rig::started(model);
         let before = rig.hardware().clone();

@@ -1,3 +1,5 @@
+//! How the probe finds and judges an A5's DPUs.
+
 use std::fs;
 
 use chipmedic_ascend::hardware::PhysicalId;

@@ -1,3 +1,5 @@
+//! How the probe reports fault codes.
+
 use chipmedic_core::{Input, ProbeMessage};
 
 use crate::rig::{RECONCILE, Rig, seconds};
@@ -69,7 +71,7 @@ fn the_end_of_a_reset_is_no_fault_but_has_the_list_read() {
 }
 
 #[test]
-fn field_failure_8_a_failing_library_changes_no_verdict() {
+fn a_failing_library_changes_no_verdict() {
     let mut rig = Rig::started("910b");
     rig.event("fault npu3 ascend:80E18402");
     rig.sim("driver down");

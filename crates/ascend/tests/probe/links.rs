@@ -1,3 +1,5 @@
+//! How the probe judges RoCE links.
+
 use std::{fs, time::Instant};
 
 use crate::rig::{RECONCILE, Rig, seconds};

@@ -1,3 +1,5 @@
+//! Which chips are reset together.
+
 use std::num::NonZeroU8;
 
 use chipmedic_ascend::hardware::{CardId, CardType, Hardware, LogicId, WorkMode};

@@ -1,3 +1,5 @@
+//! Runs the probe and the repairer against a simulated node.
+
 use std::{
     path::PathBuf,
     sync::{Mutex, MutexGuard, PoisonError},
