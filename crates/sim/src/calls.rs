@@ -1,7 +1,6 @@
 //! What the three simulated libraries share: finding their node and their functions, and blocking.
 
-use std::path::Path;
-use std::time::Duration;
+use std::{path::Path, time::Duration};
 
 use crate::node::Node;
 

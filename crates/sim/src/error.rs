@@ -1,7 +1,9 @@
 //! What can go wrong in a simulator command.
 
-use std::io;
-use std::path::{Path, PathBuf};
+use std::{
+    io,
+    path::{Path, PathBuf},
+};
 
 /// Why a command, or opening a node, failed.
 #[derive(Debug, thiserror::Error)]

@@ -1,19 +1,19 @@
 //! `sim new` for an Ascend model: its options, and the server that they describe. Addresses are invented.
 
-use std::fs;
-use std::path::Path;
-use std::str::FromStr;
-use std::time::Duration;
+use std::{fs, path::Path, str::FromStr, time::Duration};
 
 use clap::Args;
 
-use super::files;
-use super::vnpus::add_vnpus;
-use crate::error::{AtPath, Error};
-use crate::node::{Node, pci};
-use crate::state::ascend::{Chip, DpuBus, Form, Model, Phase, ProcessList, Server, Switches, WorkMode};
-use crate::state::dcgm::{Engines, SwitchModule, Version};
-use crate::state::{Clock, LinkState, PciAddress, Presence, ResetFailures, State};
+use super::{files, vnpus::add_vnpus};
+use crate::{
+    error::{AtPath, Error},
+    node::{Node, pci},
+    state::{
+        Clock, LinkState, PciAddress, Presence, ResetFailures, State,
+        ascend::{Chip, DpuBus, Form, Model, Phase, ProcessList, Server, Switches, WorkMode},
+        dcgm::{Engines, SwitchModule, Version},
+    },
+};
 
 const CHIPS_PER_PCI_ROOT: u8 = 4;
 

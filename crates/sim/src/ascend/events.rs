@@ -2,17 +2,15 @@
 //!
 //! The state says where the file ends, so no subscriber gets an event before queries show its fault.
 
-use std::fs::File;
-use std::io;
-use std::ops::Range;
-use std::os::unix::fs::FileExt;
+use std::{fs::File, io, ops::Range, os::unix::fs::FileExt};
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::{AtPath, Error};
-use crate::node::Node;
-use crate::state::Micros;
-use crate::state::ascend::Assertion;
+use crate::{
+    error::{AtPath, Error},
+    node::Node,
+    state::{Micros, ascend::Assertion},
+};
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Event {

@@ -1,17 +1,23 @@
 //! What an Ascend node has outside its library: device nodes, sysfs, and the driver's own files.
 
-use std::fs::{self, Permissions};
-use std::io::ErrorKind;
-use std::net::IpAddr;
-use std::os::unix::fs::{PermissionsExt, symlink};
-use std::path::{Path, PathBuf};
+use std::{
+    fs::{self, Permissions},
+    io::ErrorKind,
+    net::IpAddr,
+    os::unix::fs::{PermissionsExt, symlink},
+    path::{Path, PathBuf},
+};
 
 use serde_json::json;
 
-use crate::error::{AtPath, Error};
-use crate::node::{FIRST_PID, Node, replace_file};
-use crate::state::LinkState;
-use crate::state::ascend::{Chip, DpuBus, Form, LINK_DOWN, Model, Server};
+use crate::{
+    error::{AtPath, Error},
+    node::{FIRST_PID, Node, replace_file},
+    state::{
+        LinkState,
+        ascend::{Chip, DpuBus, Form, LINK_DOWN, Model, Server},
+    },
+};
 
 pub const HUAWEI: u16 = 0x19e5;
 const DPU_DEVICE: &str = "0x1825";

@@ -1,18 +1,22 @@
 //! What each command does to an Ascend node.
 
-use std::collections::BTreeSet;
-use std::net::IpAddr;
+use std::{collections::BTreeSet, net::IpAddr};
 
 use clap::Args;
 
-use super::events::{self, Event};
-use super::files;
-use crate::error::Error;
-use crate::node::{Node, hardware_log};
-use crate::state::ascend::{
-    Assertion, CARD_DROP, Chip, Fault, Phase, ProcessList, RESET_FINISHED, Server, Switches,
+use super::{
+    events::{self, Event},
+    files,
 };
-use crate::state::{DriverMode, LinkState, Micros, Presence, ResetFailures, Until, micros};
+use crate::{
+    error::Error,
+    node::{Node, hardware_log},
+    state::{
+        DriverMode, LinkState, Micros, Presence, ResetFailures, Until,
+        ascend::{Assertion, CARD_DROP, Chip, Fault, Phase, ProcessList, RESET_FINISHED, Server, Switches},
+        micros,
+    },
+};
 
 const MAJOR: u8 = 2;
 /// DCMI's process list has no capacity argument, so a client must know how long it can get.

@@ -1,10 +1,14 @@
 //! What a reset through the driver does to a ring of chips.
 
 use super::operations::Change;
-use crate::error::Error;
-use crate::node::hardware_log::{self, Event};
-use crate::state::ascend::{Assertion, Model, Phase, RESET_FINISHED};
-use crate::state::{BootOutcome, Channel, Presence, Until};
+use crate::{
+    error::Error,
+    node::hardware_log::{self, Event},
+    state::{
+        BootOutcome, Channel, Presence, Until,
+        ascend::{Assertion, Model, Phase, RESET_FINISHED},
+    },
+};
 
 /// Why the driver turned a reset down. Running processes never stop one: tests find them in the hardware log.
 #[derive(Clone, Copy, Debug)]

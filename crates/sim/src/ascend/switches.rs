@@ -3,9 +3,13 @@
 use clap::Subcommand;
 
 use super::operations::Change;
-use crate::error::Error;
-use crate::state::DriverMode;
-use crate::state::ascend::{Assertion, Code, SwitchFaultEvent, SwitchPort};
+use crate::{
+    error::Error,
+    state::{
+        DriverMode,
+        ascend::{Assertion, Code, SwitchFaultEvent, SwitchPort},
+    },
+};
 
 #[derive(Clone, Debug, Subcommand)]
 pub enum SwitchCommand {

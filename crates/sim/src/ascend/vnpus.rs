@@ -2,11 +2,12 @@
 
 use clap::ValueEnum;
 
-use super::files;
-use super::operations::Change;
-use crate::error::Error;
-use crate::node::hardware_log::{self, Event};
-use crate::state::ascend::{Chip, Model, Vnpu, VnpuFailures};
+use super::{files, operations::Change};
+use crate::{
+    error::Error,
+    node::hardware_log::{self, Event},
+    state::ascend::{Chip, Model, Vnpu, VnpuFailures},
+};
 
 const FIRST_VNPU_ID: u32 = 100;
 const VNPU_IDS_PER_CHIP: u32 = 16;

@@ -1,7 +1,6 @@
 //! The arguments that several commands share, and the parsers of their values.
 
-use std::path::PathBuf;
-use std::str::FromStr;
+use std::{path::PathBuf, str::FromStr};
 
 use clap::{Args, ValueEnum};
 

@@ -2,15 +2,19 @@
 
 use std::path::Path;
 
-use super::Command;
-use super::args::{Load, Target};
-use crate::ascend::create::{ServerOptions, add_to, create};
-use crate::ascend::operations::{Change, FaultOptions, change};
-use crate::error::Error;
-use crate::node::Node;
-use crate::state::Presence;
-use crate::state::ascend::Model;
-use crate::state::nvidia::MissingLibraries;
+use super::{
+    Command,
+    args::{Load, Target},
+};
+use crate::{
+    ascend::{
+        create::{ServerOptions, add_to, create},
+        operations::{Change, FaultOptions, change},
+    },
+    error::Error,
+    node::Node,
+    state::{Presence, ascend::Model, nvidia::MissingLibraries},
+};
 
 /// Runs the command if its Ascend variant applies. `None` leaves it to the caller.
 pub fn run(command: &Command) -> Option<Result<(), Error>> {

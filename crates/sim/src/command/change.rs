@@ -3,14 +3,18 @@
 use std::path::Path;
 
 use super::args::Library;
-use crate::error::{AtPath, Error};
-use crate::node::Node;
-use crate::node::hardware_log::{self, Event};
-use crate::node::kernel_log::{self, Facility};
-use crate::nvidia::{module, procfs};
-use crate::state::nvidia::fields;
-use crate::state::{CallFault, DriverMode, Micros, Misbehaviour, Presence, State, Until};
-use crate::{ascend, dcgm, dcmi, nvml};
+use crate::{
+    ascend, dcgm, dcmi,
+    error::{AtPath, Error},
+    node::{
+        Node,
+        hardware_log::{self, Event},
+        kernel_log::{self, Facility},
+    },
+    nvidia::{module, procfs},
+    nvml,
+    state::{CallFault, DriverMode, Micros, Misbehaviour, Presence, State, Until, nvidia::fields},
+};
 
 /// A node that is locked for one change.
 pub struct Change<'a> {

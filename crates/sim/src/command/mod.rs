@@ -8,22 +8,21 @@ mod change;
 mod nvidia;
 mod run;
 
-use std::net::IpAddr;
-use std::path::PathBuf;
-use std::time::Duration;
+use std::{net::IpAddr, path::PathBuf, time::Duration};
 
 use clap::Subcommand;
 
 use self::args::{Folder, Library, Load, OnOff, Target, parse_rate, parse_speed};
 pub use self::run::run_words;
-use crate::ascend::create::ServerOptions;
-use crate::ascend::operations::FaultOptions;
-use crate::ascend::switches::SwitchCommand;
-use crate::ascend::vnpus::InOrOut;
-use crate::state::ascend::VnpuFailures;
-use crate::state::dcgm::{Version, XidRoute};
-use crate::state::nvidia::{MissingLibraries, Reading};
-use crate::state::{CallFault, DriverMode, LinkState, ResetFailures, Until};
+use crate::{
+    ascend::{create::ServerOptions, operations::FaultOptions, switches::SwitchCommand, vnpus::InOrOut},
+    state::{
+        CallFault, DriverMode, LinkState, ResetFailures, Until,
+        ascend::VnpuFailures,
+        dcgm::{Version, XidRoute},
+        nvidia::{MissingLibraries, Reading},
+    },
+};
 
 /// Makes a simulated node, and breaks and mends it
 #[derive(Clone, Debug, Subcommand)]

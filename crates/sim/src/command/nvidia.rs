@@ -1,21 +1,26 @@
 //! What each command does to an NVIDIA node.
 
-use std::fs;
-use std::path::Path;
-use std::time::Duration;
+use std::{fs, path::Path, time::Duration};
 
-use super::args::OnOff;
-use super::change::Change;
-use crate::error::{AtPath, Error};
-use crate::node::hardware_log::{self, Event};
-use crate::node::kernel_log::{self, Facility};
-use crate::node::{Node, pci};
-use crate::nvidia::model::Model;
-use crate::nvidia::{faults, procfs};
-use crate::state::dcgm::{Engines, Version, XidRoute};
-use crate::state::nvidia::fields::{self, FieldId};
-use crate::state::nvidia::{Device, Driver, Effect, INSTANCES_MAX, MissingLibraries, Reading};
-use crate::state::{Clock, DriverMode, LinkState, Presence, ResetFailures, State, Until};
+use super::{args::OnOff, change::Change};
+use crate::{
+    error::{AtPath, Error},
+    node::{
+        Node,
+        hardware_log::{self, Event},
+        kernel_log::{self, Facility},
+        pci,
+    },
+    nvidia::{faults, model::Model, procfs},
+    state::{
+        Clock, DriverMode, LinkState, Presence, ResetFailures, State, Until,
+        dcgm::{Engines, Version, XidRoute},
+        nvidia::{
+            Device, Driver, Effect, INSTANCES_MAX, MissingLibraries, Reading,
+            fields::{self, FieldId},
+        },
+    },
+};
 
 pub fn create(
     dir: &Path,

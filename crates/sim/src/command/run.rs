@@ -1,20 +1,17 @@
 //! Carries a command out, by calling the operation that it names.
 
-use std::io::Write;
-use std::path::Path;
+use std::{io::Write, path::Path};
 
 use clap::Parser;
 
-use super::args::Load;
-use super::change::change;
-use super::nvidia::create;
-use super::{Command, ascend};
-use crate::ascend::operations as npus;
-use crate::error::Error;
-use crate::node::kernel_log::Facility;
-use crate::node::{Node, hardware_log};
-use crate::nvidia::{module, smi};
-use crate::state::Presence;
+use super::{Command, args::Load, ascend, change::change, nvidia::create};
+use crate::{
+    ascend::operations as npus,
+    error::Error,
+    node::{Node, hardware_log, kernel_log::Facility},
+    nvidia::{module, smi},
+    state::Presence,
+};
 
 impl Command {
     /// Carries the command out. Only `log` and `nvidia-smi` print anything.

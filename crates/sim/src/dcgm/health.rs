@@ -1,14 +1,21 @@
 //! Health watches and the rules of a health check, which judges cached samples and consumes nothing.
 
-use super::incident::Health::{self, Fail, Warn};
-use super::incident::{Incident, plain_finding, system};
-use super::view::View;
-use super::xid;
-use crate::nvidia::codes::*;
-use crate::state::dcgm::{Entity, GroupId, Outcome, Pace, Purpose, Version, Watch};
-use crate::state::nvidia::fields::*;
-use crate::state::nvidia::{Architecture, Effect, Kind, Reading};
-use crate::state::{LinkState, Micros, SECOND};
+use super::{
+    incident::{
+        Health::{self, Fail, Warn},
+        Incident, plain_finding, system,
+    },
+    view::View,
+    xid,
+};
+use crate::{
+    nvidia::codes::*,
+    state::{
+        LinkState, Micros, SECOND,
+        dcgm::{Entity, GroupId, Outcome, Pace, Purpose, Version, Watch},
+        nvidia::{Architecture, Effect, Kind, Reading, fields::*},
+    },
+};
 
 const WINDOW_SECONDS: i64 = 60;
 const CRC_ERRORS_PER_SECOND_LIMIT: f64 = 100.0;

@@ -1,7 +1,9 @@
 //! Incidents, and DCGM's wording of them: a finding, a space, and a piece of advice.
 
-use crate::nvidia::codes::{self, *};
-use crate::state::dcgm::Entity;
+use crate::{
+    nvidia::codes::{self, *},
+    state::dcgm::Entity,
+};
 
 /// The bits of a watch mask.
 pub mod system {

@@ -3,13 +3,19 @@
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use super::view::View;
-use crate::calls::{BLOCKED_POLL, attached_node};
-use crate::misbehave;
-use crate::node::hardware_log::{self, Event};
-use crate::node::{ConnectionLock, Node};
-use crate::nvidia::procfs::{self, OpenDeviceFiles};
-use crate::state::dcgm::{ConnectionId, Engine, Failure, OnDisconnect, Outcome, Version};
-use crate::state::{DriverMode, Micros, SECOND, State};
+use crate::{
+    calls::{BLOCKED_POLL, attached_node},
+    misbehave,
+    node::{
+        ConnectionLock, Node,
+        hardware_log::{self, Event},
+    },
+    nvidia::procfs::{self, OpenDeviceFiles},
+    state::{
+        DriverMode, Micros, SECOND, State,
+        dcgm::{ConnectionId, Engine, Failure, OnDisconnect, Outcome, Version},
+    },
+};
 
 pub type Handle = usize;
 

@@ -1,14 +1,15 @@
 //! The node as one engine sees it at one moment.
 
-use std::collections::BTreeSet;
-use std::ops::Range;
+use std::{collections::BTreeSet, ops::Range};
 
-use crate::state::dcgm::{
-    ConnectionId, Engine, Entity, Failure, GroupId, Outcome, Schedule, SwitchModule, Version,
+use crate::state::{
+    DriverMode, LinkState, Micros, State,
+    dcgm::{ConnectionId, Engine, Entity, Failure, GroupId, Outcome, Schedule, SwitchModule, Version},
+    nvidia::{
+        Device, Reading,
+        fields::{FieldId, XID},
+    },
 };
-use crate::state::nvidia::fields::{FieldId, XID};
-use crate::state::nvidia::{Device, Reading};
-use crate::state::{DriverMode, LinkState, Micros, State};
 
 pub const GROUP_ALL_GPUS: GroupId = 0x7fff_ffff;
 pub const GROUP_ALL_SWITCHES: GroupId = 0x7fff_fffe;

@@ -1,9 +1,13 @@
 //! What each release of DCGM makes of an Xid.
 
-use super::incident::Health::{Fail, Warn};
-use super::incident::{Incident, plain_finding, system};
-use crate::nvidia::codes::*;
-use crate::state::dcgm::{Entity, Version};
+use super::incident::{
+    Health::{Fail, Warn},
+    Incident, plain_finding, system,
+};
+use crate::{
+    nvidia::codes::*,
+    state::dcgm::{Entity, Version},
+};
 
 pub(super) fn incident(gpu: u32, xid: u32, version: Version) -> Option<Incident> {
     let (system, health, code) = match (version, xid) {

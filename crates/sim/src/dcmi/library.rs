@@ -2,16 +2,24 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use super::status::{Failure, Outcome};
-use super::subscription::Subscription;
-use super::view::View;
-use crate::ascend::operations::change;
-use crate::calls::{BLOCKED_POLL, attached_node};
-use crate::misbehave;
-use crate::node::Node;
-use crate::node::hardware_log::{self, Event};
-use crate::state::ascend::{Model, Server};
-use crate::state::{DriverMode, State};
+use super::{
+    status::{Failure, Outcome},
+    subscription::Subscription,
+    view::View,
+};
+use crate::{
+    ascend::operations::change,
+    calls::{BLOCKED_POLL, attached_node},
+    misbehave,
+    node::{
+        Node,
+        hardware_log::{self, Event},
+    },
+    state::{
+        DriverMode, State,
+        ascend::{Model, Server},
+    },
+};
 
 const SWITCH_PREFIX: &str = "lq_dcmi_";
 

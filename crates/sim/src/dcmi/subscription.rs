@@ -1,14 +1,20 @@
 //! The library's own thread, which follows the node's fault events and calls the subscriber.
 
-use std::io::{self, PipeReader, PipeWriter};
-use std::os::fd::AsFd;
-use std::time::Duration;
+use std::{
+    io::{self, PipeReader, PipeWriter},
+    os::fd::AsFd,
+    time::Duration,
+};
 
-use super::library::current_state;
-use super::status::{Failure, Outcome};
-use crate::ascend::events::{self, Event};
-use crate::node::{Node, StateWatch, hardware_log};
-use crate::state::{DriverMode, SECOND, State};
+use super::{
+    library::current_state,
+    status::{Failure, Outcome},
+};
+use crate::{
+    ascend::events::{self, Event},
+    node::{Node, StateWatch, hardware_log},
+    state::{DriverMode, SECOND, State},
+};
 
 /// A subscription to events. Dropping it ends its thread.
 pub struct Subscription {

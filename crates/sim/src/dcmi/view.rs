@@ -1,9 +1,13 @@
 //! The node as one call sees it: which chips the driver lists, and how they are addressed.
 
 use super::status::{Failure, Outcome};
-use crate::node::Node;
-use crate::state::ascend::{Chip, Model, Server};
-use crate::state::{DriverMode, State};
+use crate::{
+    node::Node,
+    state::{
+        DriverMode, State,
+        ascend::{Chip, Model, Server},
+    },
+};
 
 /// Stands in the card list for a card that is on the bus but has not come up.
 const NOT_UP: i32 = -1;

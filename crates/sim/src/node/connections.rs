@@ -1,10 +1,14 @@
 //! Lock files that tell whether a DCGM client is still connected.
 
-use std::fs::{self, File, TryLockError};
-use std::path::Path;
+use std::{
+    fs::{self, File, TryLockError},
+    path::Path,
+};
 
-use crate::error::{AtPath, Error};
-use crate::state::dcgm::ConnectionId;
+use crate::{
+    error::{AtPath, Error},
+    state::dcgm::ConnectionId,
+};
 
 /// A client's lock on its connection's file. The kernel releases it however the client ends, just as it
 /// would close a socket.

@@ -1,7 +1,6 @@
 //! Replacing a file in one step.
 
-use std::fs;
-use std::path::Path;
+use std::{fs, path::Path};
 
 use crate::error::{AtPath, Error};
 

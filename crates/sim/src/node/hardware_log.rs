@@ -1,13 +1,17 @@
 //! A log of what was done to the hardware, one JSON object a line. Tests check the agent's actions in it.
 
-use std::fs::{self, File};
-use std::io::{self, Write};
+use std::{
+    fs::{self, File},
+    io::{self, Write},
+};
 
 use serde::Serialize;
 
 use super::Node;
-use crate::error::{AtPath, Error};
-use crate::state::Channel;
+use crate::{
+    error::{AtPath, Error},
+    state::Channel,
+};
 
 #[derive(Serialize)]
 #[serde(tag = "event", rename_all = "snake_case")]

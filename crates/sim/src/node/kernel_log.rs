@@ -1,13 +1,16 @@
 //! The kernel's log, in the record format of `/dev/kmsg`, and the id of the boot it belongs to.
 
-use std::fs::{self, File};
-use std::hash::{BuildHasher, RandomState};
-use std::io::Write;
+use std::{
+    fs::{self, File},
+    hash::{BuildHasher, RandomState},
+    io::Write,
+};
 
-use super::Node;
-use super::files::replace_file;
-use crate::error::{AtPath, Error};
-use crate::state::State;
+use super::{Node, files::replace_file};
+use crate::{
+    error::{AtPath, Error},
+    state::State,
+};
 
 const LEVEL_WARNING: u8 = 4;
 

@@ -9,17 +9,19 @@ pub(crate) mod hardware_log;
 pub(crate) mod kernel_log;
 pub(crate) mod pci;
 
-use std::fs::{self, File};
-use std::io::{ErrorKind, Read};
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::{
+    fs::{self, File},
+    io::{ErrorKind, Read},
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex, PoisonError},
+};
 
-pub(crate) use self::changes::StateWatch;
-pub(crate) use self::connections::ConnectionLock;
-pub(crate) use self::files::replace_file;
-use crate::error::{AtPath, Error};
-use crate::state::{Clock, Micros, State};
+pub(crate) use self::{changes::StateWatch, connections::ConnectionLock, files::replace_file};
+use crate::{
+    error::{AtPath, Error},
+    state::{Clock, Micros, State},
+};
 
 /// Where simulated process ids start: above the kernel's highest, so that none is a real process.
 pub(crate) const FIRST_PID: u32 = 5_000_000;

@@ -1,14 +1,15 @@
 //! The PCI bus, laid out as sysfs shows it.
 
-use std::fs;
-use std::os::unix::fs::symlink;
-use std::path::PathBuf;
+use std::{fs, os::unix::fs::symlink, path::PathBuf};
 
-use super::Node;
-use super::files::replace_file;
-use crate::error::{AtPath, Error};
-use crate::state::nvidia::{Architecture, Identity, Kind};
-use crate::state::{HOST_BRIDGE, PciAddress};
+use super::{Node, files::replace_file};
+use crate::{
+    error::{AtPath, Error},
+    state::{
+        HOST_BRIDGE, PciAddress,
+        nvidia::{Architecture, Identity, Kind},
+    },
+};
 
 /// A PCI function's ids and class, and the driver bound to it.
 pub(crate) struct Function {

@@ -1,10 +1,13 @@
 //! Turns a fault code into its symptoms: a kernel line, an Xid event and a lasting effect.
 
 use super::{codes, kernel_lines};
-use crate::error::Error;
-use crate::state::dcgm::Version;
-use crate::state::nvidia::fields::*;
-use crate::state::nvidia::{Architecture, Device, Effect, Kind, Reading};
+use crate::{
+    error::Error,
+    state::{
+        dcgm::Version,
+        nvidia::{Architecture, Device, Effect, Kind, Reading, fields::*},
+    },
+};
 
 const POWER_BRAKE_BIT: i64 = 0x80;
 const FABRIC_FAILED: i64 = 4;

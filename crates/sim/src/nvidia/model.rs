@@ -1,16 +1,18 @@
 //! Node models. Each is a document in the schema of NVSentinel's `gpu_metadata.json`.
 
-use std::fs;
-use std::io::ErrorKind;
-use std::path::Path;
+use std::{fs, io::ErrorKind, path::Path};
 
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::error::{AtPath, Error};
-use crate::state::dcgm::SwitchModule;
-use crate::state::nvidia::{Architecture, Device, Identity, Kind, Reading, fields};
-use crate::state::{HOST_BRIDGE, LinkState, PciAddress};
+use crate::{
+    error::{AtPath, Error},
+    state::{
+        HOST_BRIDGE, LinkState, PciAddress,
+        dcgm::SwitchModule,
+        nvidia::{Architecture, Device, Identity, Kind, Reading, fields},
+    },
+};
 
 const MAX_GPUS: usize = 32;
 const MAX_SWITCHES: usize = 12;

@@ -1,16 +1,20 @@
 //! The kernel module. It is loaded while its folder is in the node's `/sys/module`.
 
-use std::path::PathBuf;
-use std::time::Duration;
-use std::{fs, io};
+use std::{fs, io, path::PathBuf, time::Duration};
 
 use super::procfs;
-use crate::error::{AtPath, Error};
-use crate::node::Node;
-use crate::node::hardware_log::{self, Event};
-use crate::node::kernel_log::{self, Facility};
-use crate::state::nvidia::{Device, Effect, Reading, fields};
-use crate::state::{State, Until};
+use crate::{
+    error::{AtPath, Error},
+    node::{
+        Node,
+        hardware_log::{self, Event},
+        kernel_log::{self, Facility},
+    },
+    state::{
+        State, Until,
+        nvidia::{Device, Effect, Reading, fields},
+    },
+};
 
 /// How long a GPU that has just been started takes to register with Fabric Manager. The value is invented.
 const REGISTRATION: Duration = Duration::from_secs(3);

@@ -1,16 +1,22 @@
 //! The GPUs' device files, and a `/proc` that shows who has them open.
 
-use std::collections::BTreeMap;
-use std::fs::{self, File, TryLockError};
-use std::io;
-use std::os::unix::fs::symlink;
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeMap,
+    fs::{self, File, TryLockError},
+    io,
+    os::unix::fs::symlink,
+    path::{Path, PathBuf},
+};
 
 use super::module;
-use crate::error::{AtPath, Error};
-use crate::node::hardware_log::{self, Event};
-use crate::node::{FIRST_PID, Node};
-use crate::state::nvidia::Device;
+use crate::{
+    error::{AtPath, Error},
+    node::{
+        FIRST_PID, Node,
+        hardware_log::{self, Event},
+    },
+    state::nvidia::Device,
+};
 
 /// Each GPU has a range of process ids of its own.
 const PIDS_PER_GPU: u32 = 10_000;

@@ -1,14 +1,19 @@
 //! What `nvidia-smi --gpu-reset` does, on the simulated node alone.
 
-use std::io::Write;
-use std::thread;
+use std::{io::Write, thread};
 
 use super::{module, procfs};
-use crate::error::Error;
-use crate::node::Node;
-use crate::node::hardware_log::{self, Event};
-use crate::state::nvidia::{Architecture, Device, Effect, Kind};
-use crate::state::{BootOutcome, Channel, DriverMode, Micros, State, Until};
+use crate::{
+    error::Error,
+    node::{
+        Node,
+        hardware_log::{self, Event},
+    },
+    state::{
+        BootOutcome, Channel, DriverMode, Micros, State, Until,
+        nvidia::{Architecture, Device, Effect, Kind},
+    },
+};
 
 /// Resets the GPUs in `ids`, or all if it is empty. If the process is killed half-way, they stay down.
 pub fn reset(node: &Node, ids: &[String], mig_mode: Option<bool>, out: &mut dyn Write) -> Result<(), Error> {

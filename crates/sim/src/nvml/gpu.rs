@@ -3,10 +3,16 @@
 use std::sync::Arc;
 
 use super::library::{self, Failure, Outcome};
-use crate::nvidia::procfs::job_pids;
-use crate::state::nvidia::fields::{self, FieldId};
-use crate::state::nvidia::{Architecture, Device, Effect, Kind, Reading};
-use crate::state::{LinkState, Micros, State};
+use crate::{
+    nvidia::procfs::job_pids,
+    state::{
+        LinkState, Micros, State,
+        nvidia::{
+            Architecture, Device, Effect, Kind, Reading,
+            fields::{self, FieldId},
+        },
+    },
+};
 
 pub type Handle = usize;
 

@@ -1,17 +1,22 @@
 //! What NVML keeps in its client: the list of GPUs, the event sets, and how its calls block or fail.
 
-use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::{Duration, Instant},
+};
 
-use crate::calls::{BLOCKED_POLL, attached_node};
-use crate::error::Error;
-use crate::misbehave;
-use crate::node::{Node, StateWatch};
-use crate::nvidia::module;
-use crate::nvidia::procfs::{self, OpenDeviceFiles};
-use crate::state::nvidia::XidEvent;
-use crate::state::{DriverMode, Presence, State};
+use crate::{
+    calls::{BLOCKED_POLL, attached_node},
+    error::Error,
+    misbehave,
+    node::{Node, StateWatch},
+    nvidia::{
+        module,
+        procfs::{self, OpenDeviceFiles},
+    },
+    state::{DriverMode, Presence, State, nvidia::XidEvent},
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Failure {

@@ -1,7 +1,6 @@
 //! What devices of both vendors have in common: presence, link states, and what ends a fault.
 
-use std::str::FromStr;
-use std::time::Duration;
+use std::{str::FromStr, time::Duration};
 
 use serde::{Deserialize, Serialize};
 

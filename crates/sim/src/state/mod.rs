@@ -16,15 +16,19 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use self::ascend::Server;
 pub use self::clock::Clock;
-pub(crate) use self::clock::{Micros, SECOND, micros, whole};
-pub(crate) use self::condition::{LinkState, Presence, Until};
-use self::dcgm::Engines;
-pub(crate) use self::library::{CallFault, DriverMode, Misbehaviour};
-use self::nvidia::{Device, Driver, Effect};
-pub(crate) use self::pci::{HOST_BRIDGE, PciAddress};
-pub(crate) use self::reset::{BootOutcome, Channel, ResetFailures};
+use self::{
+    ascend::Server,
+    dcgm::Engines,
+    nvidia::{Device, Driver, Effect},
+};
+pub(crate) use self::{
+    clock::{Micros, SECOND, micros, whole},
+    condition::{LinkState, Presence, Until},
+    library::{CallFault, DriverMode, Misbehaviour},
+    pci::{HOST_BRIDGE, PciAddress},
+    reset::{BootOutcome, Channel, ResetFailures},
+};
 use crate::error::Error;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

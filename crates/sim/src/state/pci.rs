@@ -1,7 +1,6 @@
 //! PCI addresses, in the forms of sysfs and of NVML.
 
-use std::fmt;
-use std::str::FromStr;
+use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 

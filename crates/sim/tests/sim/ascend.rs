@@ -1,13 +1,17 @@
 //! Ascend nodes, through `libdcmi` and their files.
 
-use std::fs;
-use std::process::Command;
+use std::{fs, process::Command};
 
 use chipmedic_simulator::dcmi;
 
-use crate::dcmi_client::Chip::{V1, V2};
-use crate::dcmi_client::*;
-use crate::{Sim, eventually};
+use crate::{
+    Sim,
+    dcmi_client::{
+        Chip::{V1, V2},
+        *,
+    },
+    eventually,
+};
 
 pub const FAULT: u32 = 0x80E1_8402;
 pub const RECOVERED: u8 = 0;

@@ -2,8 +2,10 @@
 
 #![allow(unsafe_code)]
 
-use std::ffi::CStr;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::{
+    ffi::CStr,
+    sync::{Mutex, MutexGuard, PoisonError},
+};
 
 use chipmedic_simulator::dcgm;
 

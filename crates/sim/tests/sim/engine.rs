@@ -1,11 +1,12 @@
 //! How calls fail, block and come back.
 
-use std::os::unix::process::ExitStatusExt;
-use std::process::Command;
-use std::time::Duration;
+use std::{os::unix::process::ExitStatusExt, process::Command, time::Duration};
 
-use crate::client::{Client, GPU, HEALTH_V5, attach, init};
-use crate::{Sim, eventually};
+use crate::{
+    Sim,
+    client::{Client, GPU, HEALTH_V5, attach, init},
+    eventually,
+};
 
 fn timed<T>(sim: &Sim, call: impl FnOnce() -> T) -> (T, Duration) {
     let began = sim.uptime();

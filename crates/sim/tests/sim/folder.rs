@@ -1,7 +1,6 @@
 //! The commands, and the files that stand in for the kernel.
 
-use std::fs;
-use std::time::Duration;
+use std::{fs, time::Duration};
 
 use chipmedic_simulator::{Command, Node, run_words};
 use clap::Subcommand;

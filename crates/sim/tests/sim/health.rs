@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
-use crate::client::{BLANK, Client, GPU, HEALTH_V4, HEALTH_V5, attach};
-use crate::eventually;
+use crate::{
+    client::{BLANK, Client, GPU, HEALTH_V4, HEALTH_V5, attach},
+    eventually,
+};
 
 #[test]
 fn incidents_come_in_dcgms_order_and_words() {

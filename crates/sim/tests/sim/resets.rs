@@ -4,10 +4,15 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::ascend::{FAULT, ONE_OFF, RECOVERED, hccn_tool};
-use crate::dcmi_client::Chip::{V1, V2};
-use crate::dcmi_client::*;
-use crate::{Sim, eventually};
+use crate::{
+    Sim,
+    ascend::{FAULT, ONE_OFF, RECOVERED, hccn_tool},
+    dcmi_client::{
+        Chip::{V1, V2},
+        *,
+    },
+    eventually,
+};
 
 const OUT_OF_BAND: u32 = 0;
 const IN_BAND: u32 = 1;

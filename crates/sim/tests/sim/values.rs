@@ -1,7 +1,9 @@
 //! Identity, links and field values.
 
-use crate::client::{BLANK, Client, GPU, SWITCH, UNSUPPORTED, attach};
-use crate::eventually;
+use crate::{
+    client::{BLANK, Client, GPU, SWITCH, UNSUPPORTED, attach},
+    eventually,
+};
 
 #[test]
 fn a_lost_gpu_looks_healthy_and_after_a_restart_was_never_there() {

@@ -1,11 +1,15 @@
 //! What every C function needs: checking its pointers, and turning its outcome into a return code.
 
-use std::ffi::{CStr, c_char, c_void};
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::{
+    ffi::{CStr, c_char, c_void},
+    panic::{AssertUnwindSafe, catch_unwind},
+};
 
 use super::abi::Versioned;
-use crate::misbehave;
-use crate::state::dcgm::{Failure, Outcome, status};
+use crate::{
+    misbehave,
+    state::dcgm::{Failure, Outcome, status},
+};
 
 /// Turns a function's outcome into its return code, and keeps a panic on this side of the boundary.
 pub fn status_of(body: impl FnOnce() -> Outcome) -> i32 {

@@ -2,12 +2,16 @@
 
 use std::ffi::{CStr, c_char, c_void};
 
-use super::abi::{ConnectParamsV2, ConnectParamsV3, HostengineHealth, VersionInfo};
-use super::boundary::{require, status_of, string, versioned};
-use crate::dcgm::library::{self, Handle, Request};
-use crate::misbehave::put_text;
-use crate::node::hardware_log::Event;
-use crate::state::dcgm::{Failure, OnDisconnect, Outcome, status};
+use super::{
+    abi::{ConnectParamsV2, ConnectParamsV3, HostengineHealth, VersionInfo},
+    boundary::{require, status_of, string, versioned},
+};
+use crate::{
+    dcgm::library::{self, Handle, Request},
+    misbehave::put_text,
+    node::hardware_log::Event,
+    state::dcgm::{Failure, OnDisconnect, Outcome, status},
+};
 
 const MODE_AUTO: i32 = 1;
 const MODE_MANUAL: i32 = 2;

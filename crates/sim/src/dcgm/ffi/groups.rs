@@ -2,15 +2,21 @@
 
 use std::ffi::{c_char, c_void};
 
-use super::abi::GroupInfo;
-use super::boundary::{items, put_all, require, status_of, string, versioned};
-use crate::dcgm::library::{Handle, Request};
-use crate::dcgm::view::View;
-use crate::misbehave::put_text;
-use crate::state::dcgm::{
-    Engine, Entity, Failure, FieldGroup, FieldGroupId, Group, GroupId, Outcome, Version,
+use super::{
+    abi::GroupInfo,
+    boundary::{items, put_all, require, status_of, string, versioned},
 };
-use crate::state::nvidia::fields::FieldId;
+use crate::{
+    dcgm::{
+        library::{Handle, Request},
+        view::View,
+    },
+    misbehave::put_text,
+    state::{
+        dcgm::{Engine, Entity, Failure, FieldGroup, FieldGroupId, Group, GroupId, Outcome, Version},
+        nvidia::fields::FieldId,
+    },
+};
 
 const TYPE_ALL_GPUS: i32 = 0;
 const TYPE_EMPTY: i32 = 1;

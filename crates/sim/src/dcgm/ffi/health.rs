@@ -2,13 +2,19 @@
 
 use std::ffi::c_void;
 
-use super::abi::{HealthResponse, HealthSetParams, Policy, RawIncident};
-use super::boundary::{put_all, status_of, versioned};
-use crate::dcgm::health;
-use crate::dcgm::library::{self, Handle, Request};
-use crate::misbehave::put_text;
-use crate::node::hardware_log::Event;
-use crate::state::dcgm::{GroupId, Outcome, Pace, Purpose, Version, Watch};
+use super::{
+    abi::{HealthResponse, HealthSetParams, Policy, RawIncident},
+    boundary::{put_all, status_of, versioned},
+};
+use crate::{
+    dcgm::{
+        health,
+        library::{self, Handle, Request},
+    },
+    misbehave::put_text,
+    node::hardware_log::Event,
+    state::dcgm::{GroupId, Outcome, Pace, Purpose, Version, Watch},
+};
 
 #[unsafe(no_mangle)]
 pub extern "C" fn dcgmHealthSet(handle: Handle, group: GroupId, systems: u32) -> i32 {

@@ -2,17 +2,23 @@
 
 use std::ffi::c_void;
 
-use super::abi::{
-    DeviceAttributes, EntityLinks, LinkStatus, LinkStatusV3, LinkStatusV4, LinkStatusV5, Versioned,
+use super::{
+    abi::{DeviceAttributes, EntityLinks, LinkStatus, LinkStatusV3, LinkStatusV4, LinkStatusV5, Versioned},
+    boundary::{put_all, require, status_of, versioned},
 };
-use super::boundary::{put_all, require, status_of, versioned};
-use crate::dcgm::library::{Handle, Request};
-use crate::dcgm::view::View;
-use crate::misbehave::{self, put_text};
-use crate::node::pci::Function;
-use crate::state::LinkState;
-use crate::state::dcgm::{Entity, Failure, Outcome, Version};
-use crate::state::nvidia::Device;
+use crate::{
+    dcgm::{
+        library::{Handle, Request},
+        view::View,
+    },
+    misbehave::{self, put_text},
+    node::pci::Function,
+    state::{
+        LinkState,
+        dcgm::{Entity, Failure, Outcome, Version},
+        nvidia::Device,
+    },
+};
 
 const FLAG_ONLY_USABLE: u32 = 1;
 const STATUS_UNKNOWN: i32 = 0;

@@ -2,8 +2,7 @@
 
 use std::ffi::c_void;
 
-use crate::calls::find_in;
-use crate::dcgm::library;
+use crate::{calls::find_in, dcgm::library};
 
 /// The address of a C function, as `dlsym` would find it in the node's release of DCGM.
 pub fn symbol(name: &str) -> Option<*const c_void> {

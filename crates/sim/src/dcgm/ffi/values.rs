@@ -2,14 +2,24 @@
 
 use std::ffi::c_void;
 
-use super::abi::{FieldValueV1, FieldValueV2, RawValue, Versioned};
-use super::boundary::{items, require, status_of};
-use crate::dcgm::library::{Handle, Request};
-use crate::dcgm::view::{Sample, View};
-use crate::state::Micros;
-use crate::state::dcgm::{Entity, Failure, FieldGroupId, GroupId, Outcome, Pace, Purpose, Watch, status};
-use crate::state::nvidia::Reading;
-use crate::state::nvidia::fields::{FieldId, POWER_USAGE, is_read_in_a_batch};
+use super::{
+    abi::{FieldValueV1, FieldValueV2, RawValue, Versioned},
+    boundary::{items, require, status_of},
+};
+use crate::{
+    dcgm::{
+        library::{Handle, Request},
+        view::{Sample, View},
+    },
+    state::{
+        Micros,
+        dcgm::{Entity, Failure, FieldGroupId, GroupId, Outcome, Pace, Purpose, Watch, status},
+        nvidia::{
+            Reading,
+            fields::{FieldId, POWER_USAGE, is_read_in_a_batch},
+        },
+    },
+};
 
 const FLAG_LIVE: u32 = 1;
 

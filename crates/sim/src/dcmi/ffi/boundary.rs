@@ -4,10 +4,14 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use bytemuck::Pod;
 
-use crate::dcmi::library;
-use crate::dcmi::status::{Failure, Outcome};
-use crate::dcmi::view::View;
-use crate::misbehave;
+use crate::{
+    dcmi::{
+        library,
+        status::{Failure, Outcome},
+        view::View,
+    },
+    misbehave,
+};
 
 /// Defines C functions, and `address_of` to find them by name.
 ///

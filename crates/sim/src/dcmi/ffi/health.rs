@@ -2,16 +2,24 @@
 
 use bytemuck::Zeroable;
 
-use super::abi::{self, EventFilter, FaultEvent, Process};
-use super::boundary::{Out, exports};
-use crate::ascend::events::Event;
-use crate::ascend::files;
-use crate::dcmi::status::{Failure, Outcome};
-use crate::dcmi::view::{Address, View};
-use crate::dcmi::{library, subscription};
-use crate::misbehave::padded;
-use crate::state::SECOND;
-use crate::state::ascend::{LINK_DOWN, ProcessList};
+use super::{
+    abi::{self, EventFilter, FaultEvent, Process},
+    boundary::{Out, exports},
+};
+use crate::{
+    ascend::{events::Event, files},
+    dcmi::{
+        library,
+        status::{Failure, Outcome},
+        subscription,
+        view::{Address, View},
+    },
+    misbehave::padded,
+    state::{
+        SECOND,
+        ascend::{LINK_DOWN, ProcessList},
+    },
+};
 
 const NETWORK_OK: u32 = 0;
 const NETWORK_UNREACHABLE: u32 = 3;

@@ -4,13 +4,19 @@ use std::net::Ipv6Addr;
 
 use bytemuck::Zeroable;
 
-use super::abi::{BoardInfo, ChipInfo, ChipInfoV2, DieId, HbmInfo, IpAddress, PcieInfo};
-use super::boundary::{Out, exports};
-use crate::ascend::files::HUAWEI;
-use crate::dcmi::status::{Failure, Outcome};
-use crate::dcmi::view::{Address, View};
-use crate::misbehave::padded;
-use crate::state::ascend::Model;
+use super::{
+    abi::{BoardInfo, ChipInfo, ChipInfoV2, DieId, HbmInfo, IpAddress, PcieInfo},
+    boundary::{Out, exports},
+};
+use crate::{
+    ascend::files::HUAWEI,
+    dcmi::{
+        status::{Failure, Outcome},
+        view::{Address, View},
+    },
+    misbehave::padded,
+    state::ascend::Model,
+};
 
 const NPU: u32 = 0;
 const ROCE_PORT: u32 = 1;

@@ -2,12 +2,18 @@
 
 use bytemuck::Zeroable;
 
-use super::abi::{FreeResource, Resources, SuperPodInfo, TotalResource, VnpuQuery};
-use super::boundary::{Out, exports};
-use crate::dcmi::status::{Failure, Outcome};
-use crate::dcmi::view::{Address, View};
-use crate::misbehave::{self, padded};
-use crate::state::ascend::{Chip, Model};
+use super::{
+    abi::{FreeResource, Resources, SuperPodInfo, TotalResource, VnpuQuery},
+    boundary::{Out, exports},
+};
+use crate::{
+    dcmi::{
+        status::{Failure, Outcome},
+        view::{Address, View},
+    },
+    misbehave::{self, padded},
+    state::ascend::{Chip, Model},
+};
 
 /// Each query is a pair of a main command and a subcommand.
 const SUPER_POD: (u32, u32) = (12, 1);

@@ -1,12 +1,16 @@
 //! Which cards and chips there are, and how their ids map to one another.
 
 use super::boundary::{Out, exports, status_of};
-use crate::ascend::operations::change;
-use crate::dcmi::library;
-use crate::dcmi::status::{Failure, Outcome};
-use crate::dcmi::view::{Address, View};
-use crate::node::hardware_log;
-use crate::state::ascend::Model;
+use crate::{
+    ascend::operations::change,
+    dcmi::{
+        library,
+        status::{Failure, Outcome},
+        view::{Address, View},
+    },
+    node::hardware_log,
+    state::ascend::Model,
+};
 
 const SINGLE_DIE: u32 = 1;
 

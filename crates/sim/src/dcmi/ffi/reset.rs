@@ -1,13 +1,18 @@
 //! Resetting a chip, and watching it boot. A chip need not answer to be reset.
 
 use super::boundary::{Out, exports};
-use crate::ascend::operations::change;
-use crate::ascend::ring_reset::Refusal;
-use crate::dcmi::status::{Failure, Outcome};
-use crate::dcmi::view::{Address, View};
-use crate::node::hardware_log::{self, Event};
-use crate::state::Channel;
-use crate::state::ascend::{Chip, Phase};
+use crate::{
+    ascend::{operations::change, ring_reset::Refusal},
+    dcmi::{
+        status::{Failure, Outcome},
+        view::{Address, View},
+    },
+    node::hardware_log::{self, Event},
+    state::{
+        Channel,
+        ascend::{Chip, Phase},
+    },
+};
 
 exports! {
     node {}

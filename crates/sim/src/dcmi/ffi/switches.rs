@@ -4,13 +4,22 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytemuck::Zeroable;
 
-use super::abi::{SwitchEvent, SwitchFilter};
-use super::boundary::{Out, status_of};
-use crate::dcmi::status::{Failure, Outcome};
-use crate::dcmi::{library, subscription};
-use crate::misbehave;
-use crate::state::ascend::{SwitchFaultEvent, Switches};
-use crate::state::{DriverMode, State};
+use super::{
+    abi::{SwitchEvent, SwitchFilter},
+    boundary::{Out, status_of},
+};
+use crate::{
+    dcmi::{
+        library,
+        status::{Failure, Outcome},
+        subscription,
+    },
+    misbehave,
+    state::{
+        DriverMode, State,
+        ascend::{SwitchFaultEvent, Switches},
+    },
+};
 
 const MAJOR: u8 = 2;
 

@@ -3,8 +3,7 @@
 use std::ffi::c_void;
 
 use super::{health, identity, info, inventory, reset, urma, vnpus};
-use crate::calls::find_in;
-use crate::dcmi::library;
+use crate::{calls::find_in, dcmi::library};
 
 /// The address of a C function, as `dlsym` would find it in the node's driver.
 pub fn symbol(name: &str) -> Option<*const c_void> {

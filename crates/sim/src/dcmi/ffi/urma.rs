@@ -1,10 +1,16 @@
 //! An A5 chip's URMA devices, and their addresses on the unified bus.
 
-use super::abi::EidInfo;
-use super::boundary::{Out, exports};
-use crate::ascend::fabric::Eid;
-use crate::dcmi::status::{Failure, Outcome};
-use crate::dcmi::view::{Address, View};
+use super::{
+    abi::EidInfo,
+    boundary::{Out, exports},
+};
+use crate::{
+    ascend::fabric::Eid,
+    dcmi::{
+        status::{Failure, Outcome},
+        view::{Address, View},
+    },
+};
 
 exports! {
     node {

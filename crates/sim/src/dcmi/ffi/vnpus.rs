@@ -2,14 +2,20 @@
 
 use bytemuck::Zeroable;
 
-use super::abi::{VnpuCreated, VnpuRequest};
-use super::boundary::{Out, exports};
-use crate::ascend::operations::change;
-use crate::calls::BLOCKED_POLL;
-use crate::dcmi::status::{Failure, Outcome};
-use crate::dcmi::view::{Address, View};
-use crate::node::hardware_log::{self, Event};
-use crate::state::ascend::{Chip, VnpuCallMode, VnpuFailures};
+use super::{
+    abi::{VnpuCreated, VnpuRequest},
+    boundary::{Out, exports},
+};
+use crate::{
+    ascend::operations::change,
+    calls::BLOCKED_POLL,
+    dcmi::{
+        status::{Failure, Outcome},
+        view::{Address, View},
+    },
+    node::hardware_log::{self, Event},
+    state::ascend::{Chip, VnpuCallMode, VnpuFailures},
+};
 
 const DRIVER_CHOOSES: u32 = u32::MAX;
 

@@ -2,8 +2,10 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use crate::misbehave;
-use crate::nvml::library::{Failure, Outcome};
+use crate::{
+    misbehave,
+    nvml::library::{Failure, Outcome},
+};
 
 /// Turns a function's outcome into its return code, and keeps a panic on this side of the boundary.
 pub fn status_of(body: impl FnOnce() -> Outcome) -> i32 {

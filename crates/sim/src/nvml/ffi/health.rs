@@ -3,9 +3,13 @@
 use std::mem::offset_of;
 
 use super::boundary::{answer, getters, status_of};
-use crate::nvml::gpu::{Gpu, Handle};
-use crate::nvml::library::{Failure, Outcome};
-use crate::state::nvidia::fields;
+use crate::{
+    nvml::{
+        gpu::{Gpu, Handle},
+        library::{Failure, Outcome},
+    },
+    state::nvidia::fields,
+};
 
 const FABRIC_INFO_V2: u32 = 0x0200_0024;
 const SRAM_STATUS_V1: u32 = 0x0100_0068;

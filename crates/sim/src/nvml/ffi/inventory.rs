@@ -1,16 +1,21 @@
 //! Starting the library, and finding GPUs and MIG devices.
 
-use std::ffi::{CStr, c_char};
-use std::mem::offset_of;
+use std::{
+    ffi::{CStr, c_char},
+    mem::offset_of,
+};
 
 use super::boundary::{answer, getters, require, status_of};
-use crate::misbehave::{self, padded};
-use crate::node::hardware_log::{self, Event};
-use crate::nvidia::procfs;
-use crate::nvml::gpu::{Gpu, Handle, handle};
-use crate::nvml::library::{self, Failure, Outcome};
-use crate::state::PciAddress;
-use crate::state::nvidia::INSTANCES_MAX;
+use crate::{
+    misbehave::{self, padded},
+    node::hardware_log::{self, Event},
+    nvidia::procfs,
+    nvml::{
+        gpu::{Gpu, Handle, handle},
+        library::{self, Failure, Outcome},
+    },
+    state::{PciAddress, nvidia::INSTANCES_MAX},
+};
 
 #[repr(C)]
 pub struct PciInfo {

@@ -1,14 +1,19 @@
 //! A GPU's readings, processes and events.
 
-use std::mem::offset_of;
-use std::time::Duration;
+use std::{mem::offset_of, time::Duration};
 
-use super::boundary::{answer, getters, require, status_of};
-use super::inventory::PciInfo;
-use crate::misbehave;
-use crate::nvml::gpu::{Gpu, Handle, handle};
-use crate::nvml::library::{self, Failure, Outcome};
-use crate::state::nvidia::fields;
+use super::{
+    boundary::{answer, getters, require, status_of},
+    inventory::PciInfo,
+};
+use crate::{
+    misbehave,
+    nvml::{
+        gpu::{Gpu, Handle, handle},
+        library::{self, Failure, Outcome},
+    },
+    state::nvidia::fields,
+};
 
 const TYPE_UNSIGNED_INT: u32 = 1;
 const TYPE_UNSIGNED_LONG_LONG: u32 = 3;

@@ -2,8 +2,7 @@
 
 use std::ffi::c_void;
 
-use crate::calls::find_in;
-use crate::nvml::library;
+use crate::{calls::find_in, nvml::library};
 
 /// The address of a C function, as `dlsym` would find it.
 pub fn symbol(name: &str) -> Option<*const c_void> {

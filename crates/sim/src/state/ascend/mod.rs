@@ -7,9 +7,11 @@ mod server;
 mod switches;
 mod vnpu;
 
-pub(crate) use self::fault::{Assertion, CARD_DROP, Fault, LINK_DOWN, RESET_FINISHED};
-pub(crate) use self::model::{DpuBus, Form, Model};
-pub(crate) use self::phase::Phase;
-pub(crate) use self::server::{Chip, ProcessList, Server, WorkMode};
-pub(crate) use self::switches::{Code, SwitchFaultEvent, SwitchPort, Switches};
-pub(crate) use self::vnpu::{Vnpu, VnpuCallMode, VnpuFailures};
+pub(crate) use self::{
+    fault::{Assertion, CARD_DROP, Fault, LINK_DOWN, RESET_FINISHED},
+    model::{DpuBus, Form, Model},
+    phase::Phase,
+    server::{Chip, ProcessList, Server, WorkMode},
+    switches::{Code, SwitchFaultEvent, SwitchPort, Switches},
+    vnpu::{Vnpu, VnpuCallMode, VnpuFailures},
+};

@@ -2,13 +2,17 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::fault::{CARD_DROP, Fault};
-use super::model::{DpuBus, Form, Model, SuperPod};
-use super::phase::Phase;
-use super::switches::Switches;
-use super::vnpu::{Vnpu, VnpuFailures};
-use crate::error::Error;
-use crate::state::{LinkState, Micros, PciAddress, Presence, ResetFailures};
+use super::{
+    fault::{CARD_DROP, Fault},
+    model::{DpuBus, Form, Model, SuperPod},
+    phase::Phase,
+    switches::Switches,
+    vnpu::{Vnpu, VnpuFailures},
+};
+use crate::{
+    error::Error,
+    state::{LinkState, Micros, PciAddress, Presence, ResetFailures},
+};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Server {

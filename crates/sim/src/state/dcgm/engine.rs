@@ -4,13 +4,19 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::entity::{ConnectionId, Entity, FieldGroupId, GroupId};
-use super::sampling::{Purpose, Schedule, Watch};
-use super::status::{Failure, Outcome};
-use super::version::Version;
-use crate::state::Micros;
-use crate::state::nvidia::Device;
-use crate::state::nvidia::fields::{FieldId, XID};
+use super::{
+    entity::{ConnectionId, Entity, FieldGroupId, GroupId},
+    sampling::{Purpose, Schedule, Watch},
+    status::{Failure, Outcome},
+    version::Version,
+};
+use crate::state::{
+    Micros,
+    nvidia::{
+        Device,
+        fields::{FieldId, XID},
+    },
+};
 
 const MAX_GROUPS: usize = 64;
 const MAX_FIELD_GROUPS: usize = 64;

@@ -2,12 +2,13 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::engine::{Engine, OnDisconnect, XidRoute};
-use super::entity::ConnectionId;
-use super::status::{Failure, Outcome};
-use super::version::Version;
-use crate::state::Micros;
-use crate::state::nvidia::Device;
+use super::{
+    engine::{Engine, OnDisconnect, XidRoute},
+    entity::ConnectionId,
+    status::{Failure, Outcome},
+    version::Version,
+};
+use crate::state::{Micros, nvidia::Device};
 
 /// Whether DCGM's NVSwitch module is installed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -8,9 +8,11 @@ mod sampling;
 pub(crate) mod status;
 mod version;
 
-pub(crate) use self::engine::{Engine, FieldGroup, Group, OnDisconnect, XidRoute};
-pub(crate) use self::engines::{Engines, SwitchModule};
-pub(crate) use self::entity::{ConnectionId, Entity, FieldGroupId, GroupId};
-pub(crate) use self::sampling::{Pace, Purpose, Schedule, Watch};
-pub(crate) use self::status::{Failure, Outcome};
-pub(crate) use self::version::Version;
+pub(crate) use self::{
+    engine::{Engine, FieldGroup, Group, OnDisconnect, XidRoute},
+    engines::{Engines, SwitchModule},
+    entity::{ConnectionId, Entity, FieldGroupId, GroupId},
+    sampling::{Pace, Purpose, Schedule, Watch},
+    status::{Failure, Outcome},
+    version::Version,
+};

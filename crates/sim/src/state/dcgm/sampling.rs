@@ -3,8 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::entity::{ConnectionId, Entity, FieldGroupId, GroupId};
-use crate::state::nvidia::fields::FieldId;
-use crate::state::{Micros, SECOND, whole};
+use crate::state::{Micros, SECOND, nvidia::fields::FieldId, whole};
 
 /// Bounds the number of samples that a watch with an interval of 0 would make.
 const SHORTEST_INTERVAL: Micros = 1000;

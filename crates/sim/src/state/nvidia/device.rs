@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::driver::DriverInfo;
-use super::fields::{self, FieldId};
-use super::identity::{Architecture, Identity, Kind};
-use super::reading::{Effect, Fault, Reading};
+use super::{
+    driver::DriverInfo,
+    fields::{self, FieldId},
+    identity::{Architecture, Identity, Kind},
+    reading::{Effect, Fault, Reading},
+};
 use crate::state::{LinkState, Micros, Presence, SECOND, Until, whole};
 
 /// How long NVLinks stay down after a reset. The value is invented, and exceeds the time between readings.

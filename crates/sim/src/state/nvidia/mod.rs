@@ -6,7 +6,9 @@ pub(crate) mod fields;
 mod identity;
 mod reading;
 
-pub(crate) use self::device::Device;
-pub(crate) use self::driver::{Driver, INSTANCES_MAX, MissingLibraries, XidEvent};
-pub(crate) use self::identity::{Architecture, Identity, Kind};
-pub(crate) use self::reading::{Effect, Reading};
+pub(crate) use self::{
+    device::Device,
+    driver::{Driver, INSTANCES_MAX, MissingLibraries, XidEvent},
+    identity::{Architecture, Identity, Kind},
+    reading::{Effect, Reading},
+};
