@@ -1,6 +1,6 @@
-//! What the three simulated libraries share: finding their node and their functions, and blocking.
+//! What the three simulated libraries share: finding their node, defining their functions, and blocking.
 
-use std::{path::Path, time::Duration};
+use std::{ffi::c_void, path::Path, time::Duration};
 
 use crate::node::Node;
 
@@ -15,13 +15,34 @@ pub fn attached_node(attached: &mut Option<Node>) -> Option<Node> {
     attached.clone()
 }
 
-/// The address of the function called `$name`, among those listed for each sibling module.
-macro_rules! find_in {
-    ($name:ident; $($module:ident: $($function:ident)+;)+) => {
-        match $name {
-            $($(stringify!($function) => Some(super::$module::$function as *const std::ffi::c_void),)+)+
-            _ => None,
+/// The name and address of each C function of one module.
+pub type Functions = &'static [(&'static str, *const c_void)];
+
+pub fn find_function(modules: &[Functions], name: &str) -> Option<*const c_void> {
+    modules.iter().copied().flatten().find(|(known, _)| *known == name).map(|(_, address)| *address)
+}
+
+/// Turns each function into a C function that returns a status code, and lists them all in `FUNCTIONS`.
+///
+/// A body finds its function's name in `NAME`. If it panics, the caller gets the library's `ON_PANIC`.
+macro_rules! exports {
+    ($($(#[$doc:meta])* fn $name:ident $arguments:tt -> $outcome:ty $body:block)+) => {
+        $(crate::calls::exports!(@define $(#[$doc])* $name $arguments -> $outcome $body);)+
+        crate::calls::exports!(@list $($name)+);
+    };
+    (@define $(#[$doc:meta])* $name:ident $arguments:tt -> $outcome:ty $body:block) => {
+        $(#[$doc])*
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name $arguments -> i32 {
+            #[allow(dead_code, reason = "not every body needs it")]
+            const NAME: &str = stringify!($name);
+            let body = std::panic::AssertUnwindSafe(|| -> $outcome { $body });
+            let outcome = std::panic::catch_unwind(body).unwrap_or(Err(super::boundary::ON_PANIC));
+            crate::misbehave::end_call(outcome.map_or_else(|failure| failure as i32, |()| 0))
         }
     };
+    (@list $($name:ident)+) => {
+        pub const FUNCTIONS: crate::calls::Functions = &[$((stringify!($name), $name as *const _)),+];
+    };
 }
-pub(crate) use find_in;
+pub(crate) use exports;

@@ -1,6 +1,6 @@
 //! What each command does to an Ascend node.
 
-use std::{collections::BTreeSet, net::IpAddr};
+use std::collections::BTreeSet;
 
 use clap::Args;
 
@@ -38,7 +38,7 @@ pub struct FaultOptions {
 
 /// An Ascend node that is locked for one change.
 pub struct Change<'a> {
-    pub(super) node: &'a Node,
+    pub node: &'a Node,
     pub server: &'a mut Server,
     pub(super) now: Micros,
     pub(super) reset_time: Micros,
@@ -101,10 +101,7 @@ impl Change<'_> {
             self.send(index, code, severity, Assertion::OneOff);
             return Ok(());
         }
-        let ends_at = match until {
-            Until::Elapsed(span) => Some(self.now.saturating_add(micros(span))),
-            _ => None,
-        };
+        let ends_at = until.ends_at(self.now);
         let faults = &mut self.chip(index).faults;
         faults.retain(|fault| fault.code != code);
         faults.push(Fault { code, severity, until, ends_at });
@@ -162,14 +159,6 @@ impl Change<'_> {
         }
         self.chip(index).link = state;
         Ok(())
-    }
-
-    pub fn dpu(&mut self, name: &str, state: LinkState) -> Result<(), Error> {
-        files::set_dpu(self.node, self.server, name, state)
-    }
-
-    pub fn address(&mut self, interface: &str, addresses: &[IpAddr]) -> Result<(), Error> {
-        files::set_addresses(self.node, self.server, interface, addresses)
     }
 
     pub fn set_presence(&mut self, name: &str, presence: Presence) -> Result<(), Error> {

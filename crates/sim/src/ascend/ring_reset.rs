@@ -3,7 +3,7 @@
 use super::operations::Change;
 use crate::{
     error::Error,
-    node::hardware_log::{self, Event},
+    node::{Event, hardware_log},
     state::{
         BootOutcome, Channel, Presence, Until,
         ascend::{Assertion, Model, Phase, RESET_FINISHED},

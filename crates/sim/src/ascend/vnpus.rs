@@ -5,7 +5,7 @@ use clap::ValueEnum;
 use super::{files, operations::Change};
 use crate::{
     error::Error,
-    node::hardware_log::{self, Event},
+    node::{Event, hardware_log},
     state::ascend::{Chip, Model, Vnpu, VnpuFailures},
 };
 

@@ -75,19 +75,7 @@ pub fn run(command: &Command) -> Option<Result<(), Error>> {
         | Command::LetGo { on, .. }
         | Command::Persistence { on, .. }
         | Command::Mig { on, .. } => if_npu(on, |_| refuse("this is for GPUs")),
-        Command::Dpu { .. }
-        | Command::Address { .. }
-        | Command::Switch { .. }
-        | Command::Driver { .. }
-        | Command::Kmsg { .. }
-        | Command::Reboot(_)
-        | Command::Modprobe { .. }
-        | Command::NvidiaSmi { .. }
-        | Command::Vnpus { .. }
-        | Command::Container { .. }
-        | Command::Log(_)
-        | Command::Misbehave { .. }
-        | Command::Stall { .. } => None,
+        _ => None,
     }
 }
 

@@ -6,11 +6,7 @@ use super::args::Library;
 use crate::{
     ascend, dcgm, dcmi,
     error::{AtPath, Error},
-    node::{
-        Node,
-        hardware_log::{self, Event},
-        kernel_log::{self, Facility},
-    },
+    node::{Event, Facility, Node, hardware_log, kernel_log},
     nvidia::{module, procfs},
     nvml,
     state::{CallFault, DriverMode, Micros, Misbehaviour, Presence, State, Until, nvidia::fields},
@@ -57,10 +53,8 @@ impl Change<'_> {
             Some(_) => (dcmi::address_of(function), "dcmi_get_device_health"),
             None => (dcgm::address_of(function).or(nvml::address_of(function)), "dcgmHealthCheck"),
         };
-        // The two functions that only look up a text never read the node.
-        let is_known = address.is_some() && !matches!(function, "errorString" | "nvmlErrorString");
         let refusal = || format!("cannot {verb} `{function}`: name a function such as {example}, or none");
-        is_known.then_some(()).ok_or_else(|| Error::BadValue(refusal()))
+        address.map(drop).ok_or_else(|| Error::BadValue(refusal()))
     }
 
     pub fn stall(self, function: &str) -> Result<(), Error> {

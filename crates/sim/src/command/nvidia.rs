@@ -5,20 +5,12 @@ use std::{fs, path::Path, time::Duration};
 use super::{args::OnOff, change::Change};
 use crate::{
     error::{AtPath, Error},
-    node::{
-        Node,
-        hardware_log::{self, Event},
-        kernel_log::{self, Facility},
-        pci,
-    },
+    node::{Event, Facility, Node, hardware_log, kernel_log, pci},
     nvidia::{faults, model::Model, procfs},
     state::{
         Clock, DriverMode, LinkState, Presence, ResetFailures, State, Until,
         dcgm::{Engines, Version, XidRoute},
-        nvidia::{
-            Device, Driver, Effect, INSTANCES_MAX, MissingLibraries, Reading,
-            fields::{self, FieldId},
-        },
+        nvidia::{Device, Driver, Effect, FieldId, INSTANCES_MAX, MissingLibraries, Reading, fields},
     },
 };
 

@@ -6,9 +6,9 @@ use clap::Parser;
 
 use super::{Command, args::Load, ascend, change::change, nvidia::create};
 use crate::{
-    ascend::operations as npus,
+    ascend::{files, operations as npus},
     error::Error,
-    node::{Node, hardware_log, kernel_log::Facility},
+    node::{Facility, Node, hardware_log},
     nvidia::{module, smi},
     state::Presence,
 };
@@ -57,9 +57,11 @@ impl Command {
             }
             Self::Xid { on, xids, via } => change(&on.dir, |node| node.xid(&on.device, &xids, via)),
             Self::Link { on, link, state } => change(&on.dir, |node| node.link(&on.device, &link, state)),
-            Self::Dpu { of, name, state } => change_npus(&of.dir, |node| node.dpu(&name, state)),
+            Self::Dpu { of, name, state } => {
+                change_npus(&of.dir, |it| files::set_dpu(it.node, it.server, &name, state))
+            }
             Self::Address { of, interface, addresses } => {
-                change_npus(&of.dir, |node| node.address(&interface, &addresses))
+                change_npus(&of.dir, |it| files::set_addresses(it.node, it.server, &interface, &addresses))
             }
             Self::Switch { of, command } => change_npus(&of.dir, |node| node.switch(&command)),
             Self::Lose(on) => change(&on.dir, |node| node.set_presence(&on.device, Presence::Lost)),

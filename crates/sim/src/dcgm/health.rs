@@ -1,11 +1,11 @@
 //! Health watches and the rules of a health check, which judges cached samples and consumes nothing.
 
 use super::{
+    View,
     incident::{
         Health::{self, Fail, Warn},
         Incident, plain_finding, system,
     },
-    view::View,
     xid,
 };
 use crate::{

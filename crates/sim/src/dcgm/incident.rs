@@ -1,7 +1,7 @@
 //! Incidents, and DCGM's wording of them: a finding, a space, and a piece of advice.
 
 use crate::{
-    nvidia::codes::{self, *},
+    nvidia::{codes, codes::*},
     state::dcgm::Entity,
 };
 

@@ -1,16 +1,13 @@
 //! The part of `libdcgm` that lives in the client: its connections, and how its calls block or fail.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
-use super::view::View;
+use super::View;
 use crate::{
     calls::{BLOCKED_POLL, attached_node},
     misbehave,
-    node::{
-        ConnectionLock, Node,
-        hardware_log::{self, Event},
-    },
-    nvidia::procfs::{self, OpenDeviceFiles},
+    node::{ConnectionLock, Event, Node, hardware_log},
+    nvidia::{OpenDeviceFiles, procfs},
     state::{
         DriverMode, Micros, SECOND, State,
         dcgm::{ConnectionId, Engine, Failure, OnDisconnect, Outcome, Version},
@@ -26,6 +23,7 @@ const CLOSED_HANDLE: Handle = 0x7fff_fff0;
 const REQUEST_TIMEOUT: Micros = 60 * SECOND;
 const DEFAULT_CONNECT_TIMEOUT: Micros = 5 * SECOND;
 
+#[derive(Default)]
 struct Library {
     node: Option<Node>,
     is_initialised: bool,
@@ -33,15 +31,9 @@ struct Library {
     embedded: Option<(ConnectionLock, OpenDeviceFiles)>,
 }
 
-impl Library {
-    const fn new(node: Option<Node>) -> Self {
-        Self { node, is_initialised: false, remote: Vec::new(), embedded: None }
-    }
-}
-
 /// Locks the library's state. The lock is never held while a call blocks, so that others can disconnect.
 fn library() -> MutexGuard<'static, Library> {
-    static LIBRARY: Mutex<Library> = Mutex::new(Library::new(None));
+    static LIBRARY: LazyLock<Mutex<Library>> = LazyLock::new(Mutex::default);
     LIBRARY.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -49,7 +41,7 @@ fn library() -> MutexGuard<'static, Library> {
 ///
 /// The library starts afresh: earlier connections close, and `dcgmInit` is needed again.
 pub fn attach(node: Node) {
-    *library() = Library::new(Some(node));
+    *library() = Library { node: Some(node), ..Library::default() };
 }
 
 fn node() -> Outcome<Node> {

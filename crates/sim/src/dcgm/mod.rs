@@ -9,6 +9,9 @@ mod library;
 mod view;
 mod xid;
 
-pub(crate) use ffi::symbols::address_of;
-pub use ffi::symbols::symbol;
-pub use library::attach;
+pub(crate) use self::ffi::symbols::address_of;
+pub use self::{ffi::symbols::symbol, library::attach};
+use self::{
+    library::{Handle, Request},
+    view::{Sample, View},
+};

@@ -5,10 +5,7 @@ use std::{collections::BTreeSet, ops::Range};
 use crate::state::{
     DriverMode, LinkState, Micros, State,
     dcgm::{ConnectionId, Engine, Entity, Failure, GroupId, Outcome, Schedule, SwitchModule, Version},
-    nvidia::{
-        Device, Reading,
-        fields::{FieldId, XID},
-    },
+    nvidia::{Device, FieldId, Reading, fields::XID},
 };
 
 pub const GROUP_ALL_GPUS: GroupId = 0x7fff_ffff;

@@ -1,20 +1,13 @@
 //! The library in one process: which functions it has, and how its calls block or fail.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 
-use super::{
-    status::{Failure, Outcome},
-    subscription::Subscription,
-    view::View,
-};
+use super::{Failure, Outcome, View, subscription::Subscription};
 use crate::{
     ascend::operations::change,
     calls::{BLOCKED_POLL, attached_node},
     misbehave,
-    node::{
-        Node,
-        hardware_log::{self, Event},
-    },
+    node::{Event, Node, hardware_log},
     state::{
         DriverMode, State,
         ascend::{Model, Server},
@@ -32,21 +25,16 @@ const NEWER_FUNCTIONS: [&str; 5] = [
     "set_multi_die_policy",
 ];
 
+#[derive(Default)]
 struct Library {
     node: Option<Node>,
     is_initialised: bool,
     subscriptions: Vec<Subscription>,
 }
 
-impl Library {
-    const fn new(node: Option<Node>) -> Self {
-        Self { node, is_initialised: false, subscriptions: Vec::new() }
-    }
-}
-
 /// Locks the library's state. The lock is never held while a call blocks.
 fn library() -> MutexGuard<'static, Library> {
-    static LIBRARY: Mutex<Library> = Mutex::new(Library::new(None));
+    static LIBRARY: LazyLock<Mutex<Library>> = LazyLock::new(Mutex::default);
     LIBRARY.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -54,7 +42,7 @@ fn library() -> MutexGuard<'static, Library> {
 ///
 /// The library starts afresh: subscriptions end, and it must be initialised again.
 pub fn attach(node: Node) {
-    *library() = Library::new(Some(node));
+    *library() = Library { node: Some(node), ..Library::default() };
 }
 
 pub fn node() -> Outcome<Node> {

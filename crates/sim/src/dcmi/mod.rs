@@ -8,6 +8,9 @@ mod status;
 mod subscription;
 mod view;
 
-pub(crate) use ffi::symbols::address_of;
-pub use ffi::symbols::symbol;
-pub use library::attach;
+pub(crate) use self::ffi::symbols::address_of;
+pub use self::{ffi::symbols::symbol, library::attach};
+use self::{
+    status::{Failure, Outcome},
+    view::{Address, View},
+};

@@ -1,6 +1,6 @@
 //! The node as one call sees it: which chips the driver lists, and how they are addressed.
 
-use super::status::{Failure, Outcome};
+use super::{Failure, Outcome};
 use crate::{
     node::Node,
     state::{

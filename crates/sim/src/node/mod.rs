@@ -17,7 +17,10 @@ use std::{
     sync::{Arc, Mutex, PoisonError},
 };
 
-pub(crate) use self::{changes::StateWatch, connections::ConnectionLock, files::replace_file};
+pub(crate) use self::{
+    changes::StateWatch, connections::ConnectionLock, files::replace_file, hardware_log::Event,
+    kernel_log::Facility,
+};
 use crate::{
     error::{AtPath, Error},
     state::{Clock, Micros, State},

@@ -8,3 +8,5 @@ pub(crate) mod model;
 pub(crate) mod module;
 pub(crate) mod procfs;
 pub(crate) mod smi;
+
+pub(crate) use self::procfs::OpenDeviceFiles;

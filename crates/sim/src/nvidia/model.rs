@@ -76,7 +76,8 @@ impl Model {
         let path = Path::new(name);
         let metadata = match name {
             "h100" => format!("{:#}\n", h100()),
-            "a100-pcie" => format!("{:#}\n", a100_pcie()),
+            // The cards have NVLink connectors but no bridges, so no link ever comes up.
+            "a100-pcie" => format!("{:#}\n", eight_gpus("NVIDIA A100 80GB PCIe", 12)),
             "gv100" => format!("{:#}\n", gv100()),
             _ => match fs::read_to_string(path) {
                 Err(error) if error.kind() == ErrorKind::NotFound => {
@@ -200,11 +201,6 @@ fn h100() -> Value {
         gpu["slowdown_tlimit_c"] = json!(-2);
     }
     node
-}
-
-/// The cards have NVLink connectors but no bridges, so no link ever comes up.
-fn a100_pcie() -> Value {
-    eight_gpus("NVIDIA A100 80GB PCIe", 12)
 }
 
 /// The cards are bridged in pairs, which are reset only together.

@@ -5,11 +5,7 @@ use std::{fs, io, path::PathBuf, time::Duration};
 use super::procfs;
 use crate::{
     error::{AtPath, Error},
-    node::{
-        Node,
-        hardware_log::{self, Event},
-        kernel_log::{self, Facility},
-    },
+    node::{Event, Facility, Node, hardware_log, kernel_log},
     state::{
         State, Until,
         nvidia::{Device, Effect, Reading, fields},

@@ -11,10 +11,7 @@ use std::{
 use super::module;
 use crate::{
     error::{AtPath, Error},
-    node::{
-        FIRST_PID, Node,
-        hardware_log::{self, Event},
-    },
+    node::{Event, FIRST_PID, Node, hardware_log},
     state::nvidia::Device,
 };
 

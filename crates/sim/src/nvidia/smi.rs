@@ -5,10 +5,7 @@ use std::{io::Write, thread};
 use super::{module, procfs};
 use crate::{
     error::Error,
-    node::{
-        Node,
-        hardware_log::{self, Event},
-    },
+    node::{Event, Node, hardware_log},
     state::{
         BootOutcome, Channel, DriverMode, Micros, State, Until,
         nvidia::{Architecture, Device, Effect, Kind},

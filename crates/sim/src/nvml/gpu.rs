@@ -2,15 +2,12 @@
 
 use std::sync::Arc;
 
-use super::library::{self, Failure, Outcome};
+use super::{Failure, Outcome, library};
 use crate::{
     nvidia::procfs::job_pids,
     state::{
         LinkState, Micros, State,
-        nvidia::{
-            Architecture, Device, Effect, Kind, Reading,
-            fields::{self, FieldId},
-        },
+        nvidia::{Architecture, Device, Effect, FieldId, Kind, Reading, fields},
     },
 };
 

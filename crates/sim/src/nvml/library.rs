@@ -11,14 +11,11 @@ use crate::{
     error::Error,
     misbehave,
     node::{Node, StateWatch},
-    nvidia::{
-        module,
-        procfs::{self, OpenDeviceFiles},
-    },
+    nvidia::{OpenDeviceFiles, module, procfs},
     state::{DriverMode, Presence, State, nvidia::XidEvent},
 };
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Failure {
     Uninitialized = 1,
     InvalidArgument = 2,

@@ -6,6 +6,9 @@ mod ffi;
 mod gpu;
 mod library;
 
-pub(crate) use ffi::symbols::address_of;
-pub use ffi::symbols::symbol;
-pub use library::attach;
+pub(crate) use self::ffi::symbols::address_of;
+pub use self::{ffi::symbols::symbol, library::attach};
+use self::{
+    gpu::{Gpu, Handle, handle},
+    library::{Failure, Outcome},
+};

@@ -4,6 +4,8 @@ use std::{str::FromStr, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
+use super::clock::{Micros, micros};
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Presence {
     Present,
@@ -33,6 +35,13 @@ pub enum Until {
     Reboot,
     Never,
     Elapsed(Duration),
+}
+
+impl Until {
+    /// When a fault that begins now ends, if time ends it.
+    pub(crate) fn ends_at(self, now: Micros) -> Option<Micros> {
+        if let Self::Elapsed(span) = self { Some(now.saturating_add(micros(span))) } else { None }
+    }
 }
 
 impl FromStr for Until {

@@ -1,34 +1,17 @@
-//! What every C function needs: checking its pointers, and turning its outcome into a return code.
+//! What every C function needs: its pointer arguments, checked.
 
-use std::{
-    ffi::{CStr, c_char, c_void},
-    panic::{AssertUnwindSafe, catch_unwind},
-};
+use std::ffi::{CStr, c_char, c_void};
 
 use super::abi::Versioned;
 use crate::{
     misbehave,
-    state::dcgm::{Failure, Outcome, status},
+    state::dcgm::{Failure, Outcome},
 };
 
-/// Turns a function's outcome into its return code, and keeps a panic on this side of the boundary.
-pub fn status_of(body: impl FnOnce() -> Outcome) -> i32 {
-    misbehave::end_call(match catch_unwind(AssertUnwindSafe(body)).unwrap_or(Err(Failure::Generic)) {
-        Ok(()) => status::OK,
-        Err(failure) => failure as i32,
-    })
-}
+pub const ON_PANIC: Failure = Failure::Generic;
 
 pub fn require<T>(pointer: *const T) -> Outcome {
     (!pointer.is_null() && pointer.is_aligned()).then_some(()).ok_or(Failure::BadParameter)
-}
-
-/// # Safety
-/// `pointer` is null or a string that ends in NUL.
-pub unsafe fn string(pointer: *const c_char) -> Outcome<String> {
-    require(pointer)?;
-    // SAFETY: it is not null, and the caller vouches for the rest.
-    Ok(unsafe { CStr::from_ptr(pointer) }.to_string_lossy().into_owned())
 }
 
 /// # Safety
@@ -42,19 +25,52 @@ pub unsafe fn items<'a, T>(pointer: *const T, count: u32) -> Outcome<&'a [T]> {
     Ok(unsafe { std::slice::from_raw_parts(pointer, count as usize) })
 }
 
-/// The caller's struct, provided that its version word says it is a `T`.
-///
-/// # Safety
-/// `pointer` is null or points to an initialised struct of the size that its first word gives,
-/// which nothing else uses during the call.
-pub unsafe fn versioned<'a, T: Versioned>(pointer: *mut c_void) -> Outcome<&'a mut T> {
-    require(pointer.cast::<T>())?;
-    // SAFETY: every version of every struct starts with this word.
-    if unsafe { pointer.cast::<u32>().read() } != T::WORD {
-        return Err(Failure::VersionMismatch);
+/// A pointer argument. Only a C caller can make one, so DCGM's contract makes it valid or null.
+#[repr(transparent)]
+pub struct Pointer<T>(*mut T);
+
+pub type CText = Pointer<c_char>;
+/// A struct whose first word gives its version and size.
+pub type AnyVersion = Pointer<c_void>;
+
+impl<T> Pointer<T> {
+    pub fn check(&self) -> Outcome {
+        require(self.0)
     }
-    // SAFETY: the word holds the size of `T`, for which any bytes are valid.
-    Ok(unsafe { &mut *pointer.cast::<T>() })
+
+    pub fn put(&self, value: T) -> Outcome {
+        self.check()?;
+        // SAFETY: it is aligned and not null, and the caller passes room for a `T`.
+        unsafe { self.0.write(value) };
+        Ok(())
+    }
+}
+
+impl CText {
+    pub fn text(&self) -> Outcome<String> {
+        self.check()?;
+        // SAFETY: it is not null, and the caller passes a string that ends in NUL.
+        Ok(unsafe { CStr::from_ptr(self.0) }.to_string_lossy().into_owned())
+    }
+}
+
+impl AnyVersion {
+    pub fn word(&self) -> Outcome<u32> {
+        require(self.0.cast::<u32>())?;
+        // SAFETY: it is aligned and not null, and every version of every struct starts with this word.
+        Ok(unsafe { self.0.cast::<u32>().read() })
+    }
+
+    /// The caller's struct, provided that its version word says it is a `T`.
+    pub fn versioned<'call, T: Versioned>(self) -> Outcome<&'call mut T> {
+        require(self.0.cast::<T>())?;
+        if self.word()? != T::WORD {
+            return Err(Failure::VersionMismatch);
+        }
+        // SAFETY: the word holds the size of `T`, for which any bytes are valid. Nothing else uses the
+        // struct during the call.
+        Ok(unsafe { &mut *self.0.cast::<T>() })
+    }
 }
 
 /// Puts as many items as fit into `slots`, and says how many that was.

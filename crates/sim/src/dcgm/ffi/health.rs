@@ -1,35 +1,43 @@
 //! Health watches and checks.
 
-use std::ffi::c_void;
-
 use super::{
     abi::{HealthResponse, HealthSetParams, Policy, RawIncident},
-    boundary::{put_all, status_of, versioned},
+    boundary::{AnyVersion, put_all},
 };
 use crate::{
-    dcgm::{
-        health,
-        library::{self, Handle, Request},
-    },
+    calls::exports,
+    dcgm::{Handle, Request, health, library},
     misbehave::put_text,
-    node::hardware_log::Event,
+    node::Event,
     state::dcgm::{GroupId, Outcome, Pace, Purpose, Version, Watch},
 };
 
-#[unsafe(no_mangle)]
-pub extern "C" fn dcgmHealthSet(handle: Handle, group: GroupId, systems: u32) -> i32 {
-    status_of(|| set(&Request::send("dcgmHealthSet", handle)?, group, systems, health::default_pace()))
-}
+exports!(
+    fn dcgmHealthSet(handle: Handle, group: GroupId, systems: u32) -> Outcome {
+        set(&Request::send(NAME, handle)?, group, systems, health::default_pace())
+    }
 
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn dcgmHealthSet_v2(handle: Handle, params: *mut c_void) -> i32 {
-    status_of(|| {
-        // SAFETY: the caller passes a versioned struct.
-        let params = unsafe { versioned::<HealthSetParams>(params) }?;
+    fn dcgmHealthSet_v2(handle: Handle, params: AnyVersion) -> Outcome {
+        let params = params.versioned::<HealthSetParams>()?;
         let pace = Pace::new(params.interval_us, params.keep_seconds, 0);
-        set(&Request::send("dcgmHealthSet_v2", handle)?, params.group, params.systems, pace)
-    })
-}
+        set(&Request::send(NAME, handle)?, params.group, params.systems, pace)
+    }
+
+    fn dcgmHealthCheck(handle: Handle, group: GroupId, out: AnyVersion) -> Outcome {
+        library::log(Event::DcgmHealthCheck)?;
+        match library::version()? {
+            Version::V3_3_9 => check::<64>(handle, group, out.versioned()?),
+            _ => check::<1024>(handle, group, out.versioned()?),
+        }
+    }
+
+    /// The call is only logged. On a real engine it overwrites the policy of every other client.
+    fn dcgmPolicySet(handle: Handle, group: GroupId, policy: AnyVersion, _status_handle: usize) -> Outcome {
+        library::log(Event::DcgmPolicySet)?;
+        policy.versioned::<Policy>()?;
+        Request::send(NAME, handle)?.read(|view| view.members(group).map(drop))
+    }
+);
 
 fn set(request: &Request, group: GroupId, systems: u32, pace: Pace) -> Outcome {
     let is_old = |it: &Watch| it.group == group && matches!(it.purpose, Purpose::Health { .. });
@@ -40,20 +48,6 @@ fn set(request: &Request, group: GroupId, systems: u32, pace: Pace) -> Outcome {
             Ok(())
         },
     )
-}
-
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn dcgmHealthCheck(handle: Handle, group: GroupId, out: *mut c_void) -> i32 {
-    status_of(|| {
-        library::log(Event::DcgmHealthCheck)?;
-        // SAFETY: the caller passes a versioned struct.
-        unsafe {
-            match library::version()? {
-                Version::V3_3_9 => check::<64>(handle, group, versioned(out)?),
-                _ => check::<1024>(handle, group, versioned(out)?),
-            }
-        }
-    })
 }
 
 fn check<const N: usize>(handle: Handle, group: GroupId, out: &mut HealthResponse<N>) -> Outcome {
@@ -73,20 +67,4 @@ fn check<const N: usize>(handle: Handle, group: GroupId, out: &mut HealthRespons
     });
     out.count = put_all(&mut out.incidents, raw);
     Ok(())
-}
-
-/// The call is only logged. On a real engine it overwrites the policy of every other client.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn dcgmPolicySet(
-    handle: Handle,
-    group: GroupId,
-    policy: *mut c_void,
-    _status_handle: usize,
-) -> i32 {
-    status_of(|| {
-        library::log(Event::DcgmPolicySet)?;
-        // SAFETY: the caller passes a versioned struct.
-        unsafe { versioned::<Policy>(policy) }?;
-        Request::send("dcgmPolicySet", handle)?.read(|view| view.members(group).map(drop))
-    })
 }

@@ -1,16 +1,12 @@
 //! Which devices there are, what they are, and the states of their links.
 
-use std::ffi::c_void;
-
 use super::{
     abi::{DeviceAttributes, EntityLinks, LinkStatus, LinkStatusV3, LinkStatusV4, LinkStatusV5, Versioned},
-    boundary::{put_all, require, status_of, versioned},
+    boundary::{AnyVersion, Pointer, put_all, require},
 };
 use crate::{
-    dcgm::{
-        library::{Handle, Request},
-        view::View,
-    },
+    calls::exports,
+    dcgm::{Handle, Request, View},
     misbehave::{self, put_text},
     node::pci::Function,
     state::{
@@ -26,18 +22,17 @@ const STATUS_OK: i32 = 1;
 const STATUS_LOST: i32 = 4;
 const STRING_BLANK: &str = "<<<NULL>>>";
 
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn dcgmGetEntityGroupEntities(
-    handle: Handle,
-    entity_group: i32,
-    ids: *mut u32,
-    count: *mut i32,
-    flags: u32,
-) -> i32 {
-    status_of(|| {
+exports!(
+    fn dcgmGetEntityGroupEntities(
+        handle: Handle,
+        entity_group: i32,
+        ids: *mut u32,
+        count: *mut i32,
+        flags: u32,
+    ) -> Outcome {
         require(ids)?;
         require(count)?;
-        let entities = Request::send("dcgmGetEntityGroupEntities", handle)?.read(|view| {
+        let entities = Request::send(NAME, handle)?.read(|view| {
             let mut entities = view.entities(entity_group)?;
             entities.retain(|entity| flags & FLAG_ONLY_USABLE == 0 || view.is_usable(*entity));
             Ok(entities)
@@ -53,32 +48,23 @@ pub unsafe extern "C" fn dcgmGetEntityGroupEntities(
             unsafe { ids.add(index).write(entity.id) };
         }
         Ok(())
-    })
-}
+    }
 
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn dcgmGetGpuStatus(handle: Handle, gpu: u32, status: *mut i32) -> i32 {
-    status_of(|| {
-        require(status)?;
-        let found = Request::send("dcgmGetGpuStatus", handle)?.read(|view| {
+    fn dcgmGetGpuStatus(handle: Handle, gpu: u32, status: Pointer<i32>) -> Outcome {
+        status.check()?;
+        let found = Request::send(NAME, handle)?.read(|view| {
             Ok(match view.device(Entity::gpu(gpu)) {
                 None => STATUS_UNKNOWN,
                 Some(device) if device.answers(view.now) => STATUS_OK,
                 Some(_) => STATUS_LOST,
             })
         })?;
-        // SAFETY: it was checked above, and the caller passes room for a status.
-        unsafe { status.write(found) };
-        Ok(())
-    })
-}
+        status.put(found)
+    }
 
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn dcgmGetDeviceAttributes(handle: Handle, gpu: u32, out: *mut c_void) -> i32 {
-    status_of(|| {
-        // SAFETY: the caller passes a versioned struct.
-        let out = unsafe { versioned::<DeviceAttributes>(out) }?;
-        Request::send("dcgmGetDeviceAttributes", handle)?.read(|view| {
+    fn dcgmGetDeviceAttributes(handle: Handle, gpu: u32, out: AnyVersion) -> Outcome {
+        let out = out.versioned::<DeviceAttributes>()?;
+        Request::send(NAME, handle)?.read(|view| {
             // The call succeeds for an unknown or lost GPU too. Only the strings show the difference.
             let Some(device) = view.device(Entity::gpu(gpu)) else { return Ok(()) };
             if !device.answers(view.now) {
@@ -102,25 +88,17 @@ pub unsafe extern "C" fn dcgmGetDeviceAttributes(handle: Handle, gpu: u32, out: 
             out.persistence_mode = 1;
             Ok(())
         })
-    })
-}
+    }
 
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn dcgmGetNvLinkLinkStatus(handle: Handle, out: *mut c_void) -> i32 {
-    status_of(|| {
-        require(out.cast::<u32>())?;
-        Request::send("dcgmGetNvLinkLinkStatus", handle)?.read(|view| {
-            // SAFETY: the caller passes a versioned struct, which starts with its version word.
-            unsafe {
-                match (view.version(), out.cast::<u32>().read()) {
-                    (Version::V3_3_9, _) => put_links(view, versioned::<LinkStatusV3>(out)?),
-                    (Version::V4_6_0, LinkStatusV5::WORD) => put_links(view, versioned::<LinkStatusV5>(out)?),
-                    _ => put_links(view, versioned::<LinkStatusV4>(out)?),
-                }
-            }
+    fn dcgmGetNvLinkLinkStatus(handle: Handle, out: AnyVersion) -> Outcome {
+        let word = out.word()?;
+        Request::send(NAME, handle)?.read(|view| match (view.version(), word) {
+            (Version::V3_3_9, _) => put_links(view, out.versioned::<LinkStatusV3>()?),
+            (Version::V4_6_0, LinkStatusV5::WORD) => put_links(view, out.versioned::<LinkStatusV5>()?),
+            _ => put_links(view, out.versioned::<LinkStatusV4>()?),
         })
-    })
-}
+    }
+);
 
 /// Without its NVSwitch module, DCGM withholds the GPUs' links too.
 fn put_links<const G: usize, const S: usize>(view: &View, out: &mut LinkStatus<G, S>) -> Outcome {

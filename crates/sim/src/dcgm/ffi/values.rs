@@ -4,19 +4,17 @@ use std::ffi::c_void;
 
 use super::{
     abi::{FieldValueV1, FieldValueV2, RawValue, Versioned},
-    boundary::{items, require, status_of},
+    boundary::{Pointer, items, require},
 };
 use crate::{
-    dcgm::{
-        library::{Handle, Request},
-        view::{Sample, View},
-    },
+    calls::exports,
+    dcgm::{Handle, Request, Sample, View},
     state::{
         Micros,
         dcgm::{Entity, Failure, FieldGroupId, GroupId, Outcome, Pace, Purpose, Watch, status},
         nvidia::{
-            Reading,
-            fields::{FieldId, POWER_USAGE, is_read_in_a_batch},
+            FieldId, Reading,
+            fields::{POWER_USAGE, is_read_in_a_batch},
         },
     },
 };
@@ -34,73 +32,52 @@ const MAX_SAMPLES: usize = 1_000_000;
 type GpuCallback = unsafe extern "C" fn(u32, *mut FieldValueV1, i32, *mut c_void) -> i32;
 type EntityCallback = unsafe extern "C" fn(i32, u32, *mut FieldValueV1, i32, *mut c_void) -> i32;
 
-#[unsafe(no_mangle)]
-pub extern "C" fn dcgmWatchFields(
-    handle: Handle,
-    group: GroupId,
-    field_group: FieldGroupId,
-    interval_us: i64,
-    keep_seconds: f64,
-    keep_samples: i32,
-) -> i32 {
-    let plan = |view: &View| {
-        Ok(vec![Watch {
-            owner: view.connection,
-            group,
-            purpose: Purpose::Fields(field_group),
-            entities: view.members(group)?,
-            fields: view.engine.field_group(field_group)?.fields.clone(),
-            pace: Pace::new(interval_us, keep_seconds, keep_samples),
-            since: view.now,
-        }])
-    };
-    status_of(|| rewatch(&Request::send("dcgmWatchFields", handle)?, group, field_group, plan))
-}
+exports!(
+    fn dcgmWatchFields(
+        handle: Handle,
+        group: GroupId,
+        field_group: FieldGroupId,
+        interval_us: i64,
+        keep_seconds: f64,
+        keep_samples: i32,
+    ) -> Outcome {
+        let plan = |view: &View| {
+            Ok(vec![Watch {
+                owner: view.connection,
+                group,
+                purpose: Purpose::Fields(field_group),
+                entities: view.members(group)?,
+                fields: view.engine.field_group(field_group)?.fields.clone(),
+                pace: Pace::new(interval_us, keep_seconds, keep_samples),
+                since: view.now,
+            }])
+        };
+        rewatch(&Request::send(NAME, handle)?, group, field_group, plan)
+    }
 
-#[unsafe(no_mangle)]
-pub extern "C" fn dcgmUnwatchFields(handle: Handle, group: GroupId, fields: FieldGroupId) -> i32 {
-    let plan = |view: &View| series(view, group, fields).map(|_| Vec::new());
-    status_of(|| rewatch(&Request::send("dcgmUnwatchFields", handle)?, group, fields, plan))
-}
+    fn dcgmUnwatchFields(handle: Handle, group: GroupId, fields: FieldGroupId) -> Outcome {
+        let plan = |view: &View| series(view, group, fields).map(|_| Vec::new());
+        rewatch(&Request::send(NAME, handle)?, group, fields, plan)
+    }
 
-/// Replaces this client's watch of a field group on a group with what `plan` gives.
-fn rewatch(
-    request: &Request,
-    group: GroupId,
-    field_group: FieldGroupId,
-    plan: impl FnOnce(&View) -> Outcome<Vec<Watch>>,
-) -> Outcome {
-    request.write(
-        |view| Ok((view.connection, plan(view)?)),
-        |engine, (owner, watches)| {
-            let key = (owner, group, Purpose::Fields(field_group));
-            engine.replace_watches(|it| (it.owner, it.group, it.purpose) == key, watches);
-            Ok(())
-        },
-    )
-}
+    /// Has nothing to do: DCGM samples only the fields that are due, and those are worked out on demand.
+    fn dcgmUpdateAllFields(handle: Handle, _wait: i32) -> Outcome {
+        Request::send(NAME, handle).map(drop)
+    }
 
-/// Has nothing to do: DCGM samples only the fields that are due, and those are worked out on demand.
-#[unsafe(no_mangle)]
-pub extern "C" fn dcgmUpdateAllFields(handle: Handle, _wait: i32) -> i32 {
-    status_of(|| Request::send("dcgmUpdateAllFields", handle).map(drop))
-}
-
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn dcgmEntitiesGetLatestValues(
-    handle: Handle,
-    entities: *const Entity,
-    entity_count: u32,
-    fields: *const FieldId,
-    field_count: u32,
-    flags: u32,
-    out: *mut FieldValueV2,
-) -> i32 {
-    status_of(|| {
+    fn dcgmEntitiesGetLatestValues(
+        handle: Handle,
+        entities: *const Entity,
+        entity_count: u32,
+        fields: *const FieldId,
+        field_count: u32,
+        flags: u32,
+        out: *mut FieldValueV2,
+    ) -> Outcome {
         require(out)?;
         // SAFETY: the caller passes arrays of these lengths.
         let (entities, fields) = unsafe { (items(entities, entity_count)?, items(fields, field_count)?) };
-        Request::send("dcgmEntitiesGetLatestValues", handle)?.read(|view| {
+        Request::send(NAME, handle)?.read(|view| {
             let is_live = flags & FLAG_LIVE != 0;
             let read = if is_live { View::live } else { View::latest };
             let mut fields = fields.to_vec();
@@ -122,20 +99,17 @@ pub unsafe extern "C" fn dcgmEntitiesGetLatestValues(
             }
             Ok(())
         })
-    })
-}
+    }
 
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn dcgmGetLatestValues(
-    handle: Handle,
-    group: GroupId,
-    field_group: FieldGroupId,
-    callback: Option<GpuCallback>,
-    user: *mut c_void,
-) -> i32 {
-    status_of(|| {
+    fn dcgmGetLatestValues(
+        handle: Handle,
+        group: GroupId,
+        field_group: FieldGroupId,
+        callback: Option<GpuCallback>,
+        user: *mut c_void,
+    ) -> Outcome {
         let callback = callback.ok_or(Failure::BadParameter)?;
-        Request::send("dcgmGetLatestValues", handle)?.read(|view| {
+        Request::send(NAME, handle)?.read(|view| {
             let series = series(view, group, field_group)?;
             for (gpu, field) in series.into_iter().filter(|(it, _)| it.group == Entity::GPU) {
                 let mut value = encode(field, view.latest(gpu, field));
@@ -146,26 +120,22 @@ pub unsafe extern "C" fn dcgmGetLatestValues(
             }
             Ok(())
         })
-    })
-}
+    }
 
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn dcgmGetValuesSince_v2(
-    handle: Handle,
-    group: GroupId,
-    field_group: FieldGroupId,
-    since: Micros,
-    next_since: *mut Micros,
-    callback: Option<EntityCallback>,
-    user: *mut c_void,
-) -> i32 {
-    status_of(|| {
-        require(next_since)?;
+    fn dcgmGetValuesSince_v2(
+        handle: Handle,
+        group: GroupId,
+        field_group: FieldGroupId,
+        since: Micros,
+        next_since: Pointer<Micros>,
+        callback: Option<EntityCallback>,
+        user: *mut c_void,
+    ) -> Outcome {
+        next_since.check()?;
         let callback = callback.ok_or(Failure::BadParameter)?;
-        Request::send("dcgmGetValuesSince_v2", handle)?.read_settled(|view| {
+        Request::send(NAME, handle)?.read_settled(|view| {
             let series = series(view, group, field_group)?;
-            // SAFETY: it was checked above, and the caller passes room for a timestamp.
-            unsafe { next_since.write(view.now + 1) };
+            next_since.put(view.now + 1)?;
             for (entity, field) in series {
                 view.engine.schedule(entity, field)?;
                 let samples = view.since(entity, field, since, MAX_SAMPLES);
@@ -180,7 +150,24 @@ pub unsafe extern "C" fn dcgmGetValuesSince_v2(
             }
             Ok(())
         })
-    })
+    }
+);
+
+/// Replaces this client's watch of a field group on a group with what `plan` gives.
+fn rewatch(
+    request: &Request,
+    group: GroupId,
+    field_group: FieldGroupId,
+    plan: impl FnOnce(&View) -> Outcome<Vec<Watch>>,
+) -> Outcome {
+    request.write(
+        |view| Ok((view.connection, plan(view)?)),
+        |engine, (owner, watches)| {
+            let key = (owner, group, Purpose::Fields(field_group));
+            engine.replace_watches(|it| (it.owner, it.group, it.purpose) == key, watches);
+            Ok(())
+        },
+    )
 }
 
 fn series(view: &View, group: GroupId, fields: FieldGroupId) -> Outcome<Vec<(Entity, FieldId)>> {

@@ -1,71 +1,43 @@
-//! What every C function needs: checking its pointers, and turning its outcome into a return code.
-
-use std::panic::{AssertUnwindSafe, catch_unwind};
+//! What every C function needs: its way to the driver, and its pointer arguments, checked.
 
 use bytemuck::Pod;
 
 use crate::{
-    dcmi::{
-        library,
-        status::{Failure, Outcome},
-        view::View,
-    },
+    dcmi::{Failure, Outcome},
     misbehave,
 };
 
-/// Defines C functions, and `address_of` to find them by name.
+pub const ON_PANIC: Failure = Failure::Internal;
+
+/// Like `exports`, for functions whose body needs a view of the initialised driver.
 ///
 /// Under `node`, a function takes just the arguments shown. Under `chip`, it first takes a card and
 /// a device id, and its v2 twin, if one is named, a logic id.
-macro_rules! exports {
+macro_rules! driver_calls {
     (
-        node { $($name:ident($($argument:ident: $type:ty),*) => $body:ident;)* }
-        chip { $($v1:ident $(| $v2:ident)? => $chip_body:ident $arguments:tt;)* }
+        $(node { $($name:ident($($argument:ident: $type:ty),*) => $body:ident;)+ })?
+        $(chip { $($v1:ident $(| $v2:ident)? => $chip_body:ident $arguments:tt;)+ })?
     ) => {
-        $(
-            #[unsafe(no_mangle)]
-            extern "C" fn $name($($argument: $type),*) -> i32 {
-                super::boundary::call(stringify!($name), |view| $body(view, $($argument),*))
-            }
-        )*
-        $(
-            exports!(@v1 $v1 $chip_body $arguments);
-            exports!(@v2 [$($v2)?] $chip_body $arguments);
-        )*
-
-        pub fn address_of(name: &str) -> Option<*const std::ffi::c_void> {
-            match name {
-                $(stringify!($name) => Some($name as *const _),)*
-                $(stringify!($v1) => Some($v1 as *const _), $(stringify!($v2) => Some($v2 as *const _),)?)*
-                _ => None,
-            }
-        }
+        $($(driver_calls!(@define $name($($argument: $type),*) => $body($($argument),*));)+)?
+        $($(driver_calls!(@chip $v1 $($v2)? => $chip_body $arguments);)+)?
+        crate::calls::exports!(@list $($($name)+)? $($($v1 $($v2)?)+)?);
     };
-    (@v1 $name:ident $body:ident ($($argument:ident: $type:ty),*)) => {
-        #[unsafe(no_mangle)]
-        extern "C" fn $name(card: i32, die: i32, $($argument: $type),*) -> i32 {
-            super::boundary::call(stringify!($name), |view| $body(view, Address::OnCard { card, die }, $($argument),*))
-        }
+    (@chip $v1:ident => $body:ident($($argument:ident: $type:ty),*)) => {
+        driver_calls!(@define $v1(card: i32, die: i32, $($argument: $type),*)
+            => $body(Address::OnCard { card, die }, $($argument),*));
     };
-    (@v2 [] $body:ident $arguments:tt) => {};
-    (@v2 [$name:ident] $body:ident ($($argument:ident: $type:ty),*)) => {
-        #[unsafe(no_mangle)]
-        extern "C" fn $name(logic: i32, $($argument: $type),*) -> i32 {
-            super::boundary::call(stringify!($name), |view| $body(view, Address::Logic(logic.into()), $($argument),*))
-        }
+    (@chip $v1:ident $v2:ident => $body:ident($($argument:ident: $type:ty),*)) => {
+        driver_calls!(@chip $v1 => $body($($argument: $type),*));
+        driver_calls!(@define $v2(logic: i32, $($argument: $type),*)
+            => $body(Address::Logic(logic.into()), $($argument),*));
+    };
+    (@define $name:ident $arguments:tt => $body:ident($($values:tt)*)) => {
+        crate::calls::exports!(@define $name $arguments -> Outcome {
+            crate::dcmi::library::call(NAME, |view| $body(view, $($values)*))
+        });
     };
 }
-pub(super) use exports;
-
-pub fn call(function: &str, body: impl FnOnce(&View) -> Outcome) -> i32 {
-    status_of(|| library::call(function, body))
-}
-
-/// Turns a function's outcome into its return code, and keeps a panic on this side of the boundary.
-pub fn status_of(body: impl FnOnce() -> Outcome) -> i32 {
-    let outcome = catch_unwind(AssertUnwindSafe(body)).unwrap_or(Err(Failure::Internal));
-    misbehave::end_call(outcome.map_or_else(|failure| failure as i32, |()| 0))
-}
+pub(super) use driver_calls;
 
 /// A pointer argument. Only a C caller can make one, so DCMI's contract makes it valid or null.
 #[repr(transparent)]

@@ -4,16 +4,11 @@ use bytemuck::Zeroable;
 
 use super::{
     abi::{self, EventFilter, FaultEvent, Process},
-    boundary::{Out, exports},
+    boundary::{Out, driver_calls},
 };
 use crate::{
     ascend::{events::Event, files},
-    dcmi::{
-        library,
-        status::{Failure, Outcome},
-        subscription,
-        view::{Address, View},
-    },
+    dcmi::{Address, Failure, Outcome, View, library, subscription},
     misbehave::padded,
     state::{
         SECOND,
@@ -30,8 +25,7 @@ const BY_NODE_TYPE: u64 = 4;
 
 type Callback = Option<unsafe extern "C" fn(*mut abi::Event)>;
 
-exports! {
-    node {}
+driver_calls! {
     chip {
         dcmi_get_device_health | dcmiv2_get_device_health => health(out: Out<u32>);
         dcmi_get_device_errorcode_v2 | dcmiv2_get_device_error_code_list

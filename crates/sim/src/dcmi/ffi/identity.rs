@@ -6,14 +6,11 @@ use bytemuck::Zeroable;
 
 use super::{
     abi::{BoardInfo, ChipInfo, ChipInfoV2, DieId, HbmInfo, IpAddress, PcieInfo},
-    boundary::{Out, exports},
+    boundary::{Out, driver_calls},
 };
 use crate::{
     ascend::files::HUAWEI,
-    dcmi::{
-        status::{Failure, Outcome},
-        view::{Address, View},
-    },
+    dcmi::{Address, Failure, Outcome, View},
     misbehave::padded,
     state::ascend::Model,
 };
@@ -24,8 +21,7 @@ const IPV4: u32 = 0;
 const IPV6: u32 = 1;
 const DDIE: u32 = 2;
 
-exports! {
-    node {}
+driver_calls! {
     chip {
         dcmi_get_device_type | dcmiv2_get_device_type => unit(out: Out<u32>);
         dcmi_get_device_chip_info => chip_info(out: Out<ChipInfo>);

@@ -4,13 +4,10 @@ use bytemuck::Zeroable;
 
 use super::{
     abi::{FreeResource, Resources, SuperPodInfo, TotalResource, VnpuQuery},
-    boundary::{Out, exports},
+    boundary::{Out, driver_calls},
 };
 use crate::{
-    dcmi::{
-        status::{Failure, Outcome},
-        view::{Address, View},
-    },
+    dcmi::{Address, Failure, Outcome, View},
     misbehave::{self, padded},
     state::ascend::{Chip, Model},
 };
@@ -22,8 +19,7 @@ const TOTAL_RESOURCE: (u32, u32) = (52, 1);
 const FREE_RESOURCE: (u32, u32) = (52, 2);
 const ONE_VNPU_WITH_USAGE: (u32, u32) = (52, 5);
 
-exports! {
-    node {}
+driver_calls! {
     chip {
         dcmi_get_device_info | dcmiv2_get_device_info
             => device_info(main: u32, sub: u32, buffer: Out<u8>, size: Out<u32>);

@@ -1,20 +1,16 @@
 //! Which cards and chips there are, and how their ids map to one another.
 
-use super::boundary::{Out, exports, status_of};
+use super::boundary::{Out, driver_calls};
 use crate::{
     ascend::operations::change,
-    dcmi::{
-        library,
-        status::{Failure, Outcome},
-        view::{Address, View},
-    },
+    dcmi::{Address, Failure, Outcome, View},
     node::hardware_log,
     state::ascend::Model,
 };
 
 const SINGLE_DIE: u32 = 1;
 
-exports! {
+driver_calls! {
     node {
         dcmi_get_dcmi_version(text: Out<u8>, capacity: i32) => version;
         dcmiv2_get_dcmi_version(text: Out<u8>, capacity: i32) => version;
@@ -35,16 +31,6 @@ exports! {
     chip {
         dcmi_get_netdev_brother_device => brother(brother_card: Out<i32>);
     }
-}
-
-#[unsafe(no_mangle)]
-pub extern "C" fn dcmi_init() -> i32 {
-    status_of(|| library::init("dcmi_init"))
-}
-
-#[unsafe(no_mangle)]
-pub extern "C" fn dcmiv2_init() -> i32 {
-    status_of(|| library::init("dcmiv2_init"))
 }
 
 fn version(view: &View, text: Out<u8>, capacity: i32) -> Outcome {

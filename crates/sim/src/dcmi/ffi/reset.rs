@@ -1,21 +1,17 @@
 //! Resetting a chip, and watching it boot. A chip need not answer to be reset.
 
-use super::boundary::{Out, exports};
+use super::boundary::{Out, driver_calls};
 use crate::{
     ascend::{operations::change, ring_reset::Refusal},
-    dcmi::{
-        status::{Failure, Outcome},
-        view::{Address, View},
-    },
-    node::hardware_log::{self, Event},
+    dcmi::{Address, Failure, Outcome, View},
+    node::{Event, hardware_log},
     state::{
         Channel,
         ascend::{Chip, Phase},
     },
 };
 
-exports! {
-    node {}
+driver_calls! {
     chip {
         dcmi_set_device_reset | dcmiv2_reset_device => reset(channel: u32);
         dcmi_get_device_outband_channel_state | dcmiv2_get_device_outband_channel_state

@@ -6,14 +6,11 @@ use bytemuck::Zeroable;
 
 use super::{
     abi::{SwitchEvent, SwitchFilter},
-    boundary::{Out, status_of},
+    boundary::Out,
 };
 use crate::{
-    dcmi::{
-        library,
-        status::{Failure, Outcome},
-        subscription,
-    },
+    calls::exports,
+    dcmi::{Failure, Outcome, library, subscription},
     misbehave,
     state::{
         DriverMode, State,
@@ -27,52 +24,49 @@ type Callback = Option<unsafe extern "C" fn(*mut SwitchEvent)>;
 
 static IS_INITIALISED: AtomicBool = AtomicBool::new(false);
 
-#[unsafe(no_mangle)]
-pub extern "C" fn lq_dcmi_init() -> i32 {
-    status_of(|| {
-        library::reach_driver(&library::node()?, "lq_dcmi_init")?;
+exports!(
+    fn lq_dcmi_init() -> Outcome {
+        library::reach_driver(&library::node()?, NAME)?;
         IS_INITIALISED.store(true, Ordering::Relaxed);
         Ok(())
-    })
-}
+    }
 
-#[unsafe(no_mangle)]
-pub extern "C" fn lq_dcmi_get_fault_info(capacity: u32, count: Out<u32>, list: Out<SwitchEvent>) -> i32 {
-    call("lq_dcmi_get_fault_info", |switches| {
-        let faults = switches.faults.iter().filter(|_| switches.driver != DriverMode::Empty);
-        let events: Vec<_> = faults.take(capacity as usize).map(raw_event).collect();
-        list.put_all(&events, capacity)?;
-        count.put(misbehave::count(events.len().try_into().map_err(|_| Failure::Internal)?))
-    })
-}
+    fn lq_dcmi_get_fault_info(capacity: u32, count: Out<u32>, list: Out<SwitchEvent>) -> Outcome {
+        call(NAME, |switches| {
+            let faults = switches.faults.iter().filter(|_| switches.driver != DriverMode::Empty);
+            let events: Vec<_> = faults.take(capacity as usize).map(raw_event).collect();
+            list.put_all(&events, capacity)?;
+            count.put(misbehave::count(events.len().try_into().map_err(|_| Failure::Internal)?))
+        })
+    }
 
-#[unsafe(no_mangle)]
-pub extern "C" fn lq_dcmi_subscribe_fault_event(filter: SwitchFilter, callback: Callback) -> i32 {
-    call("lq_dcmi_subscribe_fault_event", |switches| {
-        // What a filter selects is not known, since no client sets one.
-        let callback = callback.filter(|_| filter.flags == 0).ok_or(Failure::BadArgument)?;
-        let mut delivered = switches.last_serial();
-        library::keep(subscription::on_each_state(&library::node()?, move |state| {
-            let Some(switches) = switches_of(state).filter(|it| it.driver != DriverMode::Hang) else {
-                return;
-            };
-            for (_, event) in switches.events.iter().filter(|(serial, _)| *serial > delivered) {
-                let mut raw = raw_event(event);
-                // SAFETY: the subscriber vouches for its callback, and the event outlives the call.
-                unsafe { callback(&raw mut raw) };
-            }
-            delivered = switches.last_serial();
-        })?);
-        Ok(())
-    })
-}
+    fn lq_dcmi_subscribe_fault_event(filter: SwitchFilter, callback: Callback) -> Outcome {
+        call(NAME, |switches| {
+            // What a filter selects is not known, since no client sets one.
+            let callback = callback.filter(|_| filter.flags == 0).ok_or(Failure::BadArgument)?;
+            let mut delivered = switches.last_serial();
+            library::keep(subscription::follow(library::node()?, move |node| {
+                let state = node.state()?;
+                let Some(switches) = switches_of(&state).filter(|it| it.driver != DriverMode::Hang) else {
+                    return Ok(None);
+                };
+                for (_, event) in switches.events.iter().filter(|(serial, _)| *serial > delivered) {
+                    let mut raw = raw_event(event);
+                    // SAFETY: the subscriber vouches for its callback, and the event outlives the call.
+                    unsafe { callback(&raw mut raw) };
+                }
+                delivered = switches.last_serial();
+                Ok(None)
+            })?);
+            Ok(())
+        })
+    }
+);
 
-fn call(function: &str, body: impl FnOnce(&Switches) -> Outcome) -> i32 {
-    status_of(|| {
-        let state = library::reach_driver(&library::node()?, function)?;
-        let switches = switches_of(&state).filter(|_| IS_INITIALISED.load(Ordering::Relaxed));
-        body(switches.ok_or(Failure::Internal)?)
-    })
+fn call(function: &str, body: impl FnOnce(&Switches) -> Outcome) -> Outcome {
+    let state = library::reach_driver(&library::node()?, function)?;
+    let switches = switches_of(&state).filter(|_| IS_INITIALISED.load(Ordering::Relaxed));
+    body(switches.ok_or(Failure::Internal)?)
 }
 
 fn switches_of(state: &State) -> Option<&Switches> {

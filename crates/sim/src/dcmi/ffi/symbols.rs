@@ -1,9 +1,12 @@
-//! Finding a C function by its name.
+//! Finding a C function by its name, and the two that start the library.
 
 use std::ffi::c_void;
 
-use super::{health, identity, info, inventory, reset, urma, vnpus};
-use crate::{calls::find_in, dcmi::library};
+use super::{health, identity, info, inventory, reset, switches, urma, vnpus};
+use crate::{
+    calls::{exports, find_function},
+    dcmi::{Outcome, library},
+};
 
 /// The address of a C function, as `dlsym` would find it in the node's driver.
 pub fn symbol(name: &str) -> Option<*const c_void> {
@@ -13,17 +16,25 @@ pub fn symbol(name: &str) -> Option<*const c_void> {
 
 pub(crate) fn address_of(name: &str) -> Option<*const c_void> {
     let modules = [
-        inventory::address_of,
-        identity::address_of,
-        health::address_of,
-        info::address_of,
-        reset::address_of,
-        urma::address_of,
-        vnpus::address_of,
+        FUNCTIONS,
+        health::FUNCTIONS,
+        identity::FUNCTIONS,
+        info::FUNCTIONS,
+        inventory::FUNCTIONS,
+        reset::FUNCTIONS,
+        switches::FUNCTIONS,
+        urma::FUNCTIONS,
+        vnpus::FUNCTIONS,
     ];
-    let listed = find_in! { name;
-        inventory: dcmi_init dcmiv2_init;
-        switches: lq_dcmi_init lq_dcmi_get_fault_info lq_dcmi_subscribe_fault_event;
-    };
-    listed.or_else(|| modules.iter().find_map(|address_of| address_of(name)))
+    find_function(&modules, name)
 }
+
+exports!(
+    fn dcmi_init() -> Outcome {
+        library::init(NAME)
+    }
+
+    fn dcmiv2_init() -> Outcome {
+        library::init(NAME)
+    }
+);

@@ -2,22 +2,18 @@
 
 use super::{
     abi::EidInfo,
-    boundary::{Out, exports},
+    boundary::{Out, driver_calls},
 };
 use crate::{
     ascend::fabric::Eid,
-    dcmi::{
-        status::{Failure, Outcome},
-        view::{Address, View},
-    },
+    dcmi::{Address, Failure, Outcome, View},
 };
 
-exports! {
+driver_calls! {
     node {
         dcmiv2_get_urma_device_cnt(logic: i32, count: Out<i32>) => device_count;
         dcmiv2_get_eid_list_by_urma_dev_index(logic: i32, index: u32, list: Out<EidInfo>, count: Out<i32>) => eids;
     }
-    chip {}
 }
 
 fn device_count(view: &View, logic: i32, count: Out<i32>) -> Outcome {

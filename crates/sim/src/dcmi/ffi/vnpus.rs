@@ -4,23 +4,19 @@ use bytemuck::Zeroable;
 
 use super::{
     abi::{VnpuCreated, VnpuRequest},
-    boundary::{Out, exports},
+    boundary::{Out, driver_calls},
 };
 use crate::{
     ascend::operations::change,
     calls::BLOCKED_POLL,
-    dcmi::{
-        status::{Failure, Outcome},
-        view::{Address, View},
-    },
-    node::hardware_log::{self, Event},
+    dcmi::{Address, Failure, Outcome, View},
+    node::{Event, hardware_log},
     state::ascend::{Chip, VnpuCallMode, VnpuFailures},
 };
 
 const DRIVER_CHOOSES: u32 = u32::MAX;
 
-exports! {
-    node {}
+driver_calls! {
     chip {
         dcmi_create_vdevice => create(request: Out<VnpuRequest>, created: Out<VnpuCreated>);
         dcmi_set_destroy_vdevice => destroy(id: u32);

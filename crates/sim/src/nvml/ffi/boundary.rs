@@ -1,45 +1,32 @@
-//! What every C function needs: checking its pointers, and turning its outcome into a return code.
+//! What every C function needs: its pointer arguments, checked.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use crate::nvml::{Failure, Outcome};
 
-use crate::{
-    misbehave,
-    nvml::library::{Failure, Outcome},
-};
-
-/// Turns a function's outcome into its return code, and keeps a panic on this side of the boundary.
-pub fn status_of(body: impl FnOnce() -> Outcome) -> i32 {
-    let outcome = catch_unwind(AssertUnwindSafe(body)).unwrap_or(Err(Failure::Unknown));
-    misbehave::end_call(outcome.map_or_else(|it| it as i32, |()| 0))
-}
+pub const ON_PANIC: Failure = Failure::Unknown;
 
 pub fn require<T>(pointer: *const T) -> Outcome {
     (!pointer.is_null() && pointer.is_aligned()).then_some(()).ok_or(Failure::InvalidArgument)
 }
 
-/// Writes the body's result to `out`.
-///
-/// # Safety
-/// `out` is null or may be written.
-pub unsafe fn answer<T>(out: *mut T, body: impl FnOnce() -> Outcome<T>) -> i32 {
-    status_of(|| {
-        require(out)?;
-        let value = body()?;
-        // SAFETY: it is aligned and not null, and the caller vouches for the rest.
-        unsafe { out.write(value) };
-        Ok(())
-    })
-}
+/// The argument that takes an answer. Only a C caller can make one, so NVML's contract makes it valid or null.
+#[repr(transparent)]
+pub struct Out<T>(*mut T);
 
-/// Defines functions whose last parameter takes the answer. Their bodies find their own name in `$name`.
-macro_rules! getters {
-    ($name:ident: $($function:ident($($parameter:ident: $type:ty),*) -> $answer:ty $body:block)*) => {$(
-        #[unsafe(no_mangle)]
-        pub unsafe extern "C" fn $function($($parameter: $type,)* out: *mut $answer) -> i32 {
-            let body = |$name: &str| -> Outcome<$answer> { $body };
-            // SAFETY: the caller passes room for the answer.
-            unsafe { super::boundary::answer(out, || body(stringify!($function))) }
-        }
-    )*};
+impl<T> Out<T> {
+    /// Checks the pointer, and then writes the body's result to it.
+    pub fn answer(&self, body: impl FnOnce() -> Outcome<T>) -> Outcome {
+        require(self.0)?;
+        let value = body()?;
+        // SAFETY: it is aligned and not null, and the caller passes room for a `T`.
+        unsafe { self.0.write(value) };
+        Ok(())
+    }
+
+    /// Like `answer`, for a struct whose first word the caller must have set to `version`.
+    pub fn answer_versioned(&self, version: u32, body: impl FnOnce() -> Outcome<T>) -> Outcome {
+        const { assert!(size_of::<T>() >= 4 && align_of::<T>() >= 4) };
+        // SAFETY: `answer` checks the pointer before it runs the closure, and the caller has set the word.
+        let has_version = || unsafe { self.0.cast::<u32>().read() } == version;
+        self.answer(|| if has_version() { body() } else { Err(Failure::VersionMismatch) })
+    }
 }
-pub(super) use getters;

@@ -1,13 +1,11 @@
-//! A GPU's power, fabric, SRAM and InfoROM.
+//! A GPU's fabric, SRAM and InfoROM.
 
 use std::mem::offset_of;
 
-use super::boundary::{answer, getters, status_of};
+use super::boundary::Out;
 use crate::{
-    nvml::{
-        gpu::{Gpu, Handle},
-        library::{Failure, Outcome},
-    },
+    calls::exports,
+    nvml::{Failure, Gpu, Handle, Outcome},
     state::nvidia::fields,
 };
 
@@ -40,59 +38,33 @@ const _: () = {
     assert!(size_of::<SramStatus>() == 104 && offset_of!(SramStatus, threshold_exceeded) == 96);
 };
 
-getters! { name:
-    nvmlDeviceGetPowerUsage(gpu: Handle) -> u32 {
-        Gpu::live(name, gpu)?.read(fields::POWER_USAGE).map(|watts: u32| watts.saturating_mul(1000))
+exports!(
+    fn nvmlDeviceValidateInforom(gpu: Handle) -> Outcome {
+        match Gpu::live(NAME, gpu)?.read(fields::INFOROM_VALID)? {
+            0_i64 => Err(Failure::CorruptedInforom),
+            _ => Ok(()),
+        }
     }
-    nvmlDeviceGetMaxPcieLinkGeneration(gpu: Handle) -> u32 {
-        Gpu::live(name, gpu)?.read(fields::PCIE_GENERATION_MAX)
+
+    fn nvmlDeviceGetGpuFabricInfoV(gpu: Handle, info: Out<FabricInfo>) -> Outcome {
+        info.answer_versioned(FABRIC_INFO_V2, || {
+            let gpu = Gpu::live(NAME, gpu)?;
+            // The field holds DCGM's fabric states, of which NVML has only the first four.
+            let (state, status) = match gpu.read(fields::FABRIC_STATE)? {
+                4 => (FABRIC_COMPLETED, Failure::Unknown as i32),
+                6 => return Err(Failure::NotSupported),
+                state => (state, 0),
+            };
+            let health = gpu.read(fields::FABRIC_HEALTH)?;
+            Ok(FabricInfo { version: FABRIC_INFO_V2, state, status, health, ..FabricInfo::default() })
+        })
     }
-    nvmlDeviceGetUnrepairableMemoryFlag_v1(gpu: Handle) -> u32 {
-        Gpu::live(name, gpu)?.read(fields::MEMORY_UNREPAIRABLE)
+
+    fn nvmlDeviceGetSramEccErrorStatus(gpu: Handle, status: Out<SramStatus>) -> Outcome {
+        status.answer_versioned(SRAM_STATUS_V1, || {
+            let gpu = Gpu::live(NAME, gpu)?;
+            let threshold_exceeded = gpu.read(fields::SRAM_THRESHOLD)?;
+            Ok(SramStatus { version: SRAM_STATUS_V1, counts: [0; 11], threshold_exceeded })
+        })
     }
-}
-
-#[unsafe(no_mangle)]
-pub extern "C" fn nvmlDeviceValidateInforom(gpu: Handle) -> i32 {
-    status_of(|| match Gpu::live("nvmlDeviceValidateInforom", gpu)?.read(fields::INFOROM_VALID)? {
-        0_i64 => Err(Failure::CorruptedInforom),
-        _ => Ok(()),
-    })
-}
-
-/// # Safety
-/// `out` is null, or points to a struct that starts with its version word.
-unsafe fn answer_versioned<T>(out: *mut T, version: u32, body: impl FnOnce() -> Outcome<T>) -> i32 {
-    // SAFETY: `answer` checks the pointer before it runs the closure.
-    let has_version = || unsafe { out.cast::<u32>().read() } == version;
-    // SAFETY: the caller vouches for the pointer.
-    unsafe { answer(out, || if has_version() { body() } else { Err(Failure::VersionMismatch) }) }
-}
-
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn nvmlDeviceGetGpuFabricInfoV(gpu: Handle, info: *mut FabricInfo) -> i32 {
-    let read = || {
-        let gpu = Gpu::live("nvmlDeviceGetGpuFabricInfoV", gpu)?;
-        // The field holds DCGM's fabric states, of which NVML has only the first four.
-        let (state, status) = match gpu.read(fields::FABRIC_STATE)? {
-            4 => (FABRIC_COMPLETED, Failure::Unknown as i32),
-            6 => return Err(Failure::NotSupported),
-            state => (state, 0),
-        };
-        let health = gpu.read(fields::FABRIC_HEALTH)?;
-        Ok(FabricInfo { version: FABRIC_INFO_V2, state, status, health, ..FabricInfo::default() })
-    };
-    // SAFETY: the caller passes the struct.
-    unsafe { answer_versioned(info, FABRIC_INFO_V2, read) }
-}
-
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn nvmlDeviceGetSramEccErrorStatus(gpu: Handle, status: *mut SramStatus) -> i32 {
-    let read = || {
-        let gpu = Gpu::live("nvmlDeviceGetSramEccErrorStatus", gpu)?;
-        let threshold_exceeded = gpu.read(fields::SRAM_THRESHOLD)?;
-        Ok(SramStatus { version: SRAM_STATUS_V1, counts: [0; 11], threshold_exceeded })
-    };
-    // SAFETY: the caller passes the struct.
-    unsafe { answer_versioned(status, SRAM_STATUS_V1, read) }
-}
+);

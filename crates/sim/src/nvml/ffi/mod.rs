@@ -9,6 +9,7 @@
 #![allow(non_snake_case, reason = "the names are NVML's")]
 
 mod boundary;
+mod getters;
 mod health;
 mod inventory;
 mod readings;

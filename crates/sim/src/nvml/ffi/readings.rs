@@ -2,16 +2,11 @@
 
 use std::{mem::offset_of, time::Duration};
 
-use super::{
-    boundary::{answer, getters, require, status_of},
-    inventory::PciInfo,
-};
+use super::boundary::{Out, require};
 use crate::{
+    calls::exports,
     misbehave,
-    nvml::{
-        gpu::{Gpu, Handle, handle},
-        library::{self, Failure, Outcome},
-    },
+    nvml::{Failure, Gpu, Handle, Outcome, handle, library},
     state::nvidia::fields,
 };
 
@@ -20,7 +15,7 @@ const TYPE_UNSIGNED_LONG_LONG: u32 = 3;
 const MARGIN_V1: u32 = 0x0100_0008;
 const XID_EVENT: u64 = 0x8;
 /// Both kinds of ECC error, and Xids.
-const SUPPORTED_EVENTS: u64 = 0x1 | 0x2 | XID_EVENT;
+pub const SUPPORTED_EVENTS: u64 = 0x1 | 0x2 | XID_EVENT;
 const NO_INSTANCES: [u32; 2] = [u32::MAX; 2];
 
 #[repr(C)]
@@ -56,27 +51,11 @@ const _: () = {
     assert!(size_of::<EventData>() == 32 && offset_of!(EventData, instances) == 24);
 };
 
-getters! { name:
-    nvmlDeviceGetCurrentClocksThrottleReasons(gpu: Handle) -> u64 {
-        Gpu::live(name, gpu)?.read(fields::CLOCK_EVENT_REASONS)
-    }
-    nvmlDeviceGetCurrPcieLinkWidth(gpu: Handle) -> u32 { Gpu::live(name, gpu)?.read(fields::PCIE_LANES) }
-    nvmlDeviceGetMaxPcieLinkWidth(gpu: Handle) -> u32 { Gpu::live(name, gpu)?.read(fields::PCIE_LANES_MAX) }
-    nvmlDeviceGetNvLinkState(gpu: Handle, link: u32) -> u32 { Gpu::live(name, gpu)?.is_link_up(link).map(Into::into) }
-    nvmlDeviceGetNvLinkRemotePciInfo_v2(gpu: Handle, link: u32) -> PciInfo {
-        let end = Gpu::live(name, gpu)?.device().driver.link_ends.get(link as usize).copied();
-        end.flatten().map(Into::into).ok_or(Failure::NotSupported)
-    }
-    nvmlDeviceGetSupportedEventTypes(gpu: Handle) -> u64 { Gpu::cached(name, gpu).map(|_| SUPPORTED_EVENTS) }
-    nvmlEventSetCreate() -> usize { library::create_set(name) }
-}
-
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn nvmlDeviceGetFieldValues(gpu: Handle, count: i32, values: *mut FieldValue) -> i32 {
-    status_of(|| {
+exports!(
+    fn nvmlDeviceGetFieldValues(gpu: Handle, count: i32, values: *mut FieldValue) -> Outcome {
         require(values)?;
         let count = count.try_into().map_err(|_| Failure::InvalidArgument)?;
-        let gpu = Gpu::live("nvmlDeviceGetFieldValues", gpu)?;
+        let gpu = Gpu::live(NAME, gpu)?;
         // SAFETY: it is aligned and not null, and the caller passes that many.
         for value in unsafe { std::slice::from_raw_parts_mut(values, count) } {
             let number = gpu.field(value.id, value.scope);
@@ -89,22 +68,59 @@ pub unsafe extern "C" fn nvmlDeviceGetFieldValues(gpu: Handle, count: i32, value
             };
         }
         Ok(())
-    })
-}
+    }
 
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn nvmlDeviceGetMarginTemperature(gpu: Handle, margin: *mut [u32; 2]) -> i32 {
-    let read = || {
-        // SAFETY: `answer` has checked the pointer, and the caller has set the version.
-        if unsafe { margin.cast::<u32>().read() } != MARGIN_V1 {
-            return Err(Failure::VersionMismatch);
+    fn nvmlDeviceGetMarginTemperature(gpu: Handle, margin: Out<[u32; 2]>) -> Outcome {
+        margin.answer_versioned(MARGIN_V1, || {
+            let celsius: i32 = Gpu::live(NAME, gpu)?.read(fields::THERMAL_MARGIN)?;
+            Ok([MARGIN_V1, celsius.cast_unsigned()])
+        })
+    }
+
+    fn nvmlDeviceGetComputeRunningProcesses_v3(
+        device: Handle,
+        count: *mut u32,
+        list: *mut ProcessInfo,
+    ) -> Outcome {
+        let pids = || Ok(Gpu::live(NAME, device)?.processes());
+        // SAFETY: the caller passes a list and its size.
+        unsafe { put_processes(count, list, pids) }
+    }
+
+    fn nvmlDeviceGetGraphicsRunningProcesses_v3(
+        device: Handle,
+        count: *mut u32,
+        list: *mut ProcessInfo,
+    ) -> Outcome {
+        let pids = || match Gpu::live(NAME, device)?.instance {
+            Some(_) => Err(Failure::NotSupported),
+            None => Ok(Vec::new()),
+        };
+        // SAFETY: the caller passes a list and its size.
+        unsafe { put_processes(count, list, pids) }
+    }
+
+    fn nvmlDeviceRegisterEvents(gpu: Handle, kinds: u64, set: usize) -> Outcome {
+        let gpu = Gpu::cached(NAME, gpu)?;
+        match kinds {
+            _ if kinds & !SUPPORTED_EVENTS != 0 => Err(Failure::NotSupported),
+            _ if kinds & XID_EVENT == 0 => Ok(()),
+            _ => library::register(set, gpu.slot, &gpu.state),
         }
-        let celsius: i32 = Gpu::live("nvmlDeviceGetMarginTemperature", gpu)?.read(fields::THERMAL_MARGIN)?;
-        Ok([MARGIN_V1, celsius.cast_unsigned()])
-    };
-    // SAFETY: the caller passes the struct.
-    unsafe { answer(margin, read) }
-}
+    }
+
+    fn nvmlEventSetWait_v2(set: usize, data: Out<EventData>, timeout_ms: u32) -> Outcome {
+        data.answer(|| {
+            let event = library::wait(set, Duration::from_millis(timeout_ms.into()))?;
+            let device = handle(event.slot, None);
+            Ok(EventData { device, kind: XID_EVENT, data: event.xid.into(), instances: NO_INSTANCES })
+        })
+    }
+
+    fn nvmlEventSetFree(set: usize) -> Outcome {
+        library::free_set(set)
+    }
+);
 
 /// # Safety
 /// `count` is null or says how many entries `list` has room for.
@@ -112,73 +128,18 @@ unsafe fn put_processes(
     count: *mut u32,
     list: *mut ProcessInfo,
     pids: impl FnOnce() -> Outcome<Vec<u32>>,
-) -> i32 {
-    status_of(|| {
-        require(count)?;
-        let pids = pids()?;
-        let needed = pids.len().try_into().map_err(|_| Failure::Unknown)?;
-        // SAFETY: it is aligned and not null.
-        if unsafe { count.replace(misbehave::count(needed)) } < needed {
-            return Err(Failure::InsufficientSize);
-        }
-        for (index, pid) in pids.into_iter().enumerate() {
-            require(list)?;
-            // SAFETY: it is aligned and not null, and has room for them all.
-            unsafe { list.add(index).write(ProcessInfo { pid, memory: 1 << 30, instances: NO_INSTANCES }) };
-        }
-        Ok(())
-    })
-}
-
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn nvmlDeviceGetComputeRunningProcesses_v3(
-    device: Handle,
-    count: *mut u32,
-    list: *mut ProcessInfo,
-) -> i32 {
-    let pids = || Ok(Gpu::live("nvmlDeviceGetComputeRunningProcesses_v3", device)?.processes());
-    // SAFETY: the caller passes a list and its size.
-    unsafe { put_processes(count, list, pids) }
-}
-
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn nvmlDeviceGetGraphicsRunningProcesses_v3(
-    device: Handle,
-    count: *mut u32,
-    list: *mut ProcessInfo,
-) -> i32 {
-    let pids = || match Gpu::live("nvmlDeviceGetGraphicsRunningProcesses_v3", device)?.instance {
-        Some(_) => Err(Failure::NotSupported),
-        None => Ok(Vec::new()),
-    };
-    // SAFETY: the caller passes a list and its size.
-    unsafe { put_processes(count, list, pids) }
-}
-
-#[unsafe(no_mangle)]
-pub extern "C" fn nvmlDeviceRegisterEvents(gpu: Handle, kinds: u64, set: usize) -> i32 {
-    status_of(|| {
-        let gpu = Gpu::cached("nvmlDeviceRegisterEvents", gpu)?;
-        match kinds {
-            _ if kinds & !SUPPORTED_EVENTS != 0 => Err(Failure::NotSupported),
-            _ if kinds & XID_EVENT == 0 => Ok(()),
-            _ => library::register(set, gpu.slot, &gpu.state),
-        }
-    })
-}
-
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn nvmlEventSetWait_v2(set: usize, data: *mut EventData, timeout_ms: u32) -> i32 {
-    let wait = || {
-        let event = library::wait(set, Duration::from_millis(timeout_ms.into()))?;
-        let device = handle(event.slot, None);
-        Ok(EventData { device, kind: XID_EVENT, data: event.xid.into(), instances: NO_INSTANCES })
-    };
-    // SAFETY: the caller passes room for an event.
-    unsafe { answer(data, wait) }
-}
-
-#[unsafe(no_mangle)]
-pub extern "C" fn nvmlEventSetFree(set: usize) -> i32 {
-    status_of(|| library::free_set(set))
+) -> Outcome {
+    require(count)?;
+    let pids = pids()?;
+    let needed = pids.len().try_into().map_err(|_| Failure::Unknown)?;
+    // SAFETY: it is aligned and not null.
+    if unsafe { count.replace(misbehave::count(needed)) } < needed {
+        return Err(Failure::InsufficientSize);
+    }
+    for (index, pid) in pids.into_iter().enumerate() {
+        require(list)?;
+        // SAFETY: it is aligned and not null, and has room for them all.
+        unsafe { list.add(index).write(ProcessInfo { pid, memory: 1 << 30, instances: NO_INSTANCES }) };
+    }
+    Ok(())
 }

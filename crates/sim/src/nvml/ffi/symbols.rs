@@ -1,28 +1,36 @@
 //! Finding a C function by its name.
 
-use std::ffi::c_void;
+use std::ffi::{c_char, c_void};
 
-use crate::{calls::find_in, nvml::library};
+use super::{getters, health, inventory, readings};
+use crate::{calls::find_function, nvml::library};
 
 /// The address of a C function, as `dlsym` would find it.
 pub fn symbol(name: &str) -> Option<*const c_void> {
-    address_of(name).filter(|_| library::node().is_ok_and(|node| node.has_nvml()))
+    let address =
+        if name == "nvmlErrorString" { Some(nvmlErrorString as *const _) } else { address_of(name) };
+    address.filter(|_| library::node().is_ok_and(|node| node.has_nvml()))
 }
 
+/// Finds the functions that return a status. Only those can be made to stall or misbehave.
 pub(crate) fn address_of(name: &str) -> Option<*const c_void> {
-    find_in! { name;
-        health: nvmlDeviceGetPowerUsage nvmlDeviceGetMaxPcieLinkGeneration nvmlDeviceValidateInforom
-            nvmlDeviceGetGpuFabricInfoV nvmlDeviceGetSramEccErrorStatus nvmlDeviceGetUnrepairableMemoryFlag_v1;
-        inventory: nvmlInit_v2 nvmlShutdown nvmlErrorString nvmlDeviceGetCount_v2
-            nvmlDeviceGetHandleByIndex_v2 nvmlDeviceGetHandleByPciBusId_v2 nvmlDeviceGetUUID nvmlDeviceGetName
-            nvmlDeviceGetPciInfo_v3 nvmlDeviceGetMinorNumber nvmlDeviceGetArchitecture nvmlDeviceGetMigMode
-            nvmlDeviceGetMaxMigDeviceCount nvmlDeviceGetMigDeviceHandleByIndex nvmlDeviceGetGpuInstanceId
-            nvmlDeviceGetPersistenceMode nvmlDeviceSetPersistenceMode;
-        readings: nvmlDeviceGetFieldValues nvmlDeviceGetCurrentClocksThrottleReasons
-            nvmlDeviceGetMarginTemperature nvmlDeviceGetCurrPcieLinkWidth nvmlDeviceGetMaxPcieLinkWidth
-            nvmlDeviceGetNvLinkState nvmlDeviceGetNvLinkRemotePciInfo_v2
-            nvmlDeviceGetComputeRunningProcesses_v3 nvmlDeviceGetGraphicsRunningProcesses_v3
-            nvmlDeviceGetSupportedEventTypes nvmlEventSetCreate nvmlDeviceRegisterEvents nvmlEventSetWait_v2
-            nvmlEventSetFree;
-    }
+    find_function(&[getters::FUNCTIONS, health::FUNCTIONS, inventory::FUNCTIONS, readings::FUNCTIONS], name)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn nvmlErrorString(status: i32) -> *const c_char {
+    let text = match status {
+        0 => c"success",
+        1 => c"not initialised",
+        2 => c"invalid argument",
+        3 => c"not supported",
+        6 => c"not found",
+        7 => c"too little room",
+        9 => c"the driver is not loaded",
+        10 => c"timed out",
+        15 => c"the GPU is lost",
+        16 => c"the GPU needs a reset",
+        _ => c"unknown error",
+    };
+    text.as_ptr()
 }

@@ -12,10 +12,7 @@ use super::{
 };
 use crate::state::{
     Micros,
-    nvidia::{
-        Device,
-        fields::{FieldId, XID},
-    },
+    nvidia::{Device, FieldId, fields::XID},
 };
 
 const MAX_GROUPS: usize = 64;

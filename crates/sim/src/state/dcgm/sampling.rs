@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::entity::{ConnectionId, Entity, FieldGroupId, GroupId};
-use crate::state::{Micros, SECOND, nvidia::fields::FieldId, whole};
+use crate::state::{Micros, SECOND, nvidia::FieldId, whole};
 
 /// Bounds the number of samples that a watch with an interval of 0 would make.
 const SHORTEST_INTERVAL: Micros = 1000;

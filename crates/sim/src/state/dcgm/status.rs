@@ -4,25 +4,42 @@ use std::ffi::CStr;
 
 pub const OK: i32 = 0;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Failure {
-    BadParameter = -1,
-    Generic = -3,
-    NotConfigured = -5,
-    NotSupported = -6,
-    InitError = -7,
-    Uninitialized = -10,
-    Timeout = -11,
-    VersionMismatch = -12,
-    UnknownField = -13,
-    NoData = -14,
-    NotWatched = -16,
-    GpuIsLost = -18,
-    ConnectionNotValid = -21,
-    MaxLimit = -24,
-    DuplicateKey = -26,
-    InsufficientSize = -31,
-    ModuleNotLoaded = -33,
+/// Makes `Failure`, and `text` to look up DCGM's wording of a code, from one table.
+macro_rules! failures {
+    ($($name:ident = $code:literal, $text:literal;)+) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Failure {
+            $($name = $code,)+
+        }
+
+        pub fn text(status: i32) -> Option<&'static CStr> {
+            match status {
+                OK => Some(c"Success"),
+                $($code => Some($text),)+
+                _ => None,
+            }
+        }
+    };
+}
+
+failures! {
+    BadParameter = -1, c"Bad parameter passed to function";
+    Generic = -3, c"Generic unspecified error";
+    NotConfigured = -5, c"Setting not configured";
+    NotSupported = -6, c"Feature not supported";
+    InitError = -7, c"DCGM initialization error";
+    Uninitialized = -10, c"Object is in an undefined state";
+    Timeout = -11, c"Timeout";
+    VersionMismatch = -12, c"API version mismatch";
+    UnknownField = -13, c"Unknown field identifier";
+    NoData = -14, c"No data is available";
+    NotWatched = -16, c"Field is not being watched";
+    GpuIsLost = -18, c"GPU is lost";
+    ConnectionNotValid = -21, c"Host engine connection invalid/disconnected";
+    MaxLimit = -24, c"Max limit reached for the object";
+    DuplicateKey = -26, c"Duplicate Key passed to function";
+    InsufficientSize = -31, c"An input argument is not large enough";
+    ModuleNotLoaded = -33, c"This request is serviced by a module of DCGM that is not currently loaded";
 }
 
 pub type Outcome<T = ()> = Result<T, Failure>;
@@ -32,31 +49,4 @@ impl From<crate::Error> for Failure {
     fn from(_: crate::Error) -> Self {
         Self::ConnectionNotValid
     }
-}
-
-const TEXTS: [(Failure, &CStr); 17] = [
-    (Failure::BadParameter, c"Bad parameter passed to function"),
-    (Failure::Generic, c"Generic unspecified error"),
-    (Failure::NotConfigured, c"Setting not configured"),
-    (Failure::NotSupported, c"Feature not supported"),
-    (Failure::InitError, c"DCGM initialization error"),
-    (Failure::Uninitialized, c"Object is in an undefined state"),
-    (Failure::Timeout, c"Timeout"),
-    (Failure::VersionMismatch, c"API version mismatch"),
-    (Failure::UnknownField, c"Unknown field identifier"),
-    (Failure::NoData, c"No data is available"),
-    (Failure::NotWatched, c"Field is not being watched"),
-    (Failure::GpuIsLost, c"GPU is lost"),
-    (Failure::ConnectionNotValid, c"Host engine connection invalid/disconnected"),
-    (Failure::MaxLimit, c"Max limit reached for the object"),
-    (Failure::DuplicateKey, c"Duplicate Key passed to function"),
-    (Failure::InsufficientSize, c"An input argument is not large enough"),
-    (Failure::ModuleNotLoaded, c"This request is serviced by a module of DCGM that is not currently loaded"),
-];
-
-pub fn text(status: i32) -> Option<&'static CStr> {
-    if status == OK {
-        return Some(c"Success");
-    }
-    TEXTS.iter().find(|(failure, _)| *failure as i32 == status).map(|(_, text)| *text)
 }

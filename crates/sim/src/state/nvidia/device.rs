@@ -183,7 +183,12 @@ impl Device {
     }
 
     pub fn raise(&mut self, effect: Effect, until: Until, now: Micros) {
-        self.faults.push(Fault::new(effect, until, now));
+        self.faults.push(Fault {
+            effect,
+            until,
+            since: now,
+            ends_at: until.ends_at(now).unwrap_or(Micros::MAX),
+        });
     }
 
     pub fn end_faults(&mut self, chosen: impl Fn(&Fault) -> bool, now: Micros) {

@@ -9,6 +9,7 @@ mod reading;
 pub(crate) use self::{
     device::Device,
     driver::{Driver, INSTANCES_MAX, MissingLibraries, XidEvent},
+    fields::FieldId,
     identity::{Architecture, Identity, Kind},
     reading::{Effect, Reading},
 };

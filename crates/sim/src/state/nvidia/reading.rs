@@ -5,7 +5,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use super::fields::FieldId;
-use crate::state::{Micros, Until, micros};
+use crate::state::{Micros, Until};
 
 /// The driver's answer for a field.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -68,14 +68,6 @@ pub(crate) struct Fault {
 }
 
 impl Fault {
-    pub fn new(effect: Effect, until: Until, now: Micros) -> Self {
-        let ends_at = match until {
-            Until::Elapsed(span) => now.saturating_add(micros(span)),
-            _ => Micros::MAX,
-        };
-        Self { effect, until, since: now, ends_at }
-    }
-
     pub fn is_active(&self, time: Micros) -> bool {
         (self.since..self.ends_at).contains(&time)
     }
