@@ -229,7 +229,7 @@ impl Ledger {
 
     pub fn end_all_of(&mut self, subject: &Subject, reason: EndReason) -> Vec<Change> {
         self.damping.stop_waiting(|key| key.subject == *subject);
-        self.forget_histories(subject);
+        self.histories.retain(|history| history.key.subject != *subject);
         self.end(reason, |other, _| other == subject)
     }
 

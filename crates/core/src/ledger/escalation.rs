@@ -8,14 +8,14 @@ use super::{
     rule::{Change, Context, Key},
 };
 use crate::{
-    Check, Claim, EndReason, Ending, Escalation, EscalationKind, Grade, Level, Persistence, Report, Subject,
-    Tick,
+    Check, Claim, EndReason, Ending, Escalation, EscalationKind, Grade, Level, Persistence, Report,
+    SourceName, Subject, Tick,
 };
 
 /// What the rules remember of one source's code on one device.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct CodeHistory {
-    key: Key,
+    pub key: Key,
     /// When the present episode began, until it has lasted.
     onset: Option<Tick>,
     counted: Vec<Tick>,
@@ -150,13 +150,10 @@ impl Ledger {
         self.end(EndReason::Released, |other, report| other == subject && report.is_manual())
     }
 
-    pub(super) fn forget_histories(&mut self, subject: &Subject) {
-        self.histories.retain(|history| history.key.subject != *subject);
-    }
-
-    /// Time in which the source was blind does not count towards a lasting rule.
-    pub(super) fn restart_onsets(&mut self, now: Tick, of: impl Fn(&Key) -> bool) {
-        for history in self.histories.iter_mut().filter(|history| of(&history.key)) {
+    /// Call it before the first reading of a source that was blind or has just started: that time does not
+    /// count towards a lasting rule.
+    pub fn resume(&mut self, now: Tick, source: &SourceName) {
+        for history in self.histories.iter_mut().filter(|history| history.key.source == *source) {
             history.onset = history.onset.map(|_| now);
         }
     }

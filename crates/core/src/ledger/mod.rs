@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::rule::{Change, Context, Key, Silence};
 use self::{damping::Damping, escalation::CodeHistory};
-use crate::{Check, Code, FaultId, SourceName, Subject, Tick, fault::Entry};
+use crate::{Check, Code, FaultId, SourceName, Subject, fault::Entry};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Ledger {
@@ -58,11 +58,6 @@ impl Ledger {
         self.damping.stop_waiting(|key| key.source == *source);
         let reports = self.entries.iter_mut().flat_map(|entry| &mut entry.reports);
         reports.filter(|report| report.source == *source).for_each(|report| report.absent_since = None);
-    }
-
-    /// Call it before the first reading of a source that was blind or has just started.
-    pub fn resume(&mut self, now: Tick, source: &SourceName) {
-        self.restart_onsets(now, |key| key.source == *source);
     }
 
     /// Moves everything that was filed under a device's address to its real identity.

@@ -116,7 +116,7 @@ impl Recovery {
             reboot: self.reboot.as_ref().map(|reboot| reboot.view(is_durable)),
             brake_request: self.volatile.observed.brake.brake_request(),
             notices: notices.cloned().collect(),
-            handed_over: handed_over.map(|reset| reset.culprit().clone()).collect(),
+            handed_over: handed_over.map(|reset| reset.culprit.clone()).collect(),
             is_resetting: self.resets.iter().any(Reset::is_our_own_call),
             is_under_way: !self.jobs.is_empty() || !self.resets.is_empty() || self.reboot.is_some(),
         }

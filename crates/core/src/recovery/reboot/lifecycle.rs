@@ -143,10 +143,8 @@ impl Reboot {
         self.is_asking = self.stage == Stage::HandedOver;
         match flow {
             ControlFlow::Continue(on) => {
-                let all = || pass.facts.keys().copied();
-                let (fenced, waiting) = (all(), all());
-                pass.hold_back(fenced, SchedulingHold::Fenced);
-                pass.wait(waiting, &on);
+                pass.hold_back(pass.facts.keys().copied(), SchedulingHold::Fenced);
+                pass.wait(pass.facts.keys().copied(), &on);
                 false
             }
             ControlFlow::Break(end) => {

@@ -113,8 +113,7 @@ impl Reset {
         const CAUSE: &str = "no source confirms the fault";
         let is_reporter_blind = pass.facts_of(&self.group).any(|(_, facts)| facts.is_reporter_blind);
         // The fault was sure when the reset began, and its source may be among the paused.
-        let is_our_doing =
-            if self.is_untouched() { others.are_clients_paused } else { self.pause.was_seen() };
+        let is_our_doing = if self.is_untouched() { others.are_clients_paused } else { self.pause.was_seen };
         if pass.knows_groups(&self.group) && (need == Need::Sure || (is_reporter_blind && is_our_doing)) {
             self.gate.doubted_since = None;
             return Ok(());

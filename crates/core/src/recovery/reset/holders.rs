@@ -30,7 +30,7 @@ impl Reset {
             return Ok(());
         }
         let has_cause = if self.has_evicted() {
-            pass.stops_jobs(&self.group)
+            pass.facts_of(&self.group).any(|(_, facts)| facts.stops_job)
         } else {
             budget.may_evict(pass, &self.group)
         };

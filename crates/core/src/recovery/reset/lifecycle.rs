@@ -11,7 +11,7 @@ use super::{
     verification::Verification,
 };
 use crate::{
-    DeviceId, Devices, Group, Mark, Method, Milestone, Permit, SchedulingHold, Tick, WaitingOn,
+    Devices, Group, Mark, Method, Milestone, Permit, SchedulingHold, Tick, WaitingOn,
     recovery::shared::{Budget, EvictionCheck, Evictions, Facts, LedgerChange, Pass},
 };
 
@@ -70,10 +70,6 @@ impl Reset {
 
     pub fn is_handed_over(&self) -> bool {
         matches!(self.stage, Stage::HandedOver { .. })
-    }
-
-    pub fn culprit(&self) -> &DeviceId {
-        &self.culprit
     }
 
     pub fn has_taken_effect(&self) -> bool {

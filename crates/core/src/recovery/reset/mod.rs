@@ -22,7 +22,7 @@ pub(super) struct Reset {
     /// The recovery of the one job that may hold devices of the group.
     pub job: Option<RecoveryId>,
     /// The device on which the reset is called.
-    culprit: DeviceId,
+    pub culprit: DeviceId,
     /// The methods that are left, the present one first.
     methods: Vec<Method>,
     stage: Stage,

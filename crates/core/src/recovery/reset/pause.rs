@@ -9,7 +9,7 @@ pub(super) struct Pause {
     since: Option<Tick>,
     /// The driver's clients have been paused during this reset, by it or by another of the same vendor.
     #[serde(default)]
-    was_seen: bool,
+    pub was_seen: bool,
     /// The processes that blocked the reset in the last survey.
     #[serde(skip)]
     awaited: Vec<i32>,
@@ -18,10 +18,6 @@ pub(super) struct Pause {
 impl Pause {
     pub fn is_on(&self) -> bool {
         self.since.is_some()
-    }
-
-    pub fn was_seen(&self) -> bool {
-        self.was_seen
     }
 
     pub fn mark_seen(&mut self, pass: &mut Pass) {

@@ -161,7 +161,7 @@ impl Reset {
         let (mut unreadable, mut uncured) = (Devices::new(), Devices::new());
         for (id, facts) in pass.facts_of(&awaited) {
             // A source that we paused may stay away while the fence is up, so the other's reading has to do.
-            if !facts.is_readable || (facts.awaits_source && !self.pause.was_seen()) {
+            if !facts.is_readable || (facts.awaits_source && !self.pause.was_seen) {
                 unreadable.insert(id.clone());
             } else if facts.curable().next().is_some() {
                 // What ends by a reset is ended only by one that is known to have happened.

@@ -141,9 +141,8 @@ pub fn gather_facts<'a>(
             let needs =
                 of_level(Level::Reboot).map(|it| if asks_reboot(it) { Need::Sure } else { Need::Unsure });
             facts.reboot_need = needs.max().unwrap_or_default();
-            let is_down = facts.effects().repair == Repair::Reset;
-            facts.stops_job = is_down && of_level(Level::Reset).any(|it| asks_reset(it));
-            facts.is_down = is_down;
+            facts.is_down = facts.effects().repair == Repair::Reset;
+            facts.stops_job = facts.is_down && of_level(Level::Reset).any(|it| asks_reset(it));
         }
         let awaits_source = facts.curable().any(|it| it.is_still_found() && !sees(&it.source));
         let is_from_blind =

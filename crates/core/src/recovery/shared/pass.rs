@@ -141,10 +141,6 @@ impl<'a> Pass<'a> {
         self.policy.reboots.is_some() && self.policy.scope != Scope::Rehearsal
     }
 
-    pub fn stops_jobs(&self, devices: &Devices) -> bool {
-        self.facts_of(devices).any(|(_, facts)| facts.stops_job)
-    }
-
     /// Whether only a person can move the repair of these devices on.
     pub fn is_blocked<'b>(&self, devices: impl IntoIterator<Item = &'b DeviceId>) -> bool {
         devices.into_iter().any(|id| self.observed.blockages.has(id, self.now))
