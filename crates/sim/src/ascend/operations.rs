@@ -1,18 +1,22 @@
 //! What each command does to an Ascend node.
 
 use std::collections::BTreeSet;
-use std::net::IpAddr;
 
 use clap::Args;
 
-use super::events::{self, Event};
-use super::files;
-use crate::error::Error;
-use crate::node::{Node, hardware_log};
-use crate::state::ascend::{
-    Assertion, CARD_DROP, Chip, Fault, Phase, ProcessList, RESET_FINISHED, Server, Switches,
+use super::{
+    events::{self, Event},
+    files,
 };
-use crate::state::{DriverMode, LinkState, Micros, Presence, ResetFailures, Until, micros};
+use crate::{
+    error::Error,
+    node::{Node, hardware_log},
+    state::{
+        DriverMode, LinkState, Micros, Presence, ResetFailures, Until,
+        ascend::{Assertion, CARD_DROP, Chip, Fault, Phase, ProcessList, RESET_FINISHED, Server, Switches},
+        micros,
+    },
+};
 
 const MAJOR: u8 = 2;
 /// DCMI's process list has no capacity argument, so a client must know how long it can get.
@@ -34,7 +38,7 @@ pub struct FaultOptions {
 
 /// An Ascend node that is locked for one change.
 pub struct Change<'a> {
-    pub(super) node: &'a Node,
+    pub node: &'a Node,
     pub server: &'a mut Server,
     pub(super) now: Micros,
     pub(super) reset_time: Micros,
@@ -97,10 +101,7 @@ impl Change<'_> {
             self.send(index, code, severity, Assertion::OneOff);
             return Ok(());
         }
-        let ends_at = match until {
-            Until::Elapsed(span) => Some(self.now.saturating_add(micros(span))),
-            _ => None,
-        };
+        let ends_at = until.ends_at(self.now);
         let faults = &mut self.chip(index).faults;
         faults.retain(|fault| fault.code != code);
         faults.push(Fault { code, severity, until, ends_at });
@@ -158,14 +159,6 @@ impl Change<'_> {
         }
         self.chip(index).link = state;
         Ok(())
-    }
-
-    pub fn dpu(&mut self, name: &str, state: LinkState) -> Result<(), Error> {
-        files::set_dpu(self.node, self.server, name, state)
-    }
-
-    pub fn address(&mut self, interface: &str, addresses: &[IpAddr]) -> Result<(), Error> {
-        files::set_addresses(self.node, self.server, interface, addresses)
     }
 
     pub fn set_presence(&mut self, name: &str, presence: Presence) -> Result<(), Error> {

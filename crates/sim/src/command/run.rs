@@ -1,20 +1,17 @@
 //! Carries a command out, by calling the operation that it names.
 
-use std::io::Write;
-use std::path::Path;
+use std::{io::Write, path::Path};
 
 use clap::Parser;
 
-use super::args::Load;
-use super::change::change;
-use super::nvidia::create;
-use super::{Command, ascend};
-use crate::ascend::operations as npus;
-use crate::error::Error;
-use crate::node::kernel_log::Facility;
-use crate::node::{Node, hardware_log};
-use crate::nvidia::{module, smi};
-use crate::state::Presence;
+use super::{Command, args::Load, ascend, change::change, nvidia::create};
+use crate::{
+    ascend::{files, operations as npus},
+    error::Error,
+    node::{Facility, Node, hardware_log},
+    nvidia::{module, smi},
+    state::Presence,
+};
 
 impl Command {
     /// Carries the command out. Only `log` and `nvidia-smi` print anything.
@@ -60,9 +57,11 @@ impl Command {
             }
             Self::Xid { on, xids, via } => change(&on.dir, |node| node.xid(&on.device, &xids, via)),
             Self::Link { on, link, state } => change(&on.dir, |node| node.link(&on.device, &link, state)),
-            Self::Dpu { of, name, state } => change_npus(&of.dir, |node| node.dpu(&name, state)),
+            Self::Dpu { of, name, state } => {
+                change_npus(&of.dir, |it| files::set_dpu(it.node, it.server, &name, state))
+            }
             Self::Address { of, interface, addresses } => {
-                change_npus(&of.dir, |node| node.address(&interface, &addresses))
+                change_npus(&of.dir, |it| files::set_addresses(it.node, it.server, &interface, &addresses))
             }
             Self::Switch { of, command } => change_npus(&of.dir, |node| node.switch(&command)),
             Self::Lose(on) => change(&on.dir, |node| node.set_presence(&on.device, Presence::Lost)),

@@ -1,16 +1,18 @@
 //! Node models. Each is a document in the schema of NVSentinel's `gpu_metadata.json`.
 
-use std::fs;
-use std::io::ErrorKind;
-use std::path::Path;
+use std::{fs, io::ErrorKind, path::Path};
 
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::error::{AtPath, Error};
-use crate::state::dcgm::SwitchModule;
-use crate::state::nvidia::{Architecture, Device, Identity, Kind, Reading, fields};
-use crate::state::{HOST_BRIDGE, LinkState, PciAddress};
+use crate::{
+    error::{AtPath, Error},
+    state::{
+        HOST_BRIDGE, LinkState, PciAddress,
+        dcgm::SwitchModule,
+        nvidia::{Architecture, Device, Identity, Kind, Reading, fields},
+    },
+};
 
 const MAX_GPUS: usize = 32;
 const MAX_SWITCHES: usize = 12;
@@ -74,7 +76,8 @@ impl Model {
         let path = Path::new(name);
         let metadata = match name {
             "h100" => format!("{:#}\n", h100()),
-            "a100-pcie" => format!("{:#}\n", a100_pcie()),
+            // The cards have NVLink connectors but no bridges, so no link ever comes up.
+            "a100-pcie" => format!("{:#}\n", eight_gpus("NVIDIA A100 80GB PCIe", 12)),
             "gv100" => format!("{:#}\n", gv100()),
             _ => match fs::read_to_string(path) {
                 Err(error) if error.kind() == ErrorKind::NotFound => {
@@ -198,11 +201,6 @@ fn h100() -> Value {
         gpu["slowdown_tlimit_c"] = json!(-2);
     }
     node
-}
-
-/// The cards have NVLink connectors but no bridges, so no link ever comes up.
-fn a100_pcie() -> Value {
-    eight_gpus("NVIDIA A100 80GB PCIe", 12)
 }
 
 /// The cards are bridged in pairs, which are reset only together.

@@ -2,11 +2,14 @@
 
 use std::sync::Arc;
 
-use super::library::{self, Failure, Outcome};
-use crate::nvidia::procfs::job_pids;
-use crate::state::nvidia::fields::{self, FieldId};
-use crate::state::nvidia::{Architecture, Device, Effect, Kind, Reading};
-use crate::state::{LinkState, Micros, State};
+use super::{Failure, Outcome, library};
+use crate::{
+    nvidia::procfs::job_pids,
+    state::{
+        LinkState, Micros, State,
+        nvidia::{Architecture, Device, Effect, FieldId, Kind, Reading, fields},
+    },
+};
 
 pub type Handle = usize;
 

@@ -2,16 +2,19 @@
 
 use bytemuck::Zeroable;
 
-use super::abi::{self, EventFilter, FaultEvent, Process};
-use super::boundary::{Out, exports};
-use crate::ascend::events::Event;
-use crate::ascend::files;
-use crate::dcmi::status::{Failure, Outcome};
-use crate::dcmi::view::{Address, View};
-use crate::dcmi::{library, subscription};
-use crate::misbehave::padded;
-use crate::state::SECOND;
-use crate::state::ascend::{LINK_DOWN, ProcessList};
+use super::{
+    abi::{self, EventFilter, FaultEvent, Process},
+    boundary::{Out, driver_calls},
+};
+use crate::{
+    ascend::{events::Event, files},
+    dcmi::{Address, Failure, Outcome, View, library, subscription},
+    misbehave::padded,
+    state::{
+        SECOND,
+        ascend::{LINK_DOWN, ProcessList},
+    },
+};
 
 const NETWORK_OK: u32 = 0;
 const NETWORK_UNREACHABLE: u32 = 3;
@@ -22,8 +25,7 @@ const BY_NODE_TYPE: u64 = 4;
 
 type Callback = Option<unsafe extern "C" fn(*mut abi::Event)>;
 
-exports! {
-    node {}
+driver_calls! {
     chip {
         dcmi_get_device_health | dcmiv2_get_device_health => health(out: Out<u32>);
         dcmi_get_device_errorcode_v2 | dcmiv2_get_device_error_code_list

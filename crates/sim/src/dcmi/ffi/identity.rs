@@ -4,13 +4,16 @@ use std::net::Ipv6Addr;
 
 use bytemuck::Zeroable;
 
-use super::abi::{BoardInfo, ChipInfo, ChipInfoV2, DieId, HbmInfo, IpAddress, PcieInfo};
-use super::boundary::{Out, exports};
-use crate::ascend::files::HUAWEI;
-use crate::dcmi::status::{Failure, Outcome};
-use crate::dcmi::view::{Address, View};
-use crate::misbehave::padded;
-use crate::state::ascend::Model;
+use super::{
+    abi::{BoardInfo, ChipInfo, ChipInfoV2, DieId, HbmInfo, IpAddress, PcieInfo},
+    boundary::{Out, driver_calls},
+};
+use crate::{
+    ascend::files::HUAWEI,
+    dcmi::{Address, Failure, Outcome, View},
+    misbehave::padded,
+    state::ascend::Model,
+};
 
 const NPU: u32 = 0;
 const ROCE_PORT: u32 = 1;
@@ -18,8 +21,7 @@ const IPV4: u32 = 0;
 const IPV6: u32 = 1;
 const DDIE: u32 = 2;
 
-exports! {
-    node {}
+driver_calls! {
     chip {
         dcmi_get_device_type | dcmiv2_get_device_type => unit(out: Out<u32>);
         dcmi_get_device_chip_info => chip_info(out: Out<ChipInfo>);

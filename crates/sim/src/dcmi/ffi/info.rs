@@ -2,12 +2,15 @@
 
 use bytemuck::Zeroable;
 
-use super::abi::{FreeResource, Resources, SuperPodInfo, TotalResource, VnpuQuery};
-use super::boundary::{Out, exports};
-use crate::dcmi::status::{Failure, Outcome};
-use crate::dcmi::view::{Address, View};
-use crate::misbehave::{self, padded};
-use crate::state::ascend::{Chip, Model};
+use super::{
+    abi::{FreeResource, Resources, SuperPodInfo, TotalResource, VnpuQuery},
+    boundary::{Out, driver_calls},
+};
+use crate::{
+    dcmi::{Address, Failure, Outcome, View},
+    misbehave::{self, padded},
+    state::ascend::{Chip, Model},
+};
 
 /// Each query is a pair of a main command and a subcommand.
 const SUPER_POD: (u32, u32) = (12, 1);
@@ -16,8 +19,7 @@ const TOTAL_RESOURCE: (u32, u32) = (52, 1);
 const FREE_RESOURCE: (u32, u32) = (52, 2);
 const ONE_VNPU_WITH_USAGE: (u32, u32) = (52, 5);
 
-exports! {
-    node {}
+driver_calls! {
     chip {
         dcmi_get_device_info | dcmiv2_get_device_info
             => device_info(main: u32, sub: u32, buffer: Out<u8>, size: Out<u32>);

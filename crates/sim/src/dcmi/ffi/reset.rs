@@ -1,16 +1,17 @@
 //! Resetting a chip, and watching it boot. A chip need not answer to be reset.
 
-use super::boundary::{Out, exports};
-use crate::ascend::operations::change;
-use crate::ascend::ring_reset::Refusal;
-use crate::dcmi::status::{Failure, Outcome};
-use crate::dcmi::view::{Address, View};
-use crate::node::hardware_log::{self, Event};
-use crate::state::Channel;
-use crate::state::ascend::{Chip, Phase};
+use super::boundary::{Out, driver_calls};
+use crate::{
+    ascend::{operations::change, ring_reset::Refusal},
+    dcmi::{Address, Failure, Outcome, View},
+    node::{Event, hardware_log},
+    state::{
+        Channel,
+        ascend::{Chip, Phase},
+    },
+};
 
-exports! {
-    node {}
+driver_calls! {
     chip {
         dcmi_set_device_reset | dcmiv2_reset_device => reset(channel: u32);
         dcmi_get_device_outband_channel_state | dcmiv2_get_device_outband_channel_state

@@ -1,17 +1,19 @@
 //! An A5 chip's URMA devices, and their addresses on the unified bus.
 
-use super::abi::EidInfo;
-use super::boundary::{Out, exports};
-use crate::ascend::fabric::Eid;
-use crate::dcmi::status::{Failure, Outcome};
-use crate::dcmi::view::{Address, View};
+use super::{
+    abi::EidInfo,
+    boundary::{Out, driver_calls},
+};
+use crate::{
+    ascend::fabric::Eid,
+    dcmi::{Address, Failure, Outcome, View},
+};
 
-exports! {
+driver_calls! {
     node {
         dcmiv2_get_urma_device_cnt(logic: i32, count: Out<i32>) => device_count;
         dcmiv2_get_eid_list_by_urma_dev_index(logic: i32, index: u32, list: Out<EidInfo>, count: Out<i32>) => eids;
     }
-    chip {}
 }
 
 fn device_count(view: &View, logic: i32, count: Out<i32>) -> Outcome {

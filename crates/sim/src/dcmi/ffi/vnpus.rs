@@ -2,19 +2,21 @@
 
 use bytemuck::Zeroable;
 
-use super::abi::{VnpuCreated, VnpuRequest};
-use super::boundary::{Out, exports};
-use crate::ascend::operations::change;
-use crate::calls::BLOCKED_POLL;
-use crate::dcmi::status::{Failure, Outcome};
-use crate::dcmi::view::{Address, View};
-use crate::node::hardware_log::{self, Event};
-use crate::state::ascend::{Chip, VnpuCallMode, VnpuFailures};
+use super::{
+    abi::{VnpuCreated, VnpuRequest},
+    boundary::{Out, driver_calls},
+};
+use crate::{
+    ascend::operations::change,
+    calls::BLOCKED_POLL,
+    dcmi::{Address, Failure, Outcome, View},
+    node::{Event, hardware_log},
+    state::ascend::{Chip, VnpuCallMode, VnpuFailures},
+};
 
 const DRIVER_CHOOSES: u32 = u32::MAX;
 
-exports! {
-    node {}
+driver_calls! {
     chip {
         dcmi_create_vdevice => create(request: Out<VnpuRequest>, created: Out<VnpuCreated>);
         dcmi_set_destroy_vdevice => destroy(id: u32);
