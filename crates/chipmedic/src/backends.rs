@@ -1,4 +1,4 @@
-//! The list of vendors and drop-ins. A new one is added here, and nowhere else in this crate.
+//! The list of vendors and drop-ins. No other product code in this crate changes for a new vendor.
 
 use std::sync::OnceLock;
 

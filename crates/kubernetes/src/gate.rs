@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use chipmedic_core::{DeviceView, Devices, Mark, Publication, RecoveryId, SchedulingHold, Snapshot};
+use chipmedic_core::{DeviceView, Devices, Mark, Publication, RecoveryId, SchedulingHold, Snapshot, Vendor};
 use k8s_openapi::api::core::v1::Node;
 use kube::Client;
 use tokio::{
@@ -128,8 +128,8 @@ struct Unheard {
 #[derive(Clone)]
 pub struct PluginView {
     pub counts: watch::Receiver<Counts>,
-    /// The spared devices that a vendor's own channel to the scheduler shows as such, if there is one.
-    pub announced: Option<watch::Receiver<Devices>>,
+    /// If a vendor has its own channel to the scheduler: the spared devices that it shows as such.
+    pub announced: Option<(Vendor, watch::Receiver<Devices>)>,
 }
 
 /// Tells the scheduler of a repair, and waits until it has acted on that.
@@ -148,6 +148,7 @@ impl Scheduler {
         gate: &watch::Sender<Gate>,
     ) {
         let ((sender, mut pending), mut gates) = (watch::channel(Unheard::default()), gate.subscribe());
+        let snapshots = publications.clone();
         let follow = async {
             loop {
                 let (latest, mut next) =
@@ -163,11 +164,12 @@ impl Scheduler {
         let tell = async {
             loop {
                 let unheard = pending.borrow_and_update().clone();
+                let latest = snapshots.borrow().clone();
                 let work = async {
                     if unheard == Unheard::default() {
                         self.lift_taint().await;
                     } else {
-                        self.tell(&unheard.devices).await;
+                        self.tell(&unheard.devices, &latest.snapshot).await;
                         gate.send_modify(|gate| gate.close(&unheard));
                     }
                     std::future::pending().await
@@ -183,15 +185,18 @@ impl Scheduler {
     }
 
     /// Returns once every pod that was bound before the scheduler knew has been admitted, and so holds its devices.
-    async fn tell(&mut self, spared: &Devices) {
+    async fn tell(&mut self, spared: &Devices, snapshot: &Snapshot) {
         // The node's status cannot be lowered ahead of the kubelet's list, but the kubelet ignores a taint.
         // With only faulty devices it keeps out the successors of the pods that we are about to evict.
         self.set_taint(|node, counts| !counts.is_empty() && (!spared.is_empty() || overstates(node, counts)))
             .await;
         if !spared.is_empty() {
             let plugins = self.plugins.borrow().clone();
-            for mut announced in plugins.into_iter().filter_map(|it| it.announced) {
-                let _ = announced.wait_for(|shown| shown.is_superset(spared)).await;
+            for (vendor, mut announced) in plugins.into_iter().filter_map(|it| it.announced) {
+                // One vendor's channel, which may be down, must not hold up another's repair.
+                let infos = snapshot.devices.iter().map(|view| &view.device.info);
+                let its: Devices = infos.filter(|it| it.vendor == vendor).map(|it| it.id.clone()).collect();
+                let _ = announced.wait_for(|shown| shown.is_superset(&(spared & &its))).await;
             }
             sleep(HEARD_WITHIN).await;
         }

@@ -62,7 +62,8 @@ impl Outputs {
         let client = node.client.clone().filter(|_| options.uses_api());
         let publisher = client.clone().filter(|_| options.publish);
         let (counts, announced_spared) = (watch::Sender::default(), watch::Sender::default());
-        let announced = options.publish.then(|| announced_spared.subscribe());
+        let announced =
+            options.publish.then(|| (chipmedic_ascend::device::vendor(), announced_spared.subscribe()));
         let view = PluginView { counts: counts.subscribe(), announced };
         let gate =
             if client.is_some() { node.join_gate(view, &engine) } else { watch::channel(Gate::Direct).1 };

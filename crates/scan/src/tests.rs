@@ -209,7 +209,7 @@ fn of_two_nodes(form: &str) -> String {
     ["1", "2"].map(node).concat()
 }
 
-/// The forms that do not give one GPU for each of two nodes.
+/// Writes a log of two nodes in each form, and returns the forms in which the scan does not find two GPUs.
 fn misread<'a>(forms: &[&'a str]) -> Vec<&'a str> {
     let gpus = |form| table(&of_two_nodes(form)).lines().filter(|line| line.starts_with("GPU ")).count();
     forms.iter().copied().filter(|form| gpus(form) != 2).collect()

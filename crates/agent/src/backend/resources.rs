@@ -26,7 +26,8 @@ pub struct PluginNames {
     pub socket: &'static str,
     /// One device, for people: "GPU".
     pub noun: &'static str,
-    /// The vendor whose own plugin would compete with ours, its sockets' prefixes, and its containers' names.
+    /// The vendor's own plugin would compete with ours. These are the vendor's name for messages, how that
+    /// plugin's sockets begin, and its containers' names.
     pub rival: &'static str,
     pub rival_sockets: &'static [&'static str],
     pub rival_containers: &'static [&'static str],

@@ -141,6 +141,13 @@ impl Config {
         for section in sections {
             let Some(value) = part(&root, section.name) else { continue };
             let start = value.span().start;
+            if !value.get_ref().is_table() {
+                return Err(file.complaint(
+                    start,
+                    &format!("this must be a section, as in [{}]", section.name),
+                    &[],
+                ));
+            }
             (section.check)(value).map_err(|error| refuse(error, start))?;
         }
         Ok(Self { file: Some(file) })

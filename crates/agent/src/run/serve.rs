@@ -39,6 +39,8 @@ pub fn run(spec: Spec) -> anyhow::Result<Exit> {
 
 async fn serve(mut spec: Spec) -> anyhow::Result<Exit> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    // Under `run`, SIGHUP asks for a reload, and must not end an agent that is still checking its store.
+    let _hangups = (!spec.is_compat).then(|| signal(SignalKind::hangup())).transpose()?;
     let store = Store::open(&spec.state_dir, &spec.documents)?;
     let http_listener = spec.listen.bind().await?;
     let (node_name, mode, state_dir) = (&spec.node_name, spec.mode.as_str(), spec.state_dir.display());

@@ -35,7 +35,7 @@ impl GroupReporter {
         let mut has_warned = false;
         loop {
             let waits = self.section.waits.over(*grace.borrow_and_update());
-            engine.update(Update::Waits(waits)).await;
+            engine.update(Update::Waits { backend: device::vendor(), waits }).await;
             let (hardware, is_infer) =
                 (described.borrow_and_update().clone(), *labelled_infer.borrow_and_update());
             if let Some(hardware) = hardware {

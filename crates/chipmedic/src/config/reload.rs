@@ -15,7 +15,6 @@ use chipmedic_agent::{
     view::ConfigState,
 };
 use chipmedic_core::OwnGrades;
-use futures_util::future::LocalBoxFuture;
 use tokio::{
     signal::unix::{Signal, SignalKind, signal},
     sync::watch,
@@ -41,21 +40,16 @@ pub struct Reloader {
     first_state: ConfigState,
     grades: OwnGrades,
     in_force: Option<ConfigFile>,
-    hangups: Option<Signal>,
     had_terminal: bool,
 }
 
 impl Service for Reloader {
-    /// SIGHUP would end the agent until it has a listener.
-    fn connect(&mut self) -> LocalBoxFuture<'_, anyhow::Result<()>> {
-        Box::pin(async { Ok(signal(SignalKind::hangup()).map(|it| self.hangups = Some(it))?) })
-    }
-
     fn start(self: Box<Self>, agent: &mut Agent) -> anyhow::Result<()> {
         let (engine, state, stop) = (agent.engine.clone(), agent.config_state.clone(), agent.stop.clone());
         state.send_replace(self.first_state.clone());
+        let hangups = signal(SignalKind::hangup())?;
         spawn_local(async move {
-            self.run(&engine, &state).await;
+            self.run(hangups, &engine, &state).await;
             let _ = stop.send(Ok(()));
         });
         Ok(())
@@ -78,14 +72,12 @@ impl Reloader {
             first_state: ConfigState { file, ..ConfigState::default() },
             grades: loaded.catalog.own_grades().clone(),
             in_force,
-            hangups: None,
             had_terminal: has_terminal(),
         }
     }
 
     /// Reloads on a change or on SIGHUP. Returns only if SIGHUP means that the agent's terminal has closed.
-    async fn run(mut self, engine: &EngineHandle, state: &watch::Sender<ConfigState>) {
-        let Some(mut hangups) = self.hangups.take() else { return };
+    async fn run(mut self, mut hangups: Signal, engine: &EngineHandle, state: &watch::Sender<ConfigState>) {
         let mut judged: Reading = Ok(self.in_force.clone());
         let mut seen = judged.clone();
         loop {

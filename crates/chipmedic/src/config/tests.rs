@@ -107,6 +107,7 @@ fn a_slip_gets_a_hint() {
         ("[recovery.waits]\nsetle = '1s'", "c:2: unknown field `setle`; did you mean `settle`?"),
         ("[mindcluster]\nvulcano = true", "did you mean `volcano`?"),
         ("[brake]\nmode = 'protect'", "it belongs above the first section"),
+        ("nvsentinel = []", "c:1: this must be a section, as in [nvsentinel]"),
         ("attempts = 1", "it belongs under [recovery] or under [reboot]"),
         ("mode = 'Recovery'", "did you mean `recover`?"),
         ("mode = 'fix'", "expected one of `observe`, `protect`, `recover`"),

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{Recovery, Volatile, reset::Reset, shared::SourcesToStop};
 use crate::{
     DeviceId, Group, RecoveryPolicy, RecoveryView, SchedulingHold, SourceName, Task, Tick, Update, WaitingOn,
-    printable,
+    Waits, printable,
 };
 
 /// After the first verdict, the holders are waited for this long before a job's fault is shown as one.
@@ -31,7 +31,10 @@ impl Recovery {
         let observed = &mut self.volatile.observed;
         match update {
             Update::ResetGroups { backend, groups } => _ = observed.groups.insert(backend, groups),
-            Update::Waits(waits) => policy.waits = waits,
+            Update::Waits { backend, waits } => {
+                observed.boot_waits.insert(backend, waits.boot);
+                policy.waits = Waits { boot: policy.waits.boot, ..waits };
+            }
             Update::Allocations { allocator, .. } if !policy.allocators.contains_key(&allocator) => {}
             Update::Allocations { allocator, allocations } => {
                 observed.allocators.update(allocator, allocations)

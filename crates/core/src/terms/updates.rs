@@ -83,7 +83,11 @@ pub enum Update {
         backend: Vendor,
         groups: Vec<Group>,
     },
-    Waits(Waits),
+    /// `boot` holds for this backend's devices alone, and the other waits for the node.
+    Waits {
+        backend: Vendor,
+        waits: Waits,
+    },
     /// Replaces this allocator's last report. It is ignored unless [`RecoveryPolicy::allocators`] has the name.
     Allocations {
         allocator: AllocatorName,

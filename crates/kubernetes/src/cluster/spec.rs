@@ -24,7 +24,7 @@ pub struct ClusterSpec {
     /// What keeps new pods off the withdrawn devices of `vendors`.
     pub(crate) fence: Option<FenceKind>,
     pub(crate) pauses_operator: bool,
-    /// Another crate's device plugin runs, and may need the repair taint.
+    /// Another crate's device plugin runs, and its gate may set the taint `chipmedic/repairing`.
     pub has_other_plugin: bool,
     /// Each tells which devices of some other vendor a pod holds, from the kubelet's list for it.
     pub other_devices: Vec<fn(&Pod, &[&DeviceKey]) -> Devices>,

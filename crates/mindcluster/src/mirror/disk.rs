@@ -1,5 +1,5 @@
-//! The mirror's folders on disk. Pods can write to them, so below the two parents no path is resolved
-//! and no symlink followed.
+//! The mirror's folders on disk. Pods can write to them, so inside the operator's parent folders no path
+//! is resolved and no symlink followed.
 
 use std::{
     collections::{BTreeMap, BTreeSet},

@@ -16,6 +16,7 @@ use crate::{
     dcgm::Resets,
     hardware::LatestHardware,
     nvml::{self, Suspensions},
+    rules::vocabulary,
 };
 
 pub const RESETS: Document<Resets> = Document::new("gpu-resets", AfterDamage::Keep);
@@ -64,17 +65,32 @@ impl GpuRepairService {
                 "a probe of ours is stuck in the driver, and holds the GPUs".to_owned(),
             );
         }
+        // A kill would lose the outcome, and DCGM would then tell of the cured Xid as a new one. Where DCGM has
+        // reported nothing yet, the fault stands without it, so it is safe to count the reset beforehand.
+        let (before, unreported) = (self.resets.borrow().clone(), &group - &self.reported_by_dcgm());
+        self.note(|resets, now| resets.add(&unreported, now)).await;
         let outcome = self.runner.run(op).await;
         match outcome {
-            Outcome::Done => {
-                self.resets.borrow_mut().add(&group, self.runner.host.clock.uptime());
-                let resets = self.resets.borrow().clone();
-                self.runner.engine.save(&RESETS, &resets).await;
-            }
+            Outcome::Done => self.note(|resets, now| resets.add(&group, now)).await,
             Outcome::Lost(_) => self.wait_for_earlier_reset().await,
-            _ => {}
+            _ => self.note(|resets, _| *resets = before).await,
         }
         outcome
+    }
+
+    fn reported_by_dcgm(&self) -> Devices {
+        let latest = self.runner.engine.latest();
+        let faults = latest
+            .snapshot
+            .faults()
+            .filter(|it| it.reports.iter().any(|it| it.source == vocabulary::source()));
+        faults.filter_map(|fault| Some(fault.device.as_ref()?.info.id.clone())).collect()
+    }
+
+    async fn note(&self, change: impl FnOnce(&mut Resets, Duration)) {
+        change(&mut self.resets.borrow_mut(), self.runner.host.clock.uptime());
+        let resets = self.resets.borrow().clone();
+        self.runner.engine.save(&RESETS, &resets).await;
     }
 
     fn is_reset_under_way(&self) -> bool {

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use chipmedic_core::{Claim, Code, Cursor, DeviceInfo, Occurrence};
+use chipmedic_core::{Claim, Code, Cursor, DeviceInfo, Occurrence, Slice};
 
 use super::{
     abi::{self, Device, Event, EventSet},
@@ -73,28 +73,26 @@ impl Events {
     pub fn take(&mut self, library: &Library, uptime: Duration) -> Option<Vec<Occurrence>> {
         (0..BATCH_MAX).all(|_| self.wait(library, Duration::ZERO));
         let events = Some(std::mem::take(&mut self.unread)).filter(|events| !events.is_empty())?;
-        let occurrence = |(device, event): (DeviceInfo, Event)| {
-            let place = match (device.index.map_or(0, |index| index.0), event.gpu_instance) {
-                (gpu, abi::NO_INSTANCE) => format!("GPU {gpu}"),
-                (gpu, instance) => format!("instance {instance} of GPU {gpu}"),
-            };
-            let message = format!("NVML reported Xid {} for {place}", event.data);
-            let cursor = Cursor(uptime.as_micros().try_into().unwrap_or(u64::MAX));
-            Occurrence {
-                device,
-                claim: Claim::new(Code::new("xid", event.data), message),
-                age: Duration::ZERO,
-                cursor,
-            }
-        };
         let xids = events.into_iter().filter(|(_, event)| event.kind == abi::EVENT_XID && event.data != 0);
-        Some(xids.map(occurrence).collect())
+        Some(xids.map(|(device, event)| occurrence(device, &event, uptime)).collect())
     }
 
     pub fn close(&mut self, library: &Library) {
         self.set.take().inspect(|set| library.free_event_set(*set));
         self.listened.clear();
     }
+}
+
+fn occurrence(device: DeviceInfo, event: &Event, uptime: Duration) -> Occurrence {
+    let (gpu, slice) = (
+        device.index.map_or(0, |index| index.0),
+        Some(event.gpu_instance).filter(|it| *it != abi::NO_INSTANCE),
+    );
+    let place = slice.map_or(format!("GPU {gpu}"), |instance| format!("instance {instance} of GPU {gpu}"));
+    let claim =
+        Claim::new(Code::new("xid", event.data), format!("NVML reported Xid {} for {place}", event.data));
+    let cursor = Cursor(uptime.as_micros().try_into().unwrap_or(u64::MAX));
+    Occurrence { device, claim: Claim { slice: slice.map(Slice), ..claim }, age: Duration::ZERO, cursor }
 }
 
 #[cfg(test)]
@@ -149,6 +147,17 @@ mod tests {
             "nvmlEventSetFree" => free as *const c_void,
             _ => return None,
         })
+    }
+
+    #[test]
+    fn an_event_may_name_its_mig_instance() {
+        let slice = |gpu_instance| {
+            let mut event: Event = bytemuck::Zeroable::zeroed();
+            event.gpu_instance = gpu_instance;
+            let gpu = crate::device::numbered(DeviceKind::Accelerator, DeviceIndex(3));
+            occurrence(gpu, &event, Duration::ZERO).claim.slice
+        };
+        assert_eq!([2, abi::NO_INSTANCE].map(slice), [Some(Slice(2)), None]);
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! The names under which this source and NVML report, for outputs that treat some of them apart.
+//! The names under which DCGM and NVML report, for outputs that treat some of them apart.
 
 use chipmedic_core::{Check, Code, Measure, SourceName};
 

@@ -153,7 +153,7 @@ fn add_interface(root: &Path, name: &str, device: &str, attributes: &[(&str, &st
     let dir = root.join("sys/devices").join(device);
     let interface = dir.join("net").join(name);
     write(&interface.join("operstate"), "up\n")?;
-    // Off PCI, `device` is a plain folder: upstream's plugin will not read attributes through a link.
+    // For an interface that is no PCI device, `device` is a plain folder: upstream's plugin will not read attributes through a link.
     if let Some((_, address)) = device.rsplit_once('/').filter(|_| device.starts_with("pci")) {
         link(&format!("../../../{address}"), &interface.join("device"))?;
     }

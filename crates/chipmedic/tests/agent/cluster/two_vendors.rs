@@ -48,3 +48,14 @@ fn cluster_the_taint_for_gpus_is_not_set_for_an_npu() {
     becomes(|| reset_gpus(&node), ["gpu2", "npu5"]);
     becomes(|| cluster.taints(), [""; 0]);
 }
+
+#[test]
+#[ignore = "needs the test bed"]
+fn cluster_a_gpus_reset_does_not_wait_for_mindclusters_config_map() {
+    // The mode's own rights do not let it write that.
+    let (cluster, node) = (Cluster::up(), mixed());
+    let agent = cluster.run(&node, "recover", "[kubernetes]\ngpu_plugin = 'env'\n[mindcluster]");
+    cluster.wait_for_allocatable(GPU, 8);
+    agent.ask(&["reset", "gpu3"]);
+    becomes(|| reset_gpus(&node), ["gpu3"]);
+}

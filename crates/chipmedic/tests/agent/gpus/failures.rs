@@ -126,3 +126,17 @@ fn an_agent_that_is_told_to_stop_lets_the_reset_call_end() {
     // Only a call that is known to have ended cures an Xid, so one that was cut short would be repeated.
     wait_for_return(&node, &recovering(&node, ""), &["gpu3"]);
 }
+
+#[test]
+fn dcgm_raises_no_cured_xid_again_after_a_kill_in_mid_reset() {
+    let node = h100("--reset-time 20s");
+    let agent = recovering(&node, "");
+    node.sim("fault gpu3 xid:95");
+    becomes(|| hardware_story(&node), ["reset"]);
+    drop(agent);
+    let agent = start_recovering(&node, "");
+    wait_for_return(&node, &agent, &["gpu3"]);
+    node.checked_again();
+    node.checked_again();
+    assert_eq!((agent.faults(), node.count("reset")), (vec![], 1), "{}", agent.ask(&["events"]));
+}

@@ -63,7 +63,7 @@ impl Reboot {
     /// while the node is cordoned.
     fn await_confirmation(&mut self, pass: &Pass) -> Flow {
         let since = *self.drain.doubted_since.get_or_insert(pass.now);
-        if pass.has_passed(pass.waits().boot, since) && !self.may_still_reboot(pass) {
+        if pass.has_passed(pass.boot_wait(&self.first), since) && !self.may_still_reboot(pass) {
             return ControlFlow::Break(End::CalledOff("no source confirms the fault"));
         }
         self.wait(WaitingOn::Data)

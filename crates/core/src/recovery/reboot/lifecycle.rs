@@ -45,9 +45,9 @@ pub(super) fn give_up(pass: &Pass, cause: String) -> Flow {
     ControlFlow::Break(End::GaveUp(in_need(pass, Need::Unsure), cause))
 }
 
-/// Waiting for a job that cannot be evicted needs neither a slot nor a cordon.
+/// Waiting for a job that cannot be evicted, or for an allocator that does not answer, needs neither a slot nor a cordon.
 fn lasting_holders(pass: &Pass) -> Option<WaitingOn> {
-    let mut holders = pass.holders_of(&accelerators(pass))?;
+    let Some(mut holders) = pass.holders_of(&accelerators(pass)) else { return Some(WaitingOn::Allocations) };
     holders.retain(|holder| !holder.is_evictable);
     (!holders.is_empty()).then(|| WaitingOn::holders(&holders))
 }
@@ -190,7 +190,7 @@ impl Reboot {
             self.seen_since = None;
             return ControlFlow::Continue(WaitingOn::Data);
         }
-        let until = self.seen_since.get_or_insert(pass.now).plus(pass.waits().boot);
+        let until = self.seen_since.get_or_insert(pass.now).plus(pass.boot_wait(&self.first));
         let is_cured = |id: &DeviceId, facts: &Facts| {
             let stands = facts.effects().repair == Repair::Reboot
                 || (self.after_reset.contains(id) && facts.has_repairable_fault());

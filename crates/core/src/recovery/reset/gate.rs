@@ -120,7 +120,7 @@ impl Reset {
         }
         // A source that was paused may be unable to start again while the fence is up.
         let since = *self.gate.doubted_since.get_or_insert(pass.now);
-        let stays_away = pass.has_passed(pass.waits().boot, since);
+        let stays_away = pass.has_passed(pass.boot_wait(&self.culprit), since);
         let doubted = pass.in_need(&self.group);
         let are_lost = need == Need::Unsure && pass.facts_of(&doubted).all(|(_, facts)| facts.is_lost);
         Err(if self.may_back_off(pass) && pass.has_passed(pass.waits().drain, opens) {

@@ -73,7 +73,7 @@ impl Reset {
     }
 
     pub(super) fn await_boot(&mut self, pass: &mut Pass, call: Call, others: &OtherRecoveries) -> Flow {
-        let until = call.boots_from.plus(pass.waits().boot);
+        let until = call.boots_from.plus(pass.boot_wait(&self.culprit));
         let is_due = pass.has_passed(BOOT_POLL_AFTER, call.boots_from);
         let Some(mut boots) = is_due.then(|| self.poll_boot(pass, POLL_PAUSE)).flatten() else {
             return ControlFlow::Continue(WaitingOn::Boot { until });
@@ -93,7 +93,7 @@ impl Reset {
         }
         self.lacks_network = false;
         self.suspects.extend(boots.into_keys());
-        let waited = humantime::format_duration(pass.waits().boot);
+        let waited = humantime::format_duration(pass.boot_wait(&self.culprit));
         let cause = format!("the group did not boot within {waited}");
         // A call that was cut short says nothing of the method, and there is no other.
         if !call.is_certain && self.methods == [Method::InBand] {
@@ -127,7 +127,7 @@ impl Reset {
             return self.ask_to_reread(pass);
         }
         let is_read = self.verification.reread.has_come(pass, &self.culprit);
-        if !is_read && !pass.has_passed(pass.waits().boot, since) {
+        if !is_read && !pass.has_passed(pass.boot_wait(&self.culprit), since) {
             return ControlFlow::Continue(WaitingOn::Check);
         }
         let unread = pass.facts_of(&self.group).filter(|(_, facts)| !is_read || !facts.is_readable);
@@ -153,7 +153,7 @@ impl Reset {
         let awaited = &self.group - &self.absentees;
         let awaits_source =
             pass.facts_of(&awaited).any(|(_, facts)| facts.is_readable && facts.awaits_source);
-        if awaits_source && !pass.has_passed(pass.waits().boot, since) {
+        if awaits_source && !pass.has_passed(pass.boot_wait(&self.culprit), since) {
             self.verification.blind_until = pass.now;
             return ControlFlow::Continue(WaitingOn::Data);
         }
@@ -173,7 +173,10 @@ impl Reset {
             }
         }
         let is_settling = pass.facts_of(&awaited).any(|(_, facts)| facts.is_settling);
-        if unreadable.is_empty() && is_settling && !pass.has_passed(pass.waits().boot, call.boots_from) {
+        if unreadable.is_empty()
+            && is_settling
+            && !pass.has_passed(pass.boot_wait(&self.culprit), call.boots_from)
+        {
             return ControlFlow::Continue(WaitingOn::Check);
         }
         if unreadable.is_empty() && uncured.is_empty() {
@@ -186,7 +189,7 @@ impl Reset {
         if !pass.has_passed(CLEAN_WITHIN, since) {
             return ControlFlow::Continue(WaitingOn::Check);
         }
-        if !unreadable.is_empty() && !pass.has_passed(pass.waits().boot, call.boots_from) {
+        if !unreadable.is_empty() && !pass.has_passed(pass.boot_wait(&self.culprit), call.boots_from) {
             return self.enter(pass, Stage::Booting(call));
         }
         if !call.is_certain && self.method() != Some(Method::ThirdParty) {

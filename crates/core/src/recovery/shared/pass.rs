@@ -23,6 +23,7 @@ use crate::{
 #[derive(Clone, Debug, Default)]
 pub struct Observed {
     pub groups: BTreeMap<Vendor, Vec<Group>>,
+    pub boot_waits: BTreeMap<Vendor, Duration>,
     pub allocators: Allocators,
     pub store_is_failing: bool,
     pub brake: Brake,
@@ -74,6 +75,12 @@ pub struct Pass<'a> {
 impl<'a> Pass<'a> {
     pub fn waits(&self) -> Waits {
         self.policy.waits
+    }
+
+    /// How long the device may take to boot.
+    pub fn boot_wait(&self, device: &DeviceId) -> Duration {
+        let own = self.facts.get(device).and_then(|facts| self.observed.boot_waits.get(facts.vendor));
+        own.copied().unwrap_or(self.policy.waits.boot)
     }
 
     pub fn has_passed(&self, wait: Duration, since: Tick) -> bool {

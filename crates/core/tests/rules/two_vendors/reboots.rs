@@ -47,12 +47,13 @@ fn an_idle_answer_from_before_a_break_in_the_drain_evicts_nobody() {
 }
 
 #[test]
-fn a_reboot_waits_for_the_other_vendors_allocator() {
+fn a_reboot_cordons_nothing_while_the_other_vendors_allocator_is_silent() {
     let mut world = World::new(|_| {});
     world.side("npu").is_allocator_silent = true;
     world.fault("gpu", "WEDGED");
     world.run_for(30);
-    assert_eq!(world.view("gpu").waiting_on, Some(WaitingOn::Fence));
+    assert_eq!(world.view("gpu").waiting_on, Some(WaitingOn::Allocations));
+    assert!(world.milestones.is_empty(), "{:?}", world.milestones);
     world.side("npu").is_allocator_silent = false;
     world.run_for(10);
     assert!(world.is_reboot_asked());

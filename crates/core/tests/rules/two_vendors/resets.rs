@@ -144,3 +144,24 @@ fn a_job_that_failed_gets_no_second_recovery_when_the_other_allocator_reports_fi
     world.run_for(60);
     assert_eq!(world.milestones, []);
 }
+
+#[test]
+fn one_vendors_short_boot_wait_fails_no_device_of_the_other() {
+    let mut world = World::new(|_| {});
+    let waits = chipmedic_core::Waits { boot: std::time::Duration::from_secs(20), ..Default::default() };
+    world.update(Update::Waits { backend: Vendor::new("npu"), waits });
+    for vendor in VENDORS {
+        world.side(vendor).is_booting = true;
+        world.fault(vendor, "STUCK");
+    }
+    world.run_for(30);
+    let failures = world.milestones.iter().filter(|it| matches!(it, Milestone::ResetFailed { .. }));
+    assert_eq!(
+        failures.count(),
+        1,
+        "{:?} {:?}",
+        world.milestones,
+        VENDORS.map(|it| world.view(it).waiting_on)
+    );
+    assert!(matches!(world.view("gpu").waiting_on, Some(WaitingOn::Boot { .. })));
+}

@@ -26,6 +26,7 @@ pub struct Side {
     /// Its tasks wait unanswered.
     pub is_slow: bool,
     pub reset_hangs: bool,
+    pub is_booting: bool,
     pub is_allocator_silent: bool,
     pub is_incomplete: bool,
     pub holders: Vec<Holder>,
@@ -223,7 +224,7 @@ impl ResetDriver for Driver<'_> {
     }
 
     fn boot(&self, _: &DeviceId) -> Boot {
-        Boot::Ready
+        if self.1.is_booting { Boot::Pending } else { Boot::Ready }
     }
 }
 

@@ -181,7 +181,13 @@ impl World {
 
     /// A core that had stopped at its bound would go on at the next input, even one that tells it nothing.
     fn prove_that_the_passes_ended(&self, agent: &mut Agent) {
-        let events = agent.node.update(self.clock(), Update::Waits(self.setup.recovery().waits));
+        let events = agent.node.update(
+            self.clock(),
+            Update::Waits {
+                backend: chipmedic_core::Vendor::new("acme"),
+                waits: self.setup.recovery().waits,
+            },
+        );
         assert!(
             events.is_empty() && !agent.node.take_unsaved(),
             "livelock: the passes did not end: {events:?}"
