@@ -58,6 +58,16 @@ fn the_agent_grades_the_field_cases() {
 }
 
 #[test]
+fn what_a_real_driver_logs_for_a_jobs_own_bugs_gives_only_notes() {
+    let node = Node::new("--node h100 --no-dcgm");
+    let agent = node.watched();
+    for record in include_str!("../../../nvidia/tests/recordings/h200-580/job-bugs.kmsg").lines() {
+        log(&node, &record.split_once(';').unwrap().1.replace("0000:00:06", "0000:18:00"));
+    }
+    assert_eq!(graded(&node, &agent), ["18:00 xid:13/note", "18:00 xid:31/note", "18:00 xid:43/note"]);
+}
+
+#[test]
 fn xids_get_the_cure_that_nvidia_names() {
     let node = Node::new("--node h100 --no-dcgm");
     let agent = node.watched();

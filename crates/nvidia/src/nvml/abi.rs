@@ -208,6 +208,29 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_real_h200s_answers_are_numbers_or_unsupported() {
+        let mut numbers = Vec::new();
+        for line in include_str!("../../tests/recordings/h200-580/fields.txt").lines().skip(1) {
+            let row: Vec<i64> = line.split(' ').map(|it| it.parse().unwrap()).collect();
+            let answer = FieldValue {
+                timestamp: row[2],
+                latency_us: row[3],
+                kind: row[4].try_into().unwrap(),
+                status: row[5].try_into().unwrap(),
+                value: row[6].try_into().unwrap(),
+                ..FieldValue::asking(row[0].try_into().unwrap())
+            };
+            match answer.status() {
+                SUCCESS => numbers.push((answer.field, answer.number().unwrap())),
+                status => assert_eq!(status, NOT_SUPPORTED, "{line}"),
+            }
+        }
+        let (fields, values): (Vec<_>, Vec<_>) = numbers.into_iter().unzip();
+        assert_eq!(fields, [3, 4, 144, 145, 230, 83, 143, 226, 227, 94, 75, 74]);
+        assert_eq!(values, [0, 0, 0, 0, 0, 5_159_988, 0, 0, 0, 0, 0, 0]);
+    }
+
+    #[test]
     fn an_ecc_counter_without_a_type_is_a_whole_number() {
         let untyped =
             |field| FieldValue { timestamp: 1, status: SUCCESS, value: 2, ..FieldValue::asking(field) };

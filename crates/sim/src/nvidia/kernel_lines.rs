@@ -7,9 +7,9 @@ const PROCESS: &str = "pid=4242, name=python3";
 
 pub fn xid(gpu: &Identity, xid: u32) -> String {
     let (process, text) = match xid {
-        13 => (PROCESS, "Graphics SM Warp Exception on (GPC 1, TPC 3, SM 0): Out Of Range Address"),
-        31 => (PROCESS, "Ch 00000008, intr 00000000. MMU Fault: ENGINE GRAPHICS faulted @ 0x0_0"),
-        43 | 45 => (PROCESS, "Ch 00000008"),
+        13 => (PROCESS, "Graphics Exception: channel 0x0000000a, Class 0000cbc0, Offset 00000510"),
+        31 => (PROCESS, "channel 0x0000000a, intr 00000000. MMU Fault: ENGINE GRAPHICS faulted @ 0x0_0"),
+        43 | 45 => (PROCESS, "channel 0x0000000a"),
         48 => (NO_PROCESS, "An uncorrectable double bit error (DBE) has been detected on GPU"),
         63 => (NO_PROCESS, "Row Remapper: New row marked for remapping, reset gpu to activate."),
         64 => (NO_PROCESS, "Row Remapper Error: Failed to record a row for remapping."),

@@ -106,7 +106,7 @@ impl Gpu {
             74 => fields::POWER_VIOLATION,
             75 => fields::THERMAL_VIOLATION,
             83 => fields::ENERGY,
-            91 => return Ok(self.device().links.len() as u64),
+            91 if !self.device().links.is_empty() => return Ok(self.device().links.len() as u64),
             94 => fields::PCIE_REPLAYS,
             143 => fields::REMAPPED_UNCORRECTABLE,
             144 => fields::REMAP_PENDING,
