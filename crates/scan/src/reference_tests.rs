@@ -93,7 +93,7 @@ fn reference_logs_and_archives_of_hosts_are_read_whole_and_give_no_fault() {
 #[test]
 #[ignore = "needs ../shared"]
 fn reference_field_cases_are_those_of_our_fixtures() {
-    let ours = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/agent/fixtures/field-cases");
+    let ours = Path::new(env!("CARGO_MANIFEST_DIR")).join("../chipmedic/tests/agent/fixtures/field-cases");
     let theirs = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/data/field-cases");
     let messages = |dir: &Path| field(&faults_of(dir.to_owned()), "message");
     assert_eq!(messages(&ours), messages(&theirs));
