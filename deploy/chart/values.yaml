@@ -14,20 +14,28 @@ config: {}
   # brake: {slots: 4}
   # faults:
   #   "xid:94": {level: restart}
-  # kubernetes: {gpu_plugin: cdi}
+  # kubernetes: {gpu_plugin: relay}
   # mindcluster: {volcano: true}
   # reboot: {sentinel: /var/run/reboot-required}
 
 nvidia:
   enabled: true
-  # If empty: the nodes that the GPU Operator, Node Feature Discovery or GKE has labelled as having a GPU.
+  # If empty: the nodes that the GPU Operator, Node Feature Discovery, GKE or EKS has labelled as having a GPU.
   nodeSelector: {}
-  # NVIDIA's container runtime brings NVML and nvidia-smi into the pod. Name it unless it is the default.
+  # If empty, the agent finds NVML and nvidia-smi among the node's files. Name NVIDIA's runtime only where that fails:
+  # it may not start the pod on a node whose GPU needs a reset.
   runtimeClassName: ""
   # Added to the image's tag. -dcgm-3.x or -dcgm-4.x goes with `config.dcgm`.
   tagSuffix: ""
   hostNetwork: false
   config: {}  # laid over `config`
+  # Nodes with another mode or configuration. A node belongs to the first pool that it matches. All share one brake.
+  pools: []
+    # - name: training
+    #   label: cloud.google.com/gke-nodepool
+    #   values: [a3-east, a3-west]
+    #   mode: recover
+    #   config: {}  # laid over `nvidia.config`
 
 ascend:
   enabled: true
@@ -37,6 +45,7 @@ ascend:
   tagSuffix: -ascend
   hostNetwork: false
   config: {}
+  pools: []
 
 # Confines each agent to its own node. It needs Kubernetes 1.30.
 admissionPolicy:

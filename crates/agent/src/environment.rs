@@ -11,6 +11,7 @@ macro_rules! variables {
 variables! {
     AscendDockerRuntime "ASCEND_DOCKER_RUNTIME",
     DevicePluginDir "CHIPMEDIC_DEVICE_PLUGIN_DIR",
+    HostRoot "CHIPMEDIC_HOST_ROOT",
     Hostname "HOSTNAME",
     Kubeconfig "KUBECONFIG",
     KubernetesServiceHost "KUBERNETES_SERVICE_HOST",

@@ -5,7 +5,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{BlindCause, DeviceId, DeviceRef, Devices, Fault, Milestone, SourceName};
+use crate::{
+    BlindCause, DeviceId, DeviceRef, Devices, Fault, Maintenance, MaintenanceEnd, Milestone, SourceName,
+};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Event {
@@ -37,6 +39,9 @@ pub enum EventDetail {
         lost: u64,
     },
     Rebooted,
+    /// Also when it is extended or shortened.
+    MaintenanceBegan(Maintenance),
+    MaintenanceEnded(MaintenanceEnd),
     Released {
         device: DeviceRef,
         reason: String,
@@ -82,17 +87,20 @@ impl Event {
             EventDetail::Blind { .. }
             | EventDetail::SeeingAgain { .. }
             | EventDetail::Gap { .. }
+            | EventDetail::MaintenanceBegan(_)
+            | EventDetail::MaintenanceEnded(_)
             | EventDetail::Rebooted => false,
         }
     }
 
-    /// Whether it concerns a fault that withdraws a device, a recovery, a reboot or a release.
+    /// Whether it concerns a fault that withdraws a device, a recovery, a reboot, a release or maintenance.
     pub fn is_serious(&self) -> bool {
         match &self.what {
             EventDetail::Raised(fault) | EventDetail::Regraded(fault) | EventDetail::Ended { fault, .. } => {
                 fault.level.effects().withdrawn
             }
             EventDetail::Rebooted | EventDetail::Released { .. } | EventDetail::Recovery { .. } => true,
+            EventDetail::MaintenanceBegan(_) | EventDetail::MaintenanceEnded(_) => true,
             EventDetail::Blind { .. } | EventDetail::SeeingAgain { .. } | EventDetail::Gap { .. } => false,
         }
     }

@@ -1,10 +1,13 @@
 //! Reports, and the faults that they add up to.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Aspect, Check, Claim, Code, DeviceRef, Ending, FaultId, Level, Persistence, SourceName, Subject, Tick,
+    Aspect, Check, Claim, Code, DeviceRef, Ending, FaultId, Level, Persistence, Slice, SourceName, Subject,
+    Tick,
 };
 
 /// What one source says of a fault. Each report ends by its own rule, so one source's silence never cancels what
@@ -25,6 +28,9 @@ pub struct Report {
     /// Set if a lasting or repeating rule, or a person, made this report.
     #[serde(default)]
     pub escalation: Option<Escalation>,
+    /// The parts of the device to which it has been confined so far. Empty if it concerns the whole device.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub slices: BTreeSet<Slice>,
     pub(crate) last_seen: Tick,
     pub(crate) absent_since: Option<Tick>,
 }

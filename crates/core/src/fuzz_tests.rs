@@ -44,6 +44,7 @@ fn a_duration_that_is_absurd_or_ambiguous_is_refused() {
         ("1844674407 3709551615s 1000000000ns", "10 digits"),
         ("30M", "minutes or months"),
         ("30", "needs a unit"),
+        ("1H", "lower case"),
     ] {
         assert!(human_duration::parse(text).unwrap_err().contains(cause), "{text}");
     }

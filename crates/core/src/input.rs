@@ -15,6 +15,8 @@ pub enum Input {
     /// The source works, and everything it had to catch up on has been sent.
     Seeing,
     Blind(BlindCause),
+    /// The source has closed the driver for maintenance. It starts afresh when that is over.
+    LetGo,
     Reading(Reading),
     /// From a source that lists no devices: every condition that it finds of the node as a whole.
     NodeReading(Vec<Claim>),

@@ -61,8 +61,10 @@ pub use reset_driver::{Boot, Channel, Client, DeviceOp, Devices, Occupancy, Outc
 pub use snapshot::{DeviceState, DeviceView, Publication, Snapshot};
 pub use source::{BlindCause, SOURCES, Sight};
 pub use terms::{
+    maintenance::{Announcement, Maintenance, MaintenanceEnd, MaintenanceOrder},
     milestone::Milestone,
     policy::{Coverage, Fence, RebootBudget, RecoveryPolicy, Scope, Waits},
+    protection::{ByNamespace, EvictionPolicy, EvictionRules, Protection},
     requests::{
         BrakeRequest, Notice, Permit, Progress, RankNotice, RebootView, RecoveryView, SchedulingHold, Step,
         Task, Work,

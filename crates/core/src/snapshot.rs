@@ -8,8 +8,8 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Check, DeviceRef, Devices, Effects, EventId, Fault, Level, Mark, Measure, RecoveryView, SchedulingHold,
-    Sight, SourceName, Tick, WaitingOn, source::STATE_SOURCE,
+    Check, DeviceRef, Devices, Effects, EventId, Fault, Level, Maintenance, Mark, Measure, RecoveryView,
+    SchedulingHold, Sight, Slice, SourceName, Tick, WaitingOn, source::STATE_SOURCE,
 };
 
 pub(crate) fn doubts_state(sources: &BTreeMap<SourceName, Sight>) -> bool {
@@ -25,6 +25,8 @@ pub struct Snapshot {
     /// Faults that no one device is to blame for.
     pub node_faults: Vec<Fault>,
     pub recovery: RecoveryView,
+    /// While there is one, nothing of ours may open the driver, except to finish a reset call.
+    pub maintenance: Option<Maintenance>,
 }
 
 /// A snapshot, and the last stored event that it includes.
@@ -87,6 +89,15 @@ impl DeviceView {
     /// The fault for which it is withdrawn: its own worst, else that of something on which it depends.
     pub fn blocker(&self) -> Option<&Fault> {
         self.faults.iter().find(|fault| fault.withdraws()).or(self.withdrawn_by.as_ref())
+    }
+
+    /// If only faults that name slices withdraw it, those slices. An output that gives out slices may go on
+    /// giving out the others, until a hold says otherwise.
+    pub fn faulty_slices(&self) -> Option<BTreeSet<Slice>> {
+        let reports = self.faults.iter().flat_map(|fault| &fault.reports).filter(|it| it.withdraws());
+        let is_confined = self.withdrawn_by.is_none() && reports.clone().all(|it| !it.slices.is_empty());
+        let slices: BTreeSet<Slice> = reports.flat_map(|it| &it.slices).copied().collect();
+        (is_confined && !slices.is_empty()).then_some(slices)
     }
 
     pub fn marks(&self) -> impl Iterator<Item = Mark> {

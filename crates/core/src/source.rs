@@ -20,6 +20,8 @@ pub enum Sight {
     /// It has not said anything yet.
     Starting,
     Seeing,
+    /// It has closed the driver for maintenance.
+    Paused,
     Blind {
         cause: BlindCause,
         since: Timestamp,

@@ -72,8 +72,11 @@ pub mod human_duration {
         if text.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M") {
             return Err("M could mean minutes or months; write m or months");
         }
-        let time = humantime::parse_duration(text.trim())
-            .map_err(|_| "a duration needs a unit, such as 30s or 10m")?;
+        let time =
+            humantime::parse_duration(text.trim()).map_err(|_| match text.contains(char::is_uppercase) {
+                true => "a duration needs a unit in lower case, such as 30s or 10m",
+                false => "a duration needs a unit, such as 30s or 10m",
+            })?;
         Ok(time.min(LONGEST))
     }
 

@@ -20,6 +20,11 @@ pub trait Naming {
     fn named(&self, _: &Pod) -> Option<Devices> {
         None
     }
+
+    /// Those who hold devices by other means than a device plugin's resource.
+    fn claimants(&self, _: &Table, _: &Pods) -> Vec<(Holder, Meaning)> {
+        Vec::new()
+    }
 }
 
 pub enum Meaning {
@@ -31,7 +36,7 @@ pub enum Meaning {
 
 /// `pods` must have been read before the kubelet was asked for `table`. The caller adds the fences.
 pub fn allocations(table: &Table, pods: &Pods, naming: &impl Naming) -> Allocations {
-    let (mut claims, mut is_complete) = (Vec::new(), table.complete);
+    let (mut claims, mut is_complete) = (naming.claimants(table, pods), table.complete);
     for (key, holder) in table.holders.iter().filter(|(key, _)| naming.is_ours(&key.resource)) {
         let holder = match holder {
             holders::Holder::Granted => {
@@ -98,15 +103,23 @@ fn of_holder(pod: &Pod) -> Holder {
     Holder { is_evictable: holder.is_evictable && pod.admitted.is_some(), ..holder }
 }
 
-fn of_pod(pod: &Pod) -> Holder {
+pub(crate) fn of_pod(pod: &Pod) -> Holder {
     Holder {
         is_evictable: pod.origin != Origin::Static,
+        protection: pod.protection(),
         ..unevictable(&pod.uid.0, holder_name(&pod.full_name()))
     }
 }
 
-fn unevictable(id: &str, name: String) -> Holder {
-    Holder { id: HolderId::new(id), name, devices: Devices::new(), job: None, is_evictable: false }
+pub(crate) fn unevictable(id: &str, name: String) -> Holder {
+    Holder {
+        id: HolderId::new(id),
+        name,
+        devices: Devices::new(),
+        job: None,
+        is_evictable: false,
+        protection: Default::default(),
+    }
 }
 
 #[cfg(test)]

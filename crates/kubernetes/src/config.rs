@@ -1,6 +1,6 @@
-//! The `[kubernetes]` and `[brake]` sections.
+//! The `[kubernetes]`, `[evictions]` and `[brake]` sections.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use chipmedic_agent::{
     backend::Injection,
@@ -9,39 +9,52 @@ use chipmedic_agent::{
         values::{Count, Period, Time, Window},
     },
 };
+use chipmedic_core::{ByNamespace, EvictionRules};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use crate::pods::parse_policy;
+
+const NAMESPACE_MAX: usize = 63;
 
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct KubernetesSection {
     /// Write conditions and Events; false also removes the conditions
     pub report: bool,
-    /// `env` or `cdi`: serve `nvidia.com/gpu` in place of NVIDIA's plugin
+    /// `relay`: pass NVIDIA's plugin on to the kubelet. `env` or `cdi`: serve `nvidia.com/gpu` in its place
     gpu_plugin: GpuPlugin,
     /// Pause the GPU Operator's clients when they are all that holds up a reset
     pub pause_gpu_operator: bool,
+    /// Withdraw a DRA device by a DeviceTaintRule, not by the node's taint. The scheduler needs the feature gate `DRADeviceTaints`
+    #[schemars(extend("x-described" = "true where they are served as `v1`"))]
+    pub device_taint_rules: Option<bool>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 enum GpuPlugin {
     Off,
+    Relay,
     Env,
     Cdi,
 }
 
 impl Default for KubernetesSection {
     fn default() -> Self {
-        Self { report: true, gpu_plugin: GpuPlugin::Off, pause_gpu_operator: true }
+        Self { report: true, gpu_plugin: GpuPlugin::Off, pause_gpu_operator: true, device_taint_rules: None }
     }
 }
 
 impl KubernetesSection {
+    pub fn relays(&self) -> bool {
+        matches!(self.gpu_plugin, GpuPlugin::Relay)
+    }
+
     /// None if the GPUs are left to NVIDIA's plugin.
     pub fn gpu_plugin(&self) -> Option<Injection> {
         match self.gpu_plugin {
-            GpuPlugin::Off => None,
+            GpuPlugin::Off | GpuPlugin::Relay => None,
             GpuPlugin::Env => Some(Injection::Variable),
             GpuPlugin::Cdi => Some(Injection::Cdi),
         }
@@ -51,6 +64,50 @@ impl KubernetesSection {
 impl ConfigSection for KubernetesSection {
     const NAME: &str = "kubernetes";
     const ABSENCE: Absence = Absence::SameAsEmpty;
+}
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct EvictionsSection {
+    /// When pods are evicted, by namespace: `{ training = "2h", "prod-*" = "never" }`. Without an entry, `at-once`
+    policies: BTreeMap<String, String>,
+    /// The most that a pod's annotations may ask for, by namespace: `{ "*" = "12h" }`. Without an entry, `never`
+    limits: BTreeMap<String, String>,
+}
+
+impl EvictionsSection {
+    pub fn rules(&self) -> Result<EvictionRules, String> {
+        let read = |key: &str, entries: &BTreeMap<String, String>| -> Result<ByNamespace, String> {
+            let entry = |(pattern, policy): (&String, &String)| {
+                let name = pattern.strip_suffix('*').unwrap_or(pattern);
+                let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+                if pattern.is_empty() || name.len() > NAMESPACE_MAX || !name.chars().all(is_allowed) {
+                    let pattern = chipmedic_core::shortened(pattern, NAMESPACE_MAX);
+                    return Err(format!(
+                        "{key}: {pattern:?} is no namespace, nor the start of one before a `*`"
+                    ));
+                }
+                Ok((
+                    pattern.clone(),
+                    parse_policy(policy).map_err(|cause| format!("{key}.{pattern}: {cause}"))?,
+                ))
+            };
+            entries.iter().map(entry).collect()
+        };
+        Ok(EvictionRules {
+            policies: read("policies", &self.policies)?,
+            limits: read("limits", &self.limits)?,
+        })
+    }
+}
+
+impl ConfigSection for EvictionsSection {
+    const NAME: &str = "evictions";
+    const ABSENCE: Absence = Absence::SameAsEmpty;
+
+    fn check(&self) -> Result<(), String> {
+        self.rules().map(drop)
+    }
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]

@@ -1,19 +1,20 @@
 //! The agent's one view of its node in the cluster, which every output and device plugin shares.
 
 use std::{
-    cell::{OnceCell, RefCell},
+    cell::{Cell, OnceCell, RefCell},
     path::PathBuf,
     rc::Rc,
     sync::Arc,
 };
 
 use chipmedic_agent::engine::EngineHandle;
+use chipmedic_core::Snapshot;
 use kube::Client;
 use tokio::{sync::watch, task::spawn_local};
 
 use crate::{
     Pods, Retry,
-    gate::{Gate, PluginView, Scheduler},
+    gate::{self, Gate, PluginView, Scheduler},
     holders::Holders,
     node::OwnNode,
     pods::{self, FreshPods},
@@ -40,6 +41,7 @@ pub struct NodeContext {
     pub holders: Arc<Holders>,
     gate: OnceCell<watch::Sender<Gate>>,
     plugins: Rc<RefCell<Vec<PluginView>>>,
+    is_held: Rc<Cell<bool>>,
 }
 
 impl NodeContext {
@@ -58,7 +60,8 @@ impl NodeContext {
             let holders = holders.clone();
             spawn_local(async move { holders.follow().await });
         }
-        Self { settings, client, pods, holders, gate: OnceCell::new(), plugins: Rc::default() }
+        let (gate, plugins, is_held) = Default::default();
+        Self { settings, client, pods, holders, gate, plugins, is_held }
     }
 
     pub fn fresh_pods(&self) -> FreshPods {
@@ -70,17 +73,37 @@ impl NodeContext {
         let Some(client) = self.client.clone() else { return watch::channel(Gate::Direct).1 };
         self.plugins.borrow_mut().push(plugin);
         let start = || {
-            let scheduler = Scheduler {
-                node: OwnNode::new(client, self.settings.node_name.clone()),
-                fresh_pods: self.fresh_pods(),
-                plugins: self.plugins.clone(),
-                retry: Retry::new("tell the scheduler of a repair by a taint"),
-            };
+            let scheduler = self.scheduler(client);
             let (gate, publications) = (watch::Sender::new(Gate::staged()), engine.publications.clone());
             let kept = gate.clone();
             spawn_local(async move { scheduler.keep(publications, &kept).await });
             gate
         };
         self.gate.get_or_init(start).subscribe()
+    }
+
+    /// Keeps new pods away, for a moment in which the kubelet will have no device plugin.
+    pub(crate) async fn hold_scheduler(&self) {
+        if let Some(client) = self.client.clone() {
+            self.scheduler(client).hold().await;
+        }
+    }
+
+    /// A repair that has begun meanwhile needs the taint too, and the gate lifts it afterwards.
+    pub(crate) async fn release_scheduler(&self, snapshot: &Snapshot) {
+        self.is_held.set(false);
+        if let Some(client) = self.client.clone().filter(|_| snapshot.recovery.fences.is_empty()) {
+            gate::lift_taint_now(client, self.settings.node_name.clone()).await;
+        }
+    }
+
+    fn scheduler(&self, client: Client) -> Scheduler {
+        Scheduler {
+            node: OwnNode::new(client, self.settings.node_name.clone()),
+            fresh_pods: self.fresh_pods(),
+            plugins: self.plugins.clone(),
+            is_held: self.is_held.clone(),
+            retry: Retry::new("tell the scheduler of a repair by a taint"),
+        }
     }
 }

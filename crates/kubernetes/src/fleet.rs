@@ -97,6 +97,10 @@ impl Listed {
         self.metadata.labels.get(key).map(String::as_str)
     }
 
+    pub fn labels(&self) -> &BTreeMap<String, String> {
+        &self.metadata.labels
+    }
+
     pub fn resources(&self) -> impl Iterator<Item = &str> {
         self.status.capacity.keys().map(String::as_str)
     }

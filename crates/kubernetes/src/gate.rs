@@ -2,7 +2,7 @@
 //! plugin refuse them. The kubelet fails a pod for good if it was bound for a device that is refused.
 
 use std::{
-    cell::RefCell,
+    cell::{Cell, RefCell},
     collections::{BTreeMap, BTreeSet},
     rc::Rc,
     sync::Arc,
@@ -14,7 +14,7 @@ use k8s_openapi::api::core::v1::Node;
 use kube::Client;
 use tokio::{
     sync::watch,
-    time::{Instant, sleep},
+    time::{Instant, sleep, timeout},
 };
 
 use crate::{
@@ -35,6 +35,8 @@ pub const HEARD_WITHIN: Duration = Duration::from_secs(5);
 const NODE_POLL: Duration = Duration::from_secs(1);
 /// The kubelet updates the node every 10 s by default. One that does not must not keep the node tainted.
 const ALLOCATABLE_WITHIN: Duration = Duration::from_secs(60);
+/// After a reset call, a stopping agent has only 10 s of its grace period left.
+const HOLD_WITHIN: Duration = Duration::from_secs(7);
 const LIFT_ON_STOP_WITHIN: Duration = Duration::from_secs(3);
 
 /// How many devices the kubelet is offered, of each resource that a scheduler counts by the node's status.
@@ -90,8 +92,10 @@ impl Gate {
     fn follow(&mut self, snapshot: &Snapshot) -> Unheard {
         let spared = self.spared(snapshot);
         let Self::Staged { offered, heard } = self else { return Unheard::default() };
-        let schedulable = snapshot.devices.iter().filter(|it| it.is_schedulable());
-        *offered = schedulable.map(|it| it.device.info.id.clone()).chain(spared.clone()).collect();
+        let has_sound_slices =
+            |it: &DeviceView| it.faulty_slices().is_some() && it.hold < Some(SchedulingHold::Fenced);
+        let in_service = snapshot.devices.iter().filter(|it| it.is_schedulable() || has_sound_slices(it));
+        *offered = in_service.map(|it| it.device.info.id.clone()).chain(spared.clone()).collect();
         *heard = &*heard & &snapshot.recovery.fences;
         Unheard { devices: spared, fences: &snapshot.recovery.fences - heard }
     }
@@ -106,6 +110,10 @@ impl Gate {
 
 /// A device with a fault of its own is no use to a pod, and one that is tolerated is in its job's hands.
 pub fn is_out_for_a_repair(view: &DeviceView) -> bool {
+    if view.faulty_slices().is_some() {
+        // Its other slices are sound.
+        return view.hold == Some(SchedulingHold::Fenced);
+    }
     let mut reports = view.faults.iter().flat_map(|fault| &fault.reports);
     let is_faulty = reports.any(|report| {
         report.aspect.can_withdraw()
@@ -137,6 +145,8 @@ pub(crate) struct Scheduler {
     pub node: OwnNode,
     pub fresh_pods: FreshPods,
     pub plugins: Rc<RefCell<Vec<PluginView>>>,
+    /// While this is set, the taint stays whatever the repairs need.
+    pub is_held: Rc<Cell<bool>>,
     pub retry: Retry,
 }
 
@@ -200,6 +210,22 @@ impl Scheduler {
             }
             sleep(HEARD_WITHIN).await;
         }
+        self.await_admissions().await;
+    }
+
+    /// Taints the node, and gives the pods that were bound before that a short time to be admitted.
+    pub async fn hold(mut self) {
+        self.is_held.set(true);
+        let hold = async {
+            if self.set_taint(|_, _| true).await {
+                sleep(HEARD_WITHIN).await;
+                self.await_admissions().await;
+            }
+        };
+        let _ = timeout(HOLD_WITHIN, hold).await;
+    }
+
+    async fn await_admissions(&mut self) {
         while let Err(pause) = self.fresh_pods.recount().await {
             sleep(pause).await;
         }
@@ -225,10 +251,10 @@ impl Scheduler {
 
     /// Returns whether the node is tainted now.
     async fn set_taint(&mut self, is_wanted: impl Fn(&Node, &Counts) -> bool) -> bool {
-        let plugins = self.plugins.clone();
+        let (plugins, is_held) = (self.plugins.clone(), self.is_held.clone());
         let counts = || plugins.borrow().iter().flat_map(|it| it.counts.borrow().clone()).collect();
         loop {
-            match self.node.set_repair_taint(|node| is_wanted(node, &counts())).await {
+            match self.node.set_repair_taint(|node| is_held.get() || is_wanted(node, &counts())).await {
                 Ok(is_tainted) => {
                     self.retry.succeeded();
                     return is_tainted;

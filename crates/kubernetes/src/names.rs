@@ -9,17 +9,29 @@ chipmedic_agent::public_names! { ON_OBJECTS:
     TAINT = "chipmedic/unhealthy";
     /// It stands for a few seconds at the start of a repair, where our own device plugin withdraws devices.
     REPAIR_TAINT = "chipmedic/repairing";
+    /// The label and the annotation of a DeviceTaintRule.
+    RULE_NODE = "chipmedic/node";
+    RULE_DEVICE = "chipmedic/device";
+    RULES_IGNORED = "chipmedic/rules-ignored";
+    AWAITED_MONITORS = "chipmedic/awaited-monitors";
     CORDONED = "chipmedic/cordoned";
     PAUSED_LABELS = "chipmedic/paused-labels";
     PAUSED_VALUE = "paused-by-chipmedic";
     ANNOTATION_PREFIX = "chipmedic/";
+    /// A pod's owner writes this one.
+    EVICTION_POLICY = "chipmedic/eviction";
     BRAKE_LABEL = "chipmedic/brake";
     BRAKE_LEASE = "chipmedic-brake";
     BRAKE_PAUSED = "chipmedic/paused";
     /// `TIME=NODE` for each slot that was taken within the last hour, with spaces between.
     DISRUPTIONS = "chipmedic/disruptions";
     SLOT_PREFIX = "chipmedic-slot-";
+    /// In the kubelet's folder. The plugin sends its whole path as `:authority`, which is valid only with an `@`.
+    RELAY_SOCKET = "chipmedic@relay.sock";
 }
+
+/// The source of the faults that the kubelet shows.
+pub const KUBELET_SOURCE: &str = "kubelet";
 
 /// The node's conditions, and then their reasons.
 pub mod conditions {
@@ -38,6 +50,7 @@ pub mod conditions {
         REPAIR_UNDER_WAY = "RepairUnderWay";
         SOURCE_BLIND = "SourceBlind";
         NO_DATA = "NoData";
+        PAUSED = "Paused";
     }
 }
 
@@ -46,11 +59,14 @@ pub mod reasons {
     chipmedic_agent::public_names! { ALL:
         FAULT_ENDED = "AcceleratorFaultEnded";
         EVICTION = "AcceleratorEviction";
+        EVICTION_NOTICE = "AcceleratorEvictionNotice";
+        BAD_POLICY = "AcceleratorEvictionPolicyInvalid";
         REPAIRED = "AcceleratorRepaired";
         REPAIR_FAILED = "AcceleratorRepairFailed";
         REPAIR_STEP = "AcceleratorRepairStep";
         FAULT = "AcceleratorFault";
         DEGRADED = "AcceleratorDegraded";
         ERROR = "AcceleratorError";
+        NOT_OFFERED = "AcceleratorNotOffered";
     }
 }

@@ -15,7 +15,8 @@ const DEADLINE: Duration = Duration::from_secs(2);
 /// All of the kubelet's clients share 100 calls a second, in bursts of 10.
 const OVER_LIMIT: Backoff = Backoff::new(Duration::from_millis(20), Duration::from_millis(200));
 
-/// The listing includes pods without devices, but leaves out what only an init container holds.
+/// The listing includes pods without devices, but leaves out what only an init container holds. Pods share a
+/// DRA driver's devices, so those are one key for each pod: the driver as the resource, and the pod as the id.
 pub type Listing = BTreeMap<PodName, BTreeSet<DeviceKey>>;
 
 /// Opens a new connection each time, because the kubelet recreates its socket.
@@ -23,7 +24,14 @@ pub async fn list(socket: &Path) -> Result<Listing, Error> {
     let response = within(DEADLINE, ask(socket)).await?;
     let mut listing = Listing::new();
     for pod in response.pod_resources {
-        let held = listing.entry(PodName { namespace: pod.namespace, name: pod.name }).or_default();
+        let name = PodName { namespace: pod.namespace, name: pod.name };
+        let claimed =
+            pod.containers.iter().flat_map(|it| &it.dynamic_resources).flat_map(|it| &it.claim_resources);
+        let held = listing.entry(name.clone()).or_default();
+        held.extend(claimed.map(|it| DeviceKey {
+            resource: it.driver_name.as_str().into(),
+            id: KubeletId(name.to_string()),
+        }));
         for devices in pod.containers.into_iter().flat_map(|container| container.devices) {
             let key = |id| DeviceKey { resource: devices.resource_name.as_str().into(), id: KubeletId(id) };
             held.extend(devices.device_ids.into_iter().map(key));
@@ -62,7 +70,7 @@ mod tests {
         let devices =
             vec![wire::ContainerDevices { device_ids: vec!["x".repeat(bytes)], ..Default::default() }];
         let pod = wire::PodResources {
-            containers: vec![wire::ContainerResources { devices }],
+            containers: vec![wire::ContainerResources { devices, ..Default::default() }],
             ..Default::default()
         };
         let (response, calls) =

@@ -16,7 +16,7 @@ use tokio::task::spawn_local;
 use tracing::warn;
 
 use crate::{
-    BrakeSection, KubernetesSection, NodeContext, NodeSettings, PluginCheck, Right,
+    BrakeSection, EvictionsSection, KubernetesSection, NodeContext, NodeSettings, PluginCheck, Right,
     brake::{self, Brake},
     cluster::{self, ClusterSpec, FenceKind, KnownVendor},
     doctor, environment, pods,
@@ -82,9 +82,11 @@ impl ClusterService {
                 "gpu_plugin has no effect while the GPUs are only watched, so another plugin must offer them"
             );
         }
-        let fence =
-            section.gpu_plugin().map(FenceKind::Plugin).or(situation.has_api.then_some(FenceKind::Taint));
+        let relays = section.relays() && !vendors.is_empty();
+        let taint = (situation.has_api || relays).then_some(FenceKind::Taint);
+        let fence = section.gpu_plugin().map(FenceKind::Plugin).or(taint);
         let fence = fence.filter(|_| withdraws);
+        spec.injection = section.gpu_plugin().filter(|_| withdraws);
         if withdraws && fence.is_none() && situation.has_kubelet {
             warn!(
                 "without the Kubernetes API or gpu_plugin, nothing keeps pods off a faulty GPU, and none is reset"
@@ -103,12 +105,16 @@ impl ClusterService {
         service.brake = (repairs && situation.has_api && of_brake.enabled != Some(false)).then_some(of_brake);
         service.needs_api = repairs || withdraws;
         spec.policy.recovery.has_brake = service.brake.is_some();
-        if situation.has_api || fence.is_some() {
+        spec.policy.recovery.evictions = config.or_default::<EvictionsSection>().rules().map_err(usage)?;
+        if situation.has_api || fence.is_some() || relays {
             let (reports, pauses_operator) =
                 (section.report, section.pause_gpu_operator && repairs && withdraws && situation.has_api);
             spec.policy.recovery.can_pause_clients = pauses_operator;
-            service.settings.pods =
-                if repairs { Some(pods::Start::Fresh) } else { reports.then_some(pods::Start::FromCache) };
+            service.settings.pods = if repairs {
+                Some(pods::Start::Fresh)
+            } else {
+                (reports || relays).then_some(pods::Start::FromCache)
+            };
             service.settings.follows_holders = (reports && situation.has_api) || (repairs && fence.is_some());
             service.outputs = Some(ClusterSpec {
                 pod_name: Variable::Hostname.get(),
@@ -118,9 +124,11 @@ impl ClusterService {
                 reports,
                 vendors,
                 fence,
+                relays,
                 has_other_plugin: false,
                 other_devices: Vec::new(),
                 pauses_operator,
+                device_taint_rules: section.device_taint_rules,
             });
         }
         Ok(service)

@@ -116,6 +116,8 @@ pub mod plugin {
         pub mounts: Vec<Mount>,
         #[prost(message, repeated, tag = "3")]
         pub devices: Vec<DeviceSpec>,
+        #[prost(btree_map = "string, string", tag = "4")]
+        pub annotations: BTreeMap<String, String>,
         #[prost(message, repeated, tag = "5")]
         pub cdi_devices: Vec<CdiDevice>,
     }
@@ -153,6 +155,13 @@ pub mod pod_resources {
     use prost::Message;
 
     pub const LIST: &str = "/v1.PodResourcesLister/List";
+    pub const GET_ALLOCATABLE: &str = "/v1.PodResourcesLister/GetAllocatableResources";
+
+    #[derive(Clone, PartialEq, Message)]
+    pub struct AllocatableResourcesResponse {
+        #[prost(message, repeated, tag = "1")]
+        pub devices: Vec<ContainerDevices>,
+    }
 
     #[derive(Clone, PartialEq, Message)]
     pub struct ListPodResourcesResponse {
@@ -174,6 +183,20 @@ pub mod pod_resources {
     pub struct ContainerResources {
         #[prost(message, repeated, tag = "2")]
         pub devices: Vec<ContainerDevices>,
+        #[prost(message, repeated, tag = "5")]
+        pub dynamic_resources: Vec<DynamicResource>,
+    }
+
+    #[derive(Clone, PartialEq, Message)]
+    pub struct DynamicResource {
+        #[prost(message, repeated, tag = "4")]
+        pub claim_resources: Vec<ClaimResource>,
+    }
+
+    #[derive(Clone, PartialEq, Message)]
+    pub struct ClaimResource {
+        #[prost(string, tag = "2")]
+        pub driver_name: String,
     }
 
     #[derive(Clone, PartialEq, Message)]

@@ -6,6 +6,8 @@ use chipmedic_core::{DeviceId, DeviceIndex, Devices, PciAddress};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
+use crate::layout::Layout;
+
 /// The NVML probe's latest description, or None before its first.
 pub type LatestHardware = watch::Receiver<Option<Arc<Hardware>>>;
 
@@ -29,6 +31,17 @@ pub struct Gpu {
     pub instances: Option<Vec<Instance>>,
     #[serde(default)]
     pub wiring: Wiring,
+    #[serde(default)]
+    pub mig: Mig,
+}
+
+/// What a reset needs to know of MIG, in case the GPU no longer answers by then.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Mig {
+    /// None outside MIG mode, and if it has not been read since the MIG devices last changed.
+    pub layout: Option<Layout>,
+    /// NVIDIA's DRA driver makes the instances for claims, so they end with their pods.
+    pub is_on_demand: bool,
 }
 
 /// What a GPU has shown of its connections since it was put into its slot.
@@ -97,7 +110,8 @@ impl Hardware {
 
 impl Gpu {
     pub(crate) fn new(id: DeviceId, index: DeviceIndex, pci: Option<PciAddress>) -> Self {
-        Self { id, index, pci, minor: None, numa_node: None, instances: None, wiring: Wiring::default() }
+        let (wiring, mig) = Default::default();
+        Self { id, index, pci, minor: None, numa_node: None, instances: None, wiring, mig }
     }
 
     pub fn links_to(&self, other: &Gpu) -> bool {

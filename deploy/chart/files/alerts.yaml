@@ -108,7 +108,7 @@ groups:
       - alert: ChipmedicRepairStuck
         # One alert for the node, which goes on when the wait changes. A job gets a day.
         expr: |
-          count without (device, on) (chipmedic_device_waiting{job="chipmedic", on!~"job|brake|reboot|person"})
+          count without (device, on) (chipmedic_device_waiting{job="chipmedic", on!~"job|protected|grace|brake|reboot|person|pause"})
         for: 30m
         labels:
           severity: warning
@@ -119,7 +119,7 @@ groups:
 
       - alert: ChipmedicRepairWaitsForJob
         # The range bridges a restart of the agent.
-        expr: count by (node) (max_over_time(chipmedic_device_waiting{job="chipmedic", on="job"}[10m]))
+        expr: count by (node) (max_over_time(chipmedic_device_waiting{job="chipmedic", on=~"job|protected|grace"}[10m]))
         for: 1d
         labels:
           severity: warning
@@ -172,6 +172,7 @@ groups:
         expr: |
           avg_over_time(up{job="chipmedic"}[5m]) < 0.5
           unless on (node) last_over_time(chipmedic_device_waiting{job="chipmedic", on="reboot"}[20m])
+          unless on (node) last_over_time(chipmedic_paused{job="chipmedic"}[1h]) == 1
         for: 10m
         labels:
           severity: warning
@@ -208,6 +209,7 @@ groups:
         expr: |
           chipmedic_device_state{job="chipmedic", state="unknown", device=~"(gpu|npu).*"} == 1
           unless on (node) chipmedic_source_blind{job="chipmedic", source=~"nvml|dcgm|dcmi"} == 1
+          unless on (node) chipmedic_paused{job="chipmedic"} == 1
         for: 10m
         labels:
           severity: warning
@@ -246,3 +248,49 @@ groups:
           summary: An agent could not reload its configuration
           description: "The agent on {{ $labels.node }} goes on with its old configuration, and may not start again."
           runbook: docs/guide/runbooks.md#chipmedicconfigstale
+
+      - alert: ChipmedicLongPause
+        # The range bridges restarts, and the gaps between the tries of an upgrade that keeps failing.
+        expr: |
+          count by (node) (
+            max_over_time(chipmedic_paused{job="chipmedic"}[15m]) == 1
+            or chipmedic_device_waiting{job="chipmedic", on="pause"}
+          )
+        for: 12h
+        labels:
+          severity: warning
+        annotations:
+          summary: A node has been paused for half a day
+          description: "{{ $labels.node }} is paused, so its devices are neither watched nor repaired."
+          runbook: docs/guide/runbooks.md#chipmediclongpause
+
+      - alert: ChipmedicAgentGone
+        # A pod that is kept off its node is no target, so nothing is down. kube-state-metrics knows that the node is there.
+        expr: |
+          count by (node) (last_over_time(chipmedic_info{job="chipmedic"}[1d]))
+          and on (node) kube_node_info
+          unless on (node) up{job="chipmedic"}
+        for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: A node has lost its agent's pod
+          description: "{{ $labels.node }} has had no agent for an hour, so its devices are unwatched."
+          runbook: docs/guide/runbooks.md#chipmedicagentgone
+
+      - alert: ChipmedicRelayDown
+        # An agent that has gone leaves no series, so its last one is used. Maintenance stops the plugin too.
+        expr: |
+          (
+            chipmedic_relay_up{job="chipmedic"} == 0
+            or (last_over_time(chipmedic_relay_up{job="chipmedic"}[1h]) unless on (node) chipmedic_info{job="chipmedic"})
+          )
+          unless on (node) last_over_time(chipmedic_paused{job="chipmedic"}[1h]) == 1
+          unless on (node) last_over_time(chipmedic_device_waiting{job="chipmedic", on="reboot"}[20m])
+        for: 3m
+        labels:
+          severity: critical
+        annotations:
+          summary: NVIDIA's device plugin does not reach the kubelet through the agent
+          description: "The relay on {{ $labels.node }} is down, so the node may offer no GPU, or a faulty one."
+          runbook: docs/guide/runbooks.md#chipmedicrelaydown

@@ -14,6 +14,13 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end }}
 
+{{/* It takes (list $ vendor). */}}
+{{- define "chipmedic.image" -}}
+{{- $root := first . }}
+{{- $tag := $root.Values.image.tag | default $root.Chart.AppVersion | toJson | trimAll "\"" }}
+{{- print $root.Values.image.repository ":" $tag ((get $root.Values (last .)).tagSuffix | default "") }}
+{{- end }}
+
 {{/* The brake's Leases, as a JSON list. */}}
 {{- define "chipmedic.leases" -}}
 {{- $names := list "chipmedic-brake" }}
@@ -24,22 +31,33 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end }}
 
 {{/*
-A JSON list with an entry for each vendor's agents: their configuration, and what it makes them do.
+A JSON list with an entry for each DaemonSet: one for each of a vendor's pools, and one for its other nodes.
+An entry has the agents' configuration, and what it makes them do.
 Rights, mounts and the admission policy all follow from this, so they cannot drift apart.
 */}}
 {{- define "chipmedic.agents" -}}
 {{- include "chipmedic.check" . }}
-{{- $mode := .Values.uninstall | ternary "observe" .Values.mode }}
-{{- $acts := ne $mode "observe" }}
-{{- $repairs := eq $mode "recover" }}
 {{- $agents := list }}
 {{- range $vendor := list "nvidia" "ascend" }}
 {{- $values := get $.Values $vendor }}
-{{- if $values.enabled }}
+{{- $elsewhere := list }}
+{{- range $pool := $values.enabled | ternary (append ($values.pools | default list) dict) list }}
+  {{- /* A node belongs to the first pool that it matches. */}}
+  {{- $nodes := $elsewhere }}
+  {{- with $pool.label }}
+    {{- $nodes = append $nodes (dict "key" . "operator" "In" "values" (get $pool "values")) }}
+    {{- $elsewhere = append $elsewhere (dict "key" . "operator" "NotIn" "values" (get $pool "values")) }}
+  {{- end }}
+  {{- $component := list $vendor $pool.name | compact | join "-" }}
+  {{- $mode := $.Values.uninstall | ternary "observe" ($pool.mode | default $.Values.mode) }}
+  {{- $acts := ne $mode "observe" }}
+  {{- $repairs := eq $mode "recover" }}
   {{- $hasGpus := eq $vendor "nvidia" }}
-  {{- $config := mergeOverwrite (dict "listen" "0.0.0.0:9843") (deepCopy $.Values.config) (deepCopy ($values.config | default dict)) (dict "mode" $mode) }}
+  {{- $config := mergeOverwrite (dict "listen" "0.0.0.0:9843") (deepCopy $.Values.config) (deepCopy ($values.config | default dict)) (deepCopy ($pool.config | default dict)) (dict "mode" $mode) }}
   {{- $config = $hasGpus | ternary (omit $config "ascend" "mindcluster") (omit $config "nvml" "dcgm" "kernel_log") }}
-  {{- $hasPlugin := and $acts ($hasGpus | ternary (ne (dig "kubernetes" "gpu_plugin" "off" $config) "off") (dig "ascend" "device_plugin" true $config)) }}
+  {{- $linksDriver := and $hasGpus (not $values.runtimeClassName) (not $.Values.uninstall) }}
+  {{- $relays := and $hasGpus (eq (dig "kubernetes" "gpu_plugin" "off" $config) "relay") }}
+  {{- $hasPlugin := and $acts (not $relays) ($hasGpus | ternary (ne (dig "kubernetes" "gpu_plugin" "off" $config) "off") (dig "ascend" "device_plugin" true $config)) }}
   {{- if not $acts }}{{ $config = omit $config "mindcluster" }}{{ end }}
 
   {{- /* These two files are the host's. Their folders get a place of their own, since /var/run holds the pod's token. */}}
@@ -56,14 +74,20 @@ Rights, mounts and the admission policy all follow from this, so they cannot dri
 
   {{- $agents = append $agents (dict
     "vendor" $vendor
-    "name" (printf "%s-%s" (include "chipmedic.name" $) $vendor)
+    "component" $component
+    "name" (printf "%s-%s" (include "chipmedic.name" $) $component)
+    "nodes" $nodes
     "config" $config
     "folders" $folders
+    "linksDriver" $linksDriver
+    "readsHost" (or $linksDriver (and $hasGpus $hasPlugin))
     "reports" (and (not $.Values.uninstall) (dig "kubernetes" "report" true $config))
     "hasPlugin" $hasPlugin
+    "relays" $relays
     "publishes" (hasKey $config "mindcluster")
-    "taints" (and $acts $hasGpus (not $hasPlugin))
-    "taintsForRepairs" (and $repairs $hasPlugin)
+    "taints" (and $acts $hasGpus)
+    "taintsDevices" (and $acts $hasGpus (dig "kubernetes" "device_taint_rules" true $config))
+    "taintsForRepairs" (or $relays (and $repairs (or $hasPlugin $hasGpus)))
     "repairs" $repairs
     "brakes" (and $repairs (dig "brake" "enabled" true $config))
     "pauses" (and $repairs $hasGpus (dig "kubernetes" "pause_gpu_operator" true $config))
@@ -79,7 +103,16 @@ Rights, mounts and the admission policy all follow from this, so they cannot dri
 {{- if not (or .Values.nvidia.enabled .Values.ascend.enabled) }}
   {{- fail "nvidia.enabled and ascend.enabled are both false, so there is nothing to install" }}
 {{- end }}
-{{- range $path, $config := dict "config" .Values.config "nvidia.config" .Values.nvidia.config "ascend.config" .Values.ascend.config }}
+{{- $configs := dict "config" .Values.config }}
+{{- range $vendor, $values := pick .Values "nvidia" "ascend" }}
+  {{- $_ := set $configs (print $vendor ".config") $values.config }}
+  {{- range $values.pools }}
+    {{- $path := printf "%s.pools[%s].config" $vendor .name }}
+    {{- if hasKey $configs $path }}{{ fail (printf "%s.pools: two pools are named %s" $vendor .name) }}{{ end }}
+    {{- $_ := set $configs $path .config }}
+  {{- end }}
+{{- end }}
+{{- range $path, $config := $configs }}
   {{- $config = $config | default dict }}
   {{- if hasKey $config "mode" }}
     {{- fail (printf "%s.mode: set the chart's own value `mode`, which the agents' rights follow" $path) }}

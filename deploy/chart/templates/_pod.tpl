@@ -1,25 +1,3 @@
-{{/* Node selector terms for the nodes that have this vendor's devices. */}}
-{{- define "chipmedic.usualNodes.nvidia" -}}
-{{- range list "nvidia.com/gpu.present" "feature.node.kubernetes.io/pci-10de.present" "feature.node.kubernetes.io/pci-0302_10de.present" }}
-- matchExpressions: [{key: {{ . }}, operator: In, values: ["true"]}]
-{{- end }}
-- matchExpressions: [{key: cloud.google.com/gke-accelerator, operator: Exists}]
-{{- end }}
-
-{{/* An SoC needs its driver's daemons in the pod, which only the drop-in starts. */}}
-{{- define "chipmedic.usualNodes.ascend" -}}
-{{- range list
-  "{key: workerselector, operator: In, values: [dls-worker-node]}"
-  "{key: node.kubernetes.io/npu.chip.name, operator: Exists}"
-  "{key: accelerator, operator: In, values: [huawei-Ascend910, huawei-Ascend310, huawei-Ascend310P, huawei-npu]}"
-}}
-- matchExpressions:
-    - {{ . }}
-    - {key: servertype, operator: NotIn, values: [soc]}
-    - {key: nvidia.com/gpu.present, operator: NotIn, values: ["true"]}
-{{- end }}
-{{- end }}
-
 {{/* The host's folders that the pod needs, as a YAML list. It takes (list $ agent). */}}
 {{- define "chipmedic.hostFolders" -}}
 {{- $values := (first .).Values }}
@@ -28,15 +6,22 @@
 {{- with $agent.folders.reboot }}
 - {name: reboot, host: {{ quote . }}, pod: /host/reboot, type: DirectoryOrCreate}
 {{- end }}
+{{- if or $agent.hasPlugin $agent.relays }}
+{{- /* The kubelet keeps this one here, whatever its --root-dir. */}}
+- {name: device-plugins, host: /var/lib/kubelet/device-plugins, pod: /var/lib/kubelet/device-plugins, type: Directory}
+{{- end }}
 {{- if $values.uninstall }}
 {{- /* A mount point cannot be deleted, so its parent is mounted. */}}
 - {name: state-parent, host: {{ clean $paths.state | dir | quote }}, pod: /host/state-parent, type: DirectoryOrCreate}
 {{- else }}
 - {name: state, host: {{ quote $paths.state }}, pod: /var/lib/chipmedic, type: DirectoryOrCreate}
 - {name: pod-resources, host: {{ printf "%s/pod-resources" $paths.kubelet | quote }}, pod: /var/lib/kubelet/pod-resources, type: Directory, readOnly: true}
-{{- if $agent.hasPlugin }}
-{{- /* The kubelet keeps this one here, whatever its --root-dir. */}}
-- {name: device-plugins, host: /var/lib/kubelet/device-plugins, pod: /var/lib/kubelet/device-plugins, type: Directory}
+{{- if $agent.readsHost }}
+{{- /*
+Only the root exists on every node, and from the start. The propagation shows the pod a driver that is mounted later,
+and lets go of one that is unmounted.
+*/}}
+- {name: node-root, host: /, pod: /host/root, type: Directory, readOnly: true, propagation: HostToContainer}
 {{- end }}
 {{- with $agent.folders.nvsentinel }}
 - {name: nvsentinel, host: {{ quote . }}, pod: /host/nvsentinel, type: DirectoryOrCreate, readOnly: true}
@@ -48,5 +33,26 @@
 - {name: job-resets, host: {{ printf "%s/restore/reset" $paths.mindcluster | quote }}, pod: /user/restore/reset, type: DirectoryOrCreate}
 - {name: job-traces, host: {{ printf "%s/cluster-info/datatrace-config" $paths.mindcluster | quote }}, pod: /user/cluster-info/datatrace-config, type: DirectoryOrCreate}
 {{- end }}
+{{- end }}
+{{- end }}
+
+{{/*
+`extraEnv` and the chart's own variables, as a YAML list with no name twice. It takes (list $ variables).
+`extraEnv` wins, but a search path there keeps the last folder of ours.
+*/}}
+{{- define "chipmedic.env" -}}
+{{- $ours := deepCopy (last .) }}
+{{- $theirs := deepCopy ((first .).Values.extraEnv | default list) }}
+{{- range $theirs }}
+  {{- if and .value (hasSuffix "PATH" .name) (hasKey $ours .name) }}
+    {{- $_ := set . "value" (printf "%s:%s" .value (get $ours .name | splitList ":" | last)) }}
+  {{- end }}
+  {{- $_ := unset $ours .name }}
+{{- end }}
+{{- range $name, $value := $ours }}
+- {name: {{ $name }}, value: {{ quote $value }}}
+{{- end }}
+{{- range $theirs }}
+- {{ toJson . }}
 {{- end }}
 {{- end }}

@@ -1,7 +1,7 @@
 {{- range $agent := include "chipmedic.agents" . | fromJsonArray }}
 {{- $vendor := get $.Values .vendor }}
 {{- $leaves := $.Values.uninstall }}
-{{- $image := print $.Values.image.repository ":" ($.Values.image.tag | default $.Chart.AppVersion | toJson | trimAll "\"") ($vendor.tagSuffix | default "") }}
+{{- $image := include "chipmedic.image" (list $ .vendor) }}
 {{- $folders := include "chipmedic.hostFolders" (list $ .) | fromYamlArray }}
 ---
 apiVersion: apps/v1
@@ -13,7 +13,7 @@ metadata:
 spec:
   selector:
     matchLabels: {{- include "chipmedic.selector" $ | nindent 6 }}
-      app.kubernetes.io/component: {{ .vendor }}
+      app.kubernetes.io/component: {{ .component }}
   updateStrategy:
     type: RollingUpdate
     rollingUpdate:
@@ -23,7 +23,7 @@ spec:
   template:
     metadata:
       labels: {{- include "chipmedic.labels" $ | nindent 8 }}
-        app.kubernetes.io/component: {{ .vendor }}
+        app.kubernetes.io/component: {{ .component }}
         {{- with $.Values.podLabels }}{{ toYaml . | nindent 8 }}{{ end }}
       annotations:
         # A running agent takes new grades by itself.
@@ -46,11 +46,12 @@ spec:
         {{- range $key, $value := . }}
         {{ $key }}: {{ quote $value }}
         {{- end }}
-      {{- else }}
+      {{- end }}
+      {{- with include "chipmedic.nodeTerms" (list $ .) | trim }}
       affinity:
         nodeAffinity:
           requiredDuringSchedulingIgnoredDuringExecution:
-            nodeSelectorTerms: {{- include (print "chipmedic.usualNodes." .vendor) . | trim | nindent 14 }}
+            nodeSelectorTerms: {{- nindent 14 . }}
       {{- end }}
       {{- if $vendor.hostNetwork }}
       hostNetwork: true
@@ -108,14 +109,20 @@ spec:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             # On the host's network this would otherwise be the node's name.
             - {name: HOSTNAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
-            - {name: CHIPMEDIC_STATE_DIR, value: /var/lib/chipmedic}
-            {{- if eq .vendor "nvidia" }}
-            - {name: NVIDIA_VISIBLE_DEVICES, value: {{ $leaves | ternary "void" "all" }}}
-            - {name: NVIDIA_DRIVER_CAPABILITIES, value: "compute,utility"}
+            {{- $variables := dict "CHIPMEDIC_STATE_DIR" "/var/lib/chipmedic" }}
+            {{- if .readsHost }}
+            {{- $_ := set $variables "CHIPMEDIC_HOST_ROOT" "/host/root" }}
             {{- end }}
-            {{- range $.Values.extraEnv }}
-            - {{ toJson . }}
+            {{- if .linksDriver }}
+            {{- /* With `all`, NVIDIA's runtime may refuse to start the pod on a node whose GPU needs a reset. */}}
+            {{- $_ := set $variables "NVIDIA_VISIBLE_DEVICES" "void" }}
+            {{- $_ = set $variables "LD_LIBRARY_PATH" "/run/chipmedic-driver" }}
+            {{- $_ = set $variables "PATH" "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/run/chipmedic-driver" }}
+            {{- else if eq .vendor "nvidia" }}
+            {{- $_ := set $variables "NVIDIA_VISIBLE_DEVICES" ($leaves | ternary "void" "all") }}
+            {{- $_ = set $variables "NVIDIA_DRIVER_CAPABILITIES" "compute,utility" }}
             {{- end }}
+            {{- include "chipmedic.env" (list $ $variables) | trim | nindent 12 }}
           volumeMounts:
             # Not by subPath, which would hide changes from the running agent.
             - {name: config, mountPath: /etc/chipmedic, readOnly: true}
@@ -123,8 +130,11 @@ spec:
             {{- if eq .vendor "ascend" }}
             - {name: scratch, mountPath: /var/log/lingqu, subPath: lingqu}
             {{- end }}
+            {{- if .linksDriver }}
+            - {name: scratch, mountPath: /run/chipmedic-driver, subPath: driver}
+            {{- end }}
             {{- range $folders }}
-            - {name: {{ .name }}, mountPath: {{ .pod }}, readOnly: {{ .readOnly | default false }}}
+            - {name: {{ .name }}, mountPath: {{ .pod }}, readOnly: {{ .readOnly | default false }}{{ with .propagation }}, mountPropagation: {{ . }}{{ end }}}
             {{- end }}
             {{- range $.Values.extraVolumeMounts }}
             - {{ toJson . }}

@@ -30,13 +30,13 @@ metadata:
 rules:
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
-  {{- if or (ne .config.mode "observe") $.Values.uninstall $.Values.admissionPolicy.enabled }}
-  {{- if eq .config.mode "observe" }}
+  {{- if or (ne .config.mode "observe") .relays $.Values.uninstall $.Values.admissionPolicy.enabled }}
+  {{- if and (eq .config.mode "observe") (not .relays) }}
   # Only to take off a taint or a cordon that another mode has left.
   {{- end }}
   - {apiGroups: [""], resources: [nodes], verbs: [patch]}
   {{- end }}
-  {{- if or .reports .repairs .publishes }}
+  {{- if or .reports .repairs .publishes .relays }}
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
   {{- end }}
   {{- if or .reports .publishes }}
@@ -44,6 +44,17 @@ rules:
   {{- end }}
   {{- if .repairs }}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  {{- end }}
+  {{- if eq .vendor "nvidia" }}
+  {{- if or .reports .taints }}
+  - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, watch]}
+  {{- end }}
+  {{- if or .reports .repairs }}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get{{ if .repairs }}, list{{ end }}]}
+  {{- end }}
+  {{- if or .taints $.Values.uninstall $.Values.admissionPolicy.enabled }}
+  - {apiGroups: [resource.k8s.io], resources: [devicetaintrules], verbs: [list, delete{{ if .taintsDevices }}, create{{ end }}]}
+  {{- end }}
   {{- end }}
   {{- if .publishes }}
   - {apiGroups: [""], resources: [pods], verbs: [patch]}

@@ -118,6 +118,10 @@ impl Findings {
         file: impl FnOnce() -> Option<String>,
     ) {
         let Some(source) = status.sources.iter().find(|it| it.name.as_str() == name) else { return };
+        if status.paused.is_some() {
+            let fix = "run `chipmedic resume` when the work is done, and then `doctor` again";
+            return self.warn(Topic::Source(name), "it is not tried while the node is paused", fix);
+        }
         let file = if status.simulated { Some("the simulated library".to_owned()) } else { file() };
         let Some(reason) = &source.reason else {
             return self

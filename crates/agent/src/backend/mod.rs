@@ -12,10 +12,10 @@ mod vendor;
 pub use self::{
     findings::{Examination, Findings, Outcome, Topic},
     resources::{
-        ContainerEdits, Injection, KubernetesNames, Offer, OperatorClient, PluginNames, Resolved,
-        ResourceMap, Resources,
+        ContainerEdits, DeviceNode, DraNames, EditsByDevice, Injection, KubernetesNames, Offer,
+        OperatorClient, PluginNames, Resolved, ResourceMap, Resources,
     },
-    service::{Agent, ForeignMetrics, Service},
+    service::{Agent, ForeignMetrics, ReadinessCheck, Service},
     spec::{Listen, Spec},
     vendor::{Backend, Backends},
 };

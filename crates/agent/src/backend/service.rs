@@ -17,7 +17,7 @@ use crate::{
     repair::{OpRunner, Route},
     sources::{ProbeHandle, Supervisor},
     store::Store,
-    view::{ConfigState, HookErrors},
+    view::{ConfigState, HookErrors, RelayState},
 };
 
 /// The steps are taken in the order in which they stand here. `check` and `doctor` take only `load` and
@@ -51,6 +51,9 @@ pub trait Service: Any {
 /// Adds another program's series to `/metrics`.
 pub type ForeignMetrics = Box<dyn Fn(&mut Registry) + Send + Sync>;
 
+/// Says why `/readyz` must fail, if it must.
+pub type ReadinessCheck = Box<dyn Fn(&Snapshot) -> Option<String> + Send + Sync>;
+
 /// The agent while it starts.
 pub struct Agent {
     pub engine: EngineHandle,
@@ -64,9 +67,11 @@ pub struct Agent {
     pub probes: Vec<Supervisor>,
     pub resources: BTreeMap<Vendor, Resources>,
     pub foreign_metrics: Vec<ForeignMetrics>,
-    /// `status` shows this field and the next.
+    pub readiness_checks: Vec<ReadinessCheck>,
+    /// `status` shows this field and the next two.
     pub config_state: watch::Sender<ConfigState>,
     pub hook_errors: watch::Sender<HookErrors>,
+    pub relay: watch::Sender<Option<RelayState>>,
     /// Stops the agent with this outcome.
     pub stop: mpsc::UnboundedSender<anyhow::Result<()>>,
     /// Cleanup that runs after the engine has stopped.

@@ -10,7 +10,7 @@ use std::{
 
 use chipmedic_core::{AllocatorName, Catalog, Coverage, Policy, SourceName, Vendor};
 
-use super::{Backends, Service};
+use super::{Backends, Injection, Service};
 use crate::{
     Host,
     config::Mode,
@@ -41,6 +41,8 @@ pub struct Spec {
     pub stale_after: Duration,
     /// What keeps new work off the devices that Kubernetes does not withdraw.
     pub withdrawal: Withdrawal,
+    /// How containers get their devices, if the shared device plugin offers them.
+    pub injection: Option<Injection>,
     withdrawn_in_kubernetes: BTreeSet<Vendor>,
 }
 
@@ -81,6 +83,7 @@ impl Spec {
             listen: Listen::Nowhere,
             stale_after: Duration::from_secs(30),
             withdrawal: Withdrawal::Nothing,
+            injection: None,
             withdrawn_in_kubernetes: BTreeSet::new(),
         }
     }

@@ -21,6 +21,8 @@ pub const REQUEST_BYTES_MAX: u64 = 64 << 10;
 pub const REQUEST_TOO_LONG: &str = "the request is longer than 64 KiB";
 const WRONG_REPLY: &str = "the agent answered another question";
 const ANSWER_WITHIN: Duration = Duration::from_secs(20);
+/// Longer than a reset call may take.
+pub const LET_GO_WITHIN: Duration = Duration::from_secs(360);
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
@@ -43,6 +45,12 @@ pub enum Request {
         device: String,
         reason: String,
     },
+    /// The agent replies once it has let go of the driver.
+    Pause {
+        length: Duration,
+        reason: String,
+    },
+    Resume,
     Explain {
         device: String,
     },
@@ -99,9 +107,11 @@ impl Client {
             }
             _ => anyhow!("cannot reach the agent in {dir}: {error}"),
         })?;
-        if !matches!(request, Request::Events { follow: true, .. }) {
-            stream.set_read_timeout(Some(ANSWER_WITHIN))?;
-        }
+        stream.set_read_timeout(match request {
+            Request::Events { follow: true, .. } => None,
+            Request::Pause { .. } => Some(LET_GO_WITHIN + ANSWER_WITHIN),
+            _ => Some(ANSWER_WITHIN),
+        })?;
         // The error is wrapped, because `main` takes a plain broken pipe for a closed stdout, and exits with 0.
         stream.write_all(line.as_bytes()).map_err(|error| Away(format!("the agent has stopped: {error}")))?;
         Ok(Self(BufReader::new(stream)))

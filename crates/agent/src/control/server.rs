@@ -18,7 +18,10 @@ use tokio::{
 };
 use tracing::error;
 
-use super::protocol::{REQUEST_BYTES_MAX, REQUEST_TOO_LONG, Reply, Request, with_socket_path};
+use super::{
+    maintenance,
+    protocol::{LET_GO_WITHIN, REQUEST_BYTES_MAX, REQUEST_TOO_LONG, Reply, Request, with_socket_path},
+};
 use crate::{
     engine::{EngineHandle, Verb},
     view::{AgentInfo, DeviceExplanation, EventView, Status},
@@ -95,6 +98,10 @@ async fn answer(mut stream: UnixStream, agent: AgentInfo, mut engine: EngineHand
         Ok(Request::Isolate { device, reason }) => order(&mut engine, Verb::Isolate, device, reason).await,
         Ok(Request::Release { device, reason }) => order(&mut engine, Verb::Release, device, reason).await,
         Ok(Request::Reset { device, reason }) => order(&mut engine, Verb::Reset, device, reason).await,
+        Ok(Request::Pause { length, reason }) => maintenance::pause(&engine, length, reason, LET_GO_WITHIN)
+            .await
+            .map_or_else(Reply::Failed, Reply::Events),
+        Ok(Request::Resume) => maintenance::resume(&engine).await.map_or_else(Reply::Failed, Reply::Events),
         Err(cause) => Reply::Refused(format!("the agent cannot understand the request: {cause}")),
     };
     send(&mut stream, &reply).await

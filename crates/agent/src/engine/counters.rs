@@ -67,6 +67,9 @@ impl Counters {
             | Milestone::JobAsked { .. }
             | Milestone::Fenced
             | Milestone::PausingClients
+            | Milestone::RestartingPlugin { .. }
+            | Milestone::NoticeGiven { .. }
+            | Milestone::NoticeWithdrawn { .. }
             | Milestone::Draining => {}
         }
     }

@@ -7,7 +7,8 @@ use std::{
 };
 
 use chipmedic_core::{
-    Catalog, Code, Event, EventId, Input, OwnGrades, Publication, Refusal, SourceName, Update,
+    Catalog, Code, Event, EventId, Input, MaintenanceOrder, OwnGrades, Publication, Refusal, Snapshot,
+    SourceName, Update,
 };
 use tokio::sync::{mpsc, oneshot, watch};
 use tracing::error;
@@ -47,6 +48,7 @@ pub(super) enum Command {
         reason: String,
         reply: oneshot::Sender<Result<Vec<EventView>, Refusal>>,
     },
+    Maintain(MaintenanceOrder, oneshot::Sender<Vec<EventView>>),
     Grade(Code, oneshot::Sender<Result<CodeExplanation, String>>),
     /// Replaces the catalog, but keeps the operator's own grades.
     Regrade(Box<Catalog>),
@@ -136,6 +138,21 @@ impl EngineHandle {
         reason: String,
     ) -> Option<Result<Vec<EventView>, Refusal>> {
         self.ask(|reply| Command::Order { verb, device, reason, reply }).await
+    }
+
+    /// Returns the events that it caused, or None if the agent is stopping.
+    pub async fn maintain(&self, order: MaintenanceOrder) -> Option<Vec<EventView>> {
+        self.ask(|reply| Command::Maintain(order, reply)).await
+    }
+
+    /// Waits for such a snapshot. Once the engine has stopped, it waits for ever.
+    pub async fn until(&self, holds: impl Fn(&Snapshot) -> bool) {
+        let mut publications = self.publications.clone();
+        if publications.has_changed().is_err()
+            || publications.wait_for(|it| holds(&it.snapshot)).await.is_err()
+        {
+            std::future::pending().await
+        }
     }
 
     pub async fn grade(&self, code: Code) -> Option<Result<CodeExplanation, String>> {

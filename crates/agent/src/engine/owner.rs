@@ -131,16 +131,12 @@ impl Engine {
                     Verb::Release => Node::release,
                     Verb::Reset => Node::reset,
                 };
-                let outcome = obey(&mut self.node, now, &device, &reason).map(|events| {
-                    let mut views: Vec<EventView> = self.views(&events).collect();
-                    self.record(events);
-                    self.store_and_publish();
-                    for view in views.iter_mut().filter(|_| self.store_is_failing) {
-                        view.message += " (not stored yet, so a restart of the agent would undo it)";
-                    }
-                    views
-                });
-                let _ = reply.send(outcome);
+                let outcome = obey(&mut self.node, now, &device, &reason);
+                let _ = reply.send(outcome.map(|events| self.answer_with(events)));
+            }
+            Command::Maintain(order, reply) => {
+                let events = self.node.maintain(now, order);
+                let _ = reply.send(self.answer_with(events));
             }
             Command::Regrade(catalog) => self.regrade(*catalog, self.node.catalog().own_grades().clone()),
             Command::SetOwnGrades(grades) => self.regrade(self.node.catalog().clone(), grades),
@@ -150,6 +146,17 @@ impl Engine {
             }
         }
         false
+    }
+
+    /// Stores and publishes what an order caused.
+    fn answer_with(&mut self, events: Vec<Event>) -> Vec<EventView> {
+        let mut views: Vec<EventView> = self.views(&events).collect();
+        self.record(events);
+        self.store_and_publish();
+        for view in views.iter_mut().filter(|_| self.store_is_failing) {
+            view.message += " (not stored yet, so a restart of the agent would undo it)";
+        }
+        views
     }
 
     fn regrade(&mut self, mut catalog: Catalog, own_grades: OwnGrades) {
@@ -176,6 +183,7 @@ impl Engine {
                 | EventKind::Regraded
                 | EventKind::Blind
                 | EventKind::Gap
+                | EventKind::Paused
                 | EventKind::Evicting
                 | EventKind::Rebooting
                 | EventKind::Reset => {

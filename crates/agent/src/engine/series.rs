@@ -27,7 +27,10 @@ series! {
     Gauge SIMULATED "simulated" [] "1 if the agent's devices are simulated, so that no real one is watched";
     Gauge CONFIG_STALE "config_stale" []
         "1 while the configuration file cannot be reloaded, so that earlier grades stay in force";
-    Gauge SOURCE_BLIND "source_blind" [source] "1 while a source cannot see";
+    Gauge PAUSED "paused" [] "1 while the node is paused for maintenance";
+    Gauge SOURCE_BLIND "source_blind" [source] "1 while a source cannot see, unless it is paused";
+    Gauge RELAY_UP "relay_up" []
+        "1 while the relayed device plugin reaches the kubelet through the agent; absent without a relay";
     Gauge FAULT_ACTIVE "fault_active" [device, code, level]
         "1 for each standing fault, and absent once it has ended. The device is empty for the node's own";
     Gauge DEVICE_INFO "device_info" [device, id, vendor, pci, model] "Always 1; a device's identity";

@@ -16,7 +16,7 @@ use tracing::{info, warn};
 
 use super::{connections, metrics};
 use crate::{
-    backend::{ForeignMetrics, Listen},
+    backend::{ForeignMetrics, Listen, ReadinessCheck},
     engine::EngineHandle,
     view::AgentInfo,
 };
@@ -42,6 +42,7 @@ pub struct Site {
     pub engine: EngineHandle,
     /// With any of these, every unknown path serves the metrics too, as a Python program's server does.
     pub foreign_metrics: Vec<ForeignMetrics>,
+    pub checks: Vec<ReadinessCheck>,
     pub stale_after: Duration,
 }
 
@@ -82,11 +83,12 @@ pub fn liveness(idle_for: Duration, stale_after: Duration) -> (StatusCode, Strin
     )
 }
 
-async fn readiness(State(site): State<Arc<Site>>) -> (StatusCode, &'static str) {
-    if site.engine.latest().snapshot.has_first_verdict() {
-        (StatusCode::OK, "ok\n")
-    } else {
-        (StatusCode::SERVICE_UNAVAILABLE, "starting\n")
+async fn readiness(State(site): State<Arc<Site>>) -> (StatusCode, String) {
+    let snapshot = &site.engine.latest().snapshot;
+    let starting = (!snapshot.has_first_verdict()).then(|| "starting".to_owned());
+    match starting.or_else(|| site.checks.iter().find_map(|check| check(snapshot))) {
+        Some(cause) => (StatusCode::SERVICE_UNAVAILABLE, format!("{cause}\n")),
+        None => (StatusCode::OK, "ok\n".to_owned()),
     }
 }
 

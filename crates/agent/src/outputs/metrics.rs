@@ -13,14 +13,20 @@ use crate::{
         Counters,
         series::{self, Labels, Series},
     },
-    view::{AgentInfo, Culprit},
+    view::{AgentInfo, Culprit, RelayState},
 };
 
 pub fn registry(agent: &AgentInfo, snapshot: &Snapshot, counters: &Counters) -> Registry {
     let mut root = Registry::default();
     let registry = root.sub_registry_with_prefix("chipmedic");
     let is_stale = agent.config.borrow().error.is_some();
-    for (series, is_set) in [(&series::CONFIG_STALE, is_stale), (&series::SIMULATED, agent.is_simulated)] {
+    let flags = [
+        (&series::CONFIG_STALE, is_stale),
+        (&series::SIMULATED, agent.is_simulated),
+        (&series::PAUSED, snapshot.maintenance.is_some()),
+    ];
+    let relay = agent.relay.borrow().map(|state| (&series::RELAY_UP, state == RelayState::Up));
+    for (series, is_set) in flags.into_iter().chain(relay) {
         let flag: Gauge = Gauge::default();
         flag.set(is_set.into());
         register(registry, series, &flag);
@@ -34,7 +40,7 @@ pub fn registry(agent: &AgentInfo, snapshot: &Snapshot, counters: &Counters) -> 
     gauges(&series::INFO)(&[crate::VERSION, agent.mode.as_str()], 1);
     let blind = gauges(&series::SOURCE_BLIND);
     for (source, sight) in &snapshot.sources {
-        blind(&[source.as_str()], (*sight != Sight::Seeing).into());
+        blind(&[source.as_str()], (!matches!(sight, Sight::Seeing | Sight::Paused)).into());
     }
     let fault_active = gauges(&series::FAULT_ACTIVE);
     for fault in snapshot.faults() {

@@ -1,4 +1,4 @@
-//! Tells systemd what `/readyz` and `/healthz` say.
+//! Tells systemd that the agent has its first verdict, and what `/healthz` says.
 
 use std::time::Duration;
 

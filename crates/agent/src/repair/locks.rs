@@ -15,15 +15,16 @@ pub fn lock_devices<'a>(
 ) -> anyhow::Result<Vec<File>> {
     let folder = state_dir.join("resets");
     fs::create_dir_all(&folder).with_context(|| format!("cannot make {}", folder.display()))?;
-    devices.into_iter().map(|device| lock(&lock_path(state_dir, device))).collect()
+    devices.into_iter().map(|device| lock(&path(state_dir, device))).collect()
 }
 
 pub fn is_locked(state_dir: &Path, device: &DeviceId) -> bool {
-    File::open(lock_path(state_dir, device))
+    File::open(path(state_dir, device))
         .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
 }
 
-fn lock_path(state_dir: &Path, device: &DeviceId) -> PathBuf {
+/// A backend may keep files of its own beside it, under other extensions.
+pub fn path(state_dir: &Path, device: &DeviceId) -> PathBuf {
     state_dir.join("resets").join(device.as_str().replace(|c: char| !c.is_ascii_alphanumeric(), "-"))
 }
 

@@ -66,7 +66,8 @@ async fn serve(mut spec: Spec) -> anyhow::Result<Exit> {
     control::server::start(agent.state_dir, info.clone(), engine.clone());
     spawn_local(watchdog::serve(engine.clone(), stale_after));
     if let Some(listener) = http_listener {
-        let site = http::Site { agent: info, engine: engine.clone(), foreign_metrics, stale_after };
+        let checks = agent.readiness_checks;
+        let site = http::Site { agent: info, engine: engine.clone(), foreign_metrics, checks, stale_after };
         spawn_local(http::serve(listener, Arc::new(site)));
     }
 

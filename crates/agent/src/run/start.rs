@@ -74,8 +74,10 @@ pub async fn start(spec: &mut Spec, store: Store) -> anyhow::Result<Started> {
         stale_after: spec.stale_after,
         resources: BTreeMap::new(),
         foreign_metrics: Vec::new(),
+        readiness_checks: Vec::new(),
         config_state: watch::Sender::default(),
         hook_errors: watch::Sender::default(),
+        relay: watch::Sender::default(),
         stop,
         on_stop: Vec::new(),
     };
@@ -89,6 +91,7 @@ pub async fn start(spec: &mut Spec, store: Store) -> anyhow::Result<Started> {
         listen: None,
         config: agent.config_state.subscribe(),
         hook_errors: agent.hook_errors.subscribe(),
+        relay: agent.relay.subscribe(),
     };
     Ok(Started { agent, info, tasks, stops })
 }

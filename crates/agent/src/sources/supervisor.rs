@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use chipmedic_core::{BlindCause, Cursor, Handover, Input, ProbeMessage, Statistic};
+use chipmedic_core::{BlindCause, Cursor, Handover, Input, ProbeMessage, Sight, Snapshot, Statistic};
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
     net::UnixStream,
@@ -38,6 +38,7 @@ enum End {
     /// It asks to be ended, and replaced after this long.
     Stuck(Duration),
     Paused(StopRequest),
+    Maintenance,
 }
 
 /// Sees what a probe says before the engine does.
@@ -72,6 +73,10 @@ struct Progress {
     sight: Option<Input>,
     /// The node's uptime when it first said that it is blind.
     blind_since: Option<Duration>,
+}
+
+fn is_in_maintenance(snapshot: &Snapshot) -> bool {
+    snapshot.maintenance.is_some()
 }
 
 impl Supervisor {
@@ -109,6 +114,10 @@ impl Supervisor {
             while let Some(stop) = stop.take().or_else(|| self.stops_asked.try_recv().ok()) {
                 stop.grant(true).await;
             }
+            if is_in_maintenance(&self.engine.latest().snapshot) {
+                (stop, hung_since) = (self.sit_out_maintenance().await, None);
+                continue;
+            }
             let mut progress = Progress {
                 operation: "start".to_owned(),
                 since: Instant::now(),
@@ -144,9 +153,21 @@ impl Supervisor {
                 stop = tokio::select! {
                     () = sleep(self.host.clock.real(pause.max(rest))) => None,
                     Some(stop) = self.stops_asked.recv() => Some(stop),
+                    () = self.engine.until(is_in_maintenance) => None,
                     Ok(_) = self.demands.wait_for(|it| it.pace == Pace::Steady), if !rest.is_zero() => None,
                 };
             }
+        }
+    }
+
+    /// Returns when the core no longer has the source as paused, or with a request to grant meanwhile.
+    async fn sit_out_maintenance(&mut self) -> Option<StopRequest> {
+        self.send(Input::LetGo).await;
+        self.engine.settle().await;
+        let source = &self.spec.source;
+        tokio::select! {
+            Some(stop) = self.stops_asked.recv() => Some(stop),
+            () = self.engine.until(|it| it.sources.get(source) != Some(&Sight::Paused)) => None,
         }
     }
 
@@ -192,6 +213,10 @@ impl Supervisor {
             {
                 return End::Paused(stop);
             }
+            // A flood of lines would keep the wait below from noticing.
+            if is_in_maintenance(&self.engine.latest().snapshot) {
+                return End::Maintenance;
+            }
             let is_slow = progress.sight == Some(Input::Seeing)
                 && self.spec.slow_operations.contains(&&*progress.operation);
             let patience = if progress.stalled || is_slow { deadline } else { deadline.min(STALLED_AFTER) };
@@ -202,6 +227,7 @@ impl Supervisor {
                 biased;
                 line = timeout(wait, lines.next_line()) => line,
                 Some(stop) = self.stops_asked.recv() => return End::Paused(stop),
+                () = self.engine.until(is_in_maintenance) => return End::Maintenance,
                 // A probe that has not read its request yet would take more input to mean that the agent is gone.
                 Ok(()) = self.demands.changed(), if has_spoken => {
                     let demand = serde_json::to_string(&*self.demands.borrow_and_update()).unwrap_or_default();
@@ -293,11 +319,12 @@ impl Supervisor {
             End::Exited => counters.probe_ended(source, "crash"),
             End::Hung(_) | End::Stuck(_) => counters.probe_ended(source, "hang"),
             End::BlindTooLong => counters.probe_ended(source, "blind"),
-            End::Paused(_) => {}
+            End::Paused(_) | End::Maintenance => {}
         }
         let pid = child.id().unwrap_or_default();
         let _ = child.start_kill();
-        let patience = if matches!(end, End::Paused(_)) { STOPPED_WITHIN } else { STALLED_AFTER };
+        let patience =
+            if matches!(end, End::Paused(_) | End::Maintenance) { STOPPED_WITHIN } else { STALLED_AFTER };
         let status = timeout(patience, child.wait()).await;
         if matches!(end, End::Exited) {
             let how = status.as_ref().ok().and_then(|status| status.as_ref().ok()).map(ToString::to_string);

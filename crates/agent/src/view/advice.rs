@@ -33,6 +33,13 @@ pub fn for_code(code: &Code) -> Option<&'static str> {
         None if code.as_str() == "device:HUNG" => {
             "see in the kernel log where the driver is stuck; if it does not recover, drain the node and reboot it"
         }
+        None if code.as_str() == "device:DROPPED_BY_PLUGIN" => {
+            "once no device is faulty, delete the device plugin's pod; the mode recover does that by itself, within its budget"
+        }
+        None if has("MIG_NOT_RESTORED") => {
+            "mend the cause in its message, or make the instances yourself; to accept the layout that it has now, \
+             run `chipmedic release DEVICE`"
+        }
         None if has("THERMAL") || has("TEMP_") => "check the fans, the airflow and the inlet's temperature",
         None if has("POWER_BRAKE") => "check the power supplies, and the BMC's log",
         None if has("PCIE_WIDTH") => "check how the card and its riser are seated",

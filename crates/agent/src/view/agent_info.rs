@@ -18,6 +18,17 @@ pub struct AgentInfo {
     pub listen: Option<SocketAddr>,
     pub config: watch::Receiver<ConfigState>,
     pub hook_errors: watch::Receiver<HookErrors>,
+    /// None without a relay.
+    pub relay: watch::Receiver<Option<RelayState>>,
+}
+
+/// Whether the vendor's device plugin reaches the kubelet through us.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum RelayState {
+    Up,
+    NoPlugin,
+    NoKubelet,
 }
 
 /// Why the withdraw hook's last run failed, for each device for which it did.

@@ -1,12 +1,12 @@
 //! The JSON of `events`.
 
 use chipmedic_core::{
-    DeviceRef, EndReason, Event, EventDetail, EventId, Fault, Level, SourceName, printable,
+    DeviceRef, EndReason, Event, EventDetail, EventId, Fault, Level, MaintenanceEnd, SourceName, printable,
 };
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{recovery, roughly};
+use super::{paused_until, recovery, roughly};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -27,6 +27,8 @@ pub enum EventKind {
     Recovered,
     Failed,
     Cancelled,
+    Paused,
+    Resumed,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -86,11 +88,15 @@ impl EventView {
                 of_source(EventKind::Gap, source, format!("{lost} records were lost unread"))
             }
             EventDetail::Rebooted => view(EventKind::Rebooted, None, "the node has rebooted".to_owned()),
+            EventDetail::MaintenanceBegan(it) => view(EventKind::Paused, None, paused_until(it)),
+            EventDetail::MaintenanceEnded(end) => {
+                view(EventKind::Resumed, None, why_resumed(*end).to_owned())
+            }
             EventDetail::Released { device, reason } => {
                 view(EventKind::Released, Some(device), reason.clone())
             }
             EventDetail::Recovery { device, group, milestone, .. } => {
-                let (kind, message) = recovery::milestone(milestone, group);
+                let (kind, message) = recovery::milestone(milestone, group, event.time);
                 Self { group: Some(group.clone()), ..view(kind, device.as_ref(), printable(&message)) }
             }
         }
@@ -110,6 +116,17 @@ impl EventView {
     /// The kind of event, as the JSON spells it.
     pub fn verb(&self) -> String {
         format!("{:?}", self.event).to_lowercase()
+    }
+}
+
+fn why_resumed(end: MaintenanceEnd) -> &'static str {
+    match end {
+        MaintenanceEnd::Ordered => "a person has ended the pause",
+        MaintenanceEnd::Finished => "the node's labels say that the work is over",
+        MaintenanceEnd::Expired => "the pause's time is up",
+        MaintenanceEnd::Overdue => {
+            "the node's labels have told of work for too long; see whether it has failed"
+        }
     }
 }
 

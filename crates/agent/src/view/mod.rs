@@ -14,11 +14,11 @@ pub mod treatment;
 mod words;
 
 pub use self::{
-    agent_info::{AgentInfo, ConfigState, HookErrors, VendorInfo, Withdrawal},
+    agent_info::{AgentInfo, ConfigState, HookErrors, RelayState, VendorInfo, Withdrawal},
     doubt::{Doubt, is_unproven},
     events::{EventKind, EventView},
     explain::{CodeExplanation, DeviceExplanation},
     recovery::{list, timeless, waiting_on},
     status::{Culprit, Device, FaultView, Source, SourceState, Status, has_cleared},
-    words::{age, counted, fitting, roughly},
+    words::{age, counted, fitting, paused_until, roughly},
 };

@@ -54,6 +54,9 @@ impl Prospects<'_> {
                 Some(format!("if it has had a reset, run {RELEASE}; else {}", self.reset_by_hand())),
             ),
             Some(Doubt::Pending) => ("it shows something that becomes a fault only if it lasts", of_fault),
+            Some(Doubt::NoData) if self.snapshot.maintenance.is_some() => {
+                ("it stays in service, and is read again when the pause ends", None)
+            }
             Some(Doubt::NoData) => (
                 "nothing is withdrawn or resumed for it, since missing data is no fault",
                 Some(match is_blind {
@@ -77,6 +80,14 @@ impl Prospects<'_> {
         let then = if is_for_reboot { REBOOTS } else { RESETS };
         Some(match on {
             WaitingOn::Holders(_) => (then, "wait, or end or move that work"),
+            WaitingOn::Protected(_) => (
+                "nobody is evicted for its repair until that work has ended",
+                "wait, end that work, or change its policy: see the pod's annotations, and [evictions] in the configuration",
+            ),
+            WaitingOn::Grace { .. } => (
+                "the work that is left when the notice ends is evicted, and the repair goes on",
+                "nothing, or end that work sooner",
+            ),
             WaitingOn::Processes { .. } => (then, "wait, or end those processes; chipmedic kills none"),
             WaitingOn::Clients { .. } => {
                 (then, "stop those programs for the time of the reset; chipmedic kills none")
@@ -87,6 +98,10 @@ impl Prospects<'_> {
             WaitingOn::Refusal { .. } => (
                 "the eviction is asked for again until it is granted",
                 "make room in the disruption budget, or move that work",
+            ),
+            WaitingOn::Maintenance => (
+                "it stays as it is, and is read again when the pause ends",
+                "when the work is done, run `chipmedic resume`",
             ),
             WaitingOn::Brake(_) => (
                 "it stays withdrawn, and is repaired once the brake allows it",

@@ -1,6 +1,7 @@
 //! Recovery in words.
 
 use chipmedic_core::{DeviceId, Method, Milestone, Snapshot, Step, Tick, WaitingOn, printable};
+use jiff::Timestamp;
 
 use super::{EventKind, roughly};
 
@@ -22,6 +23,12 @@ pub fn waiting_on(on: &WaitingOn, snapshot: &Snapshot) -> String {
             let named: Vec<String> =
                 clients.iter().map(|it| format!("{} ({})", printable(&it.name), it.pid)).collect();
             format!("{} to let go of {}", first_few(&named), name(device))
+        }
+        WaitingOn::Protected(holders) => {
+            format!("{} to end, which the eviction policy protects", first_few(holders))
+        }
+        WaitingOn::Grace { holders, until } => {
+            format!("the eviction notice of {} to run out, for {} more", first_few(holders), left(until))
         }
         WaitingOn::Eviction(holders) => format!("the eviction of {}", first_few(holders)),
         WaitingOn::Refusal { holder, cause } => {
@@ -45,6 +52,7 @@ pub fn waiting_on(on: &WaitingOn, snapshot: &Snapshot) -> String {
         WaitingOn::Check => "a clean reading after the reset".to_owned(),
         WaitingOn::Settling { until } => format!("the devices to settle, for {} more", left(until)),
         WaitingOn::Reboot => "a reboot".to_owned(),
+        WaitingOn::Maintenance => "the pause to end".to_owned(),
         WaitingOn::Mode => "the fault to end, or a person: only the mode recover resets".to_owned(),
         WaitingOn::Means => "a person: chipmedic has no way to reset it".to_owned(),
         WaitingOn::Repair => "a person, unless it comes to read clean".to_owned(),
@@ -57,7 +65,7 @@ pub fn timeless(words: &str) -> &str {
     words.strip_suffix(" more").and_then(|words| words.rsplit_once(", for ")).map_or(words, |(what, _)| what)
 }
 
-pub fn milestone(milestone: &Milestone, group: &[String]) -> (EventKind, String) {
+pub fn milestone(milestone: &Milestone, group: &[String], time: Timestamp) -> (EventKind, String) {
     let group = list(group);
     match milestone {
         Milestone::WouldReset { evicts: true, .. } => (
@@ -84,12 +92,24 @@ pub fn milestone(milestone: &Milestone, group: &[String]) -> (EventKind, String)
             (EventKind::Failed, format!("{holder} cannot be recovered in place: {cause}"))
         }
         Milestone::Fenced => (EventKind::Recovering, format!("{group} to be withdrawn for a reset")),
+        Milestone::NoticeGiven { holder, left } => {
+            let end = time.checked_add(*left).unwrap_or(Timestamp::MAX);
+            let when = format!("in {}, at {end:.0}", roughly(*left));
+            (EventKind::Recovering, format!("{holder} is to be evicted {when}, for the repair of {group}"))
+        }
+        Milestone::NoticeWithdrawn { holder } => {
+            (EventKind::Cancelled, format!("{holder} may stay: no eviction is needed for {group} any more"))
+        }
         Milestone::Evicting { holder } => {
             (EventKind::Evicting, format!("{holder} is asked to leave, for the repair of {group}"))
         }
         Milestone::PausingClients => {
             (EventKind::Recovering, format!("the driver's other clients are paused for the reset of {group}"))
         }
+        Milestone::RestartingPlugin { holder } => (
+            EventKind::Recovering,
+            format!("{holder}, the device plugin, is restarted to offer {group} again"),
+        ),
         Milestone::Draining => {
             (EventKind::Recovering, format!("the node is withdrawn for a reboot, because of {group}"))
         }

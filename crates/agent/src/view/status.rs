@@ -3,13 +3,13 @@
 use std::net::SocketAddr;
 
 use chipmedic_core::{
-    DeviceId, DeviceView, Ending, Fault, Level, Persistence, Report, Sight, Snapshot, SourceName, WaitingOn,
-    printable,
+    DeviceId, DeviceView, Ending, Fault, Level, Maintenance, Persistence, Report, Sight, Snapshot,
+    SourceName, WaitingOn, printable,
 };
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{AgentInfo, ConfigState, Doubt, Withdrawal, recovery};
+use super::{AgentInfo, ConfigState, Doubt, RelayState, Withdrawal, recovery};
 use crate::config::Mode;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -23,11 +23,15 @@ pub struct Status {
     pub simulated: bool,
     pub version: String,
     listen: Option<SocketAddr>,
+    #[serde(default)]
+    pub paused: Option<Maintenance>,
     pub sources: Vec<Source>,
     pub devices: Vec<Device>,
     pub node_faults: Vec<FaultView>,
     #[serde(default)]
     pub config: ConfigState,
+    #[serde(default)]
+    pub relay: Option<RelayState>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -43,13 +47,14 @@ pub struct Source {
 pub enum SourceState {
     Ok,
     Blind,
+    Paused,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Device {
     pub name: String,
     pub id: DeviceId,
-    vendor: chipmedic_core::Vendor,
+    pub vendor: chipmedic_core::Vendor,
     pub kind: chipmedic_core::DeviceKind,
     pub model: Option<String>,
     pub pci: Option<chipmedic_core::PciAddress>,
@@ -122,10 +127,12 @@ impl Status {
             simulated: agent.is_simulated,
             version: crate::VERSION.to_owned(),
             listen: agent.listen,
+            paused: snapshot.maintenance.clone(),
             sources: snapshot.sources.iter().map(|(name, sight)| source(name, sight)).collect(),
             devices: snapshot.devices.iter().map(device).collect(),
             node_faults: snapshot.node_faults.iter().map(fault).collect(),
             config: agent.config.borrow().clone(),
+            relay: *agent.relay.borrow(),
         }
     }
 
@@ -146,6 +153,7 @@ impl Status {
 fn source(name: &SourceName, sight: &Sight) -> Source {
     let (state, reason, since) = match sight {
         Sight::Seeing => (SourceState::Ok, None, None),
+        Sight::Paused => (SourceState::Paused, None, None),
         Sight::Starting => (SourceState::Blind, Some("starting".to_owned()), None),
         Sight::Blind { cause, since, .. } => (SourceState::Blind, Some(cause.to_string()), Some(*since)),
     };

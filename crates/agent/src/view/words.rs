@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use chipmedic_core::shortened;
+use chipmedic_core::{Maintenance, shortened};
 use jiff::Timestamp;
 
 /// Joins as many of the first parts as fit, and counts the rest.
@@ -22,6 +22,11 @@ pub fn fitting(parts: &[String], separator: &str, bytes_max: usize) -> String {
 pub fn counted(count: impl std::fmt::Display, noun: &str) -> String {
     let count = count.to_string();
     format!("{count} {noun}{}", if count == "1" { "" } else { "s" })
+}
+
+/// Describes a pause, in words that fit after "paused".
+pub fn paused_until(it: &Maintenance) -> String {
+    format!("until {:.0}: {}", it.until, it.reason)
 }
 
 pub fn age(since: Timestamp, now: Timestamp) -> String {

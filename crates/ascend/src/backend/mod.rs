@@ -80,8 +80,11 @@ impl Backend for Ascend {
         Some(&KubernetesNames {
             is_resource: |name| name.starts_with("huawei.com/Ascend") || name.starts_with("huawei.com/npu"),
             node_label: None,
+            operator_label_prefix: None,
             operator_clients: &[],
+            operator_work: |_| None,
             plugin: None,
+            dra: None,
         })
     }
 

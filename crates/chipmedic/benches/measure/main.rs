@@ -26,6 +26,7 @@ mod kernel_line;
 mod monitor;
 mod plugin;
 mod recovery;
+mod relay;
 mod scan;
 mod soak;
 mod times;
@@ -55,6 +56,8 @@ enum Benchmark {
     KernelLine,
     /// The device plugin's answer to Allocate
     Allocate,
+    /// What the relay adds to Allocate, and how soon a fault reaches the kubelet through it
+    Relay,
     /// `scan` beside grep
     Scan,
     /// Our own time in an NPU's recovery, on the test bed
@@ -75,6 +78,7 @@ fn main() {
             Benchmark::Plugin(options) => plugin::main(&options),
             Benchmark::KernelLine => kernel_line::main(),
             Benchmark::Allocate => allocate::main(),
+            Benchmark::Relay => relay::main(),
             Benchmark::Scan => scan::main(),
             Benchmark::Recovery => recovery::main(),
             Benchmark::Eviction => eviction::main(),

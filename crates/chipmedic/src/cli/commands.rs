@@ -14,7 +14,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use super::{
     arguments::arguments,
     check::{self, verdict::Verdict},
-    compat, config, demo, doctor, events, explain, fleet, generate, leave, orders,
+    compat, config, demo, doctor, events, explain, fleet, generate, leave, maintenance, orders,
     place::Place,
     run, scan, status,
 };
@@ -64,6 +64,14 @@ enum Command {
         after_help = "Example:\n  chipmedic release gpu3 --reason 'reset by hand'\n  kubectl chipmedic release gpu3 --node node-7"
     )]
     Release(orders::Args),
+    /// Stand back for maintenance: let go of the driver, raise no fault and begin no repair
+    #[command(
+        after_help = "Example:\n  sudo chipmedic pause --for 1h --reason 'driver upgrade'\n  kubectl chipmedic pause --node node-7"
+    )]
+    Pause(maintenance::PauseArgs),
+    /// End a pause, and read the devices again
+    #[command(after_help = "Example:\n  sudo chipmedic resume\n  kubectl chipmedic resume --node node-7")]
+    Resume(fleet::remote::Remote),
     /// Give one verdict on this node, with Nagios's exit codes; it needs no agent
     #[command(after_help = "Example:\n  sudo chipmedic check; [ $? = 2 ] && echo 'keep jobs off this node'")]
     Check(check::Args),
@@ -110,6 +118,8 @@ pub fn main() -> ExitCode {
         Command::Isolate(args) => orders::main(Verb::Isolate, args, &place.agent_dir()),
         Command::Reset(args) => orders::here(Verb::Reset, args, &place.agent_dir()),
         Command::Release(args) => orders::main(Verb::Release, args, &place.agent_dir()),
+        Command::Pause(args) => maintenance::pause(args, &place.agent_dir()),
+        Command::Resume(remote) => maintenance::resume(&remote, &place.agent_dir()),
         Command::Check(args) => return check::main(&args, &place),
         Command::Doctor(args) => doctor::main(&args, &place),
         Command::Fleet(args) => fleet::main(&args),

@@ -56,6 +56,7 @@ pub fn print(out: &mut dyn Write, events: &[EventView]) -> io::Result<()> {
             (
                 EventKind::Blind
                 | EventKind::Gap
+                | EventKind::Paused
                 | EventKind::Recovering
                 | EventKind::Evicting
                 | EventKind::Rebooting

@@ -13,7 +13,13 @@ use chipmedic_agent::{
     store::{self, Store, StoreError},
     usage,
 };
-use chipmedic_kubernetes::{cluster::conditions, node::OwnNode};
+use chipmedic_kubernetes::{
+    DeviceTaintRules,
+    cluster::conditions,
+    environment,
+    node::OwnNode,
+    relay::{self, Sockets},
+};
 use tracing::{info, warn};
 
 use super::Place;
@@ -45,8 +51,13 @@ pub fn main(args: &Args, place: &Place) -> anyhow::Result<()> {
         if let Some(path) = args.sentinel.clone() {
             Handover::Sentinel(path).set(false, &node_name).await.map_err(anyhow::Error::msg)?;
         }
+        relay::hand_back_for_good(&Sockets(environment::device_plugin_dir())).await?;
         let client = chipmedic_kubernetes::connect().await?;
         let client = client.ok_or_else(|| usage("this needs a pod's own account, or KUBECONFIG"))?;
+        // A role without the right to delete rules has made none.
+        let erased = DeviceTaintRules::erase(&client, &node_name).await;
+        let erased = erased.or_else(|error| if error.status() == Some(403) { Ok(()) } else { Err(error) });
+        erased.with_context(|| format!("cannot delete the DeviceTaintRules of the node {node_name}"))?;
         let node = OwnNode::new(client, node_name.clone());
         let erased = node.erase(conditions::none().into_keys()).await;
         erased.with_context(|| format!("cannot take our marks off the node {node_name}"))
@@ -62,6 +73,10 @@ fn delete_state(dir: &Path) -> io::Result<()> {
     }
     if dir.join("persistence.json").exists() {
         warn!("a reset was cut short, and left persistence mode off; to restore it: nvidia-smi -pm 1");
+    }
+    let mut of_resets = fs::read_dir(dir.join("resets")).into_iter().flatten().flatten();
+    if of_resets.any(|file| file.path().extension().is_some_and(|it| it == "mig")) {
+        warn!("a GPU lacks the MIG instances that it had before a reset; make them again: nvidia-smi mig");
     }
     let files = store::FILES.iter().chain(&STATE_FILES).map(|name| fs::remove_file(dir.join(name)));
     for outcome in STATE_FOLDERS.iter().map(|name| fs::remove_dir_all(dir.join(name))).chain(files) {

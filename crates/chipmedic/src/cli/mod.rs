@@ -12,6 +12,7 @@ mod explain;
 mod fleet;
 mod generate;
 mod leave;
+mod maintenance;
 mod orders;
 mod place;
 mod plan;

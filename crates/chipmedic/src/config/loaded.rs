@@ -8,7 +8,7 @@ use chipmedic_agent::{
     outputs::{hooks::HooksSection, reboot::RebootSection},
 };
 use chipmedic_core::Catalog;
-use chipmedic_kubernetes::{BrakeSection, KubernetesSection};
+use chipmedic_kubernetes::{BrakeSection, EvictionsSection, KubernetesSection};
 
 use super::{
     General, KernelLogSection,
@@ -22,6 +22,7 @@ pub fn sections() -> Vec<Section> {
     sections.extend([
         Section::of::<RecoverySection>(),
         Section::of::<KubernetesSection>(),
+        Section::of::<EvictionsSection>(),
         Section::of::<BrakeSection>(),
         Section::of::<HooksSection>(),
         Section::of::<RebootSection>(),

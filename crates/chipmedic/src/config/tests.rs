@@ -88,7 +88,7 @@ fn what_is_shown_means_what_was_written() {
         "",
         "listen = '127.0.0.1:1'\nnode_name = \"a\\nb\\\"\"\n[nvml]\n[dcgm]\nembedded = true\n[ascend]\n[nvsentinel]",
         "mode = 'recover'\nrecovery.waits.boot = '1m'\nmindcluster = {}\n[hooks]\nwithdraw = ['a b', \"'\"]\n\
-         [reboot]\nsentinel = '/s'\n[faults.'XID:13'.repeating]\ntimes = 2\nwithin = '1h'\nlevel = 'retire'",
+         [evictions.policies]\n'a-*' = '1h'\n[reboot]\nsentinel = '/s'\n[faults.'XID:13'.repeating]\ntimes = 2\nwithin = '1h'\nlevel = 'retire'",
     ] {
         let shown = effective(text).to_toml();
         assert_eq!(effective(text).differences(&effective(&shown)), [""; 0], "{shown}");
@@ -106,6 +106,14 @@ fn a_slip_gets_a_hint() {
         ("bootGrace = '1m'", "did you mean `boot_grace`?"),
         ("[recovery.waits]\nsetle = '1s'", "c:2: unknown field `setle`; did you mean `settle`?"),
         ("[mindcluster]\nvulcano = true", "did you mean `volcano`?"),
+        (
+            "evictions.policies.a = '30'",
+            "policies.a: \"30\" is no eviction policy: a duration needs a unit, such as 30s or 10m",
+        ),
+        (
+            "evictions.limits.'*-a' = '1h'",
+            "limits: \"*-a\" is no namespace, nor the start of one before a `*`",
+        ),
         ("[brake]\nmode = 'protect'", "it belongs above the first section"),
         ("nvsentinel = []", "c:1: this must be a section, as in [nvsentinel]"),
         ("attempts = 1", "it belongs under [recovery] or under [reboot]"),

@@ -127,6 +127,7 @@ impl Ledger {
             count: 1,
             unconfirmed: false,
             escalation: Some(Escalation { kind, manual, since }),
+            slices: Default::default(),
             last_seen: cx.now.tick,
             absent_since: None,
         };

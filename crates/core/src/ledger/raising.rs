@@ -116,6 +116,7 @@ impl Ledger {
         let report = Report {
             source: key.source.clone(),
             check: key.check.clone(),
+            slices: claim.slice.into_iter().collect(),
             claim: Claim { message: printable(&claim.message), ..claim },
             persistence,
             level: grade.level,
@@ -182,6 +183,13 @@ impl Ledger {
 
 fn renew(standing: &mut Report, fresh: Report) {
     let count = standing.count.saturating_add(u64::from(fresh.persistence != Persistence::Condition));
+    // A form that withdraws nothing neither widens nor narrows one that does.
+    let slices = match (standing.withdraws(), fresh.withdraws()) {
+        (true, false) if fresh.persistence != Persistence::Condition => standing.slices.clone(),
+        (true, true) if standing.slices.is_empty() || fresh.slices.is_empty() => BTreeSet::new(),
+        (true, true) => &standing.slices | &fresh.slices,
+        _ => fresh.slices.clone(),
+    };
     if fresh.persistence == Persistence::Condition || fresh.level > standing.level {
         *standing = fresh;
     } else if fresh.level == standing.level || matches!(standing.ends, Ending::Quiet(_)) {
@@ -190,5 +198,5 @@ fn renew(standing: &mut Report, fresh: Report) {
         standing.last_seen = standing.last_seen.max(fresh.last_seen);
         standing.unconfirmed &= fresh.unconfirmed;
     }
-    standing.count = count;
+    (standing.count, standing.slices) = (count, slices);
 }

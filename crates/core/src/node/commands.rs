@@ -14,6 +14,8 @@ pub enum Refusal {
     Mode,
     #[error("chipmedic has no way to reset {0}")]
     NoGroup(String),
+    #[error("the node is paused, so nothing is reset; run `chipmedic resume` first")]
+    Maintenance,
 }
 
 impl DeviceRef {
@@ -82,6 +84,9 @@ impl Node {
         let named = self.find(name)?.0;
         if self.policy.recovery.scope == Scope::Rehearsal {
             return Err(Refusal::Mode);
+        }
+        if self.state.maintenance.is_on() {
+            return Err(Refusal::Maintenance);
         }
         if self.state.recovery.group_of(&named.info.id).is_none() {
             return Err(Refusal::NoGroup(named.name));

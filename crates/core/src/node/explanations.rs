@@ -105,7 +105,7 @@ impl Node {
             let may_come = match self.explainer(&claim.code).and_then(|it| self.sources.get(&it)) {
                 Some(Sight::Starting) => true,
                 Some(Sight::Seeing) => age.is_some_and(|age| age < WAIT),
-                Some(Sight::Blind { .. }) | None => false,
+                Some(Sight::Blind { .. } | Sight::Paused) | None => false,
             };
             if self.state.explanations.has_line(device.pci, &claim.code, held.at) {
                 self.unsaved = true;

@@ -16,13 +16,30 @@ impl Node {
         let inventory_before =
             matches!(input, Input::Reading(_) | Input::Bus(_)).then(|| self.state.inventory.fingerprint());
         let details = match input {
-            Input::Seeing => self.regain_sight(now, source),
+            _ if self.is_from_maintenance(now, &input) => {
+                if let Input::Occurred(occurrence) = &input {
+                    self.locate(source, occurrence);
+                }
+                Vec::new()
+            }
+            Input::Seeing => {
+                self.note_return(source);
+                self.regain_sight(now, source)
+            }
+            Input::LetGo => {
+                self.let_go(source);
+                Vec::new()
+            }
             Input::Blind(cause) => self.lose_sight(now, source, cause),
             Input::Reading(reading) => self.read(now, source, reading),
             Input::NodeReading(claims) => self.read_node(now, source, claims),
             Input::Occurred(occurrence) => self.occur(now, source, occurrence),
             Input::Retracted(occurrence) => {
                 let Some(key) = self.locate(source, &occurrence) else { return Vec::new() };
+                if let Some(deferred) = self.state.maintenance.deferred() {
+                    deferred.retractions.insert(key);
+                    return Vec::new();
+                }
                 self.apply(now, |ledger, _| ledger.retract(&key))
             }
             Input::Adopted { device, code, kind, since } => {
@@ -72,6 +89,11 @@ impl Node {
                 infos.filter(|info| info.vendor == *vendor).map(|info| info.id.clone()).collect()
             }
         };
+        if let Some(deferred) = self.state.maintenance.deferred() {
+            deferred.resets.extend(devices.into_iter().map(|id| (id, at)));
+            self.unsaved = true;
+            return Vec::new();
+        }
         self.apply(now, |ledger, _| ledger.end_by_reset(&devices, at))
     }
 
@@ -116,6 +138,7 @@ impl Node {
             ours.get(&finding.subject).map(|subject| finding.subject = subject.clone()).is_some()
         });
 
+        self.excuse_latched(source, &findings);
         self.hold_latched(source, &findings);
         let silence = |key: &Key| match (verdicts.get(&key.subject), &key.check) {
             (Some(verdict), Some(check))
@@ -173,6 +196,9 @@ impl Node {
     }
 
     fn compare(&mut self, now: Now, source: &SourceName, comparison: Comparison) -> Vec<EventDetail> {
+        if self.state.maintenance.is_on() {
+            return Vec::new();
+        }
         let Comparison { judged, findings } = comparison;
         let silence = |key: &Key| {
             let is_ours = key.check == Some(presence::presence_check()) && judged.contains(&key.subject);

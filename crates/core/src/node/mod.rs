@@ -5,6 +5,7 @@ mod commands;
 mod explanations;
 mod hangs;
 mod inputs;
+mod maintenance;
 mod recovering;
 mod sight;
 mod state;
@@ -61,13 +62,18 @@ impl Node {
             hangs: Hangs::default(),
             unsaved: true,
         };
-        let tick = node.advance(now).tick;
-        node.state.recovery.resume(tick, rebooted);
+        let moment = node.advance(now);
+        node.state.recovery.resume(moment.tick, rebooted);
         let mut details = Vec::new();
         if rebooted {
             details.push(EventDetail::Rebooted);
-            details.extend(node.apply(now, |ledger, _| ledger.reboot()));
+            node.state.maintenance.follow_reboot(moment);
+            match node.state.maintenance.deferred() {
+                Some(deferred) => deferred.has_rebooted = true,
+                None => details.extend(node.apply(now, |ledger, _| ledger.reboot())),
+            }
         }
+        details.extend(node.expire_maintenance(now));
         details.extend(node.apply(now, Ledger::regrade));
         let events = node.run_recovery(now, details);
         (node, events)
@@ -83,11 +89,12 @@ impl Node {
 
     /// Lets time pass. Call it about once a second.
     pub fn tick(&mut self, now: Now) -> Vec<Event> {
-        let blind = self.blind_sources();
-        let mut details = self.settle_held(now);
-        details.extend(
-            self.apply(now, |ledger, cx| ledger.expire(cx.now.tick, |source| !blind.contains(source))),
-        );
+        let mut details = self.expire_maintenance(now);
+        let (blind, is_watched) = (self.blind_sources(), !self.state.maintenance.is_on());
+        details.extend(self.settle_held(now));
+        details.extend(self.apply(now, |ledger, cx| {
+            ledger.expire(cx.now.tick, |source| is_watched && !blind.contains(source))
+        }));
         details.extend(self.raise_hangs(now));
         self.run_recovery(now, details)
     }
@@ -121,7 +128,8 @@ impl Node {
     {
         let moment = self.advance(now);
         let since_load = self.state.driver_loaded_at.map_or(now.uptime, |at| moment.tick.since(at));
-        let booting = since_load.min(now.uptime) < self.policy.boot_grace;
+        let booting = since_load.min(now.uptime) < self.policy.boot_grace
+            || self.state.maintenance.is_settling(moment.tick, self.policy.boot_grace);
         let cx = Context {
             now: moment,
             booting,

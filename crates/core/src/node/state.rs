@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::explanations::Explanations;
+use super::{explanations::Explanations, maintenance::MaintenanceState};
 use crate::{
     BootId, Cursor, SourceName, Tick, Vendor, inventory::Inventory, ledger::Ledger, recovery::Recovery,
     removed::Removed,
@@ -27,6 +27,8 @@ pub struct State {
     pub(super) explanations: Explanations,
     #[serde(default)]
     pub(super) driver_loaded_at: Option<Tick>,
+    #[serde(default)]
+    pub(super) maintenance: MaintenanceState,
 }
 
 impl State {

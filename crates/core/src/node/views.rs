@@ -33,6 +33,7 @@ impl Node {
             devices,
             node_faults,
             recovery: self.state.recovery.view(),
+            maintenance: self.state.maintenance.view(),
         }
     }
 

@@ -42,7 +42,7 @@ impl IdleWatch {
         let obstacle = match leaving {
             Some(leaving) => {
                 *self = Self { eviction_check: std::mem::take(&mut self.eviction_check), ..Self::default() };
-                self.eviction_check.before_reset(pass, &group.devices, &leaving)
+                self.eviction_check.before_eviction(pass, &group.devices, &leaving)
             }
             None => self.obstacle(pass, group),
         };
@@ -62,6 +62,7 @@ impl IdleWatch {
             pass.hold_back(&sound, hold);
             pass.wait(sound.iter().filter(|_| hold == SchedulingHold::Fenced), &on);
         }
+        pass.keep_newcomers_off(&pass.in_need(&group.devices), &group.devices, &on);
         pass.wait(&pass.in_need(&group.devices), &on);
         None
     }

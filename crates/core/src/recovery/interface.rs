@@ -40,6 +40,7 @@ impl Recovery {
                 observed.allocators.update(allocator, allocations)
             }
             Update::Pausable(programs) => observed.pausable = Some(programs),
+            Update::PluginToRestart(plugin) => self.plugin_restarts.wanted = plugin,
             Update::Durable(is_durable) => observed.store_is_failing = !is_durable,
             Update::BrakeReply(id, reply) => observed.brake.update(now, id, reply),
             Update::Refusals(refusals) => observed.refusals = refusals,
@@ -67,6 +68,10 @@ impl Recovery {
     /// verdict.
     pub fn await_first_verdict(&mut self, now: Tick) {
         self.volatile.undecided_until = now.plus(HOLDERS_WITHIN);
+    }
+
+    pub fn set_maintenance(&mut self, is_on: bool) {
+        self.volatile.observed.is_in_maintenance = is_on;
     }
 
     pub fn count_reading(&mut self, source: &SourceName) {
@@ -116,11 +121,14 @@ impl Recovery {
                 .collect(),
             evictions: self.volatile.evictions.iter().filter(|_| is_durable).cloned().collect(),
             pauses_clients: self.resets.iter().any(Reset::pauses_clients),
+            plugin_restart: self.plugin_restarts.under_way.clone(),
             reboot: self.reboot.as_ref().map(|reboot| reboot.view(is_durable)),
             brake_request: self.volatile.observed.brake.brake_request(),
             notices: notices.cloned().collect(),
             handed_over: handed_over.map(|reset| reset.culprit.clone()).collect(),
             is_resetting: self.resets.iter().any(Reset::is_our_own_call),
+            is_winding_down: self.volatile.observed.is_in_maintenance
+                && (self.volatile.tasks.are_running() || self.resets.iter().any(Reset::is_mid_call)),
             is_under_way: !self.jobs.is_empty() || !self.resets.is_empty() || self.reboot.is_some(),
         }
     }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     outbox::Outbox,
     reset::{Reset, Trigger},
-    shared::{Need, POLL_PAUSE, Pass, Survey},
+    shared::{IN_MAINTENANCE, Need, POLL_PAUSE, Pass, Survey},
 };
 use crate::{
     Code, DeviceId, DeviceOp, Devices, Group, Holder, Job, Level, Milestone, Notice, NoticeId, Progress,
@@ -243,6 +243,10 @@ impl JobRecovery {
             cause
         } else if pass.policy.scope != Scope::Jobs {
             "recovery with a live job has been switched off"
+        } else if pass.observed.is_in_maintenance
+            && (worst.is_some() || !matches!(self.stage, Stage::Settling | Stage::Concluding))
+        {
+            IN_MAINTENANCE
         } else if pass.knows_holders(&self.holder.devices) && !listings.any(is_same) {
             "it has ended or moved"
         } else if worst.is_some_and(|level| !level.is_curable_by_reset()) {

@@ -9,6 +9,7 @@ mod interface;
 mod job;
 mod outbox;
 mod passes;
+mod plugin_restart;
 mod probation;
 mod reboot;
 mod reset;
@@ -24,10 +25,11 @@ use self::{
     idle::IdleWatch,
     job::JobRecovery,
     outbox::Outbox,
+    plugin_restart::PluginRestarts,
     probation::Probation,
     reboot::{BlockingProcesses, Reboot},
     reset::Reset,
-    shared::{Budget, Observed, SourcesToStop, Tasks},
+    shared::{Budget, EvictionNotices, Observed, SourcesToStop, Tasks},
     slot::SlotHolders,
 };
 use crate::{DeviceId, Devices, HolderId, RecoveryId, SchedulingHold, Tick, WaitingOn};
@@ -52,6 +54,10 @@ pub(crate) struct Recovery {
     slot_holders: SlotHolders,
     #[serde(default)]
     pub sources_to_stop: SourcesToStop,
+    #[serde(default)]
+    eviction_notices: EvictionNotices,
+    #[serde(default)]
+    plugin_restarts: PluginRestarts,
     #[serde(skip)]
     volatile: Volatile,
 }

@@ -27,6 +27,8 @@ impl Recovery {
             && self.volatile.observed.brake.brake_request().is_none()
             && self.volatile.evictions.is_empty()
             && self.outbox.is_empty()
+            && self.plugin_restarts.is_at_rest()
+            && self.eviction_notices.is_empty()
             && self.failed.is_empty()
             && self.rehearsed.is_empty()
             && self.volatile.waiting.is_empty()
@@ -42,9 +44,21 @@ impl Recovery {
         let mut volatile = std::mem::take(&mut self.volatile);
         let (observed, tasks) = (&volatile.observed, &mut volatile.tasks);
         let (is_rebooting, last_id) = (self.reboot.is_some(), self.last_id);
-        let out = PassResult::default();
-        let mut pass = Pass { now, policy, observed, removed, facts, is_rebooting, tasks, last_id, out };
+        let (eviction_notices, out) = (std::mem::take(&mut self.eviction_notices), PassResult::default());
+        let mut pass = Pass {
+            now,
+            policy,
+            observed,
+            removed,
+            facts,
+            is_rebooting,
+            tasks,
+            eviction_notices,
+            last_id,
+            out,
+        };
         pass.out.has_changed = self.outbox.expire(now, policy.waits.launcher);
+        pass.review_notices();
         self.step_resets(&mut pass);
         if !pass.out.has_changed {
             self.step_reboot(&mut pass, &mut volatile.blocking);
@@ -57,6 +71,7 @@ impl Recovery {
         if !pass.out.has_changed {
             self.watch_idle_groups(&mut pass, &mut volatile.watches);
             self.watch_probations(&mut pass, &mut volatile.probations);
+            self.plugin_restarts.step(&mut pass, !self.resets.is_empty() || self.reboot.is_some());
             if now < volatile.undecided_until {
                 self.mark_undecided(&mut pass);
             }
@@ -69,7 +84,7 @@ impl Recovery {
         if !pass.out.has_changed {
             pass.out.has_changed = self.sources_to_stop.update(&pass);
         }
-        self.last_id = pass.last_id;
+        (self.last_id, self.eviction_notices) = (pass.last_id, pass.eviction_notices);
         let mut result = pass.out;
         if !result.has_changed {
             result.has_changed = volatile.observed.blockages.replace(blockages, now);
@@ -113,6 +128,7 @@ impl Recovery {
     fn step_reboot(&mut self, pass: &mut Pass, blocking: &mut Option<BlockingProcesses>) {
         let is_resetting = self.resets.iter().any(Reset::is_calling);
         match &mut self.reboot {
+            None if pass.observed.is_in_maintenance => *blocking = None,
             None => self.reboot = Reboot::begin(pass, &self.reboot_budget, blocking),
             Some(_) => {
                 _ = self.reboot.take_if(|it| it.step(pass, is_resetting, &mut self.reboot_budget, blocking))
@@ -133,7 +149,9 @@ impl Recovery {
         let forgotten = self.failed.extract_if(.., may_forget).count();
         pass.out.has_changed |= forgotten > 0;
 
-        for holder in listings.filter(|_| pass.policy.scope == Scope::Jobs) {
+        for holder in
+            listings.filter(|_| pass.policy.scope == Scope::Jobs && !pass.observed.is_in_maintenance)
+        {
             if !self.failed.contains(&holder.id) && self.jobs.iter().all(|job| job.holder.id != holder.id) {
                 self.jobs.extend(JobRecovery::begin(pass, holder));
             }
@@ -161,6 +179,7 @@ impl Recovery {
         for group in pass.groups() {
             let need = pass.need(&group.devices);
             let is_taken = self.reboot.is_some()
+                || pass.observed.is_in_maintenance
                 || self.resets.iter().any(|reset| !reset.group.is_disjoint(&group.devices));
             let Some(key) = group.devices.first().filter(|_| need != Need::None && !is_taken) else {
                 continue;
@@ -196,7 +215,7 @@ impl Recovery {
 
     fn watch_probations(&self, pass: &mut Pass, probations: &mut BTreeMap<DeviceId, Probation>) {
         let mut earlier = std::mem::take(probations);
-        for id in pass.facts.keys() {
+        for id in pass.facts.keys().filter(|_| !pass.observed.is_in_maintenance) {
             if Probation::applies(pass, id) && self.resets.iter().all(|reset| !reset.group.contains(id)) {
                 let mut probation = earlier.remove(id).unwrap_or_default();
                 probation.step(pass, id);
@@ -221,6 +240,8 @@ impl Recovery {
 fn why_no_repair(pass: &Pass, facts: &Facts) -> WaitingOn {
     if facts.reports.iter().any(|report| report.is_manual()) {
         WaitingOn::Person
+    } else if pass.observed.is_in_maintenance {
+        WaitingOn::Maintenance
     } else if facts.effects().repair == Repair::Reboot {
         WaitingOn::Reboot
     } else if facts.has(Mark::RepairFailed) {

@@ -29,10 +29,22 @@ pub enum Milestone {
         cause: String,
     },
     Fenced,
+    /// The holder will not be evicted before this time has passed.
+    NoticeGiven {
+        holder: String,
+        left: Duration,
+    },
+    NoticeWithdrawn {
+        holder: String,
+    },
     Evicting {
         holder: String,
     },
     PausingClients,
+    /// The vendor's device plugin is evicted, so that the next one offers the devices again.
+    RestartingPlugin {
+        holder: String,
+    },
     /// The node is cordoned and emptied for a reboot.
     Draining,
     Rebooting,

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use crate::{AllocatorName, Vendor};
+use crate::{AllocatorName, EvictionRules, Vendor};
 
 #[derive(Clone, Debug)]
 pub struct RecoveryPolicy {
@@ -21,6 +21,7 @@ pub struct RecoveryPolicy {
     pub can_pause_clients: bool,
     /// None leaves reboots to a person.
     pub reboots: Option<RebootBudget>,
+    pub evictions: EvictionRules,
 }
 
 /// The devices that an allocator answers for.
@@ -89,6 +90,7 @@ impl Default for RecoveryPolicy {
             has_brake: false,
             can_pause_clients: false,
             reboots: None,
+            evictions: EvictionRules::default(),
         }
     }
 }

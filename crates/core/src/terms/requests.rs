@@ -33,6 +33,8 @@ pub struct RecoveryView {
     pub evictions: BTreeSet<HolderId>,
     /// The driver's pausable clients should be away while this holds, and only then.
     pub pauses_clients: bool,
+    /// The pod of [`crate::Update::PluginToRestart`] may be evicted while this holds.
+    pub plugin_restart: Option<HolderId>,
     /// The node should be cordoned while there is one.
     pub reboot: Option<RebootView>,
     /// While this is None, the brake need not be asked and no slot is kept.
@@ -41,6 +43,8 @@ pub struct RecoveryView {
     pub handed_over: Devices,
     /// A group is between our first reset call and its return.
     pub is_resetting: bool,
+    /// Maintenance has begun, but a task is still running, or a reset call has a step to take.
+    pub is_winding_down: bool,
     /// A recovery is running, so call [`crate::Node::tick`] more often.
     pub is_under_way: bool,
 }

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    AllocatorName, BrakeRequestId, DeviceId, Devices, HolderId, JobName, Level, NoticeId, Outcome, Rank,
-    RecoveryId, SchedulingHold, TaskId, Vendor, Waits,
+    AllocatorName, BrakeRequestId, DeviceId, Devices, HolderId, JobName, Level, NoticeId, Outcome,
+    Protection, Rank, RecoveryId, SchedulingHold, TaskId, Vendor, Waits,
 };
 
 /// The devices that one reset takes down, and how they are treated.
@@ -63,6 +63,8 @@ pub struct Holder {
     /// True only if it is certain who the holder is and what it holds.
     #[serde(default)]
     pub is_evictable: bool,
+    #[serde(skip)]
+    pub protection: Protection,
 }
 
 /// One holder's part of a job whose launcher follows notices.
@@ -96,6 +98,9 @@ pub enum Update {
     /// The names of the programs that a pause would stop on this node. Until this is sent, every pausable client
     /// counts.
     Pausable(BTreeSet<String>),
+    /// The pod of a vendor's device plugin, with the healthy devices that it has stopped offering. Send None once
+    /// its restart is over.
+    PluginToRestart(Option<Holder>),
     /// A task's outcome. Every task must get one.
     Answer(TaskId, Outcome),
     Delivered(NoticeId),
@@ -108,6 +113,7 @@ pub enum Update {
     /// Every eviction that is being refused now, with the reason.
     Refusals(BTreeMap<HolderId, String>),
     /// Every pod that must leave for this reboot, with devices or without, read after the node was cordoned.
+    /// With the default id, which no reboot has, these are the pods that would have to leave.
     Drain(RecoveryId, Vec<Holder>),
     /// Why a reboot could not be asked for now. None once it could.
     RebootObstacle(Option<String>),

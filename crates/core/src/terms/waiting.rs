@@ -15,6 +15,13 @@ pub enum WaitingOn {
         device: DeviceId,
         clients: Vec<Client>,
     },
+    /// The names of the holders whose policy is that they are never evicted.
+    Protected(Vec<String>),
+    /// The holders whose eviction notices still run, and the end of the last.
+    Grace {
+        holders: Vec<String>,
+        until: Tick,
+    },
     /// The names of the holders that are being evicted.
     Eviction(Vec<String>),
     /// An eviction was refused, for example by a disruption budget.
@@ -52,6 +59,7 @@ pub enum WaitingOn {
         until: Tick,
     },
     Reboot,
+    Maintenance,
     /// The mode resets nothing.
     Mode,
     /// It is in no reset group.
@@ -97,6 +105,8 @@ macro_rules! kinds {
 
 kinds! {
     Self::Holders(_) => "job",
+    Self::Protected(_) => "protected",
+    Self::Grace { .. } => "grace",
     Self::Processes { .. } | Self::Clients { .. } => "process",
     Self::Eviction(_) | Self::Refusal { .. } => "eviction",
     Self::Brake(_) => "brake",
@@ -109,5 +119,6 @@ kinds! {
     Self::Boot { .. } | Self::Check => "boot",
     Self::Settling { .. } => "settling",
     Self::Reboot => "reboot",
+    Self::Maintenance => "pause",
     Self::Objection(_) | Self::Mode | Self::Means | Self::Repair | Self::Person => "person",
 }

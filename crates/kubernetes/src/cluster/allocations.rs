@@ -3,20 +3,18 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use chipmedic_agent::backend::{Resolved, ResourceMap, Resources};
-use chipmedic_core::{Allocations, Devices, RecoveryId, SchedulingHold, Snapshot, Update};
+use chipmedic_core::{Allocations, Devices, Holder, RecoveryId, SchedulingHold, Snapshot, Update};
 use tokio::{
     sync::watch,
     time::{Instant, sleep, sleep_until},
 };
 
-use super::{
-    Context,
-    spec::{FenceKind, KnownVendor},
-};
+use super::{Context, spec::KnownVendor};
 use crate::{
-    Backoff, DeviceKey, ResourceName,
+    Backoff, DeviceKey, Pods, ResourceName, Retry,
     allocations::{self, Meaning, Naming},
     gate,
+    holders::Table,
 };
 
 /// The kubelet has no watch, and lists a pod for a moment longer than the API server does.
@@ -36,11 +34,12 @@ pub async fn tell(
         |allocations| cx.engine.update(Update::Allocations { allocator: vendor.allocator(), allocations });
     let (mut told, mut backoff) = (Allocations::default(), IN_DOUBT);
     let (mut raised, mut is_read) = (BTreeSet::new(), false);
-    let is_taint = cx.spec.fence == Some(FenceKind::Taint);
+    let (mut claims, mut claims_retry) = (cx.dra.changes(), Retry::new("list the cluster's ResourceClaims"));
     // Until then the scheduler may still bind a pod that it placed before the taint.
     let mut heard_at: Option<Instant> = None;
     barrier.mark_changed();
     loop {
+        let is_taint = cx.fences_by_taint() || cx.dra.is_in_use();
         if barrier.has_changed().unwrap_or(false) {
             (raised, is_read) = (barrier.borrow_and_update().clone(), false);
             heard_at = (is_taint && !raised.is_empty())
@@ -53,7 +52,11 @@ pub async fn tell(
         is_read &= heard_at.take_if(|at| Instant::now() >= *at).is_none();
         // Our Allocate records whom it lets in. Behind a taint only the API server knows who was in time.
         let must_count = !is_read && !raised.is_empty() && is_taint;
-        let counted = if must_count { fresh_pods.recount().await } else { Ok(()) };
+        let mut counted = if must_count { fresh_pods.recount().await } else { Ok(()) };
+        if must_count && counted.is_ok() && heard_at.is_none() {
+            let outcome = cx.dra.recount().await;
+            counted = outcome.map(|()| claims_retry.succeeded()).map_err(|error| claims_retry.failed(&error));
+        }
         let pods = fresh_pods.pods();
         let is_listed = cx.node.holders.ask(&pods).await.is_ok();
         if barrier.has_changed().unwrap_or(false) {
@@ -64,7 +67,7 @@ pub async fn tell(
         let mut allocations = allocations::allocations(
             &tables.borrow_and_update(),
             &pods,
-            &VendorNaming(vendor, &**resources.borrow_and_update()),
+            &VendorNaming(vendor, &**resources.borrow_and_update(), cx),
         );
         allocations.is_complete &= is_listed && (pods.is_listed() || cx.node.client.is_none());
         let is_heard = heard_at.is_none() || only_evicts(&cx.engine.latest().snapshot, vendor, &allocations);
@@ -84,6 +87,7 @@ pub async fn tell(
             () = fresh_pods.changed() => {}
             Ok(()) = barrier.changed() => barrier.mark_changed(),
             Ok(()) = tables.changed() => {}
+            Ok(()) = claims.changed() => {}
             Ok(()) = resources.changed() => {}
         }
     }
@@ -106,7 +110,7 @@ fn only_evicts(snapshot: &Snapshot, vendor: &KnownVendor, allocations: &Allocati
     fenced.all(|view| allocations.holders.iter().any(|holder| !holder.devices.is_disjoint(&view.group)))
 }
 
-struct VendorNaming<'a>(&'a KnownVendor, &'a dyn ResourceMap);
+struct VendorNaming<'a>(&'a KnownVendor, &'a dyn ResourceMap, &'a Context);
 
 impl Naming for VendorNaming<'_> {
     fn is_ours(&self, resource: &ResourceName) -> bool {
@@ -115,6 +119,10 @@ impl Naming for VendorNaming<'_> {
 
     fn all(&self) -> Devices {
         self.1.devices()
+    }
+
+    fn claimants(&self, table: &Table, pods: &Pods) -> Vec<(Holder, Meaning)> {
+        self.2.claimants(self.0, &self.all(), table, pods)
     }
 
     fn meaning(&self, key: &DeviceKey) -> Meaning {

@@ -37,7 +37,9 @@ pub struct ConditionBuilder {
 impl ConditionBuilder {
     /// A condition that cannot be judged yet is left out, and so stays as an earlier run wrote it.
     pub fn conditions(&mut self, snapshot: &Snapshot) -> Conditions {
-        let blindness = blindness(snapshot);
+        let paused =
+            snapshot.maintenance.as_ref().map(|it| (PAUSED, format!("Paused {}", view::paused_until(it))));
+        let blindness = blindness(snapshot).filter(|_| paused.is_none());
         self.blind_since = blindness.as_ref().map(|_| self.blind_since.unwrap_or(snapshot.tick));
         let is_in_grace = self.blind_since.is_some_and(|since| snapshot.tick.since(since) < BLIND_GRACE);
         let faults = |weight, reason| {
@@ -55,7 +57,7 @@ impl ConditionBuilder {
             ),
             (DEGRADED, faults(Weight::Degrades, DEGRADATION_FOUND), NO_DEGRADATION, "No device is degraded"),
             (REPAIRING, repair(snapshot), NO_REPAIR, "No repair is under way"),
-            (UNMONITORED, blindness, ALL_MONITORED, "Every source sees"),
+            (UNMONITORED, paused.or(blindness), ALL_MONITORED, "Every source sees"),
         ];
         let judged = all.into_iter().filter(|(kind, problem, ..)| match *kind {
             UNMONITORED if is_in_grace => false,
@@ -63,8 +65,9 @@ impl ConditionBuilder {
         });
         judged
             .map(|(kind, problem, reason, message)| {
-                let urgency =
-                    if [FAULTY, REPAIRING].contains(&kind) { Urgency::AtOnce } else { Urgency::CanWait };
+                // The agent's pod may be about to be taken off the node for the work.
+                let is_urgent = [FAULTY, REPAIRING].contains(&kind) || matches!(problem, Some((PAUSED, _)));
+                let urgency = if is_urgent { Urgency::AtOnce } else { Urgency::CanWait };
                 let is_problem = problem.is_some();
                 let (reason, message) = problem.unwrap_or((reason, message.to_owned()));
                 (kind, Some(Condition { is_problem, reason, message, urgency }))
@@ -106,7 +109,7 @@ fn repair(snapshot: &Snapshot) -> Problem {
 
 fn blindness(snapshot: &Snapshot) -> Problem {
     let sources = snapshot.sources.iter().filter_map(|(name, sight)| match sight {
-        Sight::Seeing => None,
+        Sight::Seeing | Sight::Paused => None,
         Sight::Starting => Some(format!("{name} has not answered yet")),
         // The cause is left out, since it changes with each new probe.
         Sight::Blind { .. } => Some(format!("{name} is blind")),

@@ -6,11 +6,15 @@ use chipmedic_agent::{
     backend::{Resolved, Resources},
     engine::EngineHandle,
     update,
+    view::RelayState,
 };
 use chipmedic_core::{DeviceId, Slice, Snapshot};
 use tokio::{sync::watch, task::spawn_local};
 
-use super::spec::{ClusterSpec, KnownVendor};
+use super::{
+    dra_view::Dra,
+    spec::{ClusterSpec, FenceKind, KnownVendor},
+};
 use crate::{DeviceKey, NodeContext, Pod, node::marks::Confirmed};
 
 pub struct Context {
@@ -19,12 +23,19 @@ pub struct Context {
     pub engine: EngineHandle,
     pub resources: Vec<(KnownVendor, Resources)>,
     pub marks: Confirmed,
+    pub dra: Dra,
+    pub relay: watch::Sender<Option<RelayState>>,
 }
 
 impl Context {
     pub fn spawn(self: &Rc<Self>, task: impl AsyncFnOnce(&Context) + 'static) {
         let cx = self.clone();
         spawn_local(async move { task(&cx).await });
+    }
+
+    /// Whether the vendor's plugin gives the devices out unchecked, so that only the node's taint withdraws one.
+    pub fn fences_by_taint(&self) -> bool {
+        self.spec.fence == Some(FenceKind::Taint) && *self.relay.borrow() != Some(RelayState::Up)
     }
 
     /// Follows a part of the snapshot. The receiver wakes only when that part changes.
@@ -44,7 +55,7 @@ impl Context {
         receiver
     }
 
-    /// The devices behind the kubelet's ids for a pod, each with its slice if it has one that we know.
+    /// The devices behind a pod's claims and the kubelet's ids for it, each with its slice if it has one that we know.
     pub fn devices_of(&self, pod: &Pod, held: &[&DeviceKey]) -> BTreeSet<(DeviceId, Option<Slice>)> {
         let mut devices: BTreeSet<_> =
             self.spec.other_devices.iter().flat_map(|it| it(pod, held)).map(|id| (id, None)).collect();
@@ -57,6 +68,7 @@ impl Context {
                 Resolved::Elsewhere | Resolved::Unknown => None,
             }));
         }
+        devices.extend(self.claimed_by(pod));
         devices
     }
 }

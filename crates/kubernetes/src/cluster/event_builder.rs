@@ -68,6 +68,8 @@ impl EventBuilder {
             }
             EventDetail::Recovery { milestone, .. } => {
                 if let Milestone::Evicting { holder }
+                | Milestone::NoticeGiven { holder, .. }
+                | Milestone::NoticeWithdrawn { holder }
                 | Milestone::JobAsked { holder, .. }
                 | Milestone::JobRecovered { holder, .. }
                 | Milestone::JobFailed { holder, .. } = milestone
@@ -75,6 +77,9 @@ impl EventBuilder {
                     pods.extend(recent_pods.called(holder, event.time));
                 }
                 match view.event {
+                    _ if matches!(milestone, Milestone::NoticeGiven { .. }) => {
+                        (Kind::Warning, reasons::EVICTION_NOTICE, view.message)
+                    }
                     EventKind::Evicting => (Kind::Warning, reasons::EVICTION, view.message),
                     EventKind::Recovered => (Kind::Normal, reasons::REPAIRED, view.message),
                     EventKind::Failed => (

@@ -12,7 +12,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{Context, event_builder::EventBuilder, recent_pods::RecentPods};
+use super::{Context, event_builder::EventBuilder, mistyped, recent_pods::RecentPods};
 use crate::events::{self, Outbox, STALE_AFTER};
 
 pub const DOCUMENT: Document<Memory> = Document::new("kubernetes", AfterDamage::Forget);
@@ -37,6 +37,7 @@ pub async fn publish(cx: &Context, client: kube::Client, memory: Memory) {
     tokio::join!(
         follow_pods(cx, &recent_pods),
         follow_history(cx, &recent_pods, &outbox, memory),
+        mistyped::report(cx, &outbox),
         events::send(&client, &cx.node.settings.node_name, &outbox),
     );
 }
@@ -44,6 +45,7 @@ pub async fn publish(cx: &Context, client: kube::Client, memory: Memory) {
 async fn follow_pods(cx: &Context, recent_pods: &RefCell<RecentPods>) {
     let (mut pods, mut tables, mut resources) =
         (cx.node.pods.clone(), cx.node.holders.subscribe(), cx.resources.clone());
+    let mut claims = cx.dra.changes();
     loop {
         recent_pods.borrow_mut().update(
             &pods.borrow(),
@@ -55,6 +57,7 @@ async fn follow_pods(cx: &Context, recent_pods: &RefCell<RecentPods>) {
         tokio::select! {
             Ok(()) = pods.changed() => {}
             Ok(()) = tables.changed() => {}
+            Ok(()) = claims.changed() => {}
             Some(Ok(())) = changes.next() => {}
             else => return,
         }
@@ -80,6 +83,7 @@ async fn follow_history(
         let _ = pods.wait_for(|it| it.is_listed()).await;
         let _ = publications.wait_for(|it| it.snapshot.has_first_verdict()).await;
         let _ = tables.wait_for(|it| it.complete).await;
+        let _ = cx.dra.changes().wait_for(|()| cx.knows_claims()).await;
     };
     let _ = timeout(PODS_WITHIN, pods_known).await;
     let mut deliveries = outbox.subscribe();

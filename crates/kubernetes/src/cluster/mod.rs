@@ -1,16 +1,23 @@
-//! The outputs of `run` in Kubernetes, each a task of its own: conditions, Events, marks on the node, evictions
-//! and the shared device plugin. It may use `pods`, `holders`, `plugin` and `node`.
+//! The outputs of `run` in Kubernetes, each a task of its own: conditions, Events, marks on the node, evictions,
+//! the shared device plugin and the relay. It may use `pods`, `dra`, `holders`, `plugin`, `relay` and `node`.
 
 mod allocations;
 pub mod conditions;
 mod context;
+mod dra;
+mod dra_view;
 mod drain;
+mod dropped;
 mod event_builder;
 mod events;
+mod injection;
+mod maintenance;
+mod mistyped;
 mod orders;
 mod outages;
 mod plugin;
 mod recent_pods;
+mod relay;
 mod report;
 mod spec;
 mod start;

@@ -3,8 +3,8 @@
 
 use std::time::Duration;
 
-use chipmedic_agent::{engine, view::EventView};
-use chipmedic_core::{Event, EventDetail, EventId, Level, Mark, shortened};
+use chipmedic_agent::{control::maintenance, engine, view::EventView};
+use chipmedic_core::{Event, EventDetail, EventId, Level, MaintenanceEnd, Mark, shortened};
 use jiff::Timestamp;
 use tokio::time::timeout;
 
@@ -15,6 +15,10 @@ use crate::node::orders::{Executor, OperatorOrder, Outcome, Timing, Verb};
 const FIRST_VERDICT_WITHIN: Duration = Duration::from_secs(10);
 /// Far more than can happen while an order is valid.
 const EVENTS_SEARCHED: usize = 1000;
+/// The part of an order's time that is kept for its answer to get back.
+const ANSWER_TAKES: Duration = Duration::from_secs(5);
+/// Other orders wait behind a pause for at most this long.
+const LET_GO_WITHIN: Duration = Duration::from_secs(600);
 const EVENTS_TOLD: usize = 12;
 const TEXT_BYTES_MAX: usize = 500;
 
@@ -43,6 +47,17 @@ impl Executor for Context {
 
     async fn carry_out(&self, order: &OperatorOrder, timing: Timing) -> Outcome {
         let verb = match order.verb {
+            Verb::Pause { seconds } => {
+                let left = order.patience().saturating_sub(timing.age + ANSWER_TAKES);
+                let (length, patience) =
+                    (Duration::from_secs(seconds), left.clamp(ANSWER_TAKES, LET_GO_WITHIN));
+                let events = maintenance::pause(&self.engine, length, order.reason.clone(), patience).await;
+                return events.map_or_else(Outcome::Failed, |it| done(it.into_iter()));
+            }
+            Verb::Resume => {
+                let events = maintenance::resume(&self.engine).await;
+                return events.map_or_else(Outcome::Failed, |it| done(it.into_iter()));
+            }
             Verb::Isolate => engine::Verb::Isolate,
             Verb::Release => match self.fault_since(order, timing).await {
                 Some(fault) => {
@@ -90,6 +105,8 @@ fn is_caused_by(order: &OperatorOrder, event: &Event) -> bool {
         (Verb::Isolate, EventDetail::Raised(fault)) if Mark::of(&fault.code) == Some(Mark::Isolated) => {
             (fault.device.as_ref(), &fault.message)
         }
+        (Verb::Resume, EventDetail::MaintenanceEnded(end)) => return *end == MaintenanceEnd::Ordered,
+        // A pause is simply given again, since its answer must wait until the driver is free.
         _ => return false,
     };
     device.is_some_and(|device| device.is_named(&order.device)) && reason.trim() == order.reason.trim()

@@ -3,7 +3,8 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use chipmedic_agent::{
-    backend::{Injection, Offer, PluginNames, Resources},
+    Host,
+    backend::{ContainerEdits, Injection, Offer, PluginNames, Resources},
     engine::EngineHandle,
     update,
 };
@@ -11,18 +12,22 @@ use chipmedic_core::{DeviceId, RecoveryId, Snapshot};
 use tokio::{sync::watch, task::spawn_local};
 use tracing::info;
 
-use super::Context;
+use super::{
+    Context,
+    injection::{self, Injections},
+    wording,
+};
 use crate::{
     GroupId, KubeletId, NumaNode, ResourceName,
     gate::{self, Counts, Gate, PluginView},
     holders::Holders,
     plugin::{self, Allocator, Device, Health, Placement, Resource},
-    wire::plugin::{CdiDevice, ContainerAllocateResponse},
+    wire::plugin::ContainerAllocateResponse,
 };
 
 pub struct GpuAllocator {
     names: &'static PluginNames,
-    injection: Injection,
+    injections: watch::Receiver<Injections>,
     engine: EngineHandle,
     holders: Arc<Holders>,
     resources: Resources,
@@ -36,6 +41,7 @@ impl GpuAllocator {
     /// Gives the fences whose devices Allocate refuses, and the scheduler and the kubelet have been told of.
     pub fn start(
         cx: &Context,
+        host: &Host,
         names: &'static PluginNames,
         resources: Resources,
         injection: Injection,
@@ -48,7 +54,7 @@ impl GpuAllocator {
         };
         let allocator = Arc::new(Self {
             names,
-            injection,
+            injections: injection::follow(cx, host.clone(), names, resources.clone(), injection),
             engine,
             holders,
             resources,
@@ -75,12 +81,15 @@ impl GpuAllocator {
     ) {
         let (mut publications, mut resources) = (self.engine.publications.clone(), self.resources.clone());
         let (mut sent, mut gates) = (self.sent.subscribe(), self.gate.clone());
+        let mut injections = self.injections.clone();
         loop {
             let latest = publications.borrow_and_update().clone();
             let (snapshot, offers) = (&latest.snapshot, resources.borrow_and_update().offers());
             let gate = gates.borrow_and_update().clone();
+            injections.mark_unchanged();
             let resource = self.resource(snapshot, &offers, &gate);
-            let is_known = snapshot.has_first_verdict() && !offers.is_empty();
+            let is_examined = offers.iter().all(|it| injections.borrow().of(it).is_some());
+            let is_known = snapshot.has_first_verdict() && !offers.is_empty() && is_examined;
             let is_sent = sent.borrow_and_update().as_ref().is_some_and(|sent| {
                 let mut healthy = sent.devices.iter().filter(|it| it.health == Health::Healthy);
                 healthy.all(|it| self.check(snapshot, &offers, &gate, &it.id).is_ok())
@@ -95,6 +104,7 @@ impl GpuAllocator {
                 Ok(()) = resources.changed() => {}
                 Ok(()) = sent.changed() => {}
                 Ok(()) = gates.changed() => {}
+                Ok(()) = injections.changed() => {}
             }
         }
     }
@@ -105,7 +115,11 @@ impl GpuAllocator {
             // Devices that are reset together share a bridge, and are better given to one pod.
             let first_mate = snapshot.devices.iter().position(|view| view.group.contains(&offer.id));
             Device {
-                health: if self.check(snapshot, offers, gate, &id).is_ok() {
+                health: if self
+                    .check(snapshot, offers, gate, &id)
+                    .and_then(|it| self.edits(offers, &it))
+                    .is_ok()
+                {
                     Health::Healthy
                 } else {
                     Health::Unhealthy
@@ -117,6 +131,14 @@ impl GpuAllocator {
         });
         let (name, socket) = (self.names.resource.into(), self.names.socket.to_owned());
         Resource { name, socket, placement: Placement::Grouped, devices: devices.collect() }
+    }
+
+    /// What gives the device to a container, or why this node would not.
+    fn edits(&self, offers: &[Offer], id: &DeviceId) -> Result<ContainerEdits, String> {
+        let (offer, injections) = (offers.iter().find(|it| it.id == *id), self.injections.borrow());
+        let answer = offer.and_then(|it| injections.of(it)).cloned();
+        let answer = answer.unwrap_or_else(|| Err("the node's files have not been read yet".to_owned()));
+        answer.map_err(|cause| format!("a container would not get {id}: {cause}"))
     }
 
     /// Says why the device may not be given out, if so.
@@ -131,14 +153,9 @@ impl GpuAllocator {
         let view = snapshot.devices.iter().find(|view| view.device.info.id.as_str() == id.0);
         let (offer, view) =
             offer.zip(view).ok_or_else(|| format!("this node has no {} {id}", self.names.noun))?;
-        let cause = view.withdrawn_by.as_ref();
-        let why = match cause.map(|fault| (&fault.device, &fault.code)) {
-            Some((Some(it), _)) => format!("{} is faulty; see `chipmedic explain {0}`", it.name),
-            Some((None, code)) => format!("the node has the fault {code}; see `chipmedic status`"),
-            None if !view.is_schedulable() && !gate.spares(view) => {
-                format!("{} is {}; see `chipmedic explain {0}`", view.device.name, view.state)
-            }
-            None if let Some(obstacle) = offer.obstacle => format!("{} {obstacle}", view.device.name),
+        let why = match offer.obstacle {
+            _ if !view.is_schedulable() && !gate.spares(view) => wording::refusal(view),
+            Some(obstacle) => format!("{} {obstacle}", view.device.name),
             None if !view.listed_this_boot => {
                 format!("the driver has not listed {} since the boot", view.device.name)
             }
@@ -164,17 +181,13 @@ impl Allocator for GpuAllocator {
             .iter()
             .map(|id| self.check(&latest.snapshot, &offers, &gate, id))
             .collect::<Result<Vec<_>, _>>()?;
+        let edits = devices.iter().map(|id| self.edits(&offers, id)).collect::<Result<Vec<_>, _>>()?;
         self.holders.grant(resource, ids);
         info!("allocated {}", devices.iter().map(DeviceId::as_str).collect::<Vec<_>>().join(","));
-        let edits = (self.names.container_edits)(&devices, self.injection);
-        Ok(ContainerAllocateResponse {
-            envs: edits.variables.into_iter().collect(),
-            cdi_devices: edits.cdi_devices.into_iter().map(|name| CdiDevice { name }).collect(),
-            ..ContainerAllocateResponse::default()
-        })
+        Ok(injection::response(&edits))
     }
 
-    fn listed(&self, resource: Option<&Resource>) {
+    fn listed(&self, _: &ResourceName, resource: Option<&Resource>) {
         update(&self.sent, resource.cloned());
     }
 

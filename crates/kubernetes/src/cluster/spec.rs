@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use chipmedic_agent::{
-    backend::{Backend, Injection, KubernetesNames, OperatorClient, PluginNames},
+    backend::{Backend, DraNames, Injection, KubernetesNames, OperatorClient, PluginNames},
     config::Mode,
 };
 use chipmedic_core::{AllocatorName, Devices, Vendor};
@@ -23,7 +23,10 @@ pub struct ClusterSpec {
     pub(crate) vendors: Vec<KnownVendor>,
     /// What keeps new pods off the withdrawn devices of `vendors`.
     pub(crate) fence: Option<FenceKind>,
+    /// The vendor's plugin registers with us, in any mode. The taint is then the fence only while the relay is down.
+    pub(crate) relays: bool,
     pub(crate) pauses_operator: bool,
+    pub(crate) device_taint_rules: Option<bool>,
     /// Another crate's device plugin runs, and its gate may set the taint `chipmedic/repairing`.
     pub has_other_plugin: bool,
     /// Each tells which devices of some other vendor a pod holds, from the kubelet's list for it.
@@ -61,7 +64,16 @@ impl ClusterSpec {
     }
 
     pub(crate) fn operator_clients(&self) -> impl Iterator<Item = &'static OperatorClient> {
-        self.vendors.iter().flat_map(|vendor| vendor.names.operator_clients)
+        self.vendors.iter().flat_map(|vendor| {
+            // A relayed plugin has no device open, and the others could get no pod while it was away.
+            let is_relayed =
+                |it: &OperatorClient| self.relays && vendor.plugin.rival_containers.contains(&it.program);
+            vendor.names.operator_clients.iter().filter(move |it| !is_relayed(it))
+        })
+    }
+
+    pub(crate) fn dra_drivers(&self) -> Vec<&'static DraNames> {
+        self.vendors.iter().filter_map(|vendor| vendor.names.dra.as_ref()).collect()
     }
 
     /// The programs that the labels of this node can stop.

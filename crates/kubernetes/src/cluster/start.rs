@@ -2,16 +2,18 @@
 
 use std::{collections::BTreeSet, rc::Rc, sync::Arc};
 
-use chipmedic_agent::backend::Agent;
+use chipmedic_agent::{Clock, backend::Agent};
 use chipmedic_core::{Snapshot, Update, WaitingOn};
 use kube::Client;
 use tokio::{sync::watch, task::spawn_local};
 
 use super::{
-    Context, allocations, conditions, drain,
+    Context, allocations, conditions,
+    dra_view::Dra,
+    drain, dropped,
     events::{self, Memory},
     plugin::GpuAllocator,
-    report,
+    relay, report,
     spec::{ClusterSpec, FenceKind},
     taint::Taint,
 };
@@ -24,28 +26,33 @@ use crate::{
     },
 };
 
-pub fn start(spec: ClusterSpec, node: Rc<NodeContext>, memory: Memory, agent: &Agent) {
+pub fn start(spec: ClusterSpec, node: Rc<NodeContext>, memory: Memory, agent: &mut Agent) {
     let resources = spec
         .vendors
         .iter()
         .filter_map(|it| Some((it.clone(), agent.resources.get(&it.id)?.clone())))
         .collect();
-    let cx =
-        Rc::new(Context { spec, node, engine: agent.engine.clone(), resources, marks: Confirmed::default() });
+    let (dra, engine, relay) = (Dra::new(&spec, &node), agent.engine.clone(), agent.relay.clone());
+    let cx = Rc::new(Context { spec, node, engine, resources, marks: Confirmed::default(), dra, relay });
     for (vendor, resources) in cx.resources.clone() {
         let fences = match cx.spec.fence {
+            _ if cx.spec.relays => relay::start(&cx, &vendor, resources.clone(), agent),
             Some(FenceKind::Plugin(injection)) => {
-                GpuAllocator::start(&cx, vendor.plugin, resources.clone(), injection)
+                GpuAllocator::start(&cx, &agent.host, vendor.plugin, resources.clone(), injection)
             }
             Some(FenceKind::Taint) => cx.marks.fences.subscribe(),
             None => continue,
         };
         if cx.spec.repairs() {
+            let fences = cx.fence_claims_too(fences);
             cx.spawn(async move |cx| allocations::tell(cx, &vendor, resources, fences).await);
         }
     }
+    if !cx.watches_rival() {
+        cx.spawn(async |cx| dropped::forget(cx).await);
+    }
     let Some(client) = cx.node.client.clone() else { return };
-    cx.start_on_node(client.clone());
+    cx.start_on_node(client.clone(), agent.host.clock);
     if cx.spec.repairs() {
         let own_pod = cx
             .spec
@@ -63,11 +70,13 @@ pub fn start(spec: ClusterSpec, node: Rc<NodeContext>, memory: Memory, agent: &A
 
 impl Context {
     /// This runs in every mode, since an earlier run may have left marks.
-    fn start_on_node(self: &Rc<Self>, client: Client) {
-        let node = Arc::new(OwnNode::new(client, self.node.settings.node_name.clone()));
+    fn start_on_node(self: &Rc<Self>, client: Client, clock: Clock) {
+        let node = Arc::new(OwnNode::new(client.clone(), self.node.settings.node_name.clone()));
+        self.start_dra(client, node.clone());
         let (cx, mut taint) =
             (self.clone(), Taint::new(self.spec.vendors.iter().map(|it| it.id.clone()).collect()));
-        let desired_marks = self.derive(move |snapshot| cx.desired_marks(snapshot, &mut taint));
+        let desired_marks =
+            self.taint_if_needed(self.derive(move |snapshot| cx.desired_marks(snapshot, &mut taint)));
         let reports = if self.spec.reports {
             let (sender, reports) = watch::channel(Report::default());
             self.spawn(async |cx| report::compose(cx, sender).await);
@@ -79,11 +88,23 @@ impl Context {
             let node = node.clone();
             self.spawn(async move |cx| cx.tell_pausable(&node).await);
         }
+        if self.watches_rival() {
+            let node = node.clone();
+            self.spawn(async move |cx| dropped::watch(cx, &node, clock).await);
+        }
+        let labelled = node.clone();
+        self.spawn(async move |cx| super::maintenance::follow(cx, &labelled).await);
         let (marked, described, ordered) = (node.clone(), node.clone(), node.clone());
         self.spawn(async move |cx| marks::keep(&marked, desired_marks, &cx.marks).await);
         self.spawn(async move |cx| node::orders::serve(&ordered, cx).await);
         spawn_local(async move { node::conditions::keep(&described, reports).await });
         spawn_local(async move { node.follow().await });
+    }
+
+    /// Whether the vendor's own plugin decides which devices the kubelet is offered, and we can see that.
+    fn watches_rival(&self) -> bool {
+        let is_ours = self.spec.relays || matches!(self.spec.fence, Some(FenceKind::Plugin(_)));
+        !is_ours && !self.resources.is_empty() && self.node.client.is_some()
     }
 
     /// Until the node has been read, no client is known to have its label.
@@ -116,16 +137,20 @@ impl Context {
     fn desired_marks(&self, snapshot: &Snapshot, taint: &mut Taint) -> DesiredMarks {
         let (spec, recovery) = (&self.spec, &snapshot.recovery);
         let (taint, fences) = match spec.fence {
-            Some(FenceKind::Taint) => (taint.desired(snapshot), recovery.fences.clone()),
-            _ => (Taints::No, BTreeSet::new()),
+            Some(_) => (taint.desired(snapshot), recovery.fences.clone()),
+            None => (Taints::No, BTreeSet::new()),
         };
         let is_pausing = spec.pauses_operator && recovery.pauses_clients;
-        let pauses = spec.operator_clients().filter(|_| is_pausing).map(|it| it.label).collect();
+        let clients = spec.operator_clients().filter(|it| !self.spares_dra_driver(it, snapshot));
+        let pauses = clients.filter(|_| is_pausing).map(|it| it.label).collect();
         let mut waits = snapshot.devices.iter().filter_map(|it| it.waiting_on.as_ref()).peekable();
         let is_braked = waits.peek().is_some() && waits.all(|on| matches!(on, WaitingOn::Brake(_)));
-        let (cordon, keeps_cordon) = (recovery.reboot.map(|reboot| reboot.id), snapshot.doubts_state());
+        // Whoever works on the node found it cordoned, and relies on that.
+        let keeps_cordon = snapshot.doubts_state() || snapshot.maintenance.is_some();
+        let cordon = recovery.reboot.map(|reboot| reboot.id);
         let keeps_repair_taint =
             spec.repairs() && (spec.fence != Some(FenceKind::Taint) || spec.has_other_plugin);
+        let keeps_repair_taint = keeps_repair_taint || spec.relays || recovery.plugin_restart.is_some();
         DesiredMarks { taint, keeps_repair_taint, fences, cordon, keeps_cordon, pauses, is_braked }
     }
 }

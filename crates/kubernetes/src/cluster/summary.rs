@@ -9,8 +9,8 @@ use chipmedic_agent::{
     view::{self, Culprit},
 };
 use chipmedic_core::{
-    Code, DeviceId, DeviceState, DeviceView, Fault, Level, Mark, Sight, Snapshot, SourceName, printable,
-    shortened,
+    Code, DeviceId, DeviceState, DeviceView, Fault, Level, Maintenance, Mark, Sight, Snapshot, SourceName,
+    printable, shortened,
 };
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -35,6 +35,7 @@ pub struct Summary {
     #[serde(default)]
     pub simulated: bool,
     pub state: DeviceState,
+    pub paused: Option<Maintenance>,
     #[serde(default)]
     pub blind_sources: Vec<SourceName>,
     #[serde(default)]
@@ -78,7 +79,8 @@ pub struct Outage {
 
 impl Summary {
     pub(super) fn of(snapshot: &Snapshot, mode: Mode, simulated: bool, outages: &Outages) -> Self {
-        let blind = snapshot.sources.iter().filter(|(_, sight)| **sight != Sight::Seeing);
+        let blind =
+            snapshot.sources.iter().filter(|(_, sight)| !matches!(sight, Sight::Seeing | Sight::Paused));
         let blind_sources: Vec<SourceName> = blind.map(|(name, _)| name.clone()).collect();
         let of_node = snapshot.node_faults.iter().map(|fault| match wording::weight(fault) {
             Weight::Withdraws => DeviceState::Faulty,
@@ -98,6 +100,7 @@ impl Summary {
             mode,
             simulated,
             state: states.max().unwrap_or(DeviceState::Unknown),
+            paused: snapshot.maintenance.clone(),
             blind_sources,
             node_faults: briefs(&snapshot.node_faults),
             devices: snapshot.devices.iter().map(|view| DeviceBrief::of(view, snapshot, outages)).collect(),
@@ -110,7 +113,7 @@ impl Summary {
         let sighted = |summary: &Self| {
             let mut devices = summary.devices.clone();
             devices.iter_mut().for_each(|it| it.state = it.state.max(DeviceState::Unknown));
-            (devices, summary.node_faults.clone())
+            (devices, summary.node_faults.clone(), summary.paused.clone())
         };
         sighted(self) != sighted(earlier)
     }

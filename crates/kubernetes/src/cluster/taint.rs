@@ -23,13 +23,12 @@ impl Taint {
     pub fn desired(&mut self, snapshot: &Snapshot) -> Taints {
         let (ours, others): (Vec<_>, Vec<_>) =
             snapshot.devices.iter().partition(|it| self.vendors.contains(&it.device.info.vendor));
-        // The first reading may show that an old line in the kernel log withdraws nothing.
-        let is_only_old = |it: &DeviceView| {
-            it.blocker().is_some_and(|fault| fault.reports.iter().all(|report| report.unconfirmed))
-        };
-        let is_out =
-            |it: &&DeviceView| !it.is_schedulable() && (snapshot.has_first_verdict() || !is_only_old(it));
-        let out: Devices = ours.iter().copied().filter(is_out).map(|it| it.device.info.id.clone()).collect();
+        let out: Devices = ours
+            .iter()
+            .copied()
+            .filter(|it| is_out(it, snapshot))
+            .map(|it| it.device.info.id.clone())
+            .collect();
         // A fence may outlast its devices' place in the snapshot. One that another vendor's devices explain is not ours.
         let has_fence = !snapshot.recovery.fences.is_empty()
             && others.iter().all(|it| it.hold < Some(SchedulingHold::Fenced));
@@ -46,4 +45,10 @@ impl Taint {
         self.causes = Some(Devices::new());
         Taints::No
     }
+}
+
+/// The first reading may show that an old line in the kernel log withdraws nothing.
+pub fn is_out(view: &DeviceView, snapshot: &Snapshot) -> bool {
+    let is_only_old = || view.blocker().is_some_and(|fault| fault.reports.iter().all(|it| it.unconfirmed));
+    !view.is_schedulable() && (snapshot.has_first_verdict() || !is_only_old())
 }

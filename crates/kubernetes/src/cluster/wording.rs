@@ -1,6 +1,6 @@
 //! Faults in words, for conditions and Events alike.
 
-use chipmedic_core::{Fault, Level, WaitingOn};
+use chipmedic_core::{DeviceView, Fault, Level, WaitingOn};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Weight {
@@ -32,5 +32,20 @@ pub fn summary(fault: &Fault) -> String {
 
 /// Whether the wait's text has the time that is left, which would cause a write each second.
 pub fn counts_down(on: &WaitingOn) -> bool {
-    matches!(on, WaitingOn::Clearing { .. } | WaitingOn::Boot { .. } | WaitingOn::Settling { .. })
+    matches!(
+        on,
+        WaitingOn::Clearing { .. }
+            | WaitingOn::Boot { .. }
+            | WaitingOn::Settling { .. }
+            | WaitingOn::Grace { .. }
+    )
+}
+
+/// Why Allocate refuses a device that is out of service. The kubelet shows it as the pod's reason.
+pub fn refusal(view: &DeviceView) -> String {
+    match view.withdrawn_by.as_ref().map(|fault| (&fault.device, &fault.code)) {
+        Some((Some(it), _)) => format!("{} is faulty; see `chipmedic explain {0}`", it.name),
+        Some((None, code)) => format!("the node has the fault {code}; see `chipmedic status`"),
+        None => format!("{} is {}; see `chipmedic explain {0}`", view.device.name, view.state),
+    }
 }

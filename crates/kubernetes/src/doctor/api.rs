@@ -13,12 +13,12 @@ use k8s_openapi::api::{
     core::v1::{Node, Pod},
 };
 use kube::{
-    Api, Client,
+    Api, Client, ResourceExt,
     api::{ListParams, PostParams},
 };
 use tokio::time::timeout;
 
-use super::Needs;
+use super::{Needs, tolerations};
 use crate::{
     cluster::{ClusterSpec, FenceKind},
     environment,
@@ -58,7 +58,11 @@ pub async fn examine(needs: &Needs<'_>, findings: &mut Findings) {
             );
         }
     };
-    let missing = match missing_rights(needs, &client).await {
+    let for_dra = match needs.outputs {
+        Some(outputs) => super::dra::examine(outputs, &client, &spec.node_name, findings).await,
+        None => Vec::new(),
+    };
+    let missing = match missing_rights(needs, &for_dra, &client).await {
         Ok(missing) => missing,
         Err(cause) => {
             let fix = "check the server's address and the credentials, and that no network policy or proxy is in the way";
@@ -90,9 +94,13 @@ pub async fn examine(needs: &Needs<'_>, findings: &mut Findings) {
         let fix = "add these to the agent's role; with the chart, set its value `mode` to this mode";
         findings.fail(Topic::Rbac, format!("it may not {}", describe(&missing)), fix);
     }
+    let here = ListParams::default().fields(&format!("spec.nodeName={name}"));
+    let pods =
+        answer(Api::<Pod>::all(client.clone()).list(&here)).await.map(|it| it.items).unwrap_or_default();
+    needs.outputs.iter().for_each(|it| tolerations::examine(it, &pods, findings));
     let serving = needs.outputs.filter(|it| matches!(it.fence, Some(FenceKind::Plugin(_))));
     for vendor in serving.iter().flat_map(|it| &it.vendors) {
-        rival_pods(client.clone(), name, vendor.plugin, findings).await;
+        rival_pods(&pods, vendor.plugin, findings);
     }
 }
 
@@ -118,7 +126,7 @@ async fn answer<T>(call: impl Future<Output = kube::Result<T>>) -> anyhow::Resul
     Ok(timeout(ANSWER_WITHIN, call).await.ok().context("it does not answer")??)
 }
 
-fn needed_rights(needs: &Needs, brakes_namespace: Option<&str>) -> BTreeSet<Review> {
+fn needed_rights(needs: &Needs, more: &[Right], brakes_namespace: Option<&str>) -> BTreeSet<Review> {
     let mut rights = BTreeSet::new();
     let mut need = |resource: &'static str, verbs: &'static str, namespace: Option<&str>| {
         for verb in verbs.split(' ') {
@@ -138,10 +146,10 @@ fn needed_rights(needs: &Needs, brakes_namespace: Option<&str>) -> BTreeSet<Revi
             need("nodes/status", "patch", None);
             need("events", "create", None);
         }
-        if cluster.reports || repairs {
+        if cluster.reports || repairs || cluster.relays {
             need("pods", "list watch", None);
         }
-        if repairs || cluster.fence == Some(FenceKind::Taint) {
+        if repairs || cluster.relays || cluster.fence == Some(FenceKind::Taint) {
             need("nodes", "patch", None);
         }
         if repairs {
@@ -151,19 +159,25 @@ fn needed_rights(needs: &Needs, brakes_namespace: Option<&str>) -> BTreeSet<Revi
     if brakes_namespace.is_some() {
         need("leases", "list create update", brakes_namespace);
     }
-    needs.rights.iter().for_each(|it| need(it.resource, it.verbs, it.namespace));
+    needs.rights.iter().chain(more).for_each(|it| need(it.resource, it.verbs, it.namespace));
     rights
 }
 
 /// Creating an access review stores nothing in the cluster.
-async fn missing_rights(needs: &Needs<'_>, client: &Client) -> anyhow::Result<Vec<Review>> {
+async fn missing_rights(needs: &Needs<'_>, more: &[Right], client: &Client) -> anyhow::Result<Vec<Review>> {
     let brake = needs.brake;
     let namespace = brake.map(|it| it.namespace.as_deref().unwrap_or(client.default_namespace()));
     let mut missing = Vec::new();
-    for right in needed_rights(needs, namespace) {
+    for right in needed_rights(needs, more, namespace) {
         let (resource, subresource) = right.resource.split_once('/').unwrap_or((right.resource, ""));
         let attributes = ResourceAttributes {
-            group: (resource == "leases").then(|| "coordination.k8s.io".to_owned()),
+            group: match resource {
+                "leases" => Some("coordination.k8s.io".to_owned()),
+                "resourceslices" | "resourceclaims" | "devicetaintrules" => {
+                    Some(crate::dra::GROUP.to_owned())
+                }
+                _ => None,
+            },
             resource: Some(resource.to_owned()),
             subresource: Some(subresource.to_owned()),
             verb: Some(right.verb.to_owned()),
@@ -198,13 +212,12 @@ fn describe(rights: &[Review]) -> String {
 }
 
 /// A plugin whose socket we have taken over no longer shows in the kubelet's folder.
-async fn rival_pods(client: Client, node: &str, plugin: &PluginNames, findings: &mut Findings) {
-    let here = ListParams::default().fields(&format!("spec.nodeName={node},status.phase=Running"));
-    for pod in answer(Api::<Pod>::all(client).list(&here)).await.into_iter().flatten() {
+fn rival_pods(pods: &[Pod], plugin: &PluginNames, findings: &mut Findings) {
+    let is_running = |pod: &&Pod| pod.status.as_ref().and_then(|it| it.phase.as_deref()) == Some("Running");
+    for pod in pods.iter().filter(is_running) {
         let mut containers = pod.spec.iter().flat_map(|spec| &spec.containers);
         if containers.any(|container| plugin.rival_containers.contains(&container.name.as_str())) {
-            let (namespace, name) =
-                (pod.metadata.namespace.unwrap_or_default(), pod.metadata.name.unwrap_or_default());
+            let (namespace, name) = (pod.namespace().unwrap_or_default(), pod.name_any());
             findings.fail(
                 Topic::Plugin,
                 format!("{}'s device plugin runs here too, as pod {namespace}/{name}", plugin.rival),

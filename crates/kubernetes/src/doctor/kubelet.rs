@@ -10,7 +10,7 @@ use chipmedic_agent::{
 };
 use tokio::net::UnixStream;
 
-use crate::{environment, pod_resources};
+use crate::{environment, pod_resources, relay::Sockets};
 
 /// One device plugin of ours.
 pub struct PluginCheck {
@@ -70,6 +70,26 @@ pub async fn plugin(spec: &Spec, plugin: &PluginCheck, findings: &mut Findings) 
             message,
             &format!("take that plugin off this node, or set `{}", plugin.off),
         );
+    }
+}
+
+pub async fn relay(findings: &mut Findings) {
+    let (sockets, mut resources) = (Sockets(environment::device_plugin_dir()), Vec::new());
+    for resource in sockets.linked() {
+        if UnixStream::connect(sockets.link(&resource)).await.is_ok() {
+            resources.push(resource.0);
+        }
+    }
+    resources.sort();
+    if resources.is_empty() {
+        let socket = sockets.announced();
+        let fix = format!(
+            "check that the agent runs, and read the plugin's log; it needs KUBELET_SOCKET={}",
+            socket.display()
+        );
+        findings.fail(Topic::Plugin, "no device plugin has registered with the relay", &fix);
+    } else {
+        findings.ok(Topic::Plugin, format!("the relay has {}", resources.join(", ")));
     }
 }
 

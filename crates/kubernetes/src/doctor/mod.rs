@@ -1,7 +1,9 @@
 //! `doctor`'s checks of the kubelet and the API server. It may use `cluster` and the folders below it.
 
 mod api;
+mod dra;
 mod kubelet;
+mod tolerations;
 
 use chipmedic_agent::backend::{Findings, Spec, Topic};
 
@@ -24,7 +26,9 @@ pub struct Needs<'a> {
 
 impl Needs<'_> {
     pub async fn examine(&self, findings: &mut Findings) {
-        if self.outputs.is_some_and(|it| it.fence == Some(FenceKind::Taint)) {
+        if self.outputs.is_some_and(|it| it.relays) {
+            kubelet::relay(findings).await;
+        } else if self.outputs.is_some_and(|it| it.fence == Some(FenceKind::Taint)) {
             findings.ok(Topic::Fence, "a taint on the node keeps new work off a faulty device");
         }
         if self.outputs.is_some() || !self.plugins.is_empty() {

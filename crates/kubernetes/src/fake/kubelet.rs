@@ -137,7 +137,10 @@ fn to_wire(listing: &Listing) -> pod_resources::ListPodResourcesResponse {
         pod_resources::PodResources {
             name: pod.name.clone(),
             namespace: pod.namespace.clone(),
-            containers: vec![pod_resources::ContainerResources { devices: devices.collect() }],
+            containers: vec![pod_resources::ContainerResources {
+                devices: devices.collect(),
+                ..Default::default()
+            }],
         }
     });
     pod_resources::ListPodResourcesResponse { pod_resources: pods.collect() }

@@ -37,7 +37,7 @@ pub struct DesiredMarks {
     /// The recoveries that rely on the taint.
     pub fences: BTreeSet<RecoveryId>,
     pub cordon: Option<RecoveryId>,
-    /// The reboot that a cordon of ours was for may have been lost with the state.
+    /// A cordon of ours stays though no reboot needs it, as when that may have been lost with the state.
     pub keeps_cordon: bool,
     /// The labels to pause, if they are "true".
     pub pauses: Vec<&'static str>,

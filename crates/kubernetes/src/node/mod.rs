@@ -96,6 +96,11 @@ impl OwnNode {
         self.call(self.api.patch(&self.name, &params(), &Patch::Merge(patch))).await
     }
 
+    /// Sets an annotation, or removes it.
+    pub(crate) async fn annotate(&self, key: &str, value: Option<&str>) -> Result<(), Error> {
+        self.patch(serde_json::json!({"metadata": {"annotations": {key: value}}})).await.map(drop)
+    }
+
     async fn patch_status(&self, patch: Value) -> Result<Arc<Node>, Error> {
         self.call(self.api.patch_status(&self.name, &params(), &Patch::Strategic(patch))).await
     }

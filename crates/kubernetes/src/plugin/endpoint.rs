@@ -20,7 +20,7 @@ use super::{
     service::Service,
 };
 use crate::{
-    Backoff, Error,
+    Backoff, Error, HANDOVER,
     error::within,
     grpc::{Connection, Server},
     retry::FailureLog,
@@ -32,9 +32,6 @@ const REGISTER_DEADLINE: Duration = Duration::from_secs(15);
 const RETRY: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(5));
 /// A registration that lasts this long counts as a success, and resets the backoff.
 const STABLE: Duration = Duration::from_secs(10);
-/// When a stream ends, the kubelet drops whichever connection it has for the resource by then. So it must
-/// see the old one end before the new one registers.
-const HANDOVER: Duration = Duration::from_millis(100);
 
 struct Triggers {
     /// The folder may have changed.

@@ -2,7 +2,10 @@
 
 use tokio::sync::watch;
 
-use crate::{GroupId, KubeletId, NumaNode, ResourceName, wire::plugin::ContainerAllocateResponse};
+use crate::{
+    GroupId, KubeletId, NumaNode, ResourceName,
+    wire::plugin::{ContainerAllocateResponse, ContainerPreferredAllocationRequest, DeviceIds},
+};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Resource {
@@ -17,7 +20,7 @@ pub struct Resource {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Placement {
     Kubelet,
-    /// See [`super::prefer`].
+    /// See [`Allocator::prefer`].
     Grouped,
 }
 
@@ -47,8 +50,21 @@ pub trait Allocator: Send + Sync + 'static {
         ids: &[KubeletId],
     ) -> impl Future<Output = Result<ContainerAllocateResponse, Self::Refusal>> + Send;
 
+    /// For one container. By default it keeps to as few groups as it can.
+    fn prefer(
+        &self,
+        resource: &Resource,
+        request: ContainerPreferredAllocationRequest,
+    ) -> impl Future<Output = DeviceIds> + Send {
+        let size = usize::try_from(request.allocation_size).unwrap_or(0);
+        let [available, required] = [request.available_device_ids, request.must_include_device_ids]
+            .map(|ids| ids.into_iter().map(KubeletId).collect::<Vec<_>>());
+        let chosen = super::prefer(&resource.devices, &available, &required, size);
+        std::future::ready(DeviceIds { ids: chosen.into_iter().map(|id| id.0).collect() })
+    }
+
     /// Is called with each list that goes out, and with None once nobody listens any more.
-    fn listed(&self, _: Option<&Resource>) {}
+    fn listed(&self, _: &ResourceName, _: Option<&Resource>) {}
 
     /// Each change has the list sent again, although it is the same.
     fn relists(&self) -> watch::Receiver<()> {

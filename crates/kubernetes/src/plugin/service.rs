@@ -10,11 +10,11 @@ use std::{
 };
 
 use chipmedic_core::printable;
-use futures_util::{Stream, stream};
+use futures_util::{Stream, future::join_all, stream};
 use tokio::sync::{Notify, watch};
 use tonic::Status;
 
-use super::{Allocator, Device, Health, Placement, Resource, prefer};
+use super::{Allocator, Device, Health, Placement, Resource};
 use crate::{KubeletId, grpc, wire::plugin as wire};
 
 pub struct Service<A> {
@@ -63,7 +63,7 @@ impl<A: Allocator> Service<A> {
         match request.uri().path() {
             wire::GET_OPTIONS => grpc::answer(request, |()| ready(Ok(self.options()))).await,
             wire::LIST_AND_WATCH => grpc::answer_with_stream(request, || self.clone().lists()).await,
-            wire::GET_PREFERRED_ALLOCATION => grpc::answer(request, |it| ready(Ok(self.prefer(it)))).await,
+            wire::GET_PREFERRED_ALLOCATION => grpc::answer(request, |it| self.prefer(it)).await,
             wire::ALLOCATE => grpc::answer(request, |it| self.allocate(it)).await,
             wire::PRE_START_CONTAINER => grpc::answer(request, |()| ready(Ok(()))).await,
             _ => grpc::no_such_method(),
@@ -84,21 +84,19 @@ impl<A: Allocator> Service<A> {
                 Ok(()) = relists.changed() => {}
             }
             let latest = resource.borrow_and_update().clone();
-            open.0.allocator.listed(Some(&latest));
+            open.0.allocator.listed(&latest.name, Some(&latest));
             let devices = latest.devices.iter().map(to_wire).collect();
             Some((Ok(wire::ListAndWatchResponse { devices }), (resource, relists, open)))
         })
     }
 
-    fn prefer(&self, request: wire::PreferredAllocationRequest) -> wire::PreferredAllocationResponse {
+    async fn prefer(
+        &self,
+        request: wire::PreferredAllocationRequest,
+    ) -> Result<wire::PreferredAllocationResponse, Status> {
         let resource = self.resource.borrow().clone();
-        let answers = request.container_requests.into_iter().map(|it| {
-            let size = usize::try_from(it.allocation_size).unwrap_or(0);
-            let (available, required) = (typed(it.available_device_ids), typed(it.must_include_device_ids));
-            let chosen = prefer(&resource.devices, &available, &required, size);
-            wire::DeviceIds { ids: chosen.into_iter().map(|id| id.0).collect() }
-        });
-        wire::PreferredAllocationResponse { container_responses: answers.collect() }
+        let answers = request.container_requests.into_iter().map(|it| self.allocator.prefer(&resource, it));
+        Ok(wire::PreferredAllocationResponse { container_responses: join_all(answers).await })
     }
 
     async fn allocate(&self, request: wire::AllocateRequest) -> Result<wire::AllocateResponse, Status> {
@@ -127,7 +125,8 @@ struct OpenStream<A: Allocator>(Arc<Service<A>>);
 impl<A: Allocator> Drop for OpenStream<A> {
     fn drop(&mut self) {
         if self.0.streams.fetch_sub(1, Ordering::SeqCst) == 1 {
-            self.0.allocator.listed(None);
+            let name = self.0.resource.borrow().name.clone();
+            self.0.allocator.listed(&name, None);
             self.0.last_stream_closed.notify_one();
         }
     }

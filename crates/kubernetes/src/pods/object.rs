@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::{
     NamespaceResourceScope,
+    api::core::v1::Toleration,
     apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time},
 };
 use serde::Deserialize;
@@ -24,6 +25,23 @@ pub struct PodObject {
 struct Spec {
     init_containers: Vec<ContainerObject>,
     containers: Vec<ContainerObject>,
+    tolerations: Vec<Toleration>,
+    resource_claims: Vec<ClaimReference>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ClaimReference {
+    resource_claim_name: Option<String>,
+    /// Only where the scheduler has made the claim to serve extended resources.
+    request_mappings: Vec<RequestMapping>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct RequestMapping {
+    container_name: String,
+    resource_name: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -46,6 +64,15 @@ struct Status {
     start_time: Option<Time>,
     phase: String,
     reason: String,
+    resource_claim_statuses: Vec<ClaimReference>,
+    extended_resource_claim_status: ClaimReference,
+    container_statuses: Vec<ContainerStatus>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ContainerStatus {
+    restart_count: u32,
 }
 
 impl k8s_openapi::Resource for PodObject {
@@ -70,7 +97,16 @@ impl k8s_openapi::Metadata for PodObject {
 }
 
 impl From<PodObject> for Pod {
-    fn from(PodObject { metadata, spec, status }: PodObject) -> Self {
+    fn from(PodObject { metadata, mut spec, status }: PodObject) -> Self {
+        // No device plugin gives what a claim serves.
+        for served in &status.extended_resource_claim_status.request_mappings {
+            let containers = spec.init_containers.iter_mut().chain(&mut spec.containers);
+            for container in containers.filter(|it| it.name == served.container_name) {
+                container.resources.limits.remove(&served.resource_name);
+            }
+        }
+        let claims = spec.resource_claims.into_iter().chain(status.resource_claim_statuses);
+        let claims = claims.chain([status.extended_resource_claim_status]);
         let mut annotations = metadata.annotations.unwrap_or_default();
         // A copy of the whole manifest.
         annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
@@ -90,6 +126,11 @@ impl From<PodObject> for Pod {
         };
         Pod {
             origin,
+            restarts: status
+                .container_statuses
+                .iter()
+                .fold(0, |sum, it| it.restart_count.saturating_add(sum)),
+            tolerations: if origin == Origin::DaemonSet { spec.tolerations } else { Vec::new() },
             admitted: status.start_time.map(|time| time.0),
             namespace: metadata.namespace.unwrap_or_default(),
             name: metadata.name.unwrap_or_default(),
@@ -103,6 +144,7 @@ impl From<PodObject> for Pod {
             },
             terminating: metadata.deletion_timestamp.is_some(),
             containers: early.chain(main).collect(),
+            claims: claims.filter_map(|it| it.resource_claim_name).collect(),
         }
     }
 }
@@ -118,5 +160,31 @@ pub fn count(quantity: &str) -> Option<usize> {
     match quantity.strip_suffix('k') {
         Some(thousands) => thousands.parse::<usize>().ok()?.checked_mul(1000),
         None => quantity.parse().ok(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_pod_names_all_its_claims_and_asks_no_plugin_for_what_they_serve() {
+        let container = |name| json!({"name": name, "resources": {"limits": {"example.com/chip": "1"}}});
+        let served = json!({"containerName": "a", "resourceName": "example.com/chip"});
+        let object = json!({
+            "spec": {
+                "containers": [container("a"), container("b")],
+                "resourceClaims": [{"resourceClaimName": "shared"}, {"resourceClaimTemplateName": "template"}],
+            },
+            "status": {
+                "resourceClaimStatuses": [{"resourceClaimName": "own"}, {}],
+                "extendedResourceClaimStatus": {"resourceClaimName": "extended", "requestMappings": [served]},
+            },
+        });
+        let pod = Pod::from(serde_json::from_value::<PodObject>(object).unwrap());
+        assert_eq!(pod.claims, ["shared", "own", "extended"]);
+        assert_eq!(pod.lasting_request(&"example.com/chip".into()), 1);
     }
 }

@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Toleration;
 
 use crate::{PodName, PodUid, ResourceName};
 
@@ -24,6 +25,12 @@ pub struct Pod {
     pub admitted: Option<Timestamp>,
     /// In the order in which the kubelet gives them devices.
     pub containers: Vec<Container>,
+    /// The restarts of all its containers.
+    pub restarts: u32,
+    /// Kept only for the pod of a DaemonSet.
+    pub tolerations: Vec<Toleration>,
+    /// The names of its ResourceClaims, which are in its namespace.
+    pub claims: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     dcgm,
     hardware::Gpu,
-    nvml::{self, NvmlSession, Repairer, Reply, Request, Suspensions},
+    nvml::{self, NvmlSession, Repairer, Reply, Request, Restorations, Suspensions},
 };
 
 /// Longer than an `NvmlSession` takes to give up by itself.
@@ -41,7 +41,8 @@ impl ResetSettings for nvml::Settings {
                 return session.serve(gpu, request);
             }
             // From here on there is something to undo, so this process must outlive the agent.
-            if matches!(request, Request::SetPersistence(_)) {
+            let may_have_instances = matches!(request, Request::MigLayout) && gpu.instances.is_some();
+            if may_have_instances || matches!(request, Request::SetPersistence(_)) {
                 let _ = set_parent_process_death_signal(None);
             }
             // Each request gets its own process, whose exit closes the GPUs even if the call hangs.
@@ -53,6 +54,7 @@ impl ResetSettings for nvml::Settings {
             root: &host.root,
             command: &op.settings.reset_command,
             suspensions: Suspensions::new(&op.state_dir, host.boot_id()?),
+            restorations: Restorations::new(&op.state_dir, host.boot_id()?, host.clock),
             ask: &ask,
         };
         Ok(op.run(&repairer, host))
@@ -106,20 +108,27 @@ impl child::Request for FindLibrary {
     }
 }
 
-/// Turns persistence mode on again for the GPUs whose reset was cut short.
+/// Gives the GPUs the persistence mode and the MIG instances that they still lack after a reset.
 #[derive(Serialize, Deserialize)]
-pub struct RestorePersistence {
+pub struct Restore {
     pub settings: nvml::Settings,
     pub state_dir: PathBuf,
+    pub lacking_instances: Vec<Gpu>,
 }
 
-impl child::Request for RestorePersistence {
+impl child::Request for Restore {
     type Reply = Result<(), String>;
 
     fn serve(self, host: &Host) -> Self::Reply {
         let in_words = |cause: anyhow::Error| format!("{cause:#}");
         let (session, boot) =
             (NvmlSession::new(&self.settings, host).map_err(in_words)?, host.boot_id().map_err(in_words)?);
-        Suspensions::new(&self.state_dir, boot).restore(&|gpu: &Gpu, request| session.serve(gpu, request))
+        let ask = |gpu: &Gpu, request| session.serve(gpu, request);
+        let restorations = Restorations::new(&self.state_dir, boot.clone(), host.clock);
+        let persistence = Suspensions::new(&self.state_dir, boot).restore(&ask);
+        self.lacking_instances
+            .iter()
+            .map(|gpu| restorations.restore(gpu, &ask))
+            .fold(persistence, Result::and)
     }
 }

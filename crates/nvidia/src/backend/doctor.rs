@@ -31,7 +31,7 @@ const FIXES: &[(&str, &str)] = &[
     ),
     (
         "cannot load NVML",
-        "install NVIDIA's driver, or name libnvidia-ml.so.1 as `library` under [nvml]; a container needs NVIDIA's runtime",
+        "install NVIDIA's driver, or name libnvidia-ml.so.1 as `library` under [nvml]; with the chart, nvidia.runtimeClassName lets NVIDIA's runtime bring it",
     ),
     (
         "cannot load DCGM",
@@ -117,7 +117,7 @@ fn gpus_kept_open(spec: &Spec, dcgm: &dcgm::Settings, findings: &mut Findings) {
     let harm =
         "keeps every GPU open, so a reset by hand, a MIG change or a driver upgrade fails while it runs";
     if uses_dcgm && matches!(dcgm.endpoint, Endpoint::Embedded { .. }) {
-        let fix = "remove `embedded = true` under [dcgm], or stop the agent for such work";
+        let fix = "remove `embedded = true` under [dcgm], or run `chipmedic pause` for such work";
         findings.warn(DCGM, format!("with an embedded engine the agent {harm}"), fix);
     }
     if spec.has_probe(&nvml::source())
@@ -168,7 +168,11 @@ fn monitors(examination: &Examination, findings: &mut Findings) {
         findings.warn(
             Topic::Reset,
             format!("{} ({}) has GPUs open, and no label of this node stops it", client.name, client.pid),
-            "stop it when a GPU waits for its reset, or let the GPU Operator run it",
+            if client.name == "nvidia-device-plugin" {
+                "under the relay, give it DP_DISABLE_HEALTHCHECKS=all; otherwise let the GPU Operator run it"
+            } else {
+                "stop it when a GPU waits for its reset, or let the GPU Operator run it"
+            },
         );
     }
 }

@@ -67,11 +67,16 @@ impl ResourceMap for GpuIndex {
     }
 
     fn offers(&self) -> Vec<Offer> {
-        let offer = |gpu: &Gpu| Offer {
-            id: gpu.id.clone(),
-            numa_node: gpu.numa_node,
-            obstacle: gpu.instances.as_ref().map(|_| "is in MIG mode"),
-        };
         self.gpus.iter().map(offer).collect()
+    }
+}
+
+pub fn offer(gpu: &Gpu) -> Offer {
+    Offer {
+        id: gpu.id.clone(),
+        minor: gpu.minor,
+        numa_node: gpu.numa_node,
+        obstacle: gpu.instances.as_ref().map(|_| "is in MIG mode"),
+        slices: gpu.instances.as_ref().map(Vec::len),
     }
 }

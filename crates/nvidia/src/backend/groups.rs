@@ -29,10 +29,12 @@ impl GroupReporter {
                 return tell(Vec::new()).await;
             };
             // This is only an early warning: each reset checks again before it evicts anybody.
-            spawn_blocking(move || {
-                nvml::check_can_reset(&self.host.root, &command)
-                    .inspect_err(|it| warn!("no GPU is reset: {it}"))
-            });
+            if engine.latest().snapshot.maintenance.is_none() {
+                spawn_blocking(move || {
+                    nvml::check_can_reset(&self.host.root, &command)
+                        .inspect_err(|it| warn!("no GPU is reset: {it}"))
+                });
+            }
         }
         let group = |devices| Group {
             devices,

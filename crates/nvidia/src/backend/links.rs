@@ -5,16 +5,15 @@ use chipmedic_agent::{
     sources::{ProbeFilter, ProbeHandle, pause},
     store::Document,
 };
-use chipmedic_core::{DeviceId, EndReason, EventDetail, Fault, Finding, Input, Repair, Subject, Visibility};
+use chipmedic_core::{DeviceId, Finding, Input, Repair, Subject, Visibility};
 
+use super::releases;
 use crate::{
     dcgm::vocabulary::dcgm,
     hardware::{Hardware, LatestHardware},
 };
 
 const LINK_DOWN: &str = "NVLINK_DOWN";
-/// The most events that are read between two snapshots.
-const EVENTS_MAX: usize = 1000;
 
 /// A bridge is down at both ends. While one GPU awaits a repair for another reason, the other is not blamed:
 /// its reset could not bring the link up.
@@ -58,22 +57,9 @@ impl ProbeFilter for FarEnds {
 
 /// When a person releases a GPU whose links are down, as after a bridge was taken off, forget those links.
 pub async fn forget_released(engine: EngineHandle, probes: Vec<ProbeHandle>) {
-    let has_link_down = |fault: &Fault| fault.reports.iter().any(|it| it.claim.code == dcgm(LINK_DOWN));
-    let (mut publications, mut earlier) = (engine.publications.clone(), engine.latest());
-    while publications.changed().await.is_ok() {
-        let latest = publications.borrow_and_update().clone();
-        let earlier = std::mem::replace(&mut earlier, latest.clone());
-        if latest.history_end == earlier.history_end || !earlier.snapshot.faults().any(has_link_down) {
-            continue;
-        }
-        for (_, event) in engine.events_for_output(earlier.history_end, latest.history_end, EVENTS_MAX).await
-        {
-            if let EventDetail::Ended { fault, reason: EndReason::Released } = event.what
-                && let Some(device) = fault.device.as_ref().filter(|_| has_link_down(&fault))
-            {
-                forget(&engine, &probes, &device.info.id).await;
-            }
-        }
+    let mut released = releases::follow(&engine, dcgm(LINK_DOWN));
+    while let Some(id) = released.recv().await {
+        forget(&engine, &probes, &id).await;
     }
 }
 

@@ -7,10 +7,15 @@ mod doctor;
 mod gpu_index;
 mod groups;
 mod links;
+mod mig;
 mod pace;
 mod plan;
+mod plugin_check;
+mod readiness;
+mod releases;
 mod repair;
 mod service;
+mod upgrade;
 
 use chipmedic_agent::{
     Host,
@@ -63,7 +68,7 @@ impl Backend for Nvidia {
             Handler::request::<OpRequest<nvml::Settings>>(),
             Handler::request::<children::AskNvml>(),
             Handler::request::<children::FindLibrary>(),
-            Handler::request::<children::RestorePersistence>(),
+            Handler::request::<children::Restore>(),
         ]
     }
 

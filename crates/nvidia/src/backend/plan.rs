@@ -19,7 +19,7 @@ use super::{
     service::GpuService,
 };
 use crate::{
-    dcgm, device,
+    dcgm, device, installation,
     nvml::{self, ResetCommand},
 };
 
@@ -41,9 +41,11 @@ pub fn plan(config: &Config, spec: &mut Spec) -> anyhow::Result<()> {
     };
     let uses_dcgm =
         has_dcgm_section || of_nvml.enabled == Some(false) || is_installed(FindLibrary::Dcgm, host);
-    let uses_nvml = of_nvml
-        .enabled
-        .unwrap_or_else(|| has_nvml_section || !uses_dcgm || is_installed(FindLibrary::Nvml, host));
+    // While the driver is not loaded, its library may be away only for an upgrade.
+    let may_come = || installation::is_linking() || nvml::check_loaded(&nvml).is_err();
+    let uses_nvml = of_nvml.enabled.unwrap_or_else(|| {
+        has_nvml_section || !uses_dcgm || may_come() || is_installed(FindLibrary::Nvml, host)
+    });
     if uses_dcgm {
         spec.probes.push(dcgm_probe(&dcgm, Some(of_dcgm.deadline.0))?);
     }

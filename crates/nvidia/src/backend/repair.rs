@@ -11,11 +11,11 @@ use chipmedic_core::{BlindCause, DeviceOp, Devices, Input, Outcome, Update};
 use tokio::time::{Instant, sleep, sleep_until};
 use tracing::{error, info};
 
-use super::children::RestorePersistence;
+use super::{children::Restore, mig, releases};
 use crate::{
     dcgm::Resets,
-    hardware::LatestHardware,
-    nvml::{self, Suspensions},
+    hardware::{Gpu, LatestHardware},
+    nvml::{self, Restorations, Suspensions},
     rules::vocabulary,
 };
 
@@ -28,6 +28,7 @@ pub struct GpuRepairService {
     pub hardware: LatestHardware,
     pub probes: Vec<ProbeHandle>,
     pub suspensions: Suspensions,
+    pub restorations: Restorations,
     pub resets: Rc<RefCell<Resets>>,
 }
 
@@ -35,6 +36,7 @@ impl GpuRepairService {
     /// `first_pause` keeps the probes from starting until no earlier reset is under way.
     pub async fn run(mut self, first_pause: impl Future<Output = Pause>) {
         let engine = self.runner.engine.clone();
+        let mut released = releases::follow(&engine, mig::code());
         let first_pause = first_pause.await;
         self.wait_for_earlier_reset().await;
         drop(first_pause);
@@ -42,8 +44,10 @@ impl GpuRepairService {
         loop {
             tokio::select! {
                 biased;
-                () = sleep_until(restore_at), if self.suspensions.are_pending() => {
-                    self.restore_persistence(&mut failure).await;
+                // A person who releases the GPU accepts the layout that it has.
+                Some(id) = released.recv() => self.restorations.forget(&id).unwrap_or_else(|cause| error!("{cause}")),
+                () = sleep_until(restore_at), if self.suspensions.are_pending() || !self.lacking_instances().is_empty() => {
+                    self.restore(&mut failure).await;
                     restore_at = Instant::now() + self.runner.host.clock.real(RESTORE_AGAIN);
                 }
                 Some((id, op)) = self.runner.ops.recv() => {
@@ -113,13 +117,25 @@ impl GpuRepairService {
         }
     }
 
+    fn lacking_instances(&self) -> Vec<Gpu> {
+        let hardware = self.hardware.borrow();
+        hardware
+            .iter()
+            .flat_map(|it| &it.gpus)
+            .filter(|gpu| self.restorations.get(&gpu.id).is_some())
+            .cloned()
+            .collect()
+    }
+
     /// `failure` is the last one that was logged.
-    async fn restore_persistence(&mut self, failure: &mut Option<String>) {
-        if self.is_reset_under_way() {
+    async fn restore(&mut self, failure: &mut Option<String>) {
+        if self.is_reset_under_way() || self.runner.engine.latest().snapshot.maintenance.is_some() {
             return;
         }
+        let (lacking_instances, lacks_persistence) =
+            (self.lacking_instances(), self.suspensions.are_pending());
         let OpRunner { worker, settings, state_dir, deadline, .. } = &mut self.runner;
-        let request = RestorePersistence { settings: settings.clone(), state_dir: state_dir.clone() };
+        let request = Restore { settings: settings.clone(), state_dir: state_dir.clone(), lacking_instances };
         match worker.call(&request, *deadline).await.unwrap_or_else(|cause| Err(cause.to_string())) {
             Err(cause) => {
                 if failure.replace(cause.clone()).as_ref() != Some(&cause) {
@@ -127,7 +143,9 @@ impl GpuRepairService {
                 }
             }
             Ok(()) => {
-                info!("persistence mode is as it was before the reset");
+                if lacks_persistence {
+                    info!("persistence mode is as it was before the reset");
+                }
                 *failure = None;
             }
         }

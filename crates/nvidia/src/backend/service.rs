@@ -14,13 +14,14 @@ use tokio::{sync::watch, task::spawn_local};
 use super::{
     doctor, gpu_index,
     groups::GroupReporter,
-    links, pace,
+    links, mig, pace, plugin_check, readiness,
     repair::{GpuRepairService, RESETS},
+    upgrade,
 };
 use crate::{
     dcgm::{self, Resets},
     device,
-    nvml::{self, Suspensions},
+    nvml::{self, Restorations, Suspensions},
 };
 
 pub struct GpuService {
@@ -53,7 +54,15 @@ impl Service for GpuService {
             (hardware, command) = (probe.handle.hardware(), Some(self.nvml.reset_command.clone()));
             probe.demands = pace::follow(&engine);
         }
+        let restorations = Restorations::new(&agent.state_dir, agent.boot.clone(), agent.host.clock);
         for probe in agent.probes.iter_mut().filter(|it| sources.contains(&it.spec.source)) {
+            let stands_in = (probe.spec.source != nvml::source()).then(|| engine.clone());
+            // Without NVML nothing would make the instances, or see that they are back.
+            if command.is_some() {
+                probe
+                    .filters
+                    .push(Box::new(mig::MissingInstances { restorations: restorations.clone(), stands_in }));
+            }
             probe
                 .filters
                 .push(Box::new(links::FarEnds { engine: engine.clone(), hardware: hardware.clone() }));
@@ -63,6 +72,9 @@ impl Service for GpuService {
         spawn_local(reporter.run(engine.clone(), hardware.clone()));
         agent.resources.insert(device::vendor(), gpu_index::follow(&engine, hardware.clone()));
 
+        agent.readiness_checks.push(readiness::check(agent.host.pci_devices.clone()));
+        upgrade::watch(agent);
+
         let probes = agent.probe_handles(&sources);
         spawn_local(links::forget_released(engine, probes.clone()));
         let first_pause = pause(&probes);
@@ -70,6 +82,7 @@ impl Service for GpuService {
             suspensions: Suspensions::new(&agent.state_dir, agent.boot.clone()),
             // Whichever source the core sends a GPU's operations to, NVML carries them out.
             runner: agent.op_runner(&sources, self.nvml, self.deadline),
+            restorations,
             hardware,
             probes,
             resets: self.resets,
@@ -80,6 +93,7 @@ impl Service for GpuService {
 
     fn doctor(&self, examination: &Examination, findings: &mut Findings) {
         doctor::examine(&self.dcgm, &self.nvml, examination, findings);
+        plugin_check::examine(examination, findings);
     }
 }
 

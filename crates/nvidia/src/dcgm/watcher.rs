@@ -125,6 +125,8 @@ impl Watcher {
 
     fn connect(&mut self, now: Duration, send: Sink) -> Result<Live, (String, Duration)> {
         send(ProbeMessage::Calling("dcgm_connect".to_owned()));
+        // An embedded engine loads NVML by itself, and says so if that is missing.
+        let _ = crate::installation::link();
         if self.libraries.is_empty() {
             self.libraries.push(self.load().map_err(|cause| (cause, HEAVY_RETRY))?);
         }

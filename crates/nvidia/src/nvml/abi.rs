@@ -71,6 +71,40 @@ pub struct Device(usize);
 #[derive(Clone, Copy, Debug, Zeroable)]
 pub struct EventSet(usize);
 
+#[repr(transparent)]
+#[derive(Clone, Copy, Zeroable)]
+pub struct GpuInstance(usize);
+
+#[repr(transparent)]
+#[derive(Clone, Copy, Zeroable)]
+pub struct ComputeInstance(usize);
+
+/// The last fields of both kinds of instance's information.
+#[repr(C)]
+#[derive(Clone, Copy, Zeroable)]
+pub struct Shape {
+    pub profile: u32,
+    /// The start and the size.
+    pub placement: [u32; 2],
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Zeroable)]
+pub struct GpuInstanceInfo {
+    device: Device,
+    id: u32,
+    pub shape: Shape,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Zeroable)]
+pub struct ComputeInstanceInfo {
+    device: Device,
+    gpu_instance: GpuInstance,
+    id: u32,
+    pub shape: Shape,
+}
+
 #[repr(C)]
 #[derive(Clone, Copy, Zeroable)]
 pub struct PciInfo {
@@ -194,6 +228,9 @@ pub struct Unrepairable {
 crate::linking::assert_layout! {
     PciInfo = 68 { numbers: 16, bus_id: 36 }
     FieldValue = 40 { scope: 4, timestamp: 8, latency_us: 16, kind: 24, status: 28, value: 32 }
+    Shape = 12 { placement: 4 }
+    GpuInstanceInfo = 24 { id: 8, shape: 12 }
+    ComputeInstanceInfo = 32 { gpu_instance: 8, id: 16, shape: 20 }
     Margin = 8 { celsius: 4 }
     Process = 24 { memory: 8, instances: 16 }
     Event = 32 { kind: 8, data: 16, gpu_instance: 24 }

@@ -66,7 +66,10 @@ fn describe(
     gpu.wiring.resets_alone |= identity.resets_alone;
     if let Some(survey) = &answers.survey {
         gpu.numa_node = gpu.pci.and_then(|pci| numa_node(pci_devices, pci));
-        gpu.instances = survey.instances.clone().unwrap_or(gpu.instances);
+        if let Some(instances) = survey.instances.as_ref().ok().filter(|it| **it != gpu.instances) {
+            (gpu.instances, gpu.mig.layout) = (instances.clone(), None);
+        }
+        gpu.mig.layout = answers.mig_layout.clone().or(gpu.mig.layout);
         gpu.wiring.peers.extend(&survey.link_ends);
         gpu.wiring.learn(&survey.links, survey.fabric_state, survey.watts);
         if !gpu.wiring.is_on_switches && survey.fabric_state.is_set() {

@@ -11,9 +11,10 @@ use bytemuck::Zeroable;
 use chipmedic_agent::SymbolTable;
 use chipmedic_core::PciAddress;
 
-use super::abi::{self, Device, EventSet};
-use crate::linking;
+use super::abi::{self, ComputeInstance, Device, EventSet, GpuInstance};
+use crate::{installation, linking};
 
+pub const CANNOT_LOAD: &str = "cannot load NVML";
 const SONAME: &str = "libnvidia-ml.so.1";
 /// Far more than a GPU has contexts for.
 const PROCESSES_MAX: u32 = 4096;
@@ -76,6 +77,14 @@ functions! {
     mig_places = "nvmlDeviceGetMaxMigDeviceCount"(Device, *mut u32) -> i32;
     mig_device = "nvmlDeviceGetMigDeviceHandleByIndex"(Device, u32, *mut Device) -> i32;
     gpu_instance = "nvmlDeviceGetGpuInstanceId"(Device, *mut u32) -> i32;
+    set_mig_mode = "nvmlDeviceSetMigMode"(Device, u32, *mut i32) -> i32;
+    gpu_instance_by_id = "nvmlDeviceGetGpuInstanceById"(Device, u32, *mut GpuInstance) -> i32;
+    gpu_instance_info = "nvmlGpuInstanceGetInfo"(GpuInstance, *mut abi::GpuInstanceInfo) -> i32;
+    create_gpu_instance = "nvmlDeviceCreateGpuInstanceWithPlacement"(Device, u32, *const [u32; 2], *mut GpuInstance) -> i32;
+    compute_instance_by_id = "nvmlGpuInstanceGetComputeInstanceById"(GpuInstance, u32, *mut ComputeInstance) -> i32;
+    compute_instance_info = "nvmlComputeInstanceGetInfo_v2"(ComputeInstance, *mut abi::ComputeInstanceInfo) -> i32;
+    create_compute_instance = "nvmlGpuInstanceCreateComputeInstance"(GpuInstance, u32, *mut ComputeInstance) -> i32;
+    place_compute_instance = "nvmlGpuInstanceCreateComputeInstanceWithPlacement"(GpuInstance, u32, *const [u32; 2], *mut ComputeInstance) -> i32;
     compute = "nvmlDeviceGetComputeRunningProcesses_v3" | "nvmlDeviceGetComputeRunningProcesses_v2"(Device, *mut u32, *mut abi::Process) -> i32;
     graphics = "nvmlDeviceGetGraphicsRunningProcesses_v3" | "nvmlDeviceGetGraphicsRunningProcesses_v2"(Device, *mut u32, *mut abi::Process) -> i32;
     mps = "nvmlDeviceGetMPSComputeRunningProcesses_v3" | "nvmlDeviceGetMPSComputeRunningProcesses_v2"(Device, *mut u32, *mut abi::Process) -> i32;
@@ -138,10 +147,10 @@ macro_rules! get_versioned {
 
 /// Methods that return what the function of the same name writes.
 macro_rules! getters {
-    ($($(#[$doc:meta])* $function:ident($($argument:ident: $type:ty)?) -> $answer:ty;)*) => {$(
+    ($($(#[$doc:meta])* $function:ident($($argument:ident: $type:ty),*) -> $answer:ty;)*) => {$(
         $(#[$doc])*
-        pub fn $function(&self $(, $argument: $type)?) -> Result<$answer> {
-            get!(self.$function($($argument)?))
+        pub fn $function(&self $(, $argument: $type)*) -> Result<$answer> {
+            get!(self.$function($($argument),*))
         }
     )*};
 }
@@ -159,13 +168,21 @@ impl Library {
         /// The most that both the GPU and its slot can do.
         lanes_max(gpu: Device) -> u32;
         gpu_instance(mig_device: Device) -> u32;
+        gpu_instance_by_id(gpu: Device, id: u32) -> GpuInstance;
+        gpu_instance_info(instance: GpuInstance) -> abi::GpuInstanceInfo;
+        compute_instance_by_id(within: GpuInstance, id: u32) -> ComputeInstance;
+        compute_instance_info(instance: ComputeInstance) -> abi::ComputeInstanceInfo;
         create_event_set() -> EventSet;
     }
 
     pub fn load(path: Option<&Path>, linked: Option<SymbolTable>) -> Result<Self, String> {
-        let open = || linking::open(path.unwrap_or(SONAME.as_ref())).map(|find| Self::resolve(&find));
+        let open = || {
+            let lack = installation::link().err().map(|it| format!("; {it}")).unwrap_or_default();
+            let find = linking::open(path.unwrap_or(SONAME.as_ref())).map_err(|cause| cause + &lack)?;
+            Ok::<_, String>(Self::resolve(&find))
+        };
         let library = linked.map_or_else(open, |table| Ok(Self::resolve(&table)));
-        library.map_err(|cause| format!("cannot load NVML: {cause}"))
+        library.map_err(|cause| format!("{CANNOT_LOAD}: {cause}"))
     }
 
     fn call<F: Copy>(&self, function: &Function<F>, call: impl FnOnce(F) -> i32) -> Result<()> {
@@ -312,6 +329,34 @@ impl Library {
             }
         }
         Ok(Some(devices))
+    }
+
+    /// Whether MIG mode is on, and no end of it is pending.
+    pub fn stays_in_mig_mode(&self, gpu: Device) -> Result<bool> {
+        let mut mode = 0;
+        match get!(self.mig_mode(gpu, &raw mut mode)) {
+            Err(error) if error.is_unsupported() => Ok(false),
+            pending => Ok(pending? != 0 && mode != 0),
+        }
+    }
+
+    /// The call may succeed and leave the mode pending, for a reason that it gives apart.
+    pub fn begin_mig_mode(&self, gpu: Device) -> Result<()> {
+        self.outcome(self.set_mig_mode.name, get!(self.set_mig_mode(gpu, 1))?)
+    }
+
+    pub fn create_gpu_instance(&self, gpu: Device, shape: abi::Shape) -> Result<()> {
+        get!(self.create_gpu_instance(gpu, shape.profile, &raw const shape.placement)).map(drop)
+    }
+
+    /// A driver that takes no placement chooses one itself.
+    pub fn create_compute_instance(&self, within: GpuInstance, shape: abi::Shape) -> Result<()> {
+        match get!(self.place_compute_instance(within, shape.profile, &raw const shape.placement)) {
+            Err(error) if error.is_unsupported() || error.status == abi::INVALID_ARGUMENT => {
+                get!(self.create_compute_instance(within, shape.profile)).map(drop)
+            }
+            made => made.map(drop),
+        }
     }
 
     pub fn processes(&self, device: Device, context: Context) -> Result<Vec<u32>> {

@@ -10,12 +10,15 @@ mod examination;
 mod gpu_index;
 mod judge;
 mod library;
+mod mig;
+mod on_demand;
 mod openers;
 mod pace;
 mod persistence;
 mod preconditions;
 mod repairer;
 mod reset_command;
+mod restoration;
 mod sampler;
 mod session;
 mod watcher;
@@ -29,9 +32,10 @@ pub use self::{
     library::find_library,
     openers::{check_pid_namespace, monitors},
     persistence::Suspensions,
-    preconditions::check_can_reset,
+    preconditions::{check_can_reset, check_loaded, is_absence},
     repairer::Repairer,
     reset_command::{ResetCommand, Trial},
+    restoration::Restorations,
     session::{NvmlSession, Reply, Request},
 };
 

@@ -24,6 +24,16 @@ struct Record {
     gpus: Vec<Gpu>,
 }
 
+/// Replaces a file with JSON. It is whole and on disk when this returns.
+pub(super) fn write_durably(path: &Path, content: &impl Serialize) -> io::Result<()> {
+    let draft = path.with_extension("draft");
+    let mut file = File::create(&draft)?;
+    file.write_all(&serde_json::to_vec(content)?)?;
+    file.sync_all()?;
+    fs::rename(&draft, path)?;
+    path.parent().map_or(Ok(()), |folder| File::open(folder)?.sync_all())
+}
+
 impl Suspensions {
     pub fn new(state_dir: &Path, boot: BootId) -> Self {
         Self { path: state_dir.join("persistence.json"), boot }
@@ -46,12 +56,7 @@ impl Suspensions {
         if gpus.is_empty() {
             return if self.are_pending() { fs::remove_file(&self.path) } else { Ok(()) };
         }
-        let draft = self.path.with_extension("draft");
-        let mut file = File::create(&draft)?;
-        file.write_all(&serde_json::to_vec(&Record { boot: self.boot.clone(), gpus })?)?;
-        file.sync_all()?;
-        fs::rename(&draft, &self.path)?;
-        self.path.parent().map_or(Ok(()), |folder| File::open(folder)?.sync_all())
+        write_durably(&self.path, &Record { boot: self.boot.clone(), gpus })
     }
 
     fn explain(&self, cause: &io::Error) -> String {

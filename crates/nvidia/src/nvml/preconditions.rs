@@ -4,8 +4,11 @@ use std::{fs, path::Path};
 
 use chipmedic_core::DeviceKind;
 
-use super::{ResetCommand, Settings, Trial, openers};
-use crate::device;
+use super::{ResetCommand, Settings, Trial, library::CANNOT_LOAD, openers};
+use crate::{device, installation};
+
+const NOT_LOADED: &str =
+    "the kernel module nvidia is not loaded, and chipmedic never loads it; run `modprobe nvidia`";
 
 #[derive(Debug, thiserror::Error)]
 #[error("{cause}; {fix}")]
@@ -26,6 +29,8 @@ pub fn check_can_reset(root: &Path, command: &ResetCommand) -> Result<Trial, Obs
         let fix = "unload it, or load it with modeset=0";
         return Err(obstacle(fix)("the kernel module nvidia_drm holds every GPU".to_owned()));
     }
+    // If this fails, the check says that the command is not found.
+    let _ = installation::link();
     command.check().map_err(obstacle("put nvidia-smi on the PATH, or set `reset_command` under [nvml]"))
 }
 
@@ -38,8 +43,12 @@ pub fn check_loaded(Settings { root, pci_devices, .. }: &Settings) -> Result<(),
     let is_unloaded = root.join("sys/module").is_dir()
         && !root.join("sys/module/nvidia").exists()
         && device::is_on_bus(pci_devices, DeviceKind::Accelerator);
-    let cause = "the kernel module nvidia is not loaded, and chipmedic never loads it; run `modprobe nvidia`";
-    if is_unloaded { Err(cause.to_owned()) } else { Ok(()) }
+    if is_unloaded { Err(NOT_LOADED.to_owned()) } else { Ok(()) }
+}
+
+/// Whether the probe's error says that there is no driver to ask, as opposed to one that fails.
+pub fn is_absence(error: &str) -> bool {
+    error == NOT_LOADED || error.starts_with(CANNOT_LOAD)
 }
 
 /// With `modeset` on, `nvidia_drm` opens every GPU from within the kernel, where no process shows.

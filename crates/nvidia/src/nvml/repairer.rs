@@ -6,7 +6,7 @@ use chipmedic_agent::files::process;
 use chipmedic_core::{Boot, Channel, DeviceId, Devices, HolderId, Occupancy, ResetDriver};
 
 use super::{
-    ResetCommand, Suspensions, check_can_reset,
+    ResetCommand, Restorations, Suspensions, check_can_reset,
     openers::{self, Openers},
     session::{Reply, Request},
 };
@@ -19,6 +19,7 @@ pub struct Repairer<'a> {
     pub root: &'a Path,
     pub command: &'a ResetCommand,
     pub suspensions: Suspensions,
+    pub restorations: Restorations,
     /// Sends a request to NVML. During a reset, it must leave no GPU open when it returns.
     pub ask: &'a dyn Fn(&Gpu, Request) -> Reply,
 }
@@ -119,9 +120,14 @@ impl ResetDriver for Repairer<'_> {
             return Err("a GPU has no out-of-band reset".to_owned());
         }
         let group = self.group_of(culprit);
+        // MIG came with Ampere, so such a GPU is reset alone.
+        let with_mig =
+            Some(self.gpu(culprit)?).filter(|gpu| gpu.wiring.resets_alone || gpu.instances.is_some());
+        with_mig.map(|gpu| self.restorations.note(gpu, self.ask)).transpose()?;
         let outcome = self.suspend_persistence(&group, culprit).and_then(|uuids| self.command.run(&uuids));
         // What fails here stays noted, and the agent reports it and tries again.
         let _ = self.suspensions.restore(self.ask);
+        let _ = with_mig.map(|gpu| self.restorations.restore(gpu, self.ask));
         outcome
     }
 
@@ -130,7 +136,14 @@ impl ResetDriver for Repairer<'_> {
     }
 
     fn boot(&self, device: &DeviceId) -> Boot {
-        let is_up = self.gpu(device).is_ok_and(|gpu| (self.ask)(gpu, Request::Liveness) == Reply::Yes);
-        if is_up { Boot::Ready } else { Boot::Pending }
+        let Some(gpu) = self.gpu(device).ok().filter(|gpu| (self.ask)(gpu, Request::Liveness) == Reply::Yes)
+        else {
+            return Boot::Pending;
+        };
+        if self.restorations.is_awaited(device) && !self.restorations.is_being_reset(device) {
+            // The agent tries too, and reports a file that cannot be written.
+            let _ = self.restorations.restore(gpu, self.ask);
+        }
+        if self.restorations.is_awaited(device) { Boot::Pending } else { Boot::Ready }
     }
 }

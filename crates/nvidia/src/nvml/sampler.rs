@@ -16,9 +16,11 @@ use super::{
     abi::{self, Device},
     audit::{Audit, Counters},
     library::{Context, Library, Result},
+    mig,
 };
 use crate::{
     hardware::Instance,
+    layout::Layout,
     rules::{SPAN_MIN, Value, links},
 };
 
@@ -81,6 +83,7 @@ pub struct Answers {
     /// A second reading of the counters, and of the corrected memory errors.
     pub recount: Option<(Counters, Value)>,
     pub has_corrupt_inforom: Option<Value>,
+    pub mig_layout: Option<Layout>,
     /// The statuses of the calls that failed.
     pub statuses: BTreeSet<i32>,
 }
@@ -94,6 +97,7 @@ enum Answer {
     Pause,
     Recount(Counters, Value),
     Inforom(Value),
+    MigLayout(Layout),
     Failure(i32),
 }
 
@@ -265,6 +269,7 @@ impl Answers {
                 Ok(Answer::Pause) => until += RECOUNT_AFTER,
                 Ok(Answer::Recount(counters, corrected)) => self.recount = Some((counters, corrected)),
                 Ok(Answer::Inforom(flag)) => self.has_corrupt_inforom = Some(flag),
+                Ok(Answer::MigLayout(layout)) => self.mig_layout = Some(layout),
                 Ok(Answer::Failure(status)) => _ = self.statuses.insert(status),
                 Err(end) => return end == RecvTimeoutError::Disconnected,
             }
@@ -317,6 +322,7 @@ fn ask_one(
     }
     let survey = Survey::read(library, &identity, is_new, &failed);
     let links = survey.links.len().try_into().unwrap_or(0);
+    let is_in_mig_mode = matches!(survey.instances, Ok(Some(_)));
     say(Answer::Survey(survey));
     if depth >= Depth::Audit {
         let audit = Audit::read(library, handle, links, &failed);
@@ -331,6 +337,10 @@ fn ask_one(
     }
     if depth >= Depth::Inforom {
         say(Answer::Inforom(value(library.has_corrupt_inforom(handle).map(whole), &failed)));
+    }
+    // No verdict depends on the layout, so it comes last and its failure is not counted.
+    if is_in_mig_mode && let Ok(layout) = mig::read(library, handle) {
+        say(Answer::MigLayout(layout));
     }
     Ok(())
 }

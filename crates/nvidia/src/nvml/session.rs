@@ -15,26 +15,30 @@ use super::{
     Settings,
     abi::{self, Device},
     library::{self, Context, Library},
-    preconditions,
+    mig, preconditions,
     sampler::Sample,
 };
-use crate::hardware::Gpu;
+use crate::{hardware::Gpu, layout::Layout};
 
 /// Without persistence mode, the driver first has to start every GPU.
 const INIT_WITHIN: Duration = Duration::from_secs(15);
 const QUERY_WITHIN: Duration = Duration::from_secs(3);
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Request {
     Processes,
     Liveness,
     Persistence,
     SetPersistence(bool),
+    MigLayout,
+    /// Makes the rest of this layout, if the GPU has a beginning of it.
+    ExtendMigLayout(Layout),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Reply {
     Processes(BTreeSet<u32>),
+    MigLayout(Layout),
     Yes,
     No,
     Lost,
@@ -69,7 +73,8 @@ impl NvmlSession {
             library.init().map(|()| Arc::new(library)).map_err(|error| error.to_string())
         };
         let library = self.library.get_or_init(|| within(INIT_WITHIN, open).flatten()).clone();
-        let limit = if matches!(request, Request::SetPersistence(_)) { INIT_WITHIN } else { QUERY_WITHIN };
+        let is_change = matches!(request, Request::SetPersistence(_) | Request::ExtendMigLayout(_));
+        let limit = if is_change { INIT_WITHIN } else { QUERY_WITHIN };
         match library.and_then(|library| within(limit, move || answer(&library, &gpu, request))) {
             Ok(Ok(reply)) => reply,
             Ok(Err(error)) if error.status == abi::GPU_IS_LOST => Reply::Lost,
@@ -90,8 +95,8 @@ fn within<T: Send + 'static>(
 
 /// Finds the GPU by address or index, since a look-up by UUID would call it lost when any other GPU is.
 fn answer(library: &Library, gpu: &Gpu, request: Request) -> library::Result<Reply> {
-    let found = gpu.pci.map_or_else(|| library.by_index(gpu.index.0), |pci| library.by_address(pci));
-    let handle = match found {
+    let find = || gpu.pci.map_or_else(|| library.by_index(gpu.index.0), |pci| library.by_address(pci));
+    let handle = match find() {
         Err(error) if error.status == abi::NOT_FOUND && library.count().is_ok_and(|count| count > 0) => {
             return Ok(Reply::Unlisted);
         }
@@ -107,6 +112,8 @@ fn answer(library: &Library, gpu: &Gpu, request: Request) -> library::Result<Rep
         Request::Liveness => Ok(reply(Sample::read(library, handle, &drop).has_data())),
         Request::Persistence => library.is_persistent(handle).map(reply),
         Request::SetPersistence(is_on) => library.set_persistent(handle, is_on).map(|()| Reply::Yes),
+        Request::MigLayout => mig::read(library, handle).map(Reply::MigLayout),
+        Request::ExtendMigLayout(wanted) => mig::extend(library, find, &wanted).map(Reply::MigLayout),
     }
 }
 

@@ -20,6 +20,7 @@ use super::{
     gpu_index,
     judge::{Judge, Judgement},
     library::{Context, Library},
+    on_demand,
     pace::FabricWait,
     preconditions,
     sampler::{Answers, Depth, Sampler},
@@ -209,6 +210,7 @@ impl Watcher {
         let earlier = self.hardware.clone();
         let infos = gpu_index::update(&mut self.hardware, &answers, &self.settings.pci_devices);
         if self.hardware != earlier {
+            on_demand::update(&mut self.hardware, &earlier, &self.settings.root);
             send(ProbeMessage::Description(serde_json::to_string(&self.hardware).unwrap_or_default()));
         }
         let gpus: Vec<_> = infos.into_iter().zip(answers).collect();

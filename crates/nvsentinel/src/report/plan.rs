@@ -120,7 +120,7 @@ impl Planner<'_> {
         let healthy = |envelope: Envelope| Notice::Healthy { envelope, code: None };
         match self.sight() {
             _ if !self.snapshot.sources.contains_key(&words::source()) => None,
-            Sight::Starting => None,
+            Sight::Starting | Sight::Paused => None,
             Sight::Blind { cause, since_tick, .. } => {
                 let alert = outage::alert(self.reporting, cause, self.snapshot.tick.since(*since_tick))?;
                 // One event an outage, and one more if it escalates.

@@ -81,7 +81,7 @@ impl Change<'_> {
             device.processes = 0;
             device.driver.clients.clear();
             device.driver.is_persistent = device.driver.is_persistent_at_boot;
-            device.driver.instances.iter_mut().for_each(Vec::clear);
+            device.driver.lose_instances();
             device.end_faults(|fault| fault.until != Until::Never, now);
             device.restore_fields(|field| !fields::survives_reboot(field), now);
             device.restore_links();

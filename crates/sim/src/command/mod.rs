@@ -5,6 +5,7 @@
 mod args;
 mod ascend;
 mod change;
+mod mig;
 mod nvidia;
 mod run;
 
@@ -20,7 +21,7 @@ use crate::{
         CallFault, DriverMode, LinkState, ResetFailures, Until,
         ascend::VnpuFailures,
         dcgm::{Version, XidRoute},
-        nvidia::{MissingLibraries, Reading},
+        nvidia::{MissingLibraries, Reading, mig::Quirk},
     },
 };
 
@@ -126,13 +127,16 @@ pub enum Command {
         /// Its new mode
         mode: OnOff,
     },
-    /// Split a GPU into MIG instances
-    #[command(after_help = "Example:\n  chipmedic sim mig /tmp/node gpu3 2")]
+    /// Split a GPU into MIG instances, or print its layout and their UUIDs
+    #[command(after_help = "Example:\n  chipmedic sim mig /tmp/node gpu3 3g.40gb@4,2g.20gb:1c:1c,1g.10gb")]
     Mig {
         #[command(flatten)]
         on: Target,
-        /// How many, up to 7; 0 ends MIG mode
-        instances: u32,
+        /// Profiles, each with an optional @START and compute instances; or how many 1g.10gb; or on, or off (0)
+        instances: Option<String>,
+        /// How the GPU differs from now on
+        #[arg(long, value_delimiter = ',', value_name = "HOW")]
+        quirks: Vec<Quirk>,
     },
     /// Load NVIDIA's kernel module, or unload it unless a GPU is open
     #[command(after_help = "Example:\n  chipmedic sim modprobe /tmp/node --remove")]

@@ -10,7 +10,7 @@ use crate::{
     state::{
         Clock, DriverMode, LinkState, Presence, ResetFailures, State, Until,
         dcgm::{Engines, Version, XidRoute},
-        nvidia::{Device, Driver, Effect, FieldId, INSTANCES_MAX, MissingLibraries, Reading, fields},
+        nvidia::{Device, Driver, Effect, FieldId, MissingLibraries, Reading, fields},
     },
 };
 
@@ -39,14 +39,16 @@ pub fn create(
 impl Change<'_> {
     pub fn fault(self, device: &str, code: &str, until: Until) -> Result<(), Error> {
         let Self { node, state, now } = self;
-        let slot = state.slot_of(device)?;
-        let symptoms = faults::symptoms(code, &state.devices[slot], state.dcgm.version)?;
+        let (slot, place) = locate(state, device)?;
+        let hit = place.and_then(|place| state.devices[slot].driver.mig_device(place));
+        let instances = hit.map(|(instance, compute)| [instance.id(), compute.id]);
+        let symptoms = faults::symptoms(code, &state.devices[slot], instances, state.dcgm.version)?;
         if let Some(line) = symptoms.kernel_line {
             kernel_log::append(node, state, Facility::Kernel, &line, 1)?;
         }
         if let Some(xid) = symptoms.xid {
             state.dcgm.deliver_xid(slot, xid, XidRoute::Cache, now);
-            state.nvidia.send_xids(slot, xid, 1);
+            state.nvidia.send_xids(slot, instances, xid, 1);
         }
         if let Some(effect) = symptoms.lasting {
             let until = if symptoms.is_permanent && until == Until::Cleared { Until::Never } else { until };
@@ -62,26 +64,14 @@ impl Change<'_> {
 
     /// Sets the number of processes on a device, or on a MIG instance such as `gpu3/1`.
     pub fn busy(self, name: &str, processes: u32) -> Result<(), Error> {
-        let (parent, instance) = name.split_once('/').map_or((name, None), |(gpu, it)| (gpu, Some(it)));
-        let device = self.state.device_mut(parent)?;
-        let count = match instance {
-            Some(it) => it.parse().ok().and_then(|it: usize| device.driver.instances.as_mut()?.get_mut(it)),
-            None => Some(&mut device.processes),
-        };
-        *count.ok_or_else(|| Error::BadValue(format!("there is no MIG instance {name}: see `sim mig`")))? =
-            processes;
+        let (slot, place) = locate(self.state, name)?;
+        let device = &mut self.state.devices[slot];
+        let mut mig_devices = device.driver.instances.iter_mut().flatten().flat_map(|it| &mut it.compute);
+        let on_instance = mig_devices.find(|it| Some(it.place) == place).map(|it| &mut it.processes);
+        *on_instance.unwrap_or(&mut device.processes) = processes;
         if device.load() == 0 {
             device.end_faults(|fault| fault.until == Until::Idle, self.now);
         }
-        Ok(())
-    }
-
-    pub fn mig(self, name: &str, instances: u32) -> Result<(), Error> {
-        let gpu = self.state.gpu_mut(name)?;
-        if !gpu.has_mig() || instances > INSTANCES_MAX {
-            return Err(Error::BadValue(format!("{name} cannot have {instances} MIG instances")));
-        }
-        gpu.driver.instances = (instances > 0).then(|| vec![0; instances as usize]);
         Ok(())
     }
 
@@ -126,7 +116,7 @@ impl Change<'_> {
         let xid = xid.ok_or_else(|| Error::BadValue(format!("`{code}` is not a code such as xid:13")))?;
         self.state.gpu_mut(name)?;
         let slot = self.state.slot_of(name)?;
-        self.state.nvidia.send_xids(slot, xid, events);
+        self.state.nvidia.send_xids(slot, None, xid, events);
         Ok(())
     }
 
@@ -147,7 +137,7 @@ impl Change<'_> {
         }
         for xid in xids {
             match route {
-                XidRoute::Nvml => self.state.nvidia.send_xids(slot, *xid, 1),
+                XidRoute::Nvml => self.state.nvidia.send_xids(slot, None, *xid, 1),
                 _ => self.state.dcgm.deliver_xid(slot, *xid, route, self.now),
             }
         }
@@ -199,6 +189,15 @@ impl Change<'_> {
         device.reset(self.now);
         hardware_log::record(self.node, event)
     }
+}
+
+/// The slot of a device, and the place of the MIG device if the name is one such as `gpu3/1`.
+fn locate(state: &State, name: &str) -> Result<(usize, Option<u32>), Error> {
+    let Some((gpu, index)) = name.split_once('/') else { return Ok((state.slot_of(name)?, None)) };
+    let slot = state.slot_of(gpu)?;
+    let device = index.parse().ok().and_then(|index| state.devices[slot].driver.mig_devices().nth(index));
+    let missing = || Error::BadValue(format!("there is no MIG instance {name}: see `sim mig`"));
+    Ok((slot, Some(device.ok_or_else(missing)?.place)))
 }
 
 fn having_field(device: &mut Device, field: FieldId) -> Result<&mut Device, Error> {

@@ -4,7 +4,7 @@ use std::{io::Write, path::Path};
 
 use clap::Parser;
 
-use super::{Command, args::Load, ascend, change::change, nvidia::create};
+use super::{Command, args::Load, ascend, change::change, mig, nvidia::create};
 use crate::{
     ascend::{files, operations as npus},
     error::Error,
@@ -14,7 +14,7 @@ use crate::{
 };
 
 impl Command {
-    /// Carries the command out. Only `log` and `nvidia-smi` print anything.
+    /// Carries the command out. Only `log`, `mig` and `nvidia-smi` print anything.
     pub fn run(self, out: &mut dyn Write) -> Result<(), Error> {
         if let Some(outcome) = ascend::run(&self) {
             return outcome;
@@ -39,7 +39,12 @@ impl Command {
                 change(&on.dir, |node| node.let_go(&on.device, program.as_deref()))
             }
             Self::Persistence { on, mode } => change(&on.dir, |node| node.persistence(&on.device, mode)),
-            Self::Mig { on, instances } => change(&on.dir, |node| node.mig(&on.device, instances)),
+            Self::Mig { on, instances: None, quirks } if quirks.is_empty() => {
+                mig::print(&Node::open(&on.dir)?, &on.device, out)
+            }
+            Self::Mig { on, instances, quirks } => {
+                change(&on.dir, |node| node.mig(&on.device, instances.as_deref(), quirks))
+            }
             Self::Modprobe { of, remove: true } => module::unload(&Node::open(&of.dir)?),
             Self::Modprobe { of, remove: false } => module::load(&Node::open(&of.dir)?),
             Self::NvidiaSmi { of, id, multi_instance_gpu, .. } => {

@@ -38,6 +38,10 @@ pub(crate) enum Event {
         device: String,
         on: bool,
     },
+    MigChanged {
+        device: String,
+        call: &'static str,
+    },
     Rescan {
         device: String,
         devices: Vec<String>,

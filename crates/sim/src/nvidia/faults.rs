@@ -27,7 +27,12 @@ pub struct Symptoms {
     pub is_permanent: bool,
 }
 
-pub fn symptoms(code: &str, device: &Device, dcgm: Version) -> Result<Symptoms, Error> {
+pub fn symptoms(
+    code: &str,
+    device: &Device,
+    instances: Option<[u32; 2]>,
+    dcgm: Version,
+) -> Result<Symptoms, Error> {
     let refuse = |reason| Error::UnknownCode { code: code.into(), device: device.name(), reason };
     let lasting = |effect| Ok(Symptoms { lasting: Some(effect), ..Symptoms::default() });
     let upper = code.to_ascii_uppercase();
@@ -36,7 +41,7 @@ pub fn symptoms(code: &str, device: &Device, dcgm: Version) -> Result<Symptoms, 
     match (family, name) {
         ("XID" | "GPU", _) if !device.is_gpu() => Err(refuse("it is not a GPU")),
         ("SXID", _) if device.is_gpu() => Err(refuse("it is not an NVSwitch")),
-        ("XID", _) => Ok(xid_symptoms(device, number()?)),
+        ("XID", _) => Ok(xid_symptoms(device, instances, number()?)),
         ("SXID", _) => Ok(sxid_symptoms(device, number()?)),
         ("DCGM", _) => {
             let code = codes::parse(name).ok_or_else(|| refuse("DCGM has no such error name"))?;
@@ -54,7 +59,7 @@ pub fn symptoms(code: &str, device: &Device, dcgm: Version) -> Result<Symptoms, 
     }
 }
 
-fn xid_symptoms(gpu: &Device, xid: u32) -> Symptoms {
+fn xid_symptoms(gpu: &Device, instances: Option<[u32; 2]>, xid: u32) -> Symptoms {
     let lasting = match xid {
         48 => Some(reads(VOLATILE_DBE, 1)),
         63 if gpu.identity.kind == Kind::Gpu(Architecture::Volta) => Some(reads(RETIREMENT_PENDING, 1)),
@@ -67,7 +72,7 @@ fn xid_symptoms(gpu: &Device, xid: u32) -> Symptoms {
         119 | 120 => Some(Effect::NeedsReset),
         _ => None,
     };
-    let kernel_line = Some(kernel_lines::xid(&gpu.identity, xid));
+    let kernel_line = Some(kernel_lines::xid(&gpu.identity, instances, xid));
     Symptoms { kernel_line, xid: Some(xid), lasting, is_permanent: xid == 64 }
 }
 

@@ -5,7 +5,8 @@ use crate::state::nvidia::Identity;
 const NO_PROCESS: &str = "pid='<unknown>', name=<unknown>";
 const PROCESS: &str = "pid=4242, name=python3";
 
-pub fn xid(gpu: &Identity, xid: u32) -> String {
+/// `instances` has the ids of the GPU instance and the compute instance that were hit.
+pub fn xid(gpu: &Identity, instances: Option<[u32; 2]>, xid: u32) -> String {
     let (process, text) = match xid {
         13 => (PROCESS, "Graphics Exception: channel 0x0000000a, Class 0000cbc0, Offset 00000510"),
         31 => (PROCESS, "channel 0x0000000a, intr 00000000. MMU Fault: ENGINE GRAPHICS faulted @ 0x0_0"),
@@ -22,7 +23,9 @@ pub fn xid(gpu: &Identity, xid: u32) -> String {
         154 => (NO_PROCESS, "GPU recovery action changed from 0x0 (None) to 0x1 (GPU Reset Required)"),
         _ => (NO_PROCESS, "Simulated error"),
     };
-    format!("NVRM: Xid (PCI:{}): {xid}, {process}, {text}", gpu.pci.without_function())
+    let within =
+        instances.map(|[gpu, compute]| format!(" GPU-I:{gpu:02} GPU-CI:{compute:02}")).unwrap_or_default();
+    format!("NVRM: Xid (PCI:{}{within}): {xid}, {process}, {text}", gpu.pci.without_function())
 }
 
 pub fn sxid(switch: &Identity, sxid: u32) -> String {

@@ -8,5 +8,6 @@ pub(crate) mod model;
 pub(crate) mod module;
 pub(crate) mod procfs;
 pub(crate) mod smi;
+mod toolkit;
 
 pub(crate) use self::procfs::OpenDeviceFiles;

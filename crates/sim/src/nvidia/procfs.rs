@@ -21,8 +21,8 @@ const PROCESSES_MAX: u32 = 500;
 /// The program that jobs run. Its processes get no cgroup, since the simulator does not know their pods.
 const JOB: &str = "python3";
 /// The clients that run in pods of the GPU Operator. Any other client is a systemd service.
-const IN_PODS: [&str; 4] =
-    ["nvidia-device-plugin", "nv-hostengine", "dcgm-exporter", "gpu-feature-discovery"];
+const IN_PODS: [&str; 5] =
+    ["nvidia-device-plugin", "nv-hostengine", "dcgm-exporter", "gpu-feature-discovery", "gpu-kubelet-plugin"];
 
 /// A real process's locks on every GPU's device file. The kernel releases them however the process ends.
 pub struct OpenDeviceFiles {
@@ -38,6 +38,7 @@ pub fn create(node: &Node, devices: &[Device], driver_version: &str) -> Result<(
     let build = || -> io::Result<()> {
         fs::create_dir_all(root.join("dev"))?;
         module::write_sysfs(node, driver_version)?;
+        super::toolkit::install(&root)?;
         fs::create_dir_all(root.join("proc/self/ns"))?;
         symlink("pid:[4026531836]", root.join("proc/self/ns/pid"))?;
         devices.iter().filter(|it| it.is_gpu()).try_for_each(|gpu| fs::write(device_file(node, gpu), ""))
@@ -85,8 +86,7 @@ pub fn refresh(node: &Node, devices: &[Device]) -> Result<(), Error> {
     let mut wanted = BTreeMap::new();
     for (slot, gpu) in devices.iter().enumerate().filter(|(_, it)| it.is_gpu()) {
         let driver = &gpu.driver;
-        let instances = driver.instances.iter().flatten().enumerate();
-        let on_instances = instances.flat_map(|(instance, count)| job_pids(slot, Some(instance), *count));
+        let on_instances = driver.mig_devices().flat_map(|it| job_pids(slot, Some(it.place), it.processes));
         let jobs = job_pids(slot, None, gpu.processes).chain(on_instances).map(|pid| (pid, JOB));
         let clients = driver.clients.iter().enumerate();
         let clients =
@@ -119,9 +119,9 @@ pub fn refresh(node: &Node, devices: &[Device]) -> Result<(), Error> {
     apply().at(&proc)
 }
 
-/// The ids of `count` job processes on a GPU, or on one of its MIG instances.
-pub fn job_pids(slot: usize, instance: Option<usize>, count: u32) -> impl Iterator<Item = u32> {
-    let list = instance.map_or(0, |instance| to_u32(instance) + 1);
+/// The ids of `count` job processes on a GPU, or on its MIG device at `place`.
+pub fn job_pids(slot: usize, place: Option<u32>, count: u32) -> impl Iterator<Item = u32> {
+    let list = place.map_or(0, |place| place + 1);
     let first = FIRST_PID + to_u32(slot) * PIDS_PER_GPU + list * PROCESSES_MAX;
     first..first + count.min(PROCESSES_MAX)
 }

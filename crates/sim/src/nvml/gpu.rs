@@ -7,26 +7,32 @@ use crate::{
     nvidia::procfs::job_pids,
     state::{
         LinkState, Micros, State,
-        nvidia::{Architecture, Device, Effect, FieldId, Kind, Reading, fields},
+        nvidia::{
+            Architecture, Device, Effect, FieldId, Kind, Reading, fields,
+            mig::{ComputeInstance, GpuInstance},
+        },
     },
 };
 
 pub type Handle = usize;
 
-const PER_GPU: usize = 0x100;
-
-pub fn handle(slot: usize, instance: Option<usize>) -> Handle {
-    (slot + 1) * PER_GPU + instance.map_or(0, |instance| instance + 1)
+/// The handle of a GPU, or of its MIG device at `place`.
+pub fn handle(slot: usize, place: Option<u32>) -> Handle {
+    (slot + 1) * Gpu::HANDLES + place.map_or(0, |place| place as usize + 1)
 }
 
 pub struct Gpu {
     pub state: Arc<State>,
     pub slot: usize,
-    pub instance: Option<usize>,
+    /// Set for a MIG device.
+    pub place: Option<u32>,
     now: Micros,
 }
 
 impl Gpu {
+    /// How many handles each GPU has, for itself and its instances.
+    pub const HANDLES: usize = 0x100;
+
     /// The GPU, for a call that the driver answers from its own memory.
     pub fn cached(function: &str, handle: Handle) -> Outcome<Self> {
         Self::reach(function, handle, |_| false)
@@ -44,15 +50,16 @@ impl Gpu {
     }
 
     fn reach(function: &str, handle: Handle, blocks: impl Fn(Effect) -> bool) -> Outcome<Self> {
-        let slot = (handle / PER_GPU).checked_sub(1).ok_or(Failure::InvalidArgument)?;
+        let slot = (handle / Self::HANDLES).checked_sub(1).ok_or(Failure::InvalidArgument)?;
         let state = library::reach(function, |state| {
             state.devices.get(slot).is_some_and(|gpu| gpu.effects(state.clock.now()).any(&blocks))
         })?;
         if !library::slots(&state)?.contains(&slot) {
             return Err(Failure::InvalidArgument);
         }
-        let gpu = Self { now: state.clock.now(), state, slot, instance: (handle % PER_GPU).checked_sub(1) };
-        if gpu.instance.is_some_and(|instance| instance >= gpu.instances().len()) {
+        let place = u32::try_from(handle % Self::HANDLES).ok().and_then(|it| it.checked_sub(1));
+        let gpu = Self { now: state.clock.now(), state, slot, place };
+        if place.is_some() && gpu.mig_device().is_err() {
             return Err(Failure::InvalidArgument);
         }
         if gpu.device().answers(gpu.now) { Ok(gpu) } else { Err(Failure::GpuIsLost) }
@@ -62,14 +69,44 @@ impl Gpu {
         &self.state.devices[self.slot]
     }
 
-    pub fn instances(&self) -> &[u32] {
-        self.device().driver.instances.as_deref().unwrap_or_default()
+    pub fn mig_device(&self) -> Outcome<(&GpuInstance, &ComputeInstance)> {
+        self.place.and_then(|place| self.device().driver.mig_device(place)).ok_or(Failure::NotSupported)
     }
 
     pub fn uuid(&self) -> String {
-        let uuid = &self.device().identity.uuid;
-        let Some(instance) = self.instance else { return uuid.clone() };
-        format!("MIG-{instance:02x}{}", uuid.trim_start_matches("GPU-").chars().skip(2).collect::<String>())
+        self.place.map_or_else(|| self.device().identity.uuid.clone(), |place| self.device().mig_uuid(place))
+    }
+
+    /// A GPU's index since NVML was opened, or a MIG device's on its GPU.
+    pub fn index(&self) -> Outcome<u32> {
+        let index = match self.place {
+            Some(place) => self.device().driver.mig_devices().position(|it| it.place == place),
+            None => library::slots(&self.state)?.iter().position(|slot| *slot == self.slot),
+        };
+        index.and_then(|index| index.try_into().ok()).ok_or(Failure::Unknown)
+    }
+
+    pub fn memory_mib(&self) -> u64 {
+        match (self.mig_device(), self.device().identity.kind) {
+            (Ok((instance, _)), _) => instance.profile().memory_mib,
+            (_, Kind::Gpu(Architecture::Volta)) => 32_768,
+            (_, Kind::Gpu(Architecture::Ampere)) => 81_920,
+            _ => 81_559,
+        }
+    }
+
+    /// NVML's number for Quadro, or for NVIDIA.
+    pub fn brand(&self) -> u32 {
+        if self.device().identity.kind == Kind::Gpu(Architecture::Volta) { 1 } else { 14 }
+    }
+
+    /// The major number. The minor one is 0 on all these models.
+    pub fn compute_capability(&self) -> i32 {
+        match self.device().identity.kind {
+            Kind::Gpu(Architecture::Volta) => 7,
+            Kind::Gpu(Architecture::Ampere) => 8,
+            _ => 9,
+        }
     }
 
     pub fn architecture(&self) -> u32 {
@@ -135,7 +172,7 @@ impl Gpu {
 
     /// The process ids. As for an unprivileged caller, a GPU's list leaves out those on its MIG instances.
     pub fn processes(&self) -> Vec<u32> {
-        let count = self.instance.map_or(self.device().processes, |instance| self.instances()[instance]);
-        job_pids(self.slot, self.instance, count).collect()
+        let count = self.mig_device().map_or(self.device().processes, |(_, compute)| compute.processes);
+        job_pids(self.slot, self.place, count).collect()
     }
 }

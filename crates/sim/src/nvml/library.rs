@@ -27,6 +27,8 @@ pub enum Failure {
     CorruptedInforom = 14,
     GpuIsLost = 15,
     ResetRequired = 16,
+    InUse = 19,
+    InsufficientResources = 23,
     VersionMismatch = 25,
     Unknown = 999,
 }

@@ -5,6 +5,7 @@
 mod ffi;
 mod gpu;
 mod library;
+mod mig;
 
 pub(crate) use self::ffi::symbols::address_of;
 pub use self::{ffi::symbols::symbol, library::attach};

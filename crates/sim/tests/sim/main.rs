@@ -8,6 +8,7 @@ mod dcmi_client;
 mod engine;
 mod folder;
 mod health;
+mod mig;
 mod resets;
 mod values;
 

@@ -156,7 +156,14 @@ impl Hooks {
             fenced.all(|it| matches!(outcome(it), Some(Ok(()))) || devices.contains(&it.device.info.id));
         let fences = snapshot.recovery.fences.iter().copied().filter(|_| is_up).collect();
         let (id, name) = (HolderId::new("hook"), "the node's jobs".to_owned());
-        let holder = is_held.then_some(Holder { id, name, devices, job: None, is_evictable: false });
+        let holder = is_held.then_some(Holder {
+            id,
+            name,
+            devices,
+            job: None,
+            is_evictable: false,
+            protection: Default::default(),
+        });
         Allocations { holders: Vec::from_iter(holder), is_complete: true, fences }
     }
 

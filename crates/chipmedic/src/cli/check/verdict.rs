@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use chipmedic_agent::view::{Device, Doubt, FaultView, SourceState, Status, fitting, list};
+use chipmedic_agent::view::{Device, Doubt, FaultView, SourceState, Status, fitting, list, paused_until};
 use chipmedic_core::{DeviceState, Level, Mark, printable};
 use serde::Serialize;
 
@@ -114,8 +114,11 @@ impl Report {
             let reason = format!(": {}", source.reason.as_deref().unwrap_or_default());
             Problem::new(Verdict::Unknown, &format!("{} is blind", source.name), &reason)
         });
-        let mut problems: Vec<Problem> = blind.collect();
-        // While a source is blind, that is reported in place of each device that has no data.
+        let paused = status.paused.iter().map(|it| {
+            Problem::new(Verdict::Unknown, "the node is paused", &format!(" {}", paused_until(it)))
+        });
+        let mut problems: Vec<Problem> = paused.chain(blind).collect();
+        // While a source is blind or paused, that is reported in place of each device that has no data.
         let is_blind = !problems.is_empty();
         let is_explained =
             |it: &Device| is_blind && it.state == DeviceState::Unknown && it.doubt != Some(Doubt::Unverified);

@@ -36,7 +36,7 @@ pub fn devices(status: &Status, findings: &mut Findings) {
             "neither the bus nor the driver shows one",
             "mend the driver first; `lspci` should list them",
         );
-    } else if unread.is_empty() || status.sources.iter().any(|source| source.state == SourceState::Blind) {
+    } else if unread.is_empty() || status.sources.iter().any(|source| source.state != SourceState::Ok) {
         findings.ok(Topic::Devices, counts.join(", "));
     } else {
         let fix = "a container must be given every device; on a host, see what `chipmedic check` says";

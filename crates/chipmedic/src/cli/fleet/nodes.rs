@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use chipmedic_agent::{backend::Backend, config::Mode};
-use chipmedic_core::{DeviceState, SourceName};
+use chipmedic_core::{DeviceState, Maintenance, SourceName};
 use chipmedic_kubernetes::{
     brake::Overview,
     cluster::{
@@ -40,6 +40,7 @@ pub struct Node {
     pub mode: Option<Mode>,
     version: Option<String>,
     pub simulated: bool,
+    pub paused: Option<Maintenance>,
     pub blind_sources: Vec<SourceName>,
     pub node_faults: Vec<FaultBrief>,
     pub devices: Vec<DeviceBrief>,
@@ -50,6 +51,8 @@ pub struct Node {
 pub enum NodeState {
     Unreported,
     Silent,
+    /// It is paused, and has no fault.
+    Paused,
     /// The worst of its devices and its own faults.
     Reported(DeviceState),
 }
@@ -61,6 +64,7 @@ impl NodeState {
         match self {
             NodeState::Unreported => "unreported",
             NodeState::Silent => "silent",
+            NodeState::Paused => "paused",
             NodeState::Reported(state) => state.as_str(),
         }
     }
@@ -70,6 +74,7 @@ impl NodeState {
         let like = match self {
             NodeState::Unreported => DeviceState::Healthy,
             NodeState::Silent => DeviceState::Degraded,
+            NodeState::Paused => DeviceState::Unknown,
             NodeState::Reported(state) => state,
         };
         (like, Reverse(self))
@@ -123,6 +128,7 @@ impl Node {
             mode: None,
             version: None,
             simulated: false,
+            paused: None,
             blind_sources: Vec::new(),
             node_faults: Vec::new(),
             devices: Vec::new(),
@@ -137,6 +143,7 @@ impl Node {
                 simulated: summary.simulated,
                 mode: Some(summary.mode),
                 version: Some(summary.version),
+                paused: summary.paused,
                 blind_sources: summary.blind_sources,
                 node_faults: summary.node_faults,
                 devices: summary.devices,
@@ -155,8 +162,19 @@ impl Node {
                 return has_accelerators(listed).then(|| bare(NodeState::Unreported, Some(note)));
             }
         };
+        if node.paused.is_some() && node.state == NodeState::Reported(DeviceState::Unknown) {
+            node.state = NodeState::Paused;
+        }
         if let Some(silence) = listed.silence(last_heard, now) {
             node.fall_silent(silence);
+            // Such labels keep the agent's pod off the node, however long they stay.
+            let mut vendors = backends::all().iter().filter_map(Backend::kubernetes_names);
+            if let Some(work) = vendors.find_map(|it| (it.operator_work)(listed.labels())) {
+                node.note
+                    .iter_mut()
+                    .for_each(|it| *it += &format!(", and its labels say that {}", work.reason));
+            }
+            node.paused.take_if(|it| it.until < now);
         }
         Some(node)
     }

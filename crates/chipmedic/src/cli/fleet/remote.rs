@@ -1,4 +1,4 @@
-//! `isolate` and `release` with `--node`.
+//! The orders that are given with `--node`.
 
 use std::{
     io::{self, IsTerminal},
@@ -58,7 +58,8 @@ impl Remote {
     pub fn order(&self, verb: Verb, device: &str, reason: &str) -> anyhow::Result<Option<Answer>> {
         let Some(node) = &self.node else {
             if self.access.is_given() || is_kubectl_plugin() {
-                return Err(usage("say which node has the device, with --node NAME"));
+                let which = if device.is_empty() { "" } else { " has the device" };
+                return Err(usage(format!("say which node{which}, with --node NAME")));
             }
             return Ok(None);
         };

@@ -10,7 +10,7 @@ use anstyle::Style;
 use chipmedic_agent::{
     config::Mode,
     terminal::paint::{self, BAD, BOLD, Cell, DIM, PLAIN, WARN},
-    view::{age, counted, list},
+    view::{age, counted, list, paused_until},
 };
 use chipmedic_core::DeviceState;
 use chipmedic_kubernetes::{
@@ -64,7 +64,7 @@ pub fn print(out: &mut dyn Write, fleet: &Fleet, layout: Layout) -> io::Result<(
 fn style(state: NodeState) -> Style {
     match state {
         NodeState::Reported(state) => status::style(state),
-        NodeState::Silent | NodeState::Unreported => WARN,
+        NodeState::Silent | NodeState::Paused | NodeState::Unreported => WARN,
     }
 }
 
@@ -148,8 +148,11 @@ fn node_rows(node: &Node, now: Timestamp, layout: Layout) -> Vec<Vec<Cell>> {
     let remarks = remarks(node, now);
     let mut rows = Vec::from_iter((!remarks.is_empty()).then(|| row("-", node.state, remarks.join("; "))));
 
-    let least_shown =
-        if is_silent && !layout.lists_all { DeviceState::Degraded } else { DeviceState::Unknown };
+    let least_shown = if (is_silent || node.paused.is_some()) && !layout.lists_all {
+        DeviceState::Degraded
+    } else {
+        DeviceState::Unknown
+    };
     let unwell: Vec<_> = node
         .devices
         .iter()
@@ -172,6 +175,7 @@ fn node_rows(node: &Node, now: Timestamp, layout: Layout) -> Vec<Vec<Cell>> {
 /// What concerns the whole node.
 fn remarks(node: &Node, now: Timestamp) -> Vec<String> {
     let mut remarks = Vec::from_iter(node.note.clone());
+    remarks.extend(node.paused.iter().map(|it| format!("paused {}", paused_until(it))));
     if node.state == NodeState::Silent {
         remarks.extend(node.last_heard.map(|time| format!("last heard {} ago", age(time, now))));
     } else {

@@ -113,7 +113,7 @@ fn values(surface: &mut Surface) {
     surface
         .add("fleet state", [nodes::NodeState::Silent, nodes::NodeState::Unreported].map(|it| it.as_str()));
     surface.add("waiting kind", WaitingOn::KINDS);
-    surface.add("source", libraries.into_iter().chain([bus::NAME, kernel_log::NAME]));
+    surface.add("source", libraries.into_iter().chain([bus::NAME, kernel_log::NAME, names::KUBELET_SOURCE]));
 
     let catalog = crate::backends::all().catalog().unwrap();
     let endings = catalog.entries().map(|(_, grade)| grade.ends);

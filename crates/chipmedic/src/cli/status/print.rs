@@ -9,7 +9,7 @@ use std::{
 use anstyle::Style;
 use chipmedic_agent::{
     terminal::paint::{self, BAD, BOLD, Cell, DIM, GOOD, PLAIN, WARN},
-    view::{Device, FaultView, SourceState, Status, age, list, roughly},
+    view::{Device, FaultView, RelayState, SourceState, Status, age, list, paused_until, roughly},
 };
 use chipmedic_core::{DeviceState, Ending};
 use jiff::Timestamp;
@@ -34,6 +34,9 @@ pub fn print(out: &mut dyn Write, status: &Status, now: Timestamp) -> io::Result
     if status.simulated {
         writeln!(out, "{WARN}the devices are simulated{WARN:#}, and no real one is watched")?;
     }
+    if let Some(pause) = &status.paused {
+        writeln!(out, "{WARN}paused{WARN:#} {}", paused_until(pause))?;
+    }
     for source in status.sources.iter().filter(|source| source.state == SourceState::Blind) {
         let lasted = source.since.map(|since| format!(" for {}", age(since, now))).unwrap_or_default();
         writeln!(
@@ -42,6 +45,14 @@ pub fn print(out: &mut dyn Write, status: &Status, now: Timestamp) -> io::Result
             source.name,
             source.reason.as_deref().unwrap_or_default()
         )?;
+    }
+    let relay_trouble = match status.relay {
+        Some(RelayState::NoPlugin) => Some("no device plugin has registered with it"),
+        Some(RelayState::NoKubelet) => Some("the kubelet does not listen to it"),
+        Some(RelayState::Up) | None => None,
+    };
+    if let Some(trouble) = relay_trouble {
+        writeln!(out, "{WARN}the relay is down{WARN:#}: {trouble}")?;
     }
     if let Some(error) = &status.config.error {
         writeln!(out, "{WARN}the configuration is not reloaded{WARN:#}: {error}")?;

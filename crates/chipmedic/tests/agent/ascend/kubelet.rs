@@ -162,6 +162,16 @@ pub struct Plugin {
 }
 
 impl Plugin {
+    /// Once the plugin has ended its stream, the kubelet counts every device as unhealthy.
+    pub fn has_ended(&self) -> bool {
+        self.lists.has_changed().is_err()
+    }
+
+    #[track_caller]
+    pub fn wait_for_end(&self) {
+        becomes(|| self.has_ended(), true);
+    }
+
     pub fn latest(&self) -> List {
         self.lists.borrow().last().unwrap().clone()
     }

@@ -46,7 +46,7 @@ fn cluster_behind_a_taint_every_replica_and_instance_of_the_gpu_is_evicted_and_n
     let config = "[brake]\nenabled = false";
     let agent = cluster.run_with_rights(&node, "recover", config, "observe");
     agent.wait_until_seeing();
-    let xid = "NVRM: Xid (PCI:0000:3a:00 GPU-I:02 GPU-CI:00): 31, pid=7, name=a, MMU Fault";
+    let xid = "NVRM: Xid (PCI:0000:3a:00 GPU-I:08 GPU-CI:00): 31, pid=7, name=a, MMU Fault";
     node.sim_words(&["kmsg", xid]);
     becomes(|| cluster.reasons("large"), ["Error"]);
     node.sim("fault gpu1 xid:119");

@@ -76,18 +76,47 @@ fn cluster_xid_119_evicts_one_pod_of_eight_and_resets_one_gpu_unless_a_budget_fo
 #[ignore = "needs the test bed"]
 fn cluster_with_only_a_kubelet_gpus_are_given_by_cdi_and_reset_once_their_pod_has_ended() {
     let (cluster, node) = (Cluster::up(), Node::new("--node h100 --speed 5"));
-    let device =
-        |gpu| json!({"name": uuid(&node, gpu), "containerEdits": {"env": [format!("FROM_CDI=gpu{gpu}")]}});
-    let spec = json!({"cdiVersion": "0.5.0", "kind": GPU, "devices": (0..8).map(device).collect::<Vec<_>>()});
-    fs::write(cluster.cdi_dir().join("nvidia.json"), spec.to_string()).unwrap();
+    let specify = |kind: &str| {
+        let edits = |gpu| json!({"env": [format!("FROM_CDI=gpu{gpu}")]});
+        let devices: Vec<_> =
+            (0..8).map(|gpu| json!({"name": uuid(&node, gpu), "containerEdits": edits(gpu)})).collect();
+        let spec = json!({"cdiVersion": "0.5.0", "kind": kind, "devices": devices});
+        fs::write(cluster.cdi_dir().join("nvidia.json"), spec.to_string()).unwrap();
+    };
+    specify("k8s.device-plugin.nvidia.com/gpu");
+    // A driver container has the device nodes, and the node's own /dev has none.
+    cluster.on_node(
+        "mkdir -p /run/nvidia/driver/dev /run/nvidia/driver/lib64; cd /run/nvidia/driver; echo >lib64/libnvidia-ml.so.1
+         for name in 0 1 2 3 4 5 6 7 ctl -uvm; do mknod dev/nvidia$name c 1 3; done",
+    );
     node.sim("mig gpu7 2");
     let start = || {
-        Agent::spawn(&mut cluster.run_command(&node, "recover", "[kubernetes]\ngpu_plugin = 'cdi'"), &node)
+        let mut command = cluster.run_command(&node, "recover", "[kubernetes]\ngpu_plugin = 'cdi'");
+        Agent::spawn(command.env("CHIPMEDIC_HOST_ROOT", cluster.node_root()), &node)
     };
     let agent = start();
+    becomes(|| cluster.node()["status"]["capacity"][GPU].take(), "7");
+    cluster.wait_for_allocatable(GPU, 0);
+    assert!(allocate(&cluster, &uuid(&node, 0)).unwrap().contains("only k8s.device-plugin.nvidia.com/gpu"));
+    becomes(|| agent.log().contains("gpu5, gpu6: no CDI specification"), true);
+    specify(GPU);
     cluster.wait_for_allocatable(GPU, 7);
+    // A runtime that is running does not notice a slip in its file.
+    cluster.on_node(
+        "mkdir -p /run/k3s/containerd /var/lib/rancher/k3s/agent/etc/containerd; : >/run/k3s/containerd/containerd.sock
+         echo '[broken' >/var/lib/rancher/k3s/agent/etc/containerd/config.toml",
+    );
+    becomes(|| agent.log().contains("containerd/config.toml: line 1"), true);
     let given = cluster.gpu_pods(GPU, &["job"]).remove(0);
     let gpu = given.strip_prefix("void ").unwrap();
+    // The simulator swaps the minor numbers of neighbours.
+    let own_node = format!("nvidia{}", gpu[3..].parse::<u32>().unwrap() ^ 1);
+    let nodes = cluster.kubectl("exec job -- ls /dev");
+    assert_eq!(
+        nodes.lines().filter(|it| it.contains("nvidia")).collect::<Vec<_>>(),
+        ["nvidia-uvm", &own_node, "nvidiactl"]
+    );
+    cluster.on_node("rm /run/k3s/containerd/containerd.sock");
 
     node.sim(&format!("fault {gpu} xid:119"));
     agent.wait_until_waiting(gpu, "pod default/job to end");

@@ -15,6 +15,12 @@ fn is_cordoned(cluster: &Cluster) -> bool {
     cluster.node()["spec"]["unschedulable"] == true
 }
 
+/// kured drains the node once more. It notes that the node was cordoned already, and so never uncordons it.
+fn reboot_as_kured(cluster: &Cluster, node: &Node) {
+    cluster.kubectl("drain testbed --force --ignore-daemonsets --delete-emptydir-data");
+    node.sim("reboot");
+}
+
 #[test]
 #[ignore = "needs the test bed"]
 fn cluster_a_reboot_cordons_drains_and_hands_over_and_then_lifts_only_its_own_cordon() {
@@ -34,8 +40,13 @@ fn cluster_a_reboot_cordons_drains_and_hands_over_and_then_lifts_only_its_own_co
     let daemon = cluster.undisturbed_pods().remove(0);
 
     let sentinel = node.path("reboot-required");
-    let agent =
-        cluster.run(&node, "recover", &format!("boot_grace = '5s'\n[reboot]\nsentinel = {sentinel:?}"));
+    let agent = cluster.run(
+        &node,
+        "recover",
+        &format!(
+            "boot_grace = '5s'\n[brake]\ncool_down = '1s'\n[reboot]\nattempts = 3\nsentinel = {sentinel:?}"
+        ),
+    );
     agent.wait_until_seeing();
     node.sim("fault gpu3 xid:79 --until reboot");
     agent.wait_until_waiting("gpu3", "The disruption budget web");
@@ -43,14 +54,20 @@ fn cluster_a_reboot_cordons_drains_and_hands_over_and_then_lifts_only_its_own_co
     becomes(|| cluster.undisturbed_pods(), [daemon.as_str(), "web"]);
     cluster.kubectl("uncordon testbed");
     becomes(|| is_cordoned(&cluster), true);
+    // A pause calls the reboot off, but whoever works on the node relies on the cordon.
+    agent.ask(&["pause"]);
+    becomes(|| cluster.condition("AcceleratorRepairing")["status"].take(), "False");
+    assert!(is_cordoned(&cluster));
+    agent.ask(&["resume"]);
+    agent.wait_until_waiting("gpu3", "The disruption budget web");
 
     cluster.kubectl("delete pdb web");
     becomes(|| sentinel.exists(), true);
     // A pod that has ended may be listed for a moment longer.
     let running = cluster.kubectl("get pods --field-selector status.phase=Running -o name");
     assert_eq!(running.trim(), format!("pod/{daemon}"));
-    becomes(|| cluster.reasons("web"), ["Eviction"]);
-    node.sim("reboot");
+    becomes(|| cluster.reasons("web"), ["Eviction"; 2]);
+    reboot_as_kured(&cluster, &node);
     becomes(|| (is_cordoned(&cluster), cluster.taints(), sentinel.exists()), (false, vec![], false));
     assert_eq!(cluster.node()["metadata"]["annotations"]["chipmedic/cordoned"], Value::Null);
 

@@ -16,7 +16,7 @@ pub struct StandIn {
     _stop: oneshot::Sender<()>,
 }
 
-struct Echo;
+pub struct Echo;
 
 impl Allocator for Echo {
     type Refusal = String;

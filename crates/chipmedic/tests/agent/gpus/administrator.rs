@@ -107,6 +107,30 @@ fn an_unloaded_driver_stays_so_though_no_gpu_is_remembered() {
 }
 
 #[test]
+fn an_agent_is_unready_only_while_gpus_lack_their_driver() {
+    let node = driver_only();
+    node.sim("modprobe -r");
+    let agent = node.start("");
+    becomes(|| agent.get("/readyz").1.contains("modprobe nvidia"), true);
+    assert_eq!(agent.get("/readyz").0, 503);
+    node.sim("driver down");
+    node.sim("modprobe");
+    agent.wait_until_blind("nvml", "nvmlInit");
+    assert_eq!(agent.get("/readyz").0, 200);
+
+    let for_guests = driver_only();
+    for_guests.sim("modprobe -r");
+    for device in std::fs::read_dir(for_guests.dir().join("pci/devices")).unwrap() {
+        let link = device.unwrap().path().join("driver");
+        let _ = std::fs::remove_file(&link);
+        std::os::unix::fs::symlink("../../drivers/vfio-pci", link).unwrap();
+    }
+    let agent = for_guests.start("");
+    agent.wait_until_blind("nvml", "not loaded");
+    becomes(|| agent.get("/readyz").0, 200);
+}
+
+#[test]
 fn a_gpu_that_leaves_the_drivers_list_for_a_moment_is_not_missed() {
     let node = Node::new("--node h100 --speed 5 --no-dcgm");
     node.sim("busy gpu0 1");

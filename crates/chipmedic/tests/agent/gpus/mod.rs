@@ -4,6 +4,7 @@ mod administrator;
 mod evidence;
 mod failures;
 mod links;
+mod mig;
 mod obstacles;
 mod readings;
 mod resets;

@@ -129,7 +129,7 @@ fn assert_named(node: &Node, config: &str, obstacle: &str) -> Agent {
     agent
 }
 
-fn script(node: &Node, name: &str, text: &str) -> std::path::PathBuf {
+pub fn script(node: &Node, name: &str, text: &str) -> std::path::PathBuf {
     fs::set_permissions(node.write("unready", text), fs::Permissions::from_mode(0o755)).unwrap();
     fs::rename(node.path("unready"), node.path(name)).unwrap();
     node.path(name)

@@ -60,6 +60,8 @@ tests:
     interval: 5m
     input_series:
       - {values: 1x300, series: 'chipmedic_device_waiting{job="chipmedic", node="job", device="gpu0", on="job"}'}
+      - {values: 1x300, series: 'chipmedic_device_waiting{job="chipmedic", node="protected", device="gpu0", on="protected"}'}
+      - {values: 1x300, series: 'chipmedic_device_waiting{job="chipmedic", node="grace", device="gpu0", on="grace"}'}
       - {values: 1x300, series: 'chipmedic_device_waiting{job="chipmedic", node="process", device="gpu0", on="process"}'}
       - {values: 1x300, series: 'chipmedic_device_waiting{job="chipmedic", node="eviction", device="gpu0", on="eviction"}'}
       - {values: 1x300, series: 'chipmedic_device_waiting{job="chipmedic", node="brake", device="gpu0", on="brake"}'}
@@ -72,12 +74,15 @@ tests:
       - {values: 1x300, series: 'chipmedic_device_waiting{job="chipmedic", node="boot", device="gpu0", on="boot"}'}
       - {values: 1x300, series: 'chipmedic_device_waiting{job="chipmedic", node="settling", device="gpu0", on="settling"}'}
       - {values: 1x300, series: 'chipmedic_device_waiting{job="chipmedic", node="reboot", device="gpu0", on="reboot"}'}
+      - {values: 1x300, series: 'chipmedic_device_waiting{job="chipmedic", node="pause", device="gpu0", on="pause"}'}
       - {values: 1x300, series: 'chipmedic_device_waiting{job="chipmedic", node="person", device="gpu0", on="person"}'}
     promql_expr_test:
       - eval_time: 24h
         expr: *firing
         exp_samples:
           - {value: 1, labels: '{alertname="ChipmedicRepairWaitsForJob", node="job"}'}
+          - {value: 1, labels: '{alertname="ChipmedicRepairWaitsForJob", node="protected"}'}
+          - {value: 1, labels: '{alertname="ChipmedicRepairWaitsForJob", node="grace"}'}
           - {value: 1, labels: '{alertname="ChipmedicRepairStuck", node="process"}'}
           - {value: 1, labels: '{alertname="ChipmedicRepairStuck", node="eviction"}'}
           - {value: 1, labels: '{alertname="ChipmedicBrakeHolding"}'}
@@ -90,6 +95,7 @@ tests:
           - {value: 1, labels: '{alertname="ChipmedicRepairStuck", node="boot"}'}
           - {value: 1, labels: '{alertname="ChipmedicRepairStuck", node="settling"}'}
           - {value: 1, labels: '{alertname="ChipmedicRebootNeeded", node="reboot"}'}
+          - {value: 1, labels: '{alertname="ChipmedicLongPause", node="pause"}'}
           - {value: 1, labels: '{alertname="ChipmedicDeviceNeedsPerson", node="person", device="gpu0"}'}
 
   - name: an isolation is recalled after three days, across a restart of the agent
@@ -493,3 +499,64 @@ tests:
         exp_samples:
           - {value: 1, labels: '{alertname="ChipmedicConfigStale", node="wrong"}'}
       - {eval_time: 10m, expr: *firing, exp_samples: []}
+
+  - name: a pause excuses unread devices and a reboot, and is told when it lasts or keeps coming back
+    interval: 5m
+    input_series:
+      - {values: 1x200, series: 'chipmedic_paused{job="chipmedic", node="long"}'}
+      - {values: 1x200, series: 'chipmedic_device_state{job="chipmedic", node="long", device="gpu0", state="unknown"}'}
+      - {values: 1x70 0 1x130, series: 'chipmedic_paused{job="chipmedic", node="again"}'}
+      - {values: 1x2 stale _x8 0x190, series: 'chipmedic_paused{job="chipmedic", node="rebooted"}'}
+      - {values: 1x2 0x8 1x190, series: 'up{job="chipmedic", node="rebooted"}'}
+    promql_expr_test:
+      - {eval_time: 50m, expr: *firing, exp_samples: []}
+      - {eval_time: 11h, expr: *firing, exp_samples: []}
+      - eval_time: 12h
+        expr: *firing
+        exp_samples:
+          - {value: 1, labels: '{alertname="ChipmedicLongPause", node="long"}'}
+          - {value: 1, labels: '{alertname="ChipmedicLongPause", node="again"}'}
+
+  - name: a pod that stays off its node is told, and neither an upgrade nor a node that was removed is
+    interval: 1m
+    input_series:
+      - {values: 1x5 stale, series: 'chipmedic_info{job="chipmedic", node="stuck"}'}
+      - {values: 1x5 stale, series: 'up{job="chipmedic", node="stuck"}'}
+      - {values: 1x90, series: 'kube_node_info{node="stuck"}'}
+      - {values: 1x5 stale, series: 'chipmedic_info{job="chipmedic", node="upgraded"}'}
+      - {values: 1x5 stale _x20 1x65, series: 'up{job="chipmedic", node="upgraded"}'}
+      - {values: 1x90, series: 'kube_node_info{node="upgraded"}'}
+      - {values: 1x5 stale, series: 'chipmedic_info{job="chipmedic", node="removed"}'}
+    promql_expr_test:
+      - {eval_time: 60m, expr: *firing, exp_samples: []}
+      - eval_time: 70m
+        expr: *firing
+        exp_samples:
+          - {value: 1, labels: '{alertname="ChipmedicAgentGone", node="stuck"}'}
+
+  - name: a relay without its plugin or its agent is told, and a restart of either or a pause is not
+    interval: 1m
+    input_series:
+      - series: chipmedic_relay_up{job="chipmedic", node="no-plugin"}
+        values: 1 0x20
+      - series: chipmedic_info{job="chipmedic", node="no-plugin"}
+        values: 1x21
+      - series: chipmedic_relay_up{job="chipmedic", node="no-agent"}
+        values: 1 stale
+      - series: chipmedic_info{job="chipmedic", node="no-agent"}
+        values: 1 stale
+      - series: chipmedic_relay_up{job="chipmedic", node="paused"}
+        values: 1 0 stale
+      - series: chipmedic_paused{job="chipmedic", node="paused"}
+        values: 0 1 stale
+      - series: chipmedic_relay_up{job="chipmedic", node="restart"}
+        values: 1 stale 0 1x20
+      - series: chipmedic_info{job="chipmedic", node="restart"}
+        values: 1 stale 1x21
+    promql_expr_test:
+      - {eval_time: 3m, expr: *firing, exp_samples: []}
+      - eval_time: 4m
+        expr: *firing
+        exp_samples:
+          - {value: 1, labels: '{alertname="ChipmedicRelayDown", node="no-plugin"}'}
+          - {value: 1, labels: '{alertname="ChipmedicRelayDown", node="no-agent"}'}

@@ -4,6 +4,7 @@ mod agent;
 mod connector;
 mod monitor;
 mod node;
+pub mod nvidia_plugin;
 
 use std::{
     path::{Path, PathBuf},

@@ -44,5 +44,7 @@ fn the_public_surface_keeps_its_json() {
             surface.add_fields(&format!("json of {name}"), &object.unwrap());
         }
     }
+    agent.ask(&["pause"]);
+    surface.add_fields("json of status", &agent.status());
     surface.hold();
 }

@@ -1,10 +1,10 @@
 //! All that must hold before a reboot is asked for: a sure cause, a cordon, no pod, a slot and no process.
 
-use std::{collections::BTreeMap, ops::ControlFlow};
+use std::ops::ControlFlow;
 
 use super::{
     Reboot, in_need,
-    lifecycle::{End, Flow, Stage, accelerators, give_up},
+    lifecycle::{End, Flow, Stage, accelerators, all_to_evict, give_up},
 };
 use crate::{
     DeviceId, DeviceOp, Devices, Holder, Mark, Milestone, Occupancy, Outcome, Permit, Tick, WaitingOn,
@@ -72,19 +72,25 @@ impl Reboot {
     /// None once the node is cordoned, and all that must leave it have left.
     fn remove_pods(&mut self, pass: &mut Pass) -> Option<Flow> {
         let devices = accelerators(pass);
-        let drain = pass
-            .observed
-            .drain
-            .as_ref()
-            .filter(|(id, _)| *id == self.id && pass.is_fenced(&devices, self.id));
-        let Some((_, pods_to_drain)) = drain else { return Some(self.wait(WaitingOn::Fence)) };
-        let Some(holders) = pass.holders_of(&devices) else { return Some(self.wait(WaitingOn::Allocations)) };
-        let by_id: BTreeMap<_, &Holder> =
-            holders.into_iter().chain(pods_to_drain).map(|it| (&it.id, it)).collect();
-        let mut holders: Vec<&Holder> = by_id.into_values().collect();
+        let is_cordoned = pass.observed.drain.as_ref().is_some_and(|(id, _)| *id == self.id);
+        if !is_cordoned || !pass.is_fenced(&devices, self.id) {
+            return Some(self.wait(WaitingOn::Fence));
+        }
+        if pass.holders_of(&devices).is_none() {
+            return Some(self.wait(WaitingOn::Allocations));
+        }
+        let mut holders = all_to_evict(pass);
         if !can_evict(&holders) {
             holders.retain(|it| !it.is_evictable);
             return Some(self.wait(WaitingOn::holders(&holders)));
+        }
+        match pass.give_notice(&in_need(pass, Need::Sure), &holders) {
+            // A pod has come late, or its policy has changed. Such a wait keeps neither the cordon nor the slot.
+            Some(WaitingOn::Protected(_) | WaitingOn::Grace { .. }) if !self.may_still_reboot(pass) => {
+                return Some(ControlFlow::Break(End::CalledOff("a job may stay for now")));
+            }
+            Some(on) => return Some(self.wait(on)),
+            None => {}
         }
         (!holders.is_empty()).then(|| self.evict(pass, &holders))
     }

@@ -1,6 +1,6 @@
 //! Begins a reboot, runs its present stage, checks the devices after the boot, and ends it.
 
-use std::ops::ControlFlow;
+use std::{collections::BTreeMap, ops::ControlFlow};
 
 use serde::{Deserialize, Serialize};
 
@@ -9,8 +9,8 @@ use super::{
     drain::{BlockingProcesses, Drain},
 };
 use crate::{
-    DeviceId, Devices, Mark, Milestone, Permit, RebootView, Repair, SchedulingHold, Tick, WaitingOn,
-    recovery::shared::{Budget, Evictions, Facts, LedgerChange, Need, Pass},
+    DeviceId, Devices, Holder, Mark, Milestone, Permit, RebootView, Repair, SchedulingHold, Tick, WaitingOn,
+    recovery::shared::{Budget, Evictions, Facts, IN_MAINTENANCE, LedgerChange, Need, Pass},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -52,6 +52,13 @@ fn lasting_holders(pass: &Pass) -> Option<WaitingOn> {
     (!holders.is_empty()).then(|| WaitingOn::holders(&holders))
 }
 
+/// The holders of devices, and the other pods.
+pub(super) fn all_to_evict<'a>(pass: &Pass<'a>) -> Vec<&'a Holder> {
+    let holders = pass.holders_of(&accelerators(pass)).into_iter().flatten();
+    let by_id: BTreeMap<_, &Holder> = holders.chain(pass.pods_to_drain()).map(|it| (&it.id, it)).collect();
+    by_id.into_values().collect()
+}
+
 impl Reboot {
     /// Begins a reboot if a fault needs one. It cordons the whole node, so it needs the brake's slot first.
     pub fn begin(pass: &mut Pass, budget: &Budget, blocking: &mut Option<BlockingProcesses>) -> Option<Self> {
@@ -73,7 +80,9 @@ impl Reboot {
             blocking.take_if(|_| on.is_none());
             on
         });
+        let obstacle = obstacle.or_else(|| pass.give_notice(&culprits, &all_to_evict(pass)));
         if let Some(on) = obstacle.or_else(|| pass.request(Permit::Slot)).or(store) {
+            pass.keep_newcomers_off(&culprits, &accelerators(pass), &on);
             pass.wait(&culprits, &on);
             return None;
         }
@@ -117,7 +126,8 @@ impl Reboot {
         blocking: &mut Option<BlockingProcesses>,
     ) -> bool {
         let is_cleared = pass.request(Permit::Slot).is_none() && !pass.observed.store_is_failing;
-        let is_wanted = !in_need(pass, Need::Unsure).is_empty();
+        let is_in_maintenance = pass.observed.is_in_maintenance;
+        let is_wanted = !is_in_maintenance && !in_need(pass, Need::Unsure).is_empty();
         for (id, _) in pass.facts.iter().filter(|(_, facts)| facts.has(Mark::ResetFailed)) {
             pass.out.has_changed |= self.stage != Stage::Checking && self.after_reset.insert((*id).clone());
         }
@@ -128,16 +138,22 @@ impl Reboot {
             pass.out.has_changed = true;
         }
         let flow = match (self.stage, self.failure.take()) {
+            (Stage::Checking, _) if is_in_maintenance => {
+                self.seen_since = None;
+                ControlFlow::Continue(WaitingOn::Maintenance)
+            }
             (Stage::Checking, _) => self.check(pass),
             // It may have been refused because the reboot is under way.
             (_, Some(cause)) if self.is_repeat && self.may_still_reboot(pass) => {
                 self.failure = Some(cause);
                 self.wait(WaitingOn::Reboot)
             }
+            (_, Some(_)) if is_in_maintenance => ControlFlow::Break(End::CalledOff(IN_MAINTENANCE)),
             (_, Some(cause)) => give_up(pass, format!("the reboot failed: {cause}")),
             (Stage::HandedOver, None) => ControlFlow::Continue(WaitingOn::Reboot),
             _ if is_wanted => self.drain(pass, is_resetting, budget),
             _ if self.may_still_reboot(pass) => self.wait(WaitingOn::Reboot),
+            _ if is_in_maintenance => ControlFlow::Break(End::CalledOff(IN_MAINTENANCE)),
             _ => ControlFlow::Break(End::CalledOff("it is no longer wanted")),
         };
         self.is_asking = self.stage == Stage::HandedOver;

@@ -100,7 +100,7 @@ impl Reset {
     }
 
     pub(super) fn give_up(&mut self, pass: &mut Pass, cause: String) -> Flow {
-        if !self.was_down {
+        if !self.was_down && !pass.observed.is_in_maintenance {
             return ControlFlow::Break(End::GaveUp(cause));
         }
         self.failure = Some(cause);

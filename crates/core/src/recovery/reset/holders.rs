@@ -44,10 +44,13 @@ impl Reset {
     }
 
     fn evict(&mut self, pass: &mut Pass, holders: &[&Holder], budget: &mut Budget) -> Flow {
-        if let Some(on) = self.gate.eviction_check.before_reset(pass, &self.group, holders) {
+        if let Some(on) = self.gate.eviction_check.before_eviction(pass, &self.group, holders) {
             // A check that has not answered yet is no reason to back off.
-            let is_hopeless = on != WaitingOn::Turn && self.may_back_off(pass);
-            return if is_hopeless { call_off("the reset could not run") } else { self.wait(on) };
+            return match on {
+                on if on == WaitingOn::Turn || !self.may_back_off(pass) => self.wait(on),
+                WaitingOn::Protected(_) | WaitingOn::Grace { .. } => call_off("a job may stay for now"),
+                _ => call_off("the reset could not run"),
+            };
         }
         if self.may_back_off(pass) && pass.request(Permit::Slot).is_some() {
             return call_off("the fleet's brake does not allow it");

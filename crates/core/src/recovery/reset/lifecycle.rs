@@ -41,6 +41,7 @@ impl Reset {
             evictions: (trigger == Trigger::Eviction).then(Evictions::default),
             prepaid: Devices::new(),
             pause: Pause::default(),
+            is_suspended: false,
             gate: Gate::default(),
             calling: Calling::default(),
             verification: Verification::default(),
@@ -69,7 +70,7 @@ impl Reset {
     }
 
     pub fn is_handed_over(&self) -> bool {
-        matches!(self.stage, Stage::HandedOver { .. })
+        matches!(self.stage, Stage::HandedOver { .. }) && !self.is_suspended
     }
 
     pub fn has_taken_effect(&self) -> bool {
@@ -105,7 +106,7 @@ impl Reset {
         if others.are_clients_paused {
             self.pause.mark_seen(pass);
         }
-        let flow = match self.stage {
+        let flow = self.yield_to_maintenance(pass).unwrap_or_else(|| match self.stage {
             Stage::Gate { opens } => self.pass_gate(pass, opens, others, budget),
             Stage::Calling => self.await_call(pass, budget),
             Stage::HandedOver { since } => self.await_third_party(pass, since),
@@ -119,7 +120,7 @@ impl Reset {
             }
             Stage::Checking { call, since } => self.check(pass, call, since),
             Stage::GivingUp { since } => self.find_unreadable(pass, since),
-        };
+        });
         match flow {
             ControlFlow::Continue(on) => {
                 pass.hold_back(&self.group, SchedulingHold::Fenced);

@@ -5,6 +5,7 @@ mod calls;
 mod gate;
 mod holders;
 mod lifecycle;
+mod maintenance;
 mod pause;
 mod stage;
 mod verification;
@@ -53,6 +54,9 @@ pub(super) struct Reset {
     prepaid: Devices,
     #[serde(default)]
     pause: Pause,
+    /// Maintenance has interrupted it after a call.
+    #[serde(default)]
+    is_suspended: bool,
     #[serde(skip)]
     gate: Gate,
     #[serde(skip)]

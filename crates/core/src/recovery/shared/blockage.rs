@@ -1,6 +1,6 @@
-//! Notices the repairs that only a person can move on, and the sources that a person is asked to stop.
+//! Notices the repairs that only a person or a job's end can move on, and the sources that a person is asked to stop.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
@@ -14,11 +14,14 @@ pub struct Blockages(BTreeMap<DeviceId, Tick>);
 impl Blockages {
     /// The deadlines after a pass in which every waiting device has got its reason.
     pub fn after(&self, pass: &Pass) -> Self {
+        // A sound device that waits for a reboot must not hold up its own group's reset.
+        let is_faulty = |id: &DeviceId| pass.facts.get(id).is_some_and(|facts| !facts.reports.is_empty());
         let deadlines = pass.out.waiting.iter().filter_map(|(id, on)| {
             let grace = match on {
                 WaitingOn::Clients { .. } if pass.pausable(on).is_some() => return None,
                 WaitingOn::Clients { .. } | WaitingOn::Objection(_) => pass.waits().drain,
                 WaitingOn::Processes { .. } => pass.waits().patience,
+                WaitingOn::Protected(_) | WaitingOn::Grace { .. } if is_faulty(id) => Duration::ZERO,
                 _ => return None,
             };
             let deadline = pass.now.plus(grace);
@@ -27,10 +30,10 @@ impl Blockages {
         Self(deadlines.collect())
     }
 
-    /// Returns whether a blockage that was past its deadline is gone.
+    /// Returns whether a blockage that is past its deadline has come or gone.
     pub fn replace(&mut self, next: Self, now: Tick) -> bool {
         let earlier = std::mem::replace(self, next);
-        earlier.0.keys().any(|id| earlier.has(id, now) && !self.has(id, now))
+        earlier.0.keys().chain(self.0.keys()).any(|id| earlier.has(id, now) != self.has(id, now))
     }
 
     pub fn has(&self, device: &DeviceId, now: Tick) -> bool {

@@ -19,13 +19,21 @@ pub struct EvictionCheck {
 }
 
 impl EvictionCheck {
-    /// What would hold up the group's reset once these holders have left.
-    pub fn before_reset(
+    /// Why these holders may not be evicted yet for the group's reset. They get their notices once it could run.
+    pub fn before_eviction(
         &mut self,
         pass: &mut Pass,
         group: &Devices,
         leaving: &[&Holder],
     ) -> Option<WaitingOn> {
+        // The driver is not asked again and again through a wait of hours.
+        pass.protection(leaving)
+            .or_else(|| self.before_reset(pass, group, leaving))
+            .or_else(|| pass.give_notice(&pass.in_need(group), leaving))
+    }
+
+    /// What would hold up the group's reset once these holders have left.
+    fn before_reset(&mut self, pass: &mut Pass, group: &Devices, leaving: &[&Holder]) -> Option<WaitingOn> {
         let culprit = pass.in_need(group).pop_first();
         let Some(answers) = self.survey(pass, culprit, group, leaving) else { return Some(WaitingOn::Turn) };
         answers.iter().filter_map(|(part, it)| pass.obstacle(part, it)).find(|it| pass.pausable(it).is_none())

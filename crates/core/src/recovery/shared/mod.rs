@@ -8,6 +8,7 @@ mod budget;
 mod eviction;
 mod eviction_check;
 mod facts;
+mod grace;
 mod pass;
 mod pause_backoff;
 mod reread;
@@ -20,7 +21,8 @@ pub use self::{
     eviction::{Evictions, can_evict},
     eviction_check::EvictionCheck,
     facts::{AllFacts, Facts, Need, gather_facts},
-    pass::{LedgerChange, Observed, Pass, PassResult},
+    grace::EvictionNotices,
+    pass::{IN_MAINTENANCE, LedgerChange, Observed, Pass, PassResult},
     reread::Reread,
     survey::{Answers, Survey},
     tasks::{POLL_PAUSE, PendingTask, Tasks},

@@ -10,6 +10,7 @@ use super::{
     blockage::Blockages,
     brake::Brake,
     facts::{AllFacts, Facts, Need},
+    grace::EvictionNotices,
     pause_backoff::PauseBackoff,
     tasks::Tasks,
 };
@@ -19,6 +20,9 @@ use crate::{
     WaitingOn, Waits,
 };
 
+/// Why a repair is called off for maintenance.
+pub const IN_MAINTENANCE: &str = "the node is paused";
+
 /// What recovery has been told since the agent started.
 #[derive(Clone, Debug, Default)]
 pub struct Observed {
@@ -26,6 +30,7 @@ pub struct Observed {
     pub boot_waits: BTreeMap<Vendor, Duration>,
     pub allocators: Allocators,
     pub store_is_failing: bool,
+    pub is_in_maintenance: bool,
     pub brake: Brake,
     pub refusals: BTreeMap<HolderId, String>,
     pub pausable: Option<BTreeSet<String>>,
@@ -68,6 +73,7 @@ pub struct Pass<'a> {
     pub removed: &'a Places,
     pub is_rebooting: bool,
     pub tasks: &'a mut Tasks,
+    pub eviction_notices: EvictionNotices,
     pub last_id: RecoveryId,
     pub out: PassResult,
 }
@@ -150,7 +156,8 @@ impl<'a> Pass<'a> {
 
     /// Whether only a person can move the repair of these devices on.
     pub fn is_blocked<'b>(&self, devices: impl IntoIterator<Item = &'b DeviceId>) -> bool {
-        devices.into_iter().any(|id| self.observed.blockages.has(id, self.now))
+        self.observed.is_in_maintenance
+            || devices.into_iter().any(|id| self.observed.blockages.has(id, self.now))
     }
 
     /// An operator's reset does not wait for the brake.

@@ -24,6 +24,10 @@ impl Tasks {
         }
     }
 
+    pub fn are_running(&self) -> bool {
+        !self.unanswered.is_empty()
+    }
+
     pub fn end_pass(&mut self) {
         self.answer = None;
     }

@@ -56,7 +56,14 @@ pub fn device(vendor: &str) -> DeviceInfo {
 
 pub fn pod(vendors: &[&str], is_evictable: bool) -> Holder {
     let devices = vendors.iter().map(|vendor| device(vendor).id).collect();
-    Holder { id: HolderId::new("pod"), name: "pod".to_owned(), devices, job: None, is_evictable }
+    Holder {
+        id: HolderId::new("pod"),
+        name: "pod".to_owned(),
+        devices,
+        job: None,
+        is_evictable,
+        protection: Default::default(),
+    }
 }
 
 impl World {

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use chipmedic_core::{
-    BootId, DeviceOp, Event, EventDetail, Input, Method, Milestone, Node, Now, Outcome, Snapshot, State,
-    Task, TaskId, Update, Work,
+    BootId, DeviceOp, Event, EventDetail, Input, MaintenanceOrder, Method, Milestone, Node, Now, Outcome,
+    Snapshot, State, Task, TaskId, Update, Work,
 };
 use jiff::Timestamp;
 
@@ -41,6 +41,7 @@ pub enum Message {
     Answer(TaskId, Outcome, Option<Look>),
     Update(Update),
     Command(Command, Chip),
+    Maintain(MaintenanceOrder),
     Tick,
 }
 
@@ -73,13 +74,15 @@ pub struct Crash(pub &'static str);
 
 impl World {
     fn clock(&self) -> Now {
-        Now { uptime: Duration::from_millis(self.cx.now - self.booted_at), wall: Timestamp::UNIX_EPOCH }
+        let wall = Timestamp::UNIX_EPOCH + Duration::from_millis(self.cx.now);
+        Now { uptime: Duration::from_millis(self.cx.now - self.booted_at), wall }
     }
 
     pub(super) fn start_agent(&mut self) -> Agent {
         let stored: State = serde_json::from_slice(&serde_json::to_vec(&self.disk).unwrap()).unwrap();
         let mut policy = self.setup.policy.clone();
         policy.recovery.allocators = self.setup.allocators().collect();
+        policy.recovery.evictions = super::policies::rules();
         let told = Told::new(&self.setup);
         let (node, events) = Node::start(
             stored,
@@ -118,6 +121,9 @@ impl World {
         }
         if self.hardware.clients.are_paused {
             self.cx.reach("start with clients paused");
+        }
+        if first.maintenance.is_some() {
+            self.cx.reach("start during maintenance");
         }
         self.observe(&agent, Observation::Started(&first, &events));
         self.collect(&mut agent, events);
@@ -215,9 +221,21 @@ impl World {
         if self.cx.trace == Trace::On {
             story::trace_message(&self.cx, &agent.told, &message);
         }
-        agent.told.note(self.cx.now, &message);
         let now = self.clock();
+        // The core gets a reading that maintenance has overtaken, and must act as if it had not.
+        if let Message::Reading(source, driver_view) = &message
+            && self.promises.is_in_maintenance()
+        {
+            let events = agent.node.handle(now, source.name(), sources::reading(driver_view));
+            return self.collect(agent, events);
+        }
+        agent.told.note(self.cx.now, &message);
         let events = match message {
+            Message::Maintain(order) => {
+                let events = agent.node.maintain(now, order.clone());
+                self.observe(agent, Observation::Ordered(&order));
+                events
+            }
             Message::Reading(source, driver_view) => {
                 self.observe(agent, Observation::Reading(source, &driver_view));
                 agent.node.handle(now, source.name(), sources::reading(&driver_view))
@@ -249,6 +267,9 @@ impl World {
     fn collect(&mut self, agent: &mut Agent, events: Vec<Event>) {
         for event in events {
             story::note(&mut self.cx, &event.what);
+            if matches!(event.what, EventDetail::MaintenanceEnded(_)) {
+                agent.sources.repeat_bus();
+            }
             self.observe(agent, Observation::Happened(&event.what));
             if let EventDetail::Recovery { device: Some(device), milestone, .. } = &event.what
                 && *milestone == (Milestone::Resetting { method: Method::ThirdParty })
@@ -260,6 +281,7 @@ impl World {
         }
         for task in agent.node.take_tasks() {
             self.cx.say(format_args!("  task {}: {:?}", task.id.0, task.work));
+            self.observe(agent, Observation::Asked(&task.work));
             if let Work::DeviceOp(DeviceOp::Reset { culprit, group, off_bus, .. }) = &task.work {
                 if !off_bus.is_empty() {
                     self.cx.reach("reset with a chip off the bus");

@@ -153,6 +153,14 @@ impl World {
             let silent_until = &mut self.cluster.allocator_silent_until[allocator];
             *silent_until = until.max(*silent_until);
         }
+        if self.setup.has_relay && self.cx.strikes(Hazard::RelayRestarts) {
+            self.cluster.relay_down_until = self.outage_end();
+            self.cx.say(format_args!("the relay is down until {}", self.cluster.relay_down_until));
+        }
+        if self.setup.has_relay && self.cx.strikes(Hazard::RelayPrefers) {
+            let ends_at = self.cx.after(100..1500);
+            self.hardware.clients.start(&self.cx, Temper::Unlabelled, Chips::ALL, ends_at);
+        }
         if self.cx.strikes(Hazard::OtherNode) {
             let job = self.cx.dice.usize(..JOBS);
             self.cluster.other_node_opens(&mut self.cx, job);
@@ -194,6 +202,7 @@ impl World {
 
     fn schedule(&mut self, agent: &Agent) {
         let offered = if self.setup.is_fenced() { agent.plugin.offered } else { Chips::ALL };
+        let offered = if self.cx.now < self.cluster.relay_down_until { Chips::NONE } else { offered };
         let free = (offered - self.cluster.held()).iter().next();
         if let Some(chip) = free.filter(|_| self.cluster.successors > 0) {
             self.cx.reach("successor lands");
@@ -210,6 +219,9 @@ impl World {
             }
             let membership = self.any_membership();
             self.cluster.start_pod(&mut self.cx, closing, membership);
+        }
+        if self.setup.has_claims {
+            self.schedule_claims(offered);
         }
         if self.cx.strikes(Hazard::PodStarts) {
             self.start_any_pod(offered);
@@ -239,7 +251,7 @@ impl World {
         self.cluster.start_pod(&mut self.cx, chips, membership);
     }
 
-    fn allocate(&mut self, offered: Chips) -> Option<Chips> {
+    pub(super) fn allocate(&mut self, offered: Chips) -> Option<Chips> {
         let chip = self.any_chip();
         let wanted = match self.cx.dice.u8(..6) {
             0 => Chips::one(chip),

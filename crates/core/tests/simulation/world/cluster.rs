@@ -4,8 +4,10 @@ use chipmedic_core::{Holder, HolderId, Job, JobName, Progress, Rank, RecoveryId,
 
 use super::{
     chips::{self, Chips},
+    claims::Claims,
     context::{Context, NEVER, Time},
     hazards::Hazard,
+    policies::Terms,
 };
 
 pub const JOBS: usize = 2;
@@ -57,6 +59,7 @@ pub struct Pod {
     /// The last thing that this node wrote about it.
     pub was_told: Option<Entry>,
     pub is_evictable: bool,
+    pub terms: Terms,
     /// By a disruption budget.
     pub protected_until: Time,
     /// Once it is evicted.
@@ -78,6 +81,7 @@ impl Pod {
             devices: self.chips.ids(),
             job,
             is_evictable: self.is_evictable,
+            protection: self.terms.protection(),
         }
     }
 }
@@ -85,6 +89,7 @@ impl Pod {
 #[derive(Debug, Default)]
 pub struct Cluster {
     pub pods: Vec<Pod>,
+    pub claims: Claims,
     pub records: [Record; JOBS],
     pods_ever: u32,
     /// It changes whenever a chip changes hands.
@@ -96,12 +101,14 @@ pub struct Cluster {
     pub holders_unknown_until: Time,
     /// For each allocator. Its last report stands meanwhile, if it has made one.
     pub allocator_silent_until: [Time; 2],
+    /// While the relayed plugin or the kubelet is away, no pod starts and no fence is confirmed.
+    pub relay_down_until: Time,
     other_node_ends_at: [Time; JOBS],
 }
 
 impl Cluster {
     pub fn held(&self) -> Chips {
-        self.pods.iter().fold(Chips::NONE, |all, pod| all | pod.chips)
+        self.pods.iter().fold(self.claims.held(), |all, pod| all | pod.chips)
     }
 
     pub fn working(&self) -> Chips {
@@ -118,6 +125,7 @@ impl Cluster {
         self.pods.push(Pod {
             is_evictable: chips.is_empty() || !cx.strikes(Hazard::PodIsUnknown),
             protected_until: if cx.strikes(Hazard::PodIsProtected) { protection } else { 0 },
+            terms: if cx.strikes(Hazard::PodHasPolicy) { cx.pick(&Terms::ALL) } else { Terms::None },
             leaves_at: None,
             id,
             chips,
@@ -139,6 +147,7 @@ impl Cluster {
     pub fn end_pod(&mut self, cx: &Context, place: usize) -> Pod {
         self.revision += 1;
         cx.say(format_args!("{} ends", self.pods[place].id));
+        self.claims.forget_pod(&self.pods[place].id);
         self.pods.remove(place)
     }
 
@@ -146,6 +155,7 @@ impl Cluster {
         while !self.pods.is_empty() {
             self.end_pod(cx, 0);
         }
+        self.end_all_claims();
     }
 
     pub fn write(&mut self, cx: &mut Context, job: usize, record: Record) {
@@ -173,6 +183,7 @@ impl Cluster {
         {
             self.successors += u32::from(!self.end_pod(cx, place).chips.is_empty());
         }
+        self.advance_claims(cx);
         for job in 0..JOBS {
             if let Record::Says(entry) = self.records[job]
                 && (entry.author, entry.progress) == (Author::OtherNode, Progress::Unrecovered)

@@ -16,6 +16,9 @@ hazards! {
     LeavesBus = 4,
     PodStarts = 40,
     PodGrows = 5,
+    ClaimIsAllocated = 40,
+    ClaimTakesPod = 60,
+    ClaimUnread = 20,
     PodEnds = 20,
     PodMoves = 8,
     Stray = 40,
@@ -25,8 +28,10 @@ hazards! {
     ApiOutage = 12,
     HoldersUnknown = 8,
     AllocatorSilent = 15,
+    RelayRestarts = 15,
+    RelayPrefers = 40,
     StoreOutage = 12,
-    OtherNode = 25,
+    OtherNode = 60,
     RecordLost = 4,
     Isolate = 5,
     Release = 8,
@@ -45,6 +50,7 @@ hazards! {
     ChipHangs = 5,
     AdminResets = 10,
     UnreadForHours = 3,
+    Maintenance = 12,
     // In a thousand occasions.
     CrashBeforeStore = 25,
     CrashBeforePublishing = 25,
@@ -70,6 +76,7 @@ hazards! {
     AcknowledgementLost = 120,
     PodIsProtected = 200,
     PodIsUnknown = 60,
+    PodHasPolicy = 250,
     PodLingers = 200,
     BrakeTrips = 100,
     BrakeIsLate = 80,
@@ -77,6 +84,7 @@ hazards! {
     HandOverIgnored = 100,
     HandOverIsLate = 250,
     OperatorStopsService = 300,
+    MaintenanceEnds = 100,
 }
 
 pub struct Rates([u32; USUAL.len()]);

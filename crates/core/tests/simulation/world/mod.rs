@@ -3,6 +3,7 @@
 pub mod agent;
 mod chaos;
 pub mod chips;
+mod claims;
 pub mod clients;
 pub mod cluster;
 pub mod context;
@@ -11,7 +12,9 @@ mod fleet;
 pub mod hardware;
 pub mod hazards;
 pub mod kinds;
+mod maintenance;
 mod outputs;
+pub mod policies;
 mod promises;
 mod rebooter;
 mod settling;
@@ -102,6 +105,13 @@ impl World {
         for hazard in [Hazard::PodIsProtected, Hazard::PodIsUnknown] {
             world.cx.rates.set(hazard, rates.of(hazard));
         }
+        if world.setup.disrupts() && world.cx.one_in(3) {
+            world.cx.rates.set(Hazard::PodHasPolicy, 800);
+        }
+        if world.setup.has_claims {
+            let (chip, pods) = (world.any_chip(), world.cx.dice.usize(1..4));
+            world.cluster.allocate_claim(&mut world.cx, Chips::one(chip), pods);
+        }
         for _ in 0..world.cx.dice.u8(pods) {
             world.start_any_pod(Chips::ALL);
         }
@@ -136,6 +146,10 @@ impl World {
             10..400
         } else if is_idle && self.cx.strikes(Hazard::Lull) {
             10_000..800_000
+        } else if is_idle && self.hardware.driver_hang.contains(&(self.cx.now + 310_000)) && self.cx.one_in(8)
+        {
+            // A hang withdraws only after five minutes, which a seed's short steps never add up to.
+            300_000..310_000
         } else if is_idle && self.cx.strikes(Hazard::UnreadForHours) {
             let chip = self.any_chip();
             self.hardware.occur(&self.cx, chip, Kind::Stuck);
@@ -182,6 +196,8 @@ impl World {
     /// All that happens between two of the agent's turns.
     fn run_around(&mut self, agent: &mut Agent) -> Result<(), Crash> {
         self.disturb_agent(agent);
+        self.disturb_by_maintenance(agent);
+        agent.follow_maintenance();
         // The real outputs start with the first publication.
         if !agent.published.sources.is_empty() {
             self.follow_recovery(agent);
@@ -209,6 +225,9 @@ impl World {
             agent.sources.report(cx, &self.setup, &self.hardware, &mut agent.inbox);
         }
         if let Some(call) = agent.worker.work(cx, &self.setup, &mut self.hardware, &mut agent.inbox) {
+            if self.setup.has_admin_monitor() {
+                self.cx.reach("reset beside an admin monitor");
+            }
             self.observe(agent, Observation::Called(call));
             self.crash_at(Hazard::CrashAfterReset, "crash after the reset call")?;
         }

@@ -37,8 +37,8 @@ pub struct Plugin {
 /// One allocator's reports to the core.
 #[derive(Default)]
 struct Reporter {
-    /// The cluster's revision, and whether it was known, in the last report.
-    last_read: Option<(u32, bool)>,
+    /// The cluster's revision, whether it was known, and whether the relay was down, in the last report.
+    last_read: Option<(u32, bool, bool)>,
     in_transit: VecDeque<(Time, Allocations)>,
 }
 
@@ -71,7 +71,12 @@ impl Plugin {
         inbox: &mut Vec<Message>,
     ) {
         let is_complete = cx.now >= cluster.holders_unknown_until;
-        let state = (cluster.revision, is_complete);
+        let is_down = cx.now < cluster.relay_down_until;
+        if is_down && !self.fences.is_empty() {
+            cx.reach("relay down behind a fence");
+        }
+        let fences = if is_down { BTreeSet::new() } else { self.fences.clone() };
+        let state = (cluster.revision, is_complete, is_down);
         for (at, (allocator, _)) in setup.allocators().enumerate() {
             let Reporter { last_read, in_transit } = &mut self.reporters[at];
             if cx.now < cluster.allocator_silent_until[at] {
@@ -83,8 +88,8 @@ impl Plugin {
             if last_read.replace(state) != Some(state) {
                 let known =
                     cluster.pods.iter().filter(|pod| !pod.chips.is_empty() && (is_complete || cx.one_in(2)));
-                let holders = known.map(|pod| pod.holder()).collect();
-                let allocations = Allocations { holders, is_complete, fences: self.fences.clone() };
+                let holders = known.map(|pod| pod.holder()).chain(cluster.claims.holders()).collect();
+                let allocations = Allocations { holders, is_complete, fences: fences.clone() };
                 in_transit.push_back((cx.soon(), allocations));
             }
             while let Some((_, allocations)) = in_transit.pop_front_if(|(at, _)| cx.now >= *at) {

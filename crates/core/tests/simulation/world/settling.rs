@@ -30,7 +30,8 @@ impl World {
         self.cx.rates = Rates::NONE;
         self.hardware.calm(self.cx.now);
         (self.store_fails_until, self.cluster.api_down_until, self.cluster.holders_unknown_until) = (0, 0, 0);
-        self.cluster.allocator_silent_until = [0; 2];
+        (self.cluster.allocator_silent_until, self.cluster.relay_down_until) = ([0; 2], 0);
+        self.outlast_maintenance();
         // A job's recovery must end while its pod is still there.
         self.run_until(|world| world.unfinished_job());
         if self.setup.disrupts() {
@@ -49,6 +50,18 @@ impl World {
         let stores = self.stores;
         self.step_to(self.cx.now + 24 * 3_600_000);
         assert_eq!(self.stores, stores, "an idle node asked for a store");
+    }
+
+    /// Nobody ends it, so it must run out.
+    fn outlast_maintenance(&mut self) {
+        self.run_until(|world| match &world.agent {
+            Some(agent) if agent.published.maintenance.is_none() => None,
+            Some(agent) if !agent.published.recovery.is_winding_down => None,
+            _ => Some("the driver is not let go"),
+        });
+        if self.promises.is_in_maintenance() {
+            self.step_to(self.cx.now + 3_600_000);
+        }
     }
 
     /// What holds a repair up is still there: pods, their budgets, clients, the brake. Nothing may flap.

@@ -28,6 +28,10 @@ pub struct Setup {
     pub has_kubelet: bool,
     /// Whether a second allocator covers the same chips as the plugin.
     pub has_second_allocator: bool,
+    /// Whether chips are also given out through DRA claims.
+    pub has_claims: bool,
+    /// Whether the plugin is a relay for another, which opens every chip now and then and is never paused.
+    pub has_relay: bool,
 }
 
 impl Default for Setup {
@@ -58,6 +62,8 @@ impl Default for Setup {
             clients: Vec::new(),
             has_kubelet: true,
             has_second_allocator: false,
+            has_claims: false,
+            has_relay: false,
         }
     }
 }
@@ -107,6 +113,7 @@ impl Setup {
         let rings: &[&[u8]] = &[&[1, 2, 4, 8], &[3, 12], &[3, 4, 8]];
         setup.rings = cx.pick(rings).iter().copied().map(Chips).collect();
         setup.has_monitor = cx.one_in(2);
+        (setup.has_claims, setup.has_relay) = (cx.one_in(3), cx.one_in(3));
         if recovery.can_pause_clients {
             let monitor =
                 cx.pick(&[None, Some(Temper::Monitor), Some(Temper::ShyMonitor), Some(Temper::Service)]);
@@ -156,6 +163,11 @@ impl Setup {
     /// Whether a repair may wait for the brake, a client or a drain.
     pub fn disrupts(&self) -> bool {
         self.evicts || self.recovery().has_brake || self.recovery().reboots.is_some()
+    }
+
+    /// With DRA, the clients that have every chip open do so through a claim with admin access.
+    pub fn has_admin_monitor(&self) -> bool {
+        self.has_claims && !self.clients.is_empty()
     }
 
     pub fn is_fenced(&self) -> bool {

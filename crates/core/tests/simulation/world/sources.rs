@@ -70,6 +70,7 @@ pub struct Sources {
     looks_at: Time,
     off_bus: Option<Chips>,
     lines_read: usize,
+    pub have_let_go: bool,
 }
 
 #[derive(Default)]
@@ -85,6 +86,17 @@ impl Sources {
 
     pub fn drop_cache(&mut self, source: Source) {
         self.listers[source as usize].cache_ends = 0;
+    }
+
+    /// The real source reports every look, and this one only those that can tell the core something.
+    pub fn repeat_bus(&mut self) {
+        self.off_bus = None;
+    }
+
+    /// Its next probe knows nothing of the last.
+    pub fn forget(&mut self, source: Source) {
+        self.drop_cache(source);
+        self.sees[source as usize] = None;
     }
 
     pub fn report(&mut self, cx: &mut Context, setup: &Setup, hardware: &Hardware, inbox: &mut Vec<Message>) {
@@ -107,6 +119,9 @@ impl Sources {
                 Source::Driver => cx.now < hardware.driver_blind_until,
                 _ => cx.now < hardware.monitor_blind_until || hardware.clients.is_monitor_away(),
             };
+            if self.have_let_go {
+                continue;
+            }
             if hardware.driver_hang.contains(&cx.now) {
                 self.drop_cache(source);
                 self.hang(cx, source, hardware.driver_hang.start, inbox);

@@ -33,9 +33,8 @@ impl Steward {
         if cx.now >= cluster.api_down_until {
             self.mark(cx, cluster, clients, wanted);
             self.evict(cx, cluster, wanted, inbox);
-            if let Some(reboot) = wanted.reboot.filter(|_| cluster.is_cordoned) {
-                self.report_pods_to_drain(cx, cluster, reboot.id, cluster.pods.iter());
-            }
+            let cordon = wanted.reboot.filter(|_| cluster.is_cordoned).map(|reboot| reboot.id);
+            self.report_pods_to_drain(cx, cluster, cordon.unwrap_or_default(), cluster.pods.iter());
         }
         self.hand_in(cx, inbox);
     }
@@ -90,8 +89,12 @@ impl Steward {
                 refusals.insert(pod.id.clone(), "its disruption budget".to_owned());
             } else if !cx.strikes(Hazard::ApiError) {
                 cx.reach(if pod.chips.is_empty() { "pod without chips evicted" } else { "pod evicted" });
+                if pod.terms.notice().is_some() {
+                    cx.reach("pod evicted after its notice");
+                }
                 let grace = if cx.strikes(Hazard::PodLingers) { 3000..40_000 } else { 0..1500 };
                 pod.leaves_at = Some(cx.after(grace));
+                cluster.claims.note_eviction(cx, &pod.id);
             }
         }
         if refusals != self.refusals {

@@ -1,12 +1,18 @@
 //! Puts what happens into words, for the trace and the coverage.
 
-use chipmedic_core::{EventDetail, Mark, Method, Milestone, RecoveryView, Snapshot, Step, Update};
+use chipmedic_core::{
+    EventDetail, MaintenanceEnd, Mark, Method, Milestone, RecoveryView, Snapshot, Step, Update,
+};
 
 use super::{agent::Message, chips::Chips, context::Context, told::Told};
 
 pub fn situation(what: &EventDetail) -> Option<&'static str> {
     let milestone = match what {
         EventDetail::Recovery { milestone, .. } => milestone,
+        EventDetail::MaintenanceBegan(_) => return Some("maintenance"),
+        EventDetail::MaintenanceEnded(MaintenanceEnd::Expired | MaintenanceEnd::Overdue) => {
+            return Some("maintenance runs out");
+        }
         EventDetail::Raised(fault) if fault.code.name() == "HUNG" => return Some("hung"),
         EventDetail::Raised(fault) => match Mark::of(&fault.code)? {
             Mark::BudgetSpent if fault.message.contains("reboot") => return Some("reboot budget spent"),
@@ -20,7 +26,10 @@ pub fn situation(what: &EventDetail) -> Option<&'static str> {
     };
     Some(match milestone {
         Milestone::Evicting { .. } => "evicting",
+        Milestone::NoticeGiven { .. } => "notice given",
+        Milestone::NoticeWithdrawn { .. } => "notice withdrawn",
         Milestone::PausingClients => "pausing clients",
+        Milestone::RestartingPlugin { .. } => "restarting the plugin",
         Milestone::Draining => "draining",
         Milestone::Rebooting => "rebooting",
         Milestone::RebootCalledOff { .. } => "reboot called off",
@@ -49,6 +58,9 @@ pub fn note(cx: &mut Context, what: &EventDetail) {
         EventDetail::Ended { fault, reason } => ("ended", fault, Some(reason)),
         EventDetail::Recovery { group, milestone, .. } => {
             return cx.say(format_args!("  core: {group:?} {milestone:?}"));
+        }
+        EventDetail::MaintenanceBegan(_) | EventDetail::MaintenanceEnded(_) => {
+            return cx.say(format_args!("  core: {what:?}"));
         }
         _ => return,
     };

@@ -106,7 +106,7 @@ impl Told {
                     self.hung_since =
                         self.hung_since.map(|it| it.into_iter().chain([now - millis(lasted)]).min());
                 }
-                Input::Blind(_) => self.sees[*source as usize] = false,
+                Input::Blind(_) | Input::LetGo => self.sees[*source as usize] = false,
                 _ => {}
             },
             Message::Answer(_, _, Some(look)) => {

@@ -143,10 +143,8 @@ impl<E: Executor> Inbox<'_, E> {
                 close(Outcome::Refused(format!("the agent cannot understand the order: {cause}")))
             }
             Step::Expire(order) => {
-                warn!(
-                    "an order on {} from {} has expired, and is not carried out",
-                    order.device, order.given
-                );
+                let about = if order.device.is_empty() { "the node" } else { &order.device };
+                warn!("an order on {about} from {} has expired, and is not carried out", order.given);
                 close(expired())
             }
             Step::Sweep => None,

@@ -25,6 +25,8 @@ use crate::{
 pub enum Verb {
     Isolate,
     Release,
+    Pause { seconds: u64 },
+    Resume,
 }
 
 /// An agent refuses an order with a field that it does not know, since that may restrict the order.
@@ -32,6 +34,7 @@ pub enum Verb {
 #[serde(deny_unknown_fields)]
 pub struct OperatorOrder {
     pub verb: Verb,
+    /// Empty in an order for the whole node.
     pub device: String,
     pub reason: String,
     pub(super) given: Timestamp,
@@ -62,6 +65,11 @@ pub(super) enum Answer {
 }
 
 impl OperatorOrder {
+    /// How long its sender waits for the answer.
+    pub fn patience(&self) -> Duration {
+        Duration::from_secs(self.valid_seconds)
+    }
+
     pub(super) fn age(&self, now: Timestamp) -> Duration {
         now.duration_since(self.given).try_into().unwrap_or_default()
     }

@@ -116,6 +116,7 @@ impl NpuAllocator {
                 name: "the work on a vNPU".to_owned(),
                 job: None,
                 is_evictable: false,
+                protection: Default::default(),
                 devices: [chip.device_id()].into(),
             }));
             update(&self.occupancy.allocations, allocations);

@@ -1,22 +1,30 @@
 //! The functions that answer with one value, in their last argument.
 
 use super::{
-    boundary::Out,
     inventory::{PciInfo, found},
     readings::SUPPORTED_EVENTS,
 };
 use crate::{
-    calls::exports,
     misbehave,
-    nvml::{Failure, Gpu, Handle, Outcome, handle, library},
-    state::nvidia::{INSTANCES_MAX, fields},
+    nvml::{Failure, Gpu, Handle, library},
+    state::nvidia::fields,
 };
+
+/// CUDA 12.8, which goes with the models' driver.
+const CUDA_VERSION: i32 = 12_080;
+const TOPOLOGY_NODE: u32 = 40;
+const TOPOLOGY_SYSTEM: u32 = 50;
 
 macro_rules! getters {
     ($($name:ident($($argument:ident: $type:ty),*) -> $answer:ty $body:block)+) => {
-        exports!($(fn $name($($argument: $type,)* out: Out<$answer>) -> Outcome { out.answer(|| $body) })+);
+        crate::calls::exports!($(
+            fn $name($($argument: $type,)* out: super::boundary::Out<$answer>) -> crate::nvml::Outcome {
+                out.answer(|| $body)
+            }
+        )+);
     };
 }
+pub(super) use getters;
 
 getters! {
     nvmlDeviceGetCount_v2() -> u32 {
@@ -30,14 +38,15 @@ getters! {
     nvmlDeviceGetPciInfo_v3(gpu: Handle) -> PciInfo { Ok(Gpu::cached(NAME, gpu)?.device().identity.pci.into()) }
     nvmlDeviceGetMinorNumber(gpu: Handle) -> u32 { Ok(Gpu::cached(NAME, gpu)?.device().minor()) }
     nvmlDeviceGetArchitecture(gpu: Handle) -> u32 { Ok(Gpu::cached(NAME, gpu)?.architecture()) }
-    nvmlDeviceGetMaxMigDeviceCount(gpu: Handle) -> u32 { Gpu::live(NAME, gpu).map(|_| misbehave::count(INSTANCES_MAX)) }
-    nvmlDeviceGetMigDeviceHandleByIndex(gpu: Handle, index: u32) -> Handle {
-        let (gpu, index) = (Gpu::live(NAME, gpu)?, index as usize);
-        gpu.instances().get(index).map(|_| handle(gpu.slot, Some(index))).ok_or(Failure::NotFound)
+    nvmlDeviceGetIndex(device: Handle) -> u32 { Gpu::cached(NAME, device)?.index() }
+    nvmlDeviceGetBrand(gpu: Handle) -> u32 { Ok(Gpu::cached(NAME, gpu)?.brand()) }
+    nvmlSystemGetCudaDriverVersion() -> i32 { library::reach(NAME, |_| false).map(|_| CUDA_VERSION) }
+    nvmlDeviceGetMemoryInfo(device: Handle) -> [u64; 3] {
+        Gpu::live(NAME, device).map(|gpu| gpu.memory_mib() << 20).map(|total| [total, total, 0])
     }
-    nvmlDeviceGetGpuInstanceId(device: Handle) -> u32 {
-        let instance = Gpu::cached(NAME, device)?.instance.ok_or(Failure::NotSupported)?;
-        (instance + 1).try_into().map_err(|_| Failure::Unknown)
+    nvmlDeviceGetTopologyCommonAncestor(one: Handle, other: Handle) -> u32 {
+        let numa_node = |gpu| Gpu::cached(NAME, gpu).map(|gpu| gpu.device().identity.number / 4);
+        Ok(if numa_node(one)? == numa_node(other)? { TOPOLOGY_NODE } else { TOPOLOGY_SYSTEM })
     }
     nvmlDeviceGetPersistenceMode(gpu: Handle) -> u32 {
         Ok(Gpu::cached(NAME, gpu)?.device().driver.is_persistent.into())

@@ -11,8 +11,8 @@ use crate::{
     misbehave::{self, padded},
     node::{Event, hardware_log},
     nvidia::procfs,
-    nvml::{Failure, Gpu, Handle, Outcome, handle, library},
-    state::PciAddress,
+    nvml::{Failure, Gpu, Handle, Outcome, handle, library, mig::Instance},
+    state::{PciAddress, nvidia::mig::Quirk},
 };
 
 #[repr(C)]
@@ -45,21 +45,55 @@ exports!(
         library::init()
     }
 
+    fn nvmlInitWithFlags(_flags: u32) -> Outcome {
+        library::init()
+    }
+
     fn nvmlShutdown() -> Outcome {
         library::shutdown()
     }
 
     fn nvmlDeviceGetHandleByPciBusId_v2(address: *const c_char, out: Out<Handle>) -> Outcome {
         out.answer(|| {
-            require(address)?;
-            // SAFETY: it is not null, and the caller passes a string.
-            let text = unsafe { CStr::from_ptr(address) }.to_string_lossy();
-            let address = text.parse().map_err(|_| Failure::InvalidArgument)?;
+            // SAFETY: the caller passes a string.
+            let address = unsafe { text_at(address) }?.parse().map_err(|_| Failure::InvalidArgument)?;
             let state = library::reach(NAME, |_| false)?;
             let slot =
                 library::slots(&state)?.into_iter().find(|slot| state.devices[*slot].identity.pci == address);
             found(NAME, slot.ok_or(Failure::NotFound)?)
         })
+    }
+
+    fn nvmlDeviceGetHandleByUUID(uuid: *const c_char, out: Out<Handle>) -> Outcome {
+        out.answer(|| {
+            // SAFETY: the caller passes a string.
+            let uuid = unsafe { text_at(uuid) }?;
+            let state = library::reach(NAME, |_| false)?;
+            let named = library::slots(&state)?.into_iter().find_map(|slot| {
+                let gpu = &state.devices[slot];
+                let place = gpu.driver.mig_devices().map(|it| it.place).find(|it| gpu.mig_uuid(*it) == uuid);
+                (place.is_some() || gpu.identity.uuid == uuid).then(|| handle(slot, place))
+            });
+            let device = named.ok_or(Failure::NotFound)?;
+            Gpu::cached(NAME, device).map(|_| device)
+        })
+    }
+
+    fn nvmlSystemGetDriverVersion(buffer: *mut u8, size: u32) -> Outcome {
+        // SAFETY: the caller passes a buffer of that size.
+        unsafe { put_text(buffer, size, || Ok(library::reach(NAME, |_| false)?.driver_version.clone())) }
+    }
+
+    fn nvmlDeviceGetCudaComputeCapability(gpu: Handle, major: Out<i32>, minor: Out<i32>) -> Outcome {
+        major.answer(|| Ok(Gpu::cached(NAME, gpu)?.compute_capability())).and(minor.answer(|| Ok(0)))
+    }
+
+    fn nvmlGpuInstanceDestroy(instance: Handle) -> Outcome {
+        Instance::find(NAME, instance)?.destroy()
+    }
+
+    fn nvmlComputeInstanceDestroy(compute: Handle) -> Outcome {
+        Gpu::live(NAME, compute)?.destroy_compute_instance()
     }
 
     fn nvmlDeviceGetUUID(device: Handle, buffer: *mut u8, size: u32) -> Outcome {
@@ -74,12 +108,14 @@ exports!(
     }
 
     fn nvmlDeviceGetMigMode(gpu: Handle, current: Out<u32>, pending: Out<u32>) -> Outcome {
-        let mode = || {
+        let mode = |unless: Option<Quirk>| {
             let gpu = Gpu::live(NAME, gpu)?;
-            let mode = gpu.device().driver.instances.is_some().into();
-            if gpu.device().has_mig() { Ok(mode) } else { Err(Failure::NotSupported) }
+            let driver = &gpu.device().driver;
+            let is_on =
+                driver.instances.is_some() && unless.is_none_or(|it| !driver.mig_quirks.contains(&it));
+            if gpu.device().has_mig() { Ok(is_on.into()) } else { Err(Failure::NotSupported) }
         };
-        current.answer(mode).max(pending.answer(mode))
+        current.answer(|| mode(None)).max(pending.answer(|| mode(Some(Quirk::EndPending))))
     }
 
     fn nvmlDeviceSetPersistenceMode(gpu: Handle, mode: u32) -> Outcome {
@@ -95,6 +131,14 @@ exports!(
 
 pub fn found(function: &str, slot: usize) -> Outcome<Handle> {
     Gpu::cached(function, handle(slot, None)).map(|_| handle(slot, None))
+}
+
+/// # Safety
+/// `text` is null or ends in NUL.
+unsafe fn text_at(text: *const c_char) -> Outcome<String> {
+    require(text)?;
+    // SAFETY: it is not null, and ends in NUL.
+    Ok(unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned())
 }
 
 /// # Safety

@@ -12,5 +12,6 @@ mod boundary;
 mod getters;
 mod health;
 mod inventory;
+mod mig;
 mod readings;
 pub(crate) mod symbols;

@@ -92,7 +92,7 @@ exports!(
         count: *mut u32,
         list: *mut ProcessInfo,
     ) -> Outcome {
-        let pids = || match Gpu::live(NAME, device)?.instance {
+        let pids = || match Gpu::live(NAME, device)?.place {
             Some(_) => Err(Failure::NotSupported),
             None => Ok(Vec::new()),
         };
@@ -112,8 +112,8 @@ exports!(
     fn nvmlEventSetWait_v2(set: usize, data: Out<EventData>, timeout_ms: u32) -> Outcome {
         data.answer(|| {
             let event = library::wait(set, Duration::from_millis(timeout_ms.into()))?;
-            let device = handle(event.slot, None);
-            Ok(EventData { device, kind: XID_EVENT, data: event.xid.into(), instances: NO_INSTANCES })
+            let (device, instances) = (handle(event.slot, None), event.instances.unwrap_or(NO_INSTANCES));
+            Ok(EventData { device, kind: XID_EVENT, data: event.xid.into(), instances })
         })
     }
 

@@ -2,7 +2,7 @@
 
 use std::ffi::{c_char, c_void};
 
-use super::{getters, health, inventory, readings};
+use super::{getters, health, inventory, mig, readings};
 use crate::{calls::find_function, nvml::library};
 
 /// The address of a C function, as `dlsym` would find it.
@@ -14,7 +14,10 @@ pub fn symbol(name: &str) -> Option<*const c_void> {
 
 /// Finds the functions that return a status. Only those can be made to stall or misbehave.
 pub(crate) fn address_of(name: &str) -> Option<*const c_void> {
-    find_function(&[getters::FUNCTIONS, health::FUNCTIONS, inventory::FUNCTIONS, readings::FUNCTIONS], name)
+    find_function(
+        &[getters::FUNCTIONS, health::FUNCTIONS, inventory::FUNCTIONS, mig::FUNCTIONS, readings::FUNCTIONS],
+        name,
+    )
 }
 
 #[unsafe(no_mangle)]
@@ -30,6 +33,8 @@ extern "C" fn nvmlErrorString(status: i32) -> *const c_char {
         10 => c"timed out",
         15 => c"the GPU is lost",
         16 => c"the GPU needs a reset",
+        19 => c"in use",
+        23 => c"too few resources",
         _ => c"unknown error",
     };
     text.as_ptr()

@@ -79,17 +79,25 @@ impl Device {
         matches!(self.identity.kind, Kind::Gpu(Architecture::Ampere | Architecture::Hopper))
     }
 
-    /// The number of processes on the device, including those on its MIG instances.
-    pub fn load(&self) -> u32 {
-        self.driver.instances.iter().flatten().fold(self.processes, |sum, count| sum.saturating_add(*count))
+    pub fn mig_uuid(&self, place: u32) -> String {
+        let head = match self.driver.mig_generation {
+            0 => format!("{place:02x}"),
+            generation => format!("{place:02x}{generation:04x}"),
+        };
+        let tail: String = self.identity.uuid.trim_start_matches("GPU-").chars().skip(head.len()).collect();
+        format!("MIG-{head}{tail}")
     }
 
-    /// Resets the device. MIG mode stays on, but the instances are destroyed.
+    /// The number of processes on the device, including those on its MIG instances.
+    pub fn load(&self) -> u32 {
+        self.driver.mig_devices().fold(self.processes, |sum, it| sum.saturating_add(it.processes))
+    }
+
     pub fn reset(&mut self, now: Micros) {
         self.end_faults(|fault| matches!(fault.until, Until::Reset | Until::Cleared), now);
         self.restore_fields(fields::is_zeroed_by_reset, now);
         self.links_train_until = now + LINK_TRAINING;
-        self.driver.instances.iter_mut().for_each(Vec::clear);
+        self.driver.lose_instances();
     }
 
     pub fn has_field(&self, field: FieldId) -> bool {

@@ -4,11 +4,12 @@ mod device;
 mod driver;
 pub(crate) mod fields;
 mod identity;
+pub(crate) mod mig;
 mod reading;
 
 pub(crate) use self::{
     device::Device,
-    driver::{Driver, INSTANCES_MAX, MissingLibraries, XidEvent},
+    driver::{Driver, MissingLibraries, XidEvent},
     fields::FieldId,
     identity::{Architecture, Identity, Kind},
     reading::{Effect, Reading},

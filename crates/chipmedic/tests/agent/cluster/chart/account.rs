@@ -56,6 +56,10 @@ impl Account {
         Attempt { account: self, method: "POST", path: path.to_owned(), body }
     }
 
+    pub fn delete(&self, path: &str) -> Attempt<'_> {
+        Attempt { account: self, method: "DELETE", path: path.to_owned(), body: json!({"dryRun": ["All"]}) }
+    }
+
     /// `path` is that of the object's collection.
     pub fn replace(&self, path: &str, object: Value) -> Attempt<'_> {
         let path = format!("{path}/{}", object["metadata"]["name"].as_str().unwrap());

@@ -2,8 +2,11 @@
 
 mod account;
 mod ascend;
+mod dra;
 mod manifests;
 mod nvidia;
+mod platforms;
+mod relay;
 mod release;
 mod values;
 

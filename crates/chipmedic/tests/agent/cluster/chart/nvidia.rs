@@ -59,6 +59,14 @@ fn cluster_the_chart_takes_a_gpu_node_through_every_mode_confines_its_agent_and_
     release.account().evict("job", json!({})).is_denied(NO_RIGHT);
     release.account().patch(OWN_NODE, our_cordon()).is_denied("set one only where it may reboot");
 
+    // The Operator takes the pod off the node for an upgrade, and what was withdrawn stays so.
+    cluster.kubectl("label node testbed nvidia.com/gpu.deploy.client=paused-for-driver-upgrade");
+    becomes(|| cluster.kubectl("-n chipmedic get pods -l app.kubernetes.io/component=nvidia -o name"), "");
+    assert_eq!(cluster.taints(), [TAINT]);
+    cluster.kubectl("label node testbed --overwrite nvidia.com/gpu.deploy.client=true");
+    assert!(release.ask("events").contains("the GPU Operator upgrades the driver"));
+    becomes(|| release.status()["paused"].take(), Value::Null);
+
     // A pause that was set beforehand holds the first repair back.
     cluster.kubectl("-n chipmedic annotate lease chipmedic-brake chipmedic/paused=upgrade");
     let sentinel = node.path("reboot-required");

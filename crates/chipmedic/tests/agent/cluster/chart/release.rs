@@ -14,12 +14,14 @@ use crate::support::{Node, becomes, eventually};
 const STATE_DIR: &str = "/var/lib/chipmedic";
 const CLUSTER_WIDE: &str =
     "clusterroles,clusterrolebindings,validatingadmissionpolicies,validatingadmissionpolicybindings";
-const NAMESPACED: &str = "daemonsets,pods,leases,configmaps,serviceaccounts,roles,rolebindings";
+const NAMESPACED: &str =
+    "daemonsets,jobs,resourcequotas,pods,leases,configmaps,serviceaccounts,roles,rolebindings";
 
 pub struct Release<'a> {
     cluster: &'a Cluster,
     node: &'a Node,
-    vendor: &'static str,
+    /// The vendor, or its pool, whose agent the node has.
+    pub component: &'static str,
 }
 
 impl<'a> Release<'a> {
@@ -35,14 +37,28 @@ impl<'a> Release<'a> {
             "extraVolumes": [{"name": "sim", "hostPath": {"path": node.dir()}}],
             "extraVolumeMounts": [{"name": "sim", "mountPath": node.dir()}],
         });
-        let release = Self { cluster, node, vendor };
-        release.roll_out(["install", "--create-namespace"], &values);
+        Self::install_with(cluster, node, vendor, &values)
+    }
+
+    pub fn install_with(cluster: &'a Cluster, node: &'a Node, vendor: &'static str, values: &Value) -> Self {
+        let release = Self { cluster, node, component: vendor };
+        release.roll_out(["install", "--create-namespace"], values);
         release
     }
 
     #[track_caller]
     pub fn upgrade(&self, values: Value) {
         self.roll_out(["upgrade", "--reuse-values"], &values);
+    }
+
+    /// What Helm says of an upgrade that must fail.
+    #[track_caller]
+    pub fn refused_upgrade(&self, values: &Value) -> String {
+        let mut helm = self.cluster.helm();
+        helm.args(["-n", "chipmedic", "upgrade", "--reuse-values", "chipmedic"]).arg(deploy("chart"));
+        let output = helm.arg("-f").arg(self.node.write("values.json", values.to_string())).output().unwrap();
+        assert!(!output.status.success());
+        String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
     }
 
     #[track_caller]
@@ -88,8 +104,13 @@ impl<'a> Release<'a> {
     /// Runs `chipmedic` in the agent's pod.
     #[track_caller]
     pub fn ask(&self, words: &str) -> String {
-        let vendor = self.vendor;
-        self.cluster.kubectl(&format!("-n chipmedic exec daemonset/chipmedic-{vendor} -- chipmedic {words}"))
+        self.exec(&format!("chipmedic {words}"))
+    }
+
+    #[track_caller]
+    pub fn exec(&self, command: &str) -> String {
+        let component = self.component;
+        self.cluster.kubectl(&format!("-n chipmedic exec daemonset/chipmedic-{component} -- {command}"))
     }
 
     #[track_caller]
@@ -124,7 +145,7 @@ impl<'a> Release<'a> {
     }
 
     pub fn account_with(&self, token_flags: &str) -> Account {
-        let create = format!("-n chipmedic create token chipmedic-{}{token_flags}", self.vendor);
+        let create = format!("-n chipmedic create token chipmedic-{}{token_flags}", self.component);
         Account::new(self.cluster, self.cluster.kubectl(&create).trim())
     }
 }

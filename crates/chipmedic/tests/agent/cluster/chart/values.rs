@@ -18,6 +18,7 @@ fn render(values: &Value, flags: &[&str]) -> Result<String, String> {
 #[test]
 #[ignore = "needs Helm, from the test bed"]
 fn tool_a_wrong_value_of_the_chart_is_named() {
+    let pool = |config: Value| json!({"name": "a", "label": "pool", "values": ["a"], "config": config});
     for (values, words) in [
         (json!({"mode": "repair"}), "'observe', 'protect', 'recover'"),
         (json!({"podmonitor": {"enabled": true}}), "podmonitor"),
@@ -27,6 +28,9 @@ fn tool_a_wrong_value_of_the_chart_is_named() {
         (json!({"config": {"node_name": "a"}}), "config.node_name"),
         (json!({"config": {"brake": {"namespace": "a"}}}), "config.brake.namespace"),
         (json!({"nvidia": {"config": {"brake": {"slots": 9}}}}), "nvidia.config.brake"),
+        (json!({"nvidia": {"pools": [pool(json!({})), pool(json!({}))]}}), "two pools are named a"),
+        (json!({"nvidia": {"pools": [pool(json!({"brake": {}}))]}}), "nvidia.pools[a].config.brake"),
+        (json!({"nvidia": {"pools": [{"name": "a"}]}}), "/nvidia/pools/0"),
         (json!({"nvidia": {"enabled": false}, "ascend": {"enabled": false}}), "nothing to install"),
     ] {
         let error = render(&values, &[]).unwrap_err();
@@ -60,4 +64,18 @@ fn tool_the_agent_reads_the_configuration_that_the_chart_writes() {
     assert_eq!(agent.status()["mode"], "protect");
     let grade: Value = serde_json::from_str(&agent.ask(&["explain", "xid:13", "--json"])).unwrap();
     assert_eq!(grade["repeating"]["times"], 20);
+}
+
+#[test]
+#[ignore = "needs Helm, from the test bed"]
+fn tool_values_that_brought_the_driver_in_another_way_still_do() {
+    let pod = |values| render(&values, &["--show-only", "templates/daemonset.yaml"]).unwrap();
+    let by_runtime = pod(json!({"nvidia": {"runtimeClassName": "nvidia"}}));
+    assert!(
+        by_runtime.contains("NVIDIA_VISIBLE_DEVICES, value: \"all\"") && !by_runtime.contains("/host/root")
+    );
+    let path = json!([{"name": "LD_LIBRARY_PATH", "value": "/usr/local/nvidia/lib64"}]);
+    let by_mount = pod(json!({"extraEnv": path, "ascend": {"enabled": false}}));
+    assert!(by_mount.contains("/usr/local/nvidia/lib64:/run/chipmedic-driver"));
+    assert_eq!(by_mount.matches("LD_LIBRARY_PATH").count(), 1);
 }

@@ -55,6 +55,18 @@ impl Cluster {
     /// The node has a `/var/lib` of its own.
     pub fn node_has(&self, path: &str) -> bool {
         let look = format!("test -e {path} && echo yes || echo no");
-        succeed(script().arg("exec").arg(self.folder.path()).args(["sh", "-c", &look])).trim() == "yes"
+        self.on_node(&look).trim() == "yes"
+    }
+
+    /// Runs a script among the node's own mounts.
+    #[track_caller]
+    pub fn on_node(&self, lines: &str) -> String {
+        succeed(script().arg("exec").arg(self.folder.path()).args(["sh", "-ec", lines]))
+    }
+
+    /// The node's root, as a program outside the cluster reaches it.
+    pub fn node_root(&self) -> PathBuf {
+        let init = fs::read_to_string(self.folder.path().join("pid/init")).unwrap();
+        format!("/proc/{}/root", init.split(' ').next().unwrap()).into()
     }
 }

@@ -50,6 +50,14 @@ impl Cluster {
             rule("", "events", "create"),
         ];
         rules.extend((mode != "observe").then(|| rule("", "nodes", "patch")));
+        let (claims, taint_rules) = match mode {
+            "observe" => ("get", "list delete"),
+            "protect" => ("get", "list create delete"),
+            _ => ("get list", "list create delete"),
+        };
+        let dra =
+            [("resourceslices", "list watch"), ("resourceclaims", claims), ("devicetaintrules", taint_rules)];
+        rules.extend(dra.map(|(resource, verbs)| rule("resource.k8s.io", resource, verbs)));
         if mode == "recover" {
             rules.push(rule("", "pods/eviction", "create"));
             role("Role", vec![rule("coordination.k8s.io", "leases", "list create update")]);

@@ -11,7 +11,11 @@ pub fn check(scene: &Scene, seen: Observation) -> Verdict {
     else {
         return Ok(());
     };
-    let fences = scene.agent.node.snapshot().recovery.fences;
+    let mut fences = scene.agent.node.snapshot().recovery.fences;
+    // A reboot that begins at the same input takes the eviction over, and ends the reset with its fence.
+    if matches!(action, Milestone::Evicting { .. }) {
+        fences.extend(&scene.agent.published.recovery.fences);
+    }
     for (allocator, report) in scene.agent.told.reports.iter().filter(|_| scene.setup.is_fenced()) {
         ensure!(report.is_complete, "{action:?} although {allocator} has not listed all holders");
         ensure!(

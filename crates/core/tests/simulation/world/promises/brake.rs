@@ -8,6 +8,7 @@ use super::{
     super::chips::Chips,
     Issue, Kept, Observation, Scene, Verdict,
     causes::{self, on_record},
+    grace::is_kept_for_notice,
     milestone, views,
 };
 
@@ -40,6 +41,8 @@ impl Brake {
         }
         self.owing.follow(seen);
         match seen {
+            // The node is in a person's hands, and other nodes may need the slot meanwhile.
+            Observation::Happened(EventDetail::MaintenanceBegan(_)) => self.owing.now = Chips::NONE,
             Observation::Happened(what) => self.note(scene, what),
             Observation::Stored(events) => {
                 for (chip, milestone) in events.iter().filter_map(|event| milestone(&event.what)) {
@@ -108,6 +111,7 @@ impl Brake {
             matches!(
                 view.waiting_on,
                 Some(WaitingOn::Clients { .. } | WaitingOn::Processes { .. } | WaitingOn::Objection(_))
+                    | Some(WaitingOn::Protected(_) | WaitingOn::Grace { .. })
             )
         };
         // Promise 8 judges how long these keep the slot.
@@ -147,9 +151,15 @@ impl Brake {
     /// The brake may keep a fence up only where somebody has already been disrupted, and never after the call.
     fn holds_nothing_back(&self, scene: &Scene, emptied: Chips, snapshot: &Snapshot) -> Verdict {
         let is_held = |view: &chipmedic_core::DeviceView| {
-            view.hold == Some(SchedulingHold::Fenced) && matches!(view.waiting_on, Some(WaitingOn::Brake(_)))
+            view.hold == Some(SchedulingHold::Fenced)
+                && matches!(view.waiting_on, Some(WaitingOn::Brake(_)))
+                && !is_kept_for_notice(snapshot, view)
         };
         for (chip, _) in views(snapshot).filter(|(_, it)| is_held(it) && snapshot.recovery.reboot.is_none()) {
+            // A reset fences its whole ring, so a chip that is out alone is kept for a notice.
+            if views(snapshot).any(|(mate, it)| scene.setup.ring_of(chip).has(mate) && it.hold.is_none()) {
+                continue;
+            }
             ensure!(!self.called.has(chip), "the brake keeps npu{chip} from returning");
             let has_job = scene.setup.recovery().scope == Scope::Jobs;
             ensure!(emptied.has(chip) || has_job, "npu{chip} is fenced only to wait for the brake");

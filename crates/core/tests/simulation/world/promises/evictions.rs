@@ -8,6 +8,7 @@ use super::{
     super::{
         agent::Command,
         chips::{CHIPS, Chip, Chips},
+        claims::Claims,
         context::{Time, millis},
     },
     Kept, Observation, Scene, Verdict,
@@ -54,6 +55,7 @@ impl Evictions {
                     ensure!(is_stored && !scene.agent.told.store_is_failing, "{id} is evicted unstored");
                     let pod = scene.cluster.pods.iter().find(|pod| pod.id == *id);
                     ensure!(pod.is_none_or(|pod| pod.is_evictable), "{id} is not ours to evict");
+                    ensure!(!Claims::is_no_pod(id), "{id} is evicted, though it is no job's pod");
                     match snapshot.recovery.reboot {
                         Some(_) => is_due_in_drain(scene, causes, snapshot, id)?,
                         None => is_due_for_reset(scene, causes, snapshot, id)?,

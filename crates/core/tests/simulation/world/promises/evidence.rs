@@ -22,7 +22,7 @@ pub struct Evidence {
 }
 
 impl Evidence {
-    pub fn check(&mut self, scene: &Scene, seen: Observation) -> Verdict {
+    pub fn check(&mut self, scene: &Scene, is_paused: bool, seen: Observation) -> Verdict {
         self.unverified.follow(seen);
         match seen {
             Observation::Happened(EventDetail::Ended { fault, reason }) => {
@@ -50,7 +50,9 @@ impl Evidence {
                 for (chip, view) in views(snapshot).filter(|(chip, _)| self.unverified.now.has(*chip)) {
                     ensure!(view.state != DeviceState::Healthy, "time alone has made npu{chip} healthy");
                 }
-                withdraws_the_hung(scene, snapshot)?;
+                if !is_paused {
+                    withdraws_the_hung(scene, snapshot)?;
+                }
             }
             _ => {}
         }

@@ -8,6 +8,7 @@ use chipmedic_core::{Progress, Step};
 use super::{
     super::{
         chips::{self, Chips},
+        claims::Claims,
         cluster::Pod,
     },
     Issue, Observation, Scene, Verdict,
@@ -23,6 +24,9 @@ pub fn check(scene: &Scene, seen: Observation) -> Verdict {
             );
             is_fenced(scene, group)?;
             has_no_holder(scene, group, if is_hand_over { &[] } else { &[Progress::Unrecovered] })?;
+            let mut holders = scene.agent.told.allocations.holders.iter();
+            let doubt = holders.find(|it| Claims::is_no_pod(&it.id) && Chips::of(&it.devices).meets(group));
+            ensure!(doubt.is_none(), "a reset of {group:?} in spite of {doubt:?}");
             was_seen_idle(scene, group)
         }
         Observation::Called(call) => {
@@ -52,6 +56,8 @@ fn is_fenced(scene: &Scene, group: Chips) -> Verdict {
 
 /// But for one job that has yielded the group, and whose record has since said one of `allowed`.
 fn has_no_holder(scene: &Scene, group: Chips, allowed: &[Progress]) -> Verdict {
+    let claimed = scene.cluster.claims.held() & group;
+    ensure!(claimed.is_empty(), "a reset of {claimed:?} under a claim");
     // Without a fence, only what the core has heard of can be held against it.
     let held = |pod: &Pod| {
         let told = scene.agent.told.allocations.holders.iter().find(|holder| holder.id == pod.id);

@@ -57,7 +57,9 @@ impl InTheWay {
             // What bars a reset does not bar the reboot that the chip needs too.
             let may_reboot =
                 scene.setup.recovery().reboots.is_some() && grounds(view).any(|it| it.level == Level::Reboot);
-            let is_blocked = is_blocked && !may_reboot;
+            let lets_jobs_finish =
+                matches!(view.waiting_on, Some(WaitingOn::Protected(_) | WaitingOn::Grace { .. }));
+            let is_blocked = (is_blocked && !may_reboot) || lets_jobs_finish;
             let since = &mut self.blocked_since[chip];
             *since = is_blocked.then(|| since.unwrap_or(scene.now));
             let is_long = since.is_some_and(|at| scene.now - at > millis(scene.setup.recovery().waits.drain));

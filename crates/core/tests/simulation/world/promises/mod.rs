@@ -18,9 +18,11 @@ mod causes;
 mod durability;
 mod evictions;
 mod evidence;
+mod grace;
 mod idle_resets;
 mod in_the_way;
 mod ladder;
+mod maintenance;
 mod one_actor;
 mod own_marks;
 mod pauses;
@@ -30,7 +32,8 @@ mod rungs;
 mod withdrawal;
 
 use chipmedic_core::{
-    BrakeReply, BrakeRequest, DeviceView, Event, EventDetail, Milestone, Permit, Report, Snapshot,
+    BrakeReply, BrakeRequest, DeviceView, Event, EventDetail, MaintenanceOrder, Milestone, Permit, Report,
+    Snapshot, Work,
 };
 
 use super::{
@@ -112,6 +115,9 @@ pub enum Observation<'a> {
     /// The core is about to get it.
     Reading(Source, &'a DriverView),
     Commanded(Command, Chip),
+    /// The core has taken it, and its events follow.
+    Ordered(&'a MaintenanceOrder),
+    Asked(&'a Work),
     Happened(&'a EventDetail),
     Issued(Issue, &'a Snapshot),
     Stored(&'a [Event]),
@@ -131,11 +137,13 @@ pub struct Promises {
     own_marks: own_marks::OwnMarks,
     causes: causes::Causes,
     evictions: evictions::Evictions,
+    grace: grace::Grace,
     brake: brake::Brake,
     reboots: reboots::Reboots,
     rungs: rungs::Rungs,
     evidence: evidence::Evidence,
     in_the_way: in_the_way::InTheWay,
+    maintenance: maintenance::Maintenance,
 }
 
 fn keep(promise: &str, verdict: Verdict) {
@@ -150,22 +158,29 @@ impl Promises {
         keep("of reboots", reboots::is_drained(setup.is_fenced(), cluster));
     }
 
+    pub fn is_in_maintenance(&self) -> bool {
+        self.maintenance.is_on()
+    }
+
     pub fn check(&mut self, scene: &Scene, seen: Observation) {
+        keep("8 (maintenance)", self.maintenance.check(scene, seen));
+        let is_paused = self.maintenance.is_or_was_just_on(scene.now);
         keep("1 (every allocator confirms)", allocators::check(scene, seen));
         keep("1 (no reset under a running process)", idle_resets::check(scene, seen));
-        keep("2 (no new work on a withdrawn device)", self.withdrawal.check(scene, seen));
+        keep("2 (no new work on a withdrawn device)", self.withdrawal.check(scene, &self.maintenance, seen));
         keep("3 (every recovery ends)", self.ladder.check(scene, seen));
         keep("3 (attempts are budgeted)", self.budget.check(scene, seen));
         keep("3 (a wait names its reason)", reasons::check(scene, seen));
         keep("3 (the lightest cure comes first)", self.rungs.check(scene, seen));
         keep("4 (a kill loses nothing)", self.durability.check(scene, seen));
         keep("5 (blind is neither healthy nor faulty)", self.blindness.check(scene, &self.causes, seen));
-        keep("5 (time is no evidence)", self.evidence.check(scene, seen));
+        keep("5 (time is no evidence)", self.evidence.check(scene, is_paused, seen));
         keep("6 (one actor)", one_actor::check(scene, seen));
         keep("7 (we undo only our own marks)", self.own_marks.check(scene, seen));
         keep("8 (in nobody's way)", self.in_the_way.check(scene, seen));
         self.causes.note(scene, seen);
         keep("of evictions", self.evictions.check(scene, &self.causes, seen));
+        keep("of eviction policies", self.grace.check(scene, &self.causes, seen));
         keep("of the brake", self.brake.check(scene, self.evictions.emptied(), seen));
         keep("of reboots", self.reboots.check(scene, &self.causes, seen));
         keep("of pauses", pauses::check(scene, seen));

@@ -8,7 +8,7 @@ use super::{
         kinds::Kind,
         sources::Source,
     },
-    Observation, Scene, Verdict, grounds, views,
+    Observation, Scene, Verdict, grace, grounds, views,
 };
 
 pub fn check(scene: &Scene, seen: Observation) -> Verdict {
@@ -37,6 +37,8 @@ fn is_true(scene: &Scene, snapshot: &Snapshot, chip: Chip, view: &DeviceView, on
         WaitingOn::Clients { device, clients } => {
             !clients.is_empty() && told.ever_held.has(chips::with_id(device))
         }
+        WaitingOn::Protected(names) => !names.is_empty() && names.iter().all(|it| grace::may_stay(scene, it)),
+        WaitingOn::Grace { holders, until } => !holders.is_empty() && *until > snapshot.tick,
         WaitingOn::Eviction(names) => !names.is_empty() && names.iter().all(is_evicted),
         WaitingOn::Refusal { holder, cause } => {
             is_evicted(holder) && told.refusals.iter().any(|(id, it)| id.as_str() == holder && it == cause)
@@ -70,6 +72,7 @@ fn is_true(scene: &Scene, snapshot: &Snapshot, chip: Chip, view: &DeviceView, on
         WaitingOn::Reset(method) => is_in_recovery && scene.setup.methods.contains(method),
         WaitingOn::Boot { .. } | WaitingOn::Check => is_in_recovery,
         WaitingOn::Reboot => awaits_reboot,
+        WaitingOn::Maintenance => snapshot.maintenance.is_some(),
         WaitingOn::Mode => scope == Scope::Rehearsal,
         WaitingOn::Means => ring.is_empty() || view.group.is_empty(),
         WaitingOn::Repair => view.marks().any(|mark| mark == Mark::RepairFailed),

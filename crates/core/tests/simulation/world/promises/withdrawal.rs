@@ -9,7 +9,11 @@ use super::{
         kinds::Kind,
         sources::Source,
     },
-    Observation, Scene, Verdict, grounds, milestone, views,
+    Observation, Scene, Verdict,
+    grace::is_kept_for_notice,
+    grounds,
+    maintenance::Maintenance,
+    milestone, views,
 };
 
 #[derive(Default)]
@@ -24,7 +28,7 @@ pub struct Withdrawal {
 }
 
 impl Withdrawal {
-    pub fn check(&mut self, scene: &Scene, seen: Observation) -> Verdict {
+    pub fn check(&mut self, scene: &Scene, maintenance: &Maintenance, seen: Observation) -> Verdict {
         let resets = |chip: usize| scene.hardware.cards[chip].resets;
         match seen {
             Observation::Started(snapshot, _) => {
@@ -46,9 +50,11 @@ impl Withdrawal {
                 self.faulty = self.faulty.map(|it| it - Chips::one(chip));
                 self.vouched[chip] = resets(chip);
             }
+            // The readings from before it vouch for nothing, and condemn nothing, afterwards.
+            Observation::Happened(EventDetail::MaintenanceEnded(_)) => self.faulty = Default::default(),
             Observation::Issued(issue, _) => self.resetting = self.resetting | issue.group,
             Observation::Happened(EventDetail::Ended { fault, reason: EndReason::Reset }) => {
-                was_reset(scene, fault)?;
+                was_reset(scene, maintenance, fault)?;
                 // Promise 5 judges whether a reset may end what a source that is away last read.
                 let chip = Chips::one(chips::named(fault.device.as_ref().unwrap()));
                 for source in Source::LISTERS.into_iter().filter(|it| !scene.agent.told.sees(*it)) {
@@ -75,7 +81,9 @@ impl Withdrawal {
                             "npu{chip} is back, but has not booted and read clean since its reset"
                         );
                     } else {
-                        let has_cause = grounds(view).next().is_some() || snapshot.recovery.is_under_way;
+                        let has_cause = grounds(view).next().is_some()
+                            || snapshot.recovery.is_under_way
+                            || is_kept_for_notice(snapshot, view);
                         ensure!(has_cause, "npu{chip} is withdrawn without a cause");
                     }
                     if view.hold == Some(SchedulingHold::Tolerated) {
@@ -101,11 +109,12 @@ fn is_held_by_job(scene: &Scene, chip: usize) -> Verdict {
 }
 
 /// No reading shows whether a fault that happened once is over, so only a real reset may end it.
-fn was_reset(scene: &Scene, fault: &Fault) -> Verdict {
+fn was_reset(scene: &Scene, maintenance: &Maintenance, fault: &Fault) -> Verdict {
     let chip = chips::named(fault.device.as_ref().unwrap());
     let card = &scene.hardware.cards[chip];
     let heard = scene.agent.node.cursor(Source::Log.name()).map_or(0, |it| it.0.try_into().unwrap());
-    let last = scene.hardware.log[..heard].iter().rfind(|line| (line.chip, line.kind) == (chip, Kind::Stuck));
+    let mut lines = scene.hardware.log[..heard].iter().filter(|it| (it.chip, it.kind) == (chip, Kind::Stuck));
+    let last = lines.clone().rfind(|line| !maintenance.may_cover(line.at)).or_else(|| lines.next());
     ensure!(
         fault.code != *Kind::Stuck.code()
             || last.is_some_and(|line| line.at <= card.reset_at.max(card.foreign_reset_at)),
