@@ -26,6 +26,8 @@ pub enum ProbeMessage {
     Input(Input),
     /// What the vendor's own outputs need to know of the hardware, as JSON. Sent when it changes.
     Description(String),
+    /// What the next probe of this boot compares its first readings with, as JSON. It is not stored.
+    Memo(String),
     Statistic(Statistic),
 }
 

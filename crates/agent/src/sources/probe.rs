@@ -62,6 +62,7 @@ impl ProbeSpec {
 pub struct ProbeStart {
     pub handover: Handover,
     pub(super) description: Option<String>,
+    pub(super) memo: Option<String>,
     pub(super) demand: Demand,
 }
 
@@ -69,6 +70,11 @@ impl ProbeStart {
     /// The last probe's description of the hardware, so that a device that no longer answers keeps its identity.
     pub fn known<T: DeserializeOwned>(&self) -> Option<T> {
         serde_json::from_str(self.description.as_deref()?).ok()
+    }
+
+    /// The last probe's memo, so that what happened between the two is not missed.
+    pub fn memo<T: DeserializeOwned>(&self) -> Option<T> {
+        serde_json::from_str(self.memo.as_deref()?).ok()
     }
 
     /// The present demand, and then each that follows on the socket.

@@ -59,6 +59,7 @@ pub struct Supervisor {
     host: Host,
     engine: EngineHandle,
     handover: Handover,
+    memo: Option<String>,
     stops_asked: mpsc::UnboundedReceiver<StopRequest>,
 }
 
@@ -101,6 +102,7 @@ impl Supervisor {
             host: host.clone(),
             engine: engine.clone(),
             handover: Handover { cursor, after_hang: false },
+            memo: None,
             stops_asked,
         }
     }
@@ -193,7 +195,7 @@ impl Supervisor {
 
     async fn spawn(&self, demand: Demand) -> io::Result<(Child, UnixStream)> {
         let description = self.handle.description.borrow().clone();
-        let start = ProbeStart { handover: self.handover, demand, description };
+        let start = ProbeStart { handover: self.handover, demand, description, memo: self.memo.clone() };
         child::spawn("probe", self.spec.handler, &(&self.spec.settings, start), &self.host, true).await
     }
 
@@ -304,6 +306,7 @@ impl Supervisor {
                     self.engine.save(&Document::description(&self.spec.source), &Some(json)).await;
                 }
             }
+            ProbeMessage::Memo(json) => self.memo = Some(json),
             ProbeMessage::Stuck(_) => {}
             ProbeMessage::Statistic(statistic) => {
                 self.filters.iter().for_each(|filter| filter.statistic(&statistic))

@@ -90,6 +90,24 @@ fn an_xid_from_a_pause_counts_neither_from_the_log_nor_from_dcgm_though_the_agen
 }
 
 #[test]
+fn a_reset_by_hand_during_a_pause_ends_a_fault_that_only_the_energy_counter_can_end() {
+    for (sources, config) in [(" --no-dcgm", ""), ("", "[nvml]\nenabled = false")] {
+        let node = Node::new(&format!("--node h100 --speed 20{sources}"));
+        let agent = node.start(config);
+        agent.wait_until_seeing();
+        node.sim("fault gpu1 xid:62");
+        node.sim("fault gpu2 xid:62");
+        becomes(|| offered(&agent), 6);
+        // A reset counts only against faults from before the last reading of the counter.
+        node.pass(120);
+        agent.ask(&["pause"]);
+        node.sim("reset gpu1");
+        agent.ask(&["resume"]);
+        agent.wait_for_faults(&["gpu2 faulty xid:62/reset"]);
+    }
+}
+
+#[test]
 fn a_pause_outlasts_a_kill_and_a_reboot_and_what_was_withdrawn_returns_only_after_it() {
     let node = Node::new("--node h100 --speed 20 --no-dcgm");
     let agent = node.watched();

@@ -90,7 +90,8 @@ pub fn find_library() -> Result<(), String> {
 impl ProbeSettings for Settings {
     fn start(self, start: ProbeStart, host: &Host) -> anyhow::Result<Box<dyn Probe>> {
         let (linked, hardware) = (host.linked(&vocabulary::source())?, start.known().unwrap_or_default());
-        let memory = Memory { handover: start.handover, hardware, restarts: BTreeMap::new() };
+        let memory =
+            Memory { handover: start.handover, hardware, restarts: start.memo().unwrap_or_default() };
         Ok(Box::new(Watcher {
             settings: self,
             linked,
@@ -408,6 +409,7 @@ impl Live {
         let resets: Vec<Input> = gpus.iter().filter_map(proof).collect();
         self.schedule(now, settings, &reading);
         [Input::Reading(reading)].into_iter().chain(resets).for_each(|it| send(ProbeMessage::Input(it)));
+        send(ProbeMessage::Memo(serde_json::to_string(&memory.restarts).unwrap_or_default()));
         Ok(if sees { Input::Seeing } else { Input::Blind(BlindCause::NoData) })
     }
 

@@ -11,7 +11,7 @@ use super::{
 use crate::{
     hardware::Hardware,
     rules::{
-        Assessment,
+        Assessment, Restarts,
         links::{Ports, Topology},
         vocabulary as words,
     },
@@ -24,6 +24,8 @@ const INFOROM_INTERVAL: Duration = Duration::from_secs(3600);
 #[derive(Default)]
 pub struct Judge {
     records: BTreeMap<DeviceId, Record>,
+    /// From the last probe, for the GPUs that have no record yet.
+    inherited: BTreeMap<DeviceId, Restarts>,
     next_audit: Duration,
     next_inforom: Duration,
 }
@@ -37,6 +39,14 @@ pub struct Judgement {
 }
 
 impl Judge {
+    pub fn new(inherited: BTreeMap<DeviceId, Restarts>) -> Self {
+        Self { inherited, ..Self::default() }
+    }
+
+    pub fn restarts(&self) -> BTreeMap<&DeviceId, &Restarts> {
+        self.records.iter().map(|(id, record)| (id, &record.restarts)).chain(&self.inherited).collect()
+    }
+
     /// Adds to a survey what is read less often, when that is due.
     pub fn deepen(&mut self, now: Duration, depth: Depth) -> Depth {
         if depth == Depth::Sample || (now < self.next_audit && !self.records.is_empty()) {
@@ -61,7 +71,11 @@ impl Judge {
         may_wait: bool,
     ) -> Judgement {
         for (info, answers) in gpus {
-            self.records.entry(info.id.clone()).or_default().update(now, answers);
+            let record = self.records.entry(info.id.clone()).or_default();
+            if let Some(restarts) = self.inherited.remove(&info.id) {
+                record.restarts = restarts;
+            }
+            record.update(now, answers);
         }
         let ports = gpus.iter().filter_map(|(info, _)| {
             let record = self.records.get(&info.id)?;

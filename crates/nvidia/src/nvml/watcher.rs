@@ -93,7 +93,7 @@ impl ProbeSettings for Settings {
             library: None,
             session: None,
             hardware: start.known().unwrap_or_default(),
-            judge: Judge::default(),
+            judge: Judge::new(start.memo().unwrap_or_default()),
             demands: start.demands()?,
             demand: Demand::default(),
             alarms_met: 0,
@@ -233,6 +233,7 @@ impl Watcher {
             }
         }
         [Input::Reading(reading)].into_iter().chain(resets).for_each(|it| send(ProbeMessage::Input(it)));
+        send(ProbeMessage::Memo(serde_json::to_string(&self.judge.restarts()).unwrap_or_default()));
         if is_silent { Err(BlindCause::Stalled { operation: "nvml_query".to_owned() }) } else { Ok(()) }
     }
 

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use chipmedic_core::{DeviceInfo, Finding, Input, Reading, ResetOf, SeenReset, Subject};
+use serde::{Deserialize, Serialize};
 
 use super::{Value, asks_for_repair, vocabulary::dcgm};
 
@@ -13,7 +14,8 @@ const WATTS_ASSUMED: i64 = 100;
 /// A counter that stands still for this long is not being updated by the driver.
 const STUCK_AFTER: Duration = Duration::from_secs(10);
 
-#[derive(Default)]
+/// It is the probe's memo, since a GPU may be reset while no probe runs, as during a pause.
+#[derive(Default, Serialize, Deserialize)]
 pub struct Restarts {
     /// The counter's last value, and the earliest uptime at which that may have been sampled.
     energy: Option<(Duration, i64)>,
