@@ -203,6 +203,9 @@ fn a_gpu_whose_instances_cannot_be_made_stays_out_and_says_why_until_they_can() 
     assert!(agent.ask(&["status"]).contains("gpu:MIG_NOT_RESTORED"));
     wait_until_out(&agent, "lacks the MIG instances 19:1,14:2,9:4 that it had before its reset");
     wait_until_out(&agent, "run `chipmedic release gpu3`");
+    let is_outcome = |it: &serde_json::Value| it["event"] == "recovered" || it["event"] == "failed";
+    let outcomes = || agent.events().into_iter().filter(is_outcome).map(|mut it| it["event"].take());
+    becomes(|| outcomes().collect::<Vec<_>>(), ["failed"]);
     drop(agent);
     let agent = recovering(&node, "");
     read_again(&node, &agent);

@@ -180,7 +180,7 @@ impl Reboot {
 
     fn finish(&self, pass: &mut Pass, end: End) {
         let milestone = match end {
-            End::Returned => Milestone::Returned { took: pass.now.since(self.began) },
+            End::Returned => pass.outcome_for(&self.culprits, self.began),
             End::CalledOff(cause) => Milestone::RebootCalledOff { cause: cause.to_owned() },
             End::HeldUp(_) => {
                 Milestone::RebootCalledOff { cause: "a process outside the pods holds it up".to_owned() }

@@ -139,7 +139,7 @@ impl Reset {
         let milestone = match end {
             End::CalledOff(_) if !self.is_announced => return,
             End::CalledOff(cause) => Milestone::CalledOff { cause: cause.to_owned() },
-            End::Returned => Milestone::Returned { took: pass.now.since(self.began) },
+            End::Returned => pass.outcome_for(&self.suspects, self.began),
             End::GaveUp(cause) => {
                 // An operator's request is good for one attempt only.
                 pass.out

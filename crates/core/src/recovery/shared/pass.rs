@@ -190,6 +190,19 @@ impl<'a> Pass<'a> {
         }
     }
 
+    /// How a repair that has done its work has ended. A device that still waits for a person has not recovered.
+    pub fn outcome_for(&self, repaired: &Devices, began: Tick) -> Milestone {
+        let mut reports = self.facts_of(repaired).flat_map(|(_, facts)| &facts.reports);
+        match reports.find(|it| {
+            it.level.effects().needs_person && Mark::of(&it.claim.code).is_none() && !it.is_manual()
+        }) {
+            Some(report) => Milestone::GaveUp {
+                cause: format!("it stays out after the repair, with {}", report.claim.code),
+            },
+            None => Milestone::Returned { took: self.now.since(began) },
+        }
+    }
+
     pub fn note(&mut self, about: &DeviceId, devices: &Devices, milestone: Milestone) {
         self.out.milestones.push((about.clone(), devices.clone(), milestone));
         self.out.has_changed = true;
