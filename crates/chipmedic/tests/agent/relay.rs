@@ -144,6 +144,21 @@ fn a_plugin_that_restarts_between_two_agents_reaches_the_kubelet_and_then_the_ne
 }
 
 #[test]
+fn an_agent_that_stops_without_a_plugin_sends_the_next_one_to_the_kubelet_unless_a_gpu_is_withdrawn() {
+    for (code, is_redirected) in [("xid:13", true), ("xid:119", false)] {
+        let node = node();
+        let kubelet = Kubelet::new(&node);
+        let agent = kubelet.protect(RELAY);
+        agent.wait_until_seeing();
+        node.sim(&format!("fault gpu3 {code}"));
+        becomes(|| agent.device("gpu3").to_string().contains(code), true);
+        assert!(agent.terminate().success());
+        let target = fs::canonicalize(Kubelet::folder(&node).join("chipmedic@relay.sock"));
+        assert_eq!(target.is_ok_and(|it| it.ends_with("kubelet.sock")), is_redirected, "{code}");
+    }
+}
+
+#[test]
 fn in_observe_the_plugins_list_passes_unchanged() {
     let node = node();
     let kubelet = Kubelet::new(&node);

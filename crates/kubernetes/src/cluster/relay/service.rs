@@ -8,7 +8,7 @@ use chipmedic_agent::{
     update,
     view::RelayState,
 };
-use chipmedic_core::{RecoveryId, Snapshot};
+use chipmedic_core::{DeviceView, RecoveryId, Snapshot};
 use tokio::{
     sync::watch,
     task::spawn_local,
@@ -220,11 +220,15 @@ impl Relay {
 
     /// A plugin may exit if it starts while a device is lost or lacks its slices, and take all the others along.
     fn may_restart(&self) -> bool {
+        self.are_all(|it| it.is_schedulable() && !it.checks_run.is_empty())
+            && self.allocator.resources.borrow().offers().iter().all(|it| it.slices != Some(0))
+    }
+
+    /// Whether it holds for each device that the plugin may offer.
+    fn are_all(&self, holds: impl Fn(&DeviceView) -> bool) -> bool {
         let (latest, map) = (self.cx.engine.latest(), self.allocator.resources.borrow().clone());
         let ours = map.devices();
-        let mut views = latest.snapshot.devices.iter().filter(|it| ours.contains(&it.device.info.id));
-        views.all(|it| it.is_schedulable() && !it.checks_run.is_empty())
-            && map.offers().iter().all(|it| it.slices != Some(0))
+        latest.snapshot.devices.iter().filter(|it| ours.contains(&it.device.info.id)).all(holds)
     }
 
     async fn relist(&self) {
@@ -249,7 +253,11 @@ impl Relay {
     async fn stop(&self) {
         let allocator = &self.allocator;
         if *self.cx.relay.borrow() != Some(RelayState::Up) {
-            return self.redirect();
+            // By itself, the plugin would offer a withdrawn device.
+            if !allocator.withdraws || self.are_all(DeviceView::is_schedulable) {
+                self.redirect();
+            }
+            return;
         }
         self.cx.node.hold_scheduler().await;
         self.is_stopping.set(true);
