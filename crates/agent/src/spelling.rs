@@ -13,7 +13,8 @@ pub fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Opti
     let slips = |candidate: &str| {
         let candidate = bare(candidate);
         let slips_max = word.len().min(candidate.len()).div_ceil(3).min(3);
-        let is_shortened = word.len() >= 4 && candidate.starts_with(&word);
+        // A plural may turn a final y into "ies".
+        let is_shortened = word.len() >= 4 && candidate.starts_with(word.strip_suffix('y').unwrap_or(&word));
         let slips = strsim::osa_distance(&word, &candidate);
         (slips <= slips_max || is_shortened).then_some(slips)
     };

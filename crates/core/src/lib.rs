@@ -64,7 +64,7 @@ pub use terms::{
     maintenance::{Announcement, Maintenance, MaintenanceEnd, MaintenanceOrder},
     milestone::Milestone,
     policy::{Coverage, Fence, RebootBudget, RecoveryPolicy, Scope, Waits},
-    protection::{ByNamespace, EvictionPolicy, EvictionRules, Protection},
+    protection::{EvictionPolicy, EvictionRules, Protection},
     requests::{
         BrakeRequest, Notice, Permit, Progress, RankNotice, RebootView, RecoveryView, SchedulingHold, Step,
         Task, Work,

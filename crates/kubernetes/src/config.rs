@@ -9,7 +9,7 @@ use chipmedic_agent::{
         values::{Count, Period, Time, Window},
     },
 };
-use chipmedic_core::{ByNamespace, EvictionRules};
+use chipmedic_core::{EvictionPolicy, EvictionRules};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -70,44 +70,59 @@ impl ConfigSection for KubernetesSection {
 #[serde(default, deny_unknown_fields)]
 pub struct EvictionsSection {
     /// When pods are evicted, by namespace: `{ training = "2h", "prod-*" = "never" }`. Without an entry, `at-once`
-    policies: BTreeMap<String, String>,
+    #[schemars(with = "BTreeMap<String, String>", extend("default" = {}))]
+    policies: BTreeMap<NamespacePattern, WrittenPolicy>,
     /// The most that a pod's annotations may ask for, by namespace: `{ "*" = "12h" }`. Without an entry, `never`
-    limits: BTreeMap<String, String>,
+    #[schemars(with = "BTreeMap<String, String>", extend("default" = {}))]
+    limits: BTreeMap<NamespacePattern, WrittenPolicy>,
+}
+
+/// A namespace, or the start of one before a `*`.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(try_from = "String")]
+struct NamespacePattern(String);
+
+impl TryFrom<String> for NamespacePattern {
+    type Error = String;
+
+    fn try_from(pattern: String) -> Result<Self, String> {
+        let name = pattern.strip_suffix('*').unwrap_or(&pattern);
+        let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+        let has_sound_ends = !pattern.is_empty() && pattern.trim_matches('-') == pattern;
+        if has_sound_ends && name.len() <= NAMESPACE_MAX && name.chars().all(is_allowed) {
+            return Ok(Self(pattern));
+        }
+        Err(format!(
+            "{:?} is no namespace: that has up to {NAMESPACE_MAX} small letters, digits and inner dashes, \
+             and a pattern ends with `*`",
+            chipmedic_core::shortened(&pattern, NAMESPACE_MAX)
+        ))
+    }
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(try_from = "String")]
+struct WrittenPolicy(EvictionPolicy);
+
+impl TryFrom<String> for WrittenPolicy {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        parse_policy(&text).map(Self)
+    }
 }
 
 impl EvictionsSection {
-    pub fn rules(&self) -> Result<EvictionRules, String> {
-        let read = |key: &str, entries: &BTreeMap<String, String>| -> Result<ByNamespace, String> {
-            let entry = |(pattern, policy): (&String, &String)| {
-                let name = pattern.strip_suffix('*').unwrap_or(pattern);
-                let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
-                if pattern.is_empty() || name.len() > NAMESPACE_MAX || !name.chars().all(is_allowed) {
-                    let pattern = chipmedic_core::shortened(pattern, NAMESPACE_MAX);
-                    return Err(format!(
-                        "{key}: {pattern:?} is no namespace, nor the start of one before a `*`"
-                    ));
-                }
-                Ok((
-                    pattern.clone(),
-                    parse_policy(policy).map_err(|cause| format!("{key}.{pattern}: {cause}"))?,
-                ))
-            };
-            entries.iter().map(entry).collect()
-        };
-        Ok(EvictionRules {
-            policies: read("policies", &self.policies)?,
-            limits: read("limits", &self.limits)?,
-        })
+    pub fn rules(&self) -> EvictionRules {
+        let [policies, limits] = [&self.policies, &self.limits]
+            .map(|entries| entries.iter().map(|(pattern, policy)| (pattern.0.clone(), policy.0)).collect());
+        EvictionRules { policies, limits }
     }
 }
 
 impl ConfigSection for EvictionsSection {
     const NAME: &str = "evictions";
     const ABSENCE: Absence = Absence::SameAsEmpty;
-
-    fn check(&self) -> Result<(), String> {
-        self.rules().map(drop)
-    }
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]

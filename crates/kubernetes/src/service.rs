@@ -105,7 +105,7 @@ impl ClusterService {
         service.brake = (repairs && situation.has_api && of_brake.enabled != Some(false)).then_some(of_brake);
         service.needs_api = repairs || withdraws;
         spec.policy.recovery.has_brake = service.brake.is_some();
-        spec.policy.recovery.evictions = config.or_default::<EvictionsSection>().rules().map_err(usage)?;
+        spec.policy.recovery.evictions = config.or_default::<EvictionsSection>().rules();
         if situation.has_api || fence.is_some() || relays {
             let (reports, pauses_operator) =
                 (section.report, section.pause_gpu_operator && repairs && withdraws && situation.has_api);

@@ -107,13 +107,17 @@ fn a_slip_gets_a_hint() {
         ("[recovery.waits]\nsetle = '1s'", "c:2: unknown field `setle`; did you mean `settle`?"),
         ("[mindcluster]\nvulcano = true", "did you mean `volcano`?"),
         (
-            "evictions.policies.a = '30'",
-            "policies.a: \"30\" is no eviction policy: a duration needs a unit, such as 30s or 10m",
+            "[evictions.policies]\na = '1h'\nb = '30'",
+            "c:3: \"30\" is no eviction policy: a duration needs a unit, such as 30s or 10m",
         ),
         (
-            "evictions.limits.'*-a' = '1h'",
-            "limits: \"*-a\" is no namespace, nor the start of one before a `*`",
+            "[evictions.limits]\n'*' = '1h'\nml_team = '1h'",
+            "c:3: \"ml_team\" is no namespace: that has up to 63 small letters, digits and inner dashes, \
+             and a pattern ends with `*`",
         ),
+        ("evictions.policies.prod- = 'never'", "and a pattern ends with `*`"),
+        ("evictions.limits.'*-a' = '1h'", "and a pattern ends with `*`"),
+        ("[evictions]\npolicy = {}", "did you mean `policies`?"),
         ("[brake]\nmode = 'protect'", "it belongs above the first section"),
         ("nvsentinel = []", "c:1: this must be a section, as in [nvsentinel]"),
         ("attempts = 1", "it belongs under [recovery] or under [reboot]"),

@@ -23,7 +23,7 @@ pub struct Protection {
 }
 
 /// Each key is a namespace, or the start of one followed by `*`.
-pub type ByNamespace = BTreeMap<String, EvictionPolicy>;
+type ByNamespace = BTreeMap<String, EvictionPolicy>;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct EvictionRules {
