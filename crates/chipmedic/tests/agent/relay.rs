@@ -197,6 +197,24 @@ fn a_fault_that_names_a_mig_instance_withdraws_it_alone_until_one_names_the_whol
 }
 
 #[test]
+fn an_xid_that_names_a_mig_instance_withdraws_it_alone_under_dcgm_too() {
+    let node = Node::new("--node h100 --speed 5");
+    node.sim("mig gpu2 1g.10gb,1g.10gb");
+    let (kubelet, ids) = (Kubelet::new(&node), mig_ids(&node, "gpu2"));
+    let agent = kubelet.protect(RELAY);
+    agent.wait_until_seeing();
+    let _plugin = plugin(&node, &agent, 1);
+    let instances = kubelet.resource(MIG, 1);
+
+    node.sim("fault gpu2/0 xid:109");
+    // Once DCGM has told of a later Xid, it has had its turn on the first.
+    node.sim("fault gpu3 xid:109");
+    becomes(|| agent.device("gpu3")["faults"][0]["sources"].to_string().contains("dcgm"), true);
+    instances.allocate(&[&ids[1]]).unwrap();
+    wait_for_unhealthy(&instances, &ids[..1]);
+}
+
+#[test]
 fn the_plugin_stays_through_a_reset_and_restarts_only_to_drop_mig_devices_that_are_gone() {
     let node = node();
     node.sim("mig gpu2 1g.10gb");

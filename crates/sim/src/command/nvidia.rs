@@ -47,7 +47,10 @@ impl Change<'_> {
             kernel_log::append(node, state, Facility::Kernel, &line, 1)?;
         }
         if let Some(xid) = symptoms.xid {
-            state.dcgm.deliver_xid(slot, xid, XidRoute::Cache, now);
+            // DCGM files an instance's Xid under that instance, where neither the GPU's field nor health sees it.
+            if instances.is_none() {
+                state.dcgm.deliver_xid(slot, xid, XidRoute::Cache, now);
+            }
             state.nvidia.send_xids(slot, instances, xid, 1);
         }
         if let Some(effect) = symptoms.lasting {
