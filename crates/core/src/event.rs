@@ -6,13 +6,17 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    BlindCause, DeviceId, DeviceRef, Devices, Fault, Maintenance, MaintenanceEnd, Milestone, SourceName,
+    BlindCause, DeviceId, DeviceRef, Devices, Fault, IncidentId, Maintenance, MaintenanceEnd, Milestone,
+    SourceName,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Event {
     pub time: Timestamp,
     pub what: EventDetail,
+    /// The [`crate::Journal`] sets it. A step that serves several incidents has its culprit's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub incident: Option<IncidentId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

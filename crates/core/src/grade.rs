@@ -4,7 +4,7 @@ use std::{fmt, num::NonZeroU16, str::FromStr, time::Duration};
 
 use serde::{Deserialize, Deserializer, Serialize, de};
 
-use crate::{Incident, Level, SourceName, human_duration};
+use crate::{Failure, Level, SourceName, human_duration};
 
 /// The part of a device that a fault concerns.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -78,7 +78,7 @@ pub struct Grade {
     #[serde(default)]
     pub aspect: Aspect,
     /// Codes with the same incident are one fault when they stand on one device.
-    pub incident: Option<Incident>,
+    pub incident: Option<Failure>,
     /// How long a condition must last before it counts.
     #[serde(default, deserialize_with = "human_duration::deserialize")]
     pub raise_after: Duration,

@@ -42,7 +42,7 @@ text_ids! {
     /// A form of a code that has a grade of its own, such as `fatal`.
     Variant,
     /// Shared by the codes that describe one and the same failure.
-    Incident,
+    Failure,
     /// The name of a number that a source reads from a device.
     Measure,
     BootId,
@@ -95,12 +95,20 @@ serial_numbers! {
     /// One job's ladder, or one group's reset.
     RecoveryId,
     NoticeId,
+    /// One incident on this node. The first is 1.
+    IncidentId,
     /// One test, with a result for each of its devices.
     TestId,
     /// One task for a source. Unique within one run of the agent.
     TaskId,
     /// One request to the brake. Unique within one run of the agent.
     BrakeRequestId,
+}
+
+impl fmt::Display for IncidentId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
 }
 
 /// A device's place among all of its job's.

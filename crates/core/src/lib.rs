@@ -5,7 +5,8 @@
 //! Nothing here reads a clock, a file or a socket, or knows a vendor.
 //!
 //! Each folder uses only those after it: `node`, `recovery`, `ledger`, `terms`. The files beside them hold
-//! the types that all share. [`activity`] stands apart: a probe runs it on its own samples.
+//! the types that all share. Two folders stand apart: a probe runs [`activity`] on its own samples, and the engine runs
+//! `incidents` on the node's events and snapshots.
 
 #![forbid(unsafe_code)]
 
@@ -18,6 +19,7 @@ mod fault;
 mod fuzz_tests;
 mod grade;
 mod ids;
+mod incidents;
 mod input;
 mod inventory;
 mod ledger;
@@ -44,9 +46,12 @@ pub use event::{EndReason, Event, EventDetail};
 pub use fault::{Escalation, EscalationKind, Fault, Report};
 pub use grade::{Aspect, Ending, Grade, GradeOverride, LastingRule, RepeatingOverride, RepeatingRule};
 pub use ids::{
-    AllocatorName, BootId, BrakeRequestId, Check, DeviceId, DeviceIndex, EventId, FaultId, HolderId,
-    Incident, JobName, Measure, NoticeId, Rank, RecoveryId, Slice, SourceName, TaskId, TestId, Variant,
+    AllocatorName, BootId, BrakeRequestId, Check, DeviceId, DeviceIndex, EventId, Failure, FaultId, HolderId,
+    IncidentId, JobName, Measure, NoticeId, Rank, RecoveryId, Slice, SourceName, TaskId, TestId, Variant,
     Vendor,
+};
+pub use incidents::{
+    Action, Annotation, Incident, IncidentFault, IncidentKind, Journal, Outage, PodOwner, Workload,
 };
 pub use input::{
     Binding, BusEntry, Claim, Cursor, Finding, Input, Occurrence, Persistence, Reading, ResetOf, SeenReset,

@@ -3,13 +3,14 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
+    sync::Arc,
 };
 
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Check, DeviceRef, Devices, Effects, EventId, Fault, Level, Maintenance, Mark, Measure, RecoveryView,
-    Report, SchedulingHold, Sight, Slice, SourceName, Tick, WaitingOn, source::STATE_SOURCE,
+    Check, DeviceRef, Devices, Effects, EventId, Fault, Incident, Level, Maintenance, Mark, Measure,
+    RecoveryView, Report, SchedulingHold, Sight, Slice, SourceName, Tick, WaitingOn, source::STATE_SOURCE,
 };
 
 pub(crate) fn doubts_state(sources: &BTreeMap<SourceName, Sight>) -> bool {
@@ -36,6 +37,9 @@ pub struct Publication {
     pub history_end: EventId,
     /// False while the store refuses events, which the history then lacks.
     pub is_stored: bool,
+    pub open_incidents: Arc<[Incident]>,
+    /// It rises whenever an incident has changed, ended ones too.
+    pub incident_changes: u64,
 }
 
 impl Snapshot {

@@ -1,6 +1,7 @@
 //! The Unix socket through which commands such as `status` ask a running agent. It uses `engine`, `sources`
 //! and `view`.
 
+mod incidents;
 pub mod maintenance;
 mod protocol;
 pub(crate) mod server;

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     engine::Verb,
-    view::{CodeExplanation, DeviceExplanation, EventView, Status},
+    view::{CodeExplanation, DeviceExplanation, EventView, IncidentView, Status},
 };
 
 pub const REQUEST_BYTES_MAX: u64 = 64 << 10;
@@ -32,6 +32,10 @@ pub enum Request {
     Events {
         last: usize,
         follow: bool,
+    },
+    Incidents {
+        since: Option<jiff::Timestamp>,
+        device: Option<String>,
     },
     Isolate {
         device: String,
@@ -78,6 +82,7 @@ impl Request {
 pub enum Reply {
     Status(Box<Status>),
     Events(Vec<EventView>),
+    Incidents(Vec<IncidentView>),
     Device(Box<DeviceExplanation>),
     Code(Box<CodeExplanation>),
     /// The request was wrong.
@@ -145,6 +150,10 @@ impl Client {
 
     pub fn code(mut self) -> anyhow::Result<CodeExplanation> {
         if let Reply::Code(code) = self.reply()? { Ok(*code) } else { bail!(WRONG_REPLY) }
+    }
+
+    pub fn incidents(&mut self) -> anyhow::Result<Vec<IncidentView>> {
+        if let Reply::Incidents(incidents) = self.reply()? { Ok(incidents) } else { bail!(WRONG_REPLY) }
     }
 
     pub fn events(&mut self) -> anyhow::Result<Vec<EventView>> {

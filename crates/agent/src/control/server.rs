@@ -19,7 +19,7 @@ use tokio::{
 use tracing::error;
 
 use super::{
-    maintenance,
+    incidents, maintenance,
     protocol::{LET_GO_WITHIN, REQUEST_BYTES_MAX, REQUEST_TOO_LONG, Reply, Request, with_socket_path},
     testing::{self, TestError},
 };
@@ -95,6 +95,10 @@ async fn answer(mut stream: UnixStream, agent: AgentInfo, mut engine: EngineHand
         Ok(Request::Grade { code }) => reply_of(engine.grade(code).await, |it| Reply::Code(it.into())),
         Ok(Request::Events { last, follow }) => {
             return send_events(stream, engine, last, follow).await;
+        }
+        Ok(Request::Incidents { since, device }) => {
+            first_verdict(&mut engine).await;
+            incidents::list(&agent, &engine, since, device).await
         }
         Ok(Request::Isolate { device, reason }) => order(&mut engine, Verb::Isolate, device, reason).await,
         Ok(Request::Release { device, reason }) => order(&mut engine, Verb::Release, device, reason).await,

@@ -7,15 +7,15 @@ use std::{
 };
 
 use chipmedic_core::{
-    Catalog, Code, Event, EventId, Input, MaintenanceOrder, OwnGrades, Publication, Refusal, Snapshot,
-    SourceName, TestId, TestOrder, Update,
+    Annotation, Catalog, Code, Event, EventId, Incident, IncidentId, Input, MaintenanceOrder, OwnGrades,
+    Publication, Refusal, Snapshot, SourceName, TestId, TestOrder, Update,
 };
 use tokio::sync::{mpsc, oneshot, watch};
 use tracing::error;
 
 use super::Counters;
 use crate::{
-    store::{Document, StoreError},
+    store::{Document, IncidentQuery, StoreError},
     view::{CodeExplanation, EventView},
 };
 
@@ -41,6 +41,8 @@ pub(super) enum Command {
         limit: usize,
         reply: oneshot::Sender<History>,
     },
+    Incidents(IncidentQuery, oneshot::Sender<Result<Vec<Incident>, StoreError>>),
+    Annotate(IncidentId, Annotation),
     Save(String, serde_json::Value, oneshot::Sender<()>),
     Order {
         verb: Verb,
@@ -70,6 +72,8 @@ pub struct EngineHandle {
     pub(super) commands: mpsc::Sender<Command>,
     pub publications: watch::Receiver<Arc<Publication>>,
     pub counters: Counters,
+    /// When this node's history begins.
+    pub history_since: jiff::Timestamp,
     pub(super) last_progress: watch::Receiver<Instant>,
 }
 
@@ -111,6 +115,16 @@ impl EngineHandle {
         limit: usize,
     ) -> Vec<(EventId, Event)> {
         self.events(after, until, limit).await.inspect_err(|cause| error!("{cause}")).unwrap_or_default()
+    }
+
+    /// The oldest first.
+    pub async fn incidents(&self, query: IncidentQuery) -> Result<Vec<Incident>, StoreError> {
+        self.ask(|reply| Command::Incidents(query, reply)).await.unwrap_or(Ok(Vec::new()))
+    }
+
+    /// The incident may have ended already.
+    pub async fn annotate(&self, id: IncidentId, annotation: Annotation) {
+        let _ = self.commands.send(Command::Annotate(id, annotation)).await;
     }
 
     /// Returns once the document is on disk, or the store has refused it.

@@ -3,6 +3,7 @@
 
 mod counters;
 mod handle;
+mod incidents;
 mod owner;
 pub mod series;
 

@@ -8,10 +8,10 @@ use chipmedic_core::{
 use tokio::sync::{mpsc, watch};
 use tracing::{error, info, warn};
 
-use super::{Counters, EngineHandle, Verb, handle::Command};
+use super::{Counters, EngineHandle, Verb, handle::Command, incidents::Incidents};
 use crate::{
     Clock,
-    store::{NODE, Store},
+    store::{IncidentWrites, JOURNAL, NODE, Store},
     view::{CodeExplanation, EventKind, EventView},
 };
 
@@ -27,6 +27,7 @@ pub struct Engine {
     counters: Counters,
     publications: watch::Sender<Arc<Publication>>,
     history_end: EventId,
+    incidents: Incidents,
     unstored_events: Vec<Event>,
     unstored_documents: BTreeMap<String, serde_json::Value>,
     store_is_failing: bool,
@@ -52,8 +53,11 @@ impl Engine {
         let (publisher, publications) = watch::channel(Arc::default());
         let (progress, last_progress) = watch::channel(Instant::now());
         let counters = Counters::default();
+        let incidents = Incidents::load(&store, clock.now().wall)?;
+        let history_since = incidents.history_since;
         let mut engine = Self {
             node,
+            incidents,
             history_end: store.history_end(),
             store,
             clock,
@@ -70,7 +74,7 @@ impl Engine {
         engine.record(events);
         engine.store_and_publish();
         thread::Builder::new().name("engine".to_owned()).spawn(move || engine.run(queue, &progress))?;
-        Ok(EngineHandle { commands, publications, counters, last_progress })
+        Ok(EngineHandle { commands, publications, counters, history_since, last_progress })
     }
 
     fn run(mut self, mut queue: mpsc::Receiver<Command>, progress: &watch::Sender<Instant>) {
@@ -119,6 +123,11 @@ impl Engine {
             Command::Events { after, until, limit, reply } => {
                 _ = reply.send(self.store.events(after, until, limit))
             }
+            Command::Incidents(query, reply) => _ = reply.send(self.incidents.query(&self.store, query)),
+            Command::Annotate(id, annotation) => {
+                self.incidents.annotate(&self.store, id, annotation);
+                return self.incidents.collect();
+            }
             Command::Save(document, value, reply) => {
                 self.unstored_documents.insert(document, value);
                 // The node's state is written too, so the document never refers to a fault that is not stored.
@@ -160,8 +169,7 @@ impl Engine {
 
     /// Stores and publishes what an order caused.
     fn answer_with(&mut self, events: Vec<Event>) -> Vec<EventView> {
-        let mut views: Vec<EventView> = self.views(&events).collect();
-        self.record(events);
+        let mut views = self.record_and_view(events);
         self.store_and_publish();
         for view in views.iter_mut().filter(|_| self.store_is_failing) {
             view.message += " (not stored yet, so a restart of the agent would undo it)";
@@ -175,14 +183,20 @@ impl Engine {
         self.record(events);
     }
 
-    /// The views carry the ids that the events will get when they are stored.
-    fn views(&self, events: &[Event]) -> impl Iterator<Item = EventView> {
-        let first = self.history_end.0 + 1 + i64::try_from(self.unstored_events.len()).unwrap_or(0);
-        (first..).zip(events).map(|(id, event)| EventView::of(EventId(id), event))
+    /// The id that the latest event has, or will get when it is stored.
+    fn last_event(&self) -> EventId {
+        EventId(self.history_end.0.saturating_add(self.unstored_events.len().try_into().unwrap_or(0)))
     }
 
     fn record(&mut self, events: Vec<Event>) -> bool {
-        for (view, event) in self.views(&events).zip(&events) {
+        !self.record_and_view(events).is_empty()
+    }
+
+    fn record_and_view(&mut self, mut events: Vec<Event>) -> Vec<EventView> {
+        self.incidents.follow(&mut events);
+        let ids = (self.last_event().0..).skip(1).map(EventId);
+        let views: Vec<EventView> = ids.zip(&events).map(|(id, event)| EventView::of(id, event)).collect();
+        for (view, event) in views.iter().zip(&events) {
             self.counters.count(&event.what);
             let grade = view.grade().map(|grade| format!(" {grade}")).unwrap_or_default();
             let text = format!("{} {}{grade}: {}", view.subject(), view.verb(), view.message);
@@ -202,14 +216,16 @@ impl Engine {
                 _ => info!("{text}"),
             }
         }
-        let any = !events.is_empty();
         self.unstored_events.extend(events);
-        any
+        views
     }
 
     fn store_and_publish(&mut self) {
+        let mut snapshot = self.node.snapshot();
+        self.incidents.settle(&snapshot, self.clock.now().wall);
         self.write();
         let doubt = self.store.doubt();
+        let tells_core = doubt != self.doubt || self.is_durable() != self.was_durable;
         if doubt != self.doubt {
             self.doubt.clone_from(&doubt);
             let events = self.node.doubt_state(self.clock.now(), doubt);
@@ -224,8 +240,13 @@ impl Engine {
         if !self.is_durable() && std::mem::replace(&mut self.was_durable, false) {
             self.handle(Command::Update(Update::Durable(false)));
         }
+        if tells_core {
+            snapshot = self.node.snapshot();
+        }
         let publication = Publication {
-            snapshot: self.node.snapshot(),
+            snapshot,
+            open_incidents: self.incidents.open.clone(),
+            incident_changes: self.incidents.changes,
             history_end: self.history_end,
             is_stored: !self.store_is_failing,
         };
@@ -260,21 +281,26 @@ impl Engine {
                 Err(cause) => error!("cannot encode the node's state: {cause}"),
             }
         }
-        if self.unstored_documents.is_empty() {
+        if !self.incidents.collect() && self.unstored_documents.is_empty() {
             return;
         }
-        let outcome = self.store.commit(&self.unstored_documents, &self.unstored_events);
+        let position = serde_json::to_value(self.incidents.position(self.last_event()));
+        self.unstored_documents.extend(position.map(|it| (JOURNAL.name.into(), it)));
+        let outcome =
+            self.store.commit(&self.unstored_documents, &self.unstored_events, &self.incidents.unstored);
         match &outcome {
             Ok(history_end) => {
                 self.history_end = *history_end;
                 self.unstored_events.clear();
                 self.unstored_documents.clear();
+                self.incidents.unstored = IncidentWrites::default();
                 if self.store_is_failing {
                     info!("the state is stored again");
                 }
             }
             Err(cause) => {
                 self.counters.store_errors.inc();
+                self.incidents.bound_unstored();
                 if self.unstored_events.len() > UNSTORED_MAX {
                     self.unstored_events.retain(Event::is_serious);
                 }

@@ -89,6 +89,7 @@ pub async fn start(spec: &mut Spec, store: Store) -> anyhow::Result<Started> {
         is_compat: spec.is_compat,
         is_simulated: spec.host.sim.is_some(),
         vendors: spec.vendor_infos(),
+        history_since: agent.engine.history_since,
         listen: None,
         config: agent.config_state.subscribe(),
         hook_errors: agent.hook_errors.subscribe(),

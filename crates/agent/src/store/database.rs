@@ -10,8 +10,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use chipmedic_core::{Event, EventId};
-use rusqlite::ErrorCode;
+use chipmedic_core::{Event, EventId, Incident};
+use rusqlite::{Connection, ErrorCode};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tracing::{error, warn};
@@ -21,6 +21,7 @@ use super::{
     aside::{self, kept_aside},
     copy,
     document::{Document, DocumentKinds, Documents, NODE},
+    incidents::{self, IncidentQuery, IncidentWrites},
     layout::{LOG, has_left, path_in},
     reading,
     writing::Writer,
@@ -113,13 +114,14 @@ impl Store {
         &mut self,
         documents: &BTreeMap<String, Value>,
         events: &[Event],
+        incidents: &IncidentWrites,
     ) -> Result<EventId, StoreError> {
         for (name, value) in documents {
             self.documents.insert(name.clone(), value.to_string());
             self.unwritten.insert(name.clone());
         }
         if self.lock.is_some() {
-            self.write(events)?;
+            self.write(events, incidents)?;
         }
         self.unwritten.clear();
         self.history_end.0 = self.history_end.0.saturating_add(events.len().try_into().unwrap_or(0));
@@ -145,7 +147,7 @@ impl Store {
         }
     }
 
-    fn write(&mut self, events: &[Event]) -> Result<(), StoreError> {
+    fn write(&mut self, events: &[Event], incidents: &IncidentWrites) -> Result<(), StoreError> {
         // Writes to a file without a name succeed, and are lost.
         if self.lock.as_ref().is_some_and(|lock| lock.metadata().is_ok_and(|it| has_left(&it, &self.dir))) {
             return Err(StoreError::Gone(self.dir.clone()));
@@ -155,7 +157,7 @@ impl Store {
         }
         let mut writer = self.writer.take().map_or_else(|| self.open_writer(), Ok)?;
         let unwritten = self.documents.iter().filter(|(name, _)| self.unwritten.contains(*name));
-        let outcome = writer.write(&self.dir, unwritten, self.history_end, events);
+        let outcome = writer.write(&self.dir, unwritten, self.history_end, events, incidents);
         // A file that was read-only when it was opened stays so to that connection.
         let code = outcome.as_ref().err().and_then(rusqlite::Error::sqlite_error_code);
         self.writer = Some(writer).filter(|_| code != Some(ErrorCode::ReadOnly));
@@ -200,12 +202,36 @@ impl Store {
         until: EventId,
         limit: usize,
     ) -> Result<Vec<(EventId, Event)>, StoreError> {
-        let read = |connection: &_| reading::events(connection, after, until, limit);
-        let events = match &self.writer {
+        self.query(|connection| reading::events(connection, after, until, limit))
+    }
+
+    /// The next event that is still kept.
+    pub fn event_after(&self, id: EventId) -> Option<EventId> {
+        let query = "SELECT min(id) FROM history WHERE id > ?";
+        self.query(|it| it.query_row(query, [id.0], |row| row.get::<_, Option<i64>>(0))).ok()?.map(EventId)
+    }
+
+    /// The first `limit` of them, the oldest first. A copy has none.
+    pub fn incidents(&self, query: IncidentQuery, limit: u32) -> Result<Vec<Incident>, StoreError> {
+        if self.is_copy() {
+            return Ok(Vec::new());
+        }
+        self.query(|connection| incidents::read(connection, query, limit))
+    }
+
+    pub fn is_copy(&self) -> bool {
+        self.lock.is_none()
+    }
+
+    fn query<T: Default>(
+        &self,
+        read: impl FnOnce(&Connection) -> rusqlite::Result<T>,
+    ) -> Result<T, StoreError> {
+        let found = match &self.writer {
             Some(writer) => read(&writer.connection),
-            None if self.damage.is_some() || self.history_end == EventId::default() => Ok(Vec::new()),
+            None if self.damage.is_some() || self.history_end == EventId::default() => Ok(T::default()),
             None => reading::open(&self.dir).and_then(|connection| read(&connection)),
         };
-        events.map_err(|cause| self.error(cause))
+        found.map_err(|cause| self.error(cause))
     }
 }

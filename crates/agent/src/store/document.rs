@@ -2,13 +2,25 @@
 
 use std::{borrow::Cow, collections::BTreeMap, marker::PhantomData};
 
-use chipmedic_core::{SourceName, State};
-use serde::{Serialize, de::DeserializeOwned};
+use chipmedic_core::{EventId, IncidentId, SourceName, State};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
 const DESCRIPTION: &str = "description/";
 
 pub const NODE: Document<State> = Document::new("node", AfterDamage::Keep);
+/// Damage takes the history, so the incidents start afresh.
+pub const JOURNAL: Document<JournalPosition> = Document::new("incidents", AfterDamage::Forget);
+
+/// How much of the history has been made into incidents.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct JournalPosition {
+    pub last_event: EventId,
+    pub last_incident: IncidentId,
+    pub history_since: Option<Timestamp>,
+}
 
 /// Each document's JSON, by its name.
 pub(super) type Documents = BTreeMap<String, String>;
@@ -67,7 +79,9 @@ impl DocumentKinds {
     pub fn named(&self, name: &str) -> Option<DocumentKind> {
         let description =
             name.strip_prefix(DESCRIPTION).map(|it| Document::description(&SourceName::new(it)).kind());
-        description.or_else(|| self.0.iter().cloned().chain([NODE.kind()]).find(|it| it.name == name))
+        description.or_else(|| {
+            self.0.iter().cloned().chain([NODE.kind(), JOURNAL.kind()]).find(|it| it.name == name)
+        })
     }
 
     pub(super) fn outlives_damage(&self, name: &str) -> bool {

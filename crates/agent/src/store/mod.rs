@@ -1,4 +1,4 @@
-//! The one SQLite file: named JSON documents, and a bounded history. It uses `files`.
+//! The one SQLite file: named JSON documents, a bounded history, and its incidents. It uses `files`.
 //!
 //! The store knows no document's type but the core's. Each owner declares a [`Document`].
 
@@ -7,6 +7,7 @@ mod copy;
 mod database;
 mod document;
 mod error;
+mod incidents;
 mod layout;
 mod reading;
 #[cfg(test)]
@@ -16,7 +17,8 @@ mod writing;
 pub use self::{
     aside::{DAMAGED, kept_aside},
     database::Store,
-    document::{AfterDamage, Document, DocumentKind, DocumentKinds, NODE},
+    document::{AfterDamage, Document, DocumentKind, DocumentKinds, JOURNAL, JournalPosition, NODE},
     error::StoreError,
+    incidents::{IncidentQuery, IncidentWrites},
     layout::{FILES, path_in},
 };

@@ -13,7 +13,7 @@ fn kinds() -> DocumentKinds {
 }
 
 fn event(what: EventDetail) -> Event {
-    Event { time: jiff::Timestamp::UNIX_EPOCH, what }
+    Event { time: jiff::Timestamp::UNIX_EPOCH, what, incident: None }
 }
 
 fn state() -> BTreeMap<String, Value> {
@@ -30,7 +30,7 @@ fn noise_is_bounded_and_never_pushes_out_a_serious_event() {
     let mut store = Store::open(dir.path(), &kinds()).unwrap();
     let noise = (0..6000).map(|lost| event(EventDetail::Gap { source: SourceName::new("log"), lost }));
     let events: Vec<Event> = [event(EventDetail::Rebooted)].into_iter().chain(noise).collect();
-    store.commit(&BTreeMap::new(), &events).unwrap();
+    store.commit(&BTreeMap::new(), &events, &Default::default()).unwrap();
 
     let kept = history(&store);
     assert_eq!(kept.len(), 5001);
@@ -42,7 +42,7 @@ fn noise_is_bounded_and_never_pushes_out_a_serious_event() {
 fn an_event_that_cannot_be_read_hides_no_other() {
     let dir = tempfile::tempdir().unwrap();
     let mut store = Store::open(dir.path(), &kinds()).unwrap();
-    store.commit(&state(), &vec![event(EventDetail::Rebooted); 3]).unwrap();
+    store.commit(&state(), &vec![event(EventDetail::Rebooted); 3], &Default::default()).unwrap();
     store
         .writer
         .as_ref()
@@ -58,7 +58,7 @@ fn any_byte_may_be_spoiled_or_cut_off_and_the_loss_is_never_silent() {
     let sound = tempfile::tempdir().unwrap();
     let mut store = Store::open(sound.path(), &kinds()).unwrap();
     for _ in 0..3 {
-        store.commit(&state(), &[event(EventDetail::Rebooted)]).unwrap();
+        store.commit(&state(), &[event(EventDetail::Rebooted)], &Default::default()).unwrap();
     }
     let stored = history(&store);
     for (name, is_cut) in [(DATABASE, false), (DATABASE, true), (LOG, false), (LOG, true)] {
@@ -82,7 +82,10 @@ fn any_byte_may_be_spoiled_or_cut_off_and_the_loss_is_never_silent() {
 #[test]
 fn a_kill_just_after_a_file_was_moved_aside_loses_nothing_that_could_be_saved() {
     let dir = tempfile::tempdir().unwrap();
-    Store::open(dir.path(), &kinds()).unwrap().commit(&state(), &[event(EventDetail::Rebooted)]).unwrap();
+    Store::open(dir.path(), &kinds())
+        .unwrap()
+        .commit(&state(), &[event(EventDetail::Rebooted)], &Default::default())
+        .unwrap();
     fs::write(dir.path().join(WITNESS), "7").unwrap();
     aside::keep(dir.path()).unwrap();
     let mut store = Store::open(dir.path(), &kinds()).unwrap();
@@ -94,7 +97,7 @@ fn a_release_that_knows_no_checksums_may_write_in_between() {
     let dir = tempfile::tempdir().unwrap();
     Store::open(dir.path(), &kinds())
         .unwrap()
-        .commit(&[("hooks".into(), Value::Array(vec![]))].into(), &[])
+        .commit(&[("hooks".into(), Value::Array(vec![]))].into(), &[], &Default::default())
         .unwrap();
     let as_it_writes = "INSERT OR REPLACE INTO documents VALUES ('hooks', '[ ]')";
     Connection::open(path_in(dir.path())).unwrap().execute_batch(as_it_writes).unwrap();

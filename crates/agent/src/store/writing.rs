@@ -12,6 +12,7 @@ use rusqlite::{Connection, config::DbConfig, params};
 
 use super::{
     document,
+    incidents::{self, IncidentWrites},
     layout::{APPLICATION_ID, DATABASE, FORMAT_VERSION, LOG, WITNESS, has_left, path_in},
 };
 
@@ -53,7 +54,7 @@ impl Writer {
                 format!("PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT_VERSION};");
             connection.execute_batch(&format!("BEGIN; {SCHEMA} {marks} COMMIT;"))?;
         }
-        connection.execute_batch(&format!("BEGIN; {CHECKSUMS} COMMIT;"))?;
+        connection.execute_batch(&format!("BEGIN; {CHECKSUMS} {} COMMIT;", incidents::TABLE))?;
         let end = number("SELECT coalesce(max(id), 0) FROM history")?;
         let file = |name| Some((name, fs::metadata(dir.join(name)).ok()?));
         let files = [DATABASE, LOG].into_iter().filter_map(file).collect();
@@ -81,6 +82,7 @@ impl Writer {
         documents: impl Iterator<Item = (&'a String, &'a String)>,
         after: EventId,
         events: &[Event],
+        incidents: &IncidentWrites,
     ) -> rusqlite::Result<()> {
         let transaction = self.connection.transaction()?;
         for (name, json) in documents {
@@ -108,6 +110,7 @@ impl Writer {
                 params![serious, EVENTS_KEPT_OF_EACH_KIND],
             )?;
         }
+        incidents::write(&transaction, incidents)?;
         transaction.commit()?;
         if !events.is_empty() {
             self.end = id;

@@ -39,6 +39,8 @@ pub struct EventView {
     pub id: EventId,
     pub time: Timestamp,
     pub event: EventKind,
+    #[serde(default)]
+    pub incident: Option<chipmedic_core::IncidentId>,
     pub device: Option<String>,
     device_id: Option<chipmedic_core::DeviceId>,
     pub source: Option<SourceName>,
@@ -59,6 +61,7 @@ impl EventView {
             id,
             time: event.time,
             event: kind,
+            incident: event.incident,
             device: device.map(|device| device.name.clone()),
             device_id: device.map(|device| device.info.id.clone()),
             source: None,

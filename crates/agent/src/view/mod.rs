@@ -1,4 +1,4 @@
-//! The JSON and the wording of `status`, `events` and `explain`. It uses `config`.
+//! The JSON and the wording of `status`, `events`, `incidents` and `explain`. It uses `config`.
 //!
 //! Programs rely on the JSON: fields may be added, never changed.
 
@@ -7,6 +7,7 @@ mod agent_info;
 mod doubt;
 mod events;
 mod explain;
+mod incidents;
 mod prospects;
 mod recovery;
 mod status;
@@ -19,6 +20,7 @@ pub use self::{
     doubt::{Doubt, is_unproven},
     events::{EventKind, EventView},
     explain::{CodeExplanation, DeviceExplanation},
+    incidents::{ActionView, IncidentFaultView, IncidentOutcome, IncidentView},
     recovery::{list, timeless, waiting_on},
     status::{Culprit, Device, FaultView, Source, SourceState, Status, has_cleared},
     test_result::{TestOutcome, TestView},

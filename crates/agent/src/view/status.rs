@@ -24,6 +24,8 @@ pub struct Status {
     pub version: String,
     listen: Option<SocketAddr>,
     #[serde(default)]
+    pub history_since: Option<Timestamp>,
+    #[serde(default)]
     pub paused: Option<Maintenance>,
     pub sources: Vec<Source>,
     pub devices: Vec<Device>,
@@ -127,6 +129,7 @@ impl Status {
             simulated: agent.is_simulated,
             version: crate::VERSION.to_owned(),
             listen: agent.listen,
+            history_since: Some(agent.history_since),
             paused: snapshot.maintenance.clone(),
             sources: snapshot.sources.iter().map(|(name, sight)| source(name, sight)).collect(),
             devices: snapshot.devices.iter().map(device).collect(),

@@ -34,7 +34,7 @@ impl TestOutcome {
     }
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TestView {
     pub outcome: TestOutcome,
     /// Why it could not run.
@@ -46,13 +46,13 @@ pub struct TestView {
     pub speeds: Vec<TestSpeed>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TestFault {
     pub code: Code,
     pub message: String,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TestSpeed {
     pub name: String,
     pub value: u64,

@@ -14,7 +14,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use super::{
     arguments::arguments,
     check::{self, verdict::Verdict},
-    compat, config, demo, doctor, events, explain, fleet, generate, leave, maintenance, orders,
+    compat, config, demo, doctor, events, explain, fleet, generate, incidents, leave, maintenance, orders,
     place::Place,
     run, scan, status, test,
 };
@@ -48,6 +48,11 @@ enum Command {
     /// Show what has happened, the oldest first
     #[command(after_help = "Example:\n  chipmedic events --last 20 --follow")]
     Events(events::Args),
+    /// List each time that a device was withdrawn or degraded: the cause, who was on it, and how it ended
+    #[command(
+        after_help = "Example:\n  chipmedic incidents --since 30d\n  kubectl chipmedic incidents gpu3 --node node-7"
+    )]
+    Incidents(incidents::Args),
     /// Say why a device is in its state and what comes next, or what a fault code means
     #[command(after_help = "Example:\n  chipmedic explain npu3\n  chipmedic explain xid:79")]
     Explain(explain::Args),
@@ -119,6 +124,7 @@ pub fn main() -> ExitCode {
         Command::Run(args) => run::main(&args, &place),
         Command::Status(args) => status::main(&args, &place.agent_dir()),
         Command::Events(args) => events::main(&args, &place.agent_dir()),
+        Command::Incidents(args) => incidents::main(args, &place.agent_dir()),
         Command::Explain(args) => explain::main(&args, &place.agent_dir()),
         Command::Isolate(args) => orders::main(Verb::Isolate, args, &place.agent_dir()),
         Command::Reset(args) => orders::here(Verb::Reset, args, &place.agent_dir()),

@@ -16,9 +16,13 @@ use chipmedic_agent::{
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Show at most this many past events
-    #[arg(long, short = 'n', value_name = "N", default_value_t = 1000)]
-    last: usize,
+    /// Show at most this many past events [default: 1000, or all with --since]
+    #[arg(long, short = 'n', value_name = "N")]
+    last: Option<usize>,
+
+    /// Only those since then: a time ago such as 30d, or a day such as 2027-03-01
+    #[arg(long, value_name = "TIME", value_parser = super::since::parse)]
+    since: Option<jiff::Timestamp>,
 
     /// Go on, and show new events as they happen
     #[arg(long, short)]
@@ -30,10 +34,12 @@ pub struct Args {
 }
 
 pub fn main(args: &Args, state_dir: &Path) -> anyhow::Result<()> {
-    let mut client = Client::ask(state_dir, &Request::Events { last: args.last, follow: args.follow })?;
+    let last = args.last.unwrap_or(if args.since.is_some() { usize::MAX } else { 1000 });
+    let mut client = Client::ask(state_dir, &Request::Events { last, follow: args.follow })?;
     let mut out = anstream::stdout().lock();
     loop {
-        let events = client.events()?;
+        let mut events = client.events()?;
+        events.retain(|event| Some(event.time) >= args.since);
         if args.json {
             events.iter().try_for_each(|event| writeln!(out, "{}", serde_json::to_string(event)?))?;
         } else if events.is_empty() && !args.follow {

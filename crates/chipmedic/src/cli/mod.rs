@@ -11,6 +11,7 @@ mod events;
 mod explain;
 mod fleet;
 mod generate;
+mod incidents;
 mod leave;
 mod maintenance;
 mod orders;
@@ -20,6 +21,7 @@ mod plan;
 mod reference;
 mod run;
 mod scan;
+mod since;
 mod status;
 mod test;
 

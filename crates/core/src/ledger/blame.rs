@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Code, DeviceId, Incident, Mark, Tick};
+use crate::{Code, DeviceId, Failure, Mark, Tick};
 
 /// Faults within this time have a common cause: a card, a link, a switch, the driver or a job.
 pub(super) const TOGETHER_WITHIN: Duration = Duration::from_secs(60);
@@ -15,7 +15,7 @@ const OFF_BUS: &str = "off-bus";
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Cause {
     pub code: Code,
-    pub incident: Option<Incident>,
+    pub incident: Option<Failure>,
     pub at: Tick,
     pub stops_job: bool,
     #[serde(default)]

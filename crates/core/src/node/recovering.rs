@@ -81,7 +81,7 @@ impl Node {
                 break;
             }
         }
-        details.into_iter().map(|what| Event { time: now.wall, what }).collect()
+        details.into_iter().map(|what| Event { time: now.wall, what, incident: None }).collect()
     }
 
     fn change_ledger(&mut self, now: Now, change: LedgerChange) -> Vec<EventDetail> {

@@ -63,7 +63,7 @@ impl Planner<'_> {
     /// The faults and outages in the history that never reached the connector.
     pub fn missed(&self, outbox: &Outbox, history: &[Event]) -> Vec<Notice> {
         let mut notices = Vec::new();
-        for Event { time, what } in history {
+        for Event { time, what, .. } in history {
             let (alerts, since) = match what {
                 EventDetail::Ended { fault, .. }
                     if !outbox.delivered().any(|sent| sent.faults.contains(&fault.id)) =>

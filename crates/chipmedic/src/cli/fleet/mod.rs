@@ -3,6 +3,7 @@
 mod access;
 mod command;
 pub mod nodes;
+mod records;
 pub mod remote;
 mod screen;
 #[cfg(test)]

@@ -2,12 +2,14 @@
 
 use std::{
     io::{self, IsTerminal},
+    path::Path,
     time::Duration,
 };
 
 use anyhow::{Context, anyhow, bail};
 use chipmedic_agent::{
     config::Mode,
+    control::{Client, Request},
     usage,
     view::{EventView, roughly},
 };
@@ -58,6 +60,10 @@ fn timeout(text: &str) -> Result<Duration, String> {
 impl Remote {
     pub fn is_here(&self) -> bool {
         self.node.is_none()
+    }
+
+    pub fn ask(&self, state_dir: &Path, request: &Request) -> anyhow::Result<Client> {
+        Client::ask(state_dir, request)
     }
 
     /// None if the order is for the agent on this machine.

@@ -57,7 +57,7 @@ fn the_grades_of_the_fault_config_map_outlive_damage() {
     let mut memory = chipmedic_mindcluster::Memory::default();
     memory.fault_config.insert("faultCode.json".to_owned(), "{}".to_owned());
     let stored = [(DOCUMENT.name.to_string(), serde_json::to_value(&memory).unwrap())].into();
-    Store::open(dir.path(), &documents()).unwrap().commit(&stored, &[]).unwrap();
+    Store::open(dir.path(), &documents()).unwrap().commit(&stored, &[], &Default::default()).unwrap();
     fs::write(path_in(dir.path()), [7; 8192]).unwrap();
     let store = Store::open(dir.path(), &documents()).unwrap();
     assert_eq!(store.load(&DOCUMENT).unwrap(), memory);

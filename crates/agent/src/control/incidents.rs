@@ -1,0 +1,52 @@
+//! Answers `incidents`.
+
+use chipmedic_core::{Incident, Refusal, Snapshot};
+use jiff::Timestamp;
+
+use super::protocol::Reply;
+use crate::{
+    engine::EngineHandle,
+    store::IncidentQuery,
+    view::{AgentInfo, IncidentView},
+};
+
+pub async fn list(
+    agent: &AgentInfo,
+    engine: &EngineHandle,
+    since: Option<Timestamp>,
+    device: Option<String>,
+) -> Reply {
+    // A board that is gone is known only from its incidents, however old they are.
+    let period = IncidentQuery { since, ..IncidentQuery::default() };
+    let mut incidents =
+        match engine.incidents(if device.is_some() { IncidentQuery::default() } else { period }).await {
+            Ok(incidents) => incidents,
+            Err(cause) => return Reply::Failed(cause.to_string()),
+        };
+    if let Some(name) = device {
+        incidents = match of_board(incidents, &name, &engine.latest().snapshot) {
+            Ok(incidents) => incidents,
+            Err(refusal) => return Reply::Refused(refusal.to_string()),
+        };
+    }
+    let now = Timestamp::now();
+    let in_period = incidents.iter().filter(|it| period.admits(it));
+    Reply::Incidents(in_period.filter_map(|it| IncidentView::of(it, &agent.node, now)).collect())
+}
+
+/// A short name or an address means the board that has it now, else the last that had it.
+fn of_board(mut incidents: Vec<Incident>, name: &str, snapshot: &Snapshot) -> Result<Vec<Incident>, Refusal> {
+    let present = snapshot.devices.iter().map(|it| &it.device);
+    let by_serial = |it: &Incident| it.serial.as_deref().is_some_and(|it| it.eq_ignore_ascii_case(name));
+    if incidents.iter().any(by_serial) {
+        incidents.retain(by_serial);
+        return Ok(incidents);
+    }
+    let past = incidents.iter().rev().filter_map(|it| it.device.as_ref());
+    let Some(id) = present.clone().chain(past).find(|it| it.is_named(name)).map(|it| it.info.id.clone())
+    else {
+        return Err(Refusal::unknown_device(name, present));
+    };
+    incidents.retain(|it| it.device.as_ref().is_some_and(|it| it.info.id == id));
+    Ok(incidents)
+}
