@@ -10,28 +10,23 @@ use crate::{
     view::{AgentInfo, IncidentView},
 };
 
+/// The error is the reply to give.
 pub async fn list(
     agent: &AgentInfo,
     engine: &EngineHandle,
     since: Option<Timestamp>,
-    device: Option<String>,
-) -> Reply {
-    // A board that is gone is known only from its incidents, however old they are.
+    device: Option<&str>,
+) -> Result<Vec<IncidentView>, Reply> {
     let period = IncidentQuery { since, ..IncidentQuery::default() };
-    let mut incidents =
-        match engine.incidents(if device.is_some() { IncidentQuery::default() } else { period }).await {
-            Ok(incidents) => incidents,
-            Err(cause) => return Reply::Failed(cause.to_string()),
-        };
+    // A board that is gone is known only from its incidents, however old they are.
+    let query = if device.is_some() { IncidentQuery::default() } else { period };
+    let mut incidents = engine.incidents(query).await.map_err(|cause| Reply::Failed(cause.to_string()))?;
     if let Some(name) = device {
-        incidents = match of_board(incidents, &name, &engine.latest().snapshot) {
-            Ok(incidents) => incidents,
-            Err(refusal) => return Reply::Refused(refusal.to_string()),
-        };
+        incidents = of_board(incidents, name, &engine.latest().snapshot)
+            .map_err(|refusal| Reply::Refused(refusal.to_string()))?;
     }
-    let now = Timestamp::now();
-    let in_period = incidents.iter().filter(|it| period.admits(it));
-    Reply::Incidents(in_period.filter_map(|it| IncidentView::of(it, &agent.node, now)).collect())
+    let (in_period, now) = (incidents.iter().filter(|it| period.admits(it)), Timestamp::now());
+    Ok(in_period.filter_map(|it| IncidentView::of(it, &agent.node, now)).collect())
 }
 
 /// A short name or an address means the board that has it now, else the last that had it.

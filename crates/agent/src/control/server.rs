@@ -37,6 +37,7 @@ const HEARTBEAT_EVERY: Duration = Duration::from_secs(5);
 /// `explain` searches this many of the latest events, and shows at most `EXPLAIN_SHOWS` of them.
 const EXPLAIN_SEARCHES: usize = 1000;
 const EXPLAIN_SHOWS: usize = 12;
+const EXPLAIN_SHOWS_INCIDENTS: usize = 5;
 
 /// Call it with the state folder locked: it removes the last agent's socket. A folder that takes no socket
 /// stops no other output.
@@ -98,7 +99,9 @@ async fn answer(mut stream: UnixStream, agent: AgentInfo, mut engine: EngineHand
         }
         Ok(Request::Incidents { since, device }) => {
             first_verdict(&mut engine).await;
-            incidents::list(&agent, &engine, since, device).await
+            incidents::list(&agent, &engine, since, device.as_deref())
+                .await
+                .map_or_else(|it| it, Reply::Incidents)
         }
         Ok(Request::Isolate { device, reason }) => order(&mut engine, Verb::Isolate, device, reason).await,
         Ok(Request::Release { device, reason }) => order(&mut engine, Verb::Release, device, reason).await,
@@ -154,7 +157,9 @@ async fn explain(agent: &AgentInfo, engine: &mut EngineHandle, name: &str) -> Re
     let events = history.iter().filter(|(_, event)| event.concerns(&view.device.info.id));
     let mut events: Vec<EventView> = events.map(|(id, event)| EventView::of(*id, event)).collect();
     events.drain(..events.len().saturating_sub(EXPLAIN_SHOWS));
-    Reply::Device(DeviceExplanation::of(view, &latest.snapshot, agent, events).into())
+    let mut incidents = incidents::list(agent, engine, None, Some(name)).await.unwrap_or_default();
+    incidents.drain(..incidents.len().saturating_sub(EXPLAIN_SHOWS_INCIDENTS));
+    Reply::Device(DeviceExplanation::of(view, &latest.snapshot, agent, events, incidents).into())
 }
 
 async fn send_changes(mut stream: UnixStream, agent: &AgentInfo, mut engine: EngineHandle) -> io::Result<()> {

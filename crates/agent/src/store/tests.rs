@@ -39,6 +39,29 @@ fn noise_is_bounded_and_never_pushes_out_a_serious_event() {
 }
 
 #[test]
+fn incidents_are_bounded_and_neither_an_open_one_nor_a_withdrawal_gives_way_to_noise() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut store = Store::open(dir.path(), &kinds()).unwrap();
+    let time = jiff::Timestamp::UNIX_EPOCH;
+    let incident = |id: u64| {
+        let fault = serde_json::json!({
+            "id": id, "code": "t:X", "level": "reset", "message": "", "meaning": "", "since": time, "count": 1,
+            "withdraws": id == 2, "stands": false,
+        });
+        let json = serde_json::json!({
+            "id": id, "began": time, "ended": (id > 1).then_some(time),
+            "faults": [fault], "workloads": [], "actions": [], "outages": [],
+        });
+        (chipmedic_core::IncidentId(id), serde_json::from_value(json).unwrap())
+    };
+    let writes = super::IncidentWrites { records: (1..=1100).map(incident).collect(), labels: Vec::new() };
+    store.commit(&state(), &[], &writes).unwrap();
+    let kept: Vec<u64> =
+        store.incidents(Default::default(), u32::MAX).unwrap().iter().map(|it| it.id.0).collect();
+    assert_eq!(kept, Vec::from_iter([1, 2].into_iter().chain(101..=1100)));
+}
+
+#[test]
 fn an_event_that_cannot_be_read_hides_no_other() {
     let dir = tempfile::tempdir().unwrap();
     let mut store = Store::open(dir.path(), &kinds()).unwrap();

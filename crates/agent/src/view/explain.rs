@@ -5,7 +5,7 @@ use std::time::Duration;
 use chipmedic_core::{Aspect, Catalog, Code, DeviceView, Ending, Grade, Level, Snapshot};
 use serde::{Deserialize, Serialize};
 
-use super::{AgentInfo, Device, EventView, advice, prospects::Prospects, treatment::Policy};
+use super::{AgentInfo, Device, EventView, IncidentView, advice, prospects::Prospects, treatment::Policy};
 use crate::spelling::{nearest_code, reported_code};
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -18,6 +18,9 @@ pub struct DeviceExplanation {
     pub advice: String,
     /// The device's latest events, the oldest first.
     pub events: Vec<EventView>,
+    /// The board's latest incidents, likewise.
+    #[serde(default)]
+    pub incidents: Vec<IncidentView>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -127,8 +130,14 @@ fn treatment_of(code: &Code, grade: &Grade) -> (Policy, String) {
 }
 
 impl DeviceExplanation {
-    pub fn of(view: &DeviceView, snapshot: &Snapshot, agent: &AgentInfo, events: Vec<EventView>) -> Self {
+    pub fn of(
+        view: &DeviceView,
+        snapshot: &Snapshot,
+        agent: &AgentInfo,
+        events: Vec<EventView>,
+        incidents: Vec<IncidentView>,
+    ) -> Self {
         let (next, advice) = Prospects { view, snapshot, agent }.next_and_advice();
-        Self { device: Device::of(view, snapshot, agent), next, advice, events }
+        Self { device: Device::of(view, snapshot, agent), next, advice, events, incidents }
     }
 }

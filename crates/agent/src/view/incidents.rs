@@ -84,14 +84,14 @@ impl IncidentOutcome {
             return if incident.faults.iter().any(needs_person) { Self::NeedsPerson } else { Self::Open };
         }
         let by = |reason| incident.faults.iter().any(|it| it.ended_by == Some(reason));
-        let did = |step: fn(&Milestone) -> bool| incident.actions.iter().any(|it| step(&it.milestone));
+        let was_reset = incident.actions.iter().any(|it| matches!(it.milestone, Milestone::Resetting { .. }));
         if by(EndReason::Replaced) {
             Self::Replaced
         } else if by(EndReason::Released) {
             Self::Released
-        } else if by(EndReason::Reboot) || did(|it| *it == Milestone::Rebooting) {
+        } else if incident.saw_reboot {
             Self::Rebooted
-        } else if by(EndReason::Reset) || did(|it| matches!(it, Milestone::Resetting { .. })) {
+        } else if by(EndReason::Reset) || was_reset {
             Self::Reset
         } else {
             Self::Cleared

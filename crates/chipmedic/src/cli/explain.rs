@@ -98,6 +98,10 @@ pub fn print_device(out: &mut dyn Write, explanation: &DeviceExplanation) -> io:
     for fault in &device.faults {
         status::print_fault(out, &device.name, fault, Timestamp::now())?;
     }
+    if !explanation.incidents.is_empty() {
+        writeln!(out)?;
+        super::incidents::print(out, &explanation.incidents)?;
+    }
     if !events.is_empty() {
         writeln!(out)?;
     }

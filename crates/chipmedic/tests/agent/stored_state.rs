@@ -74,6 +74,19 @@ fn format_2_opens_with_its_gpus_faults_isolation_budgets_and_debts_and_finishes_
     assert_eq!(["gpu1", "gpu2", "gpu3"].map(|name| agent.device(name)["reset_attempts"].clone()), [0, 1, 1]);
     becomes(|| agent.device("gpu3")["reset_group"].to_string(), r#"["gpu3"]"#);
     assert!(agent.history().contains(&"raised gpu7 xid:79".to_owned()));
+    assert_eq!(
+        agent.incident_briefs(),
+        [
+            "1 gpu7 xid:79 rebooted",
+            "2 gpu2 xid:119 reset",
+            "3 gpu0 device:ISOLATED needs-person",
+            "4 gpu6 xid:92 open",
+            "5 gpu5 dcgm:ROW_REMAP_FAILURE needs-person",
+            "6 gpu3 xid:119 open"
+        ]
+    );
+    assert_eq!(agent.status()["history_since"], agent.events()[0]["time"]);
+    assert_eq!(agent.incidents(&[])[0]["ended"], "2026-12-29T03:35:40.504041068Z");
 
     // Only the state knows that gpu3 has had its reset, and who was told of gpu5.
     node.sim("driver ok");
@@ -85,6 +98,35 @@ fn format_2_opens_with_its_gpus_faults_isolation_budgets_and_debts_and_finishes_
 
     node.sim("fault gpu7 xid:79 --until reboot");
     becomes(|| agent.faults().iter().any(|it| it.contains("device:BUDGET_SPENT")), true);
+}
+
+#[test]
+fn events_that_a_release_without_incidents_has_stored_become_incidents_once_and_lose_nothing() {
+    let node = Node::new("--node h100 --speed 20 --no-dcgm");
+    let open = || rusqlite::Connection::open(node.state_dir().join("state.db")).unwrap();
+    let agent = node.watched();
+    agent.ask(&["isolate", "gpu1"]);
+    agent.terminate();
+    let keep = "CREATE TABLE kept AS SELECT * FROM incidents;
+        CREATE TABLE position AS SELECT * FROM documents WHERE name = 'incidents'";
+    open().execute_batch(keep).unwrap();
+    let agent = node.watched();
+    [["release", "gpu1"], ["isolate", "gpu2"], ["release", "gpu2"]].iter().for_each(|it| drop(agent.ask(it)));
+    let events = agent.events();
+    agent.terminate();
+    // As if the second agent had been of that release, after a rollback.
+    let forget = "DELETE FROM incidents; INSERT INTO incidents SELECT * FROM kept;
+        INSERT OR REPLACE INTO documents SELECT * FROM position;
+        UPDATE history SET json = json_remove(json, '$.incident') WHERE id > (SELECT json ->> 'last_event' FROM position)";
+    open().execute_batch(forget).unwrap();
+    for _ in 0..2 {
+        let agent = node.watched();
+        assert_eq!(
+            agent.incident_briefs(),
+            ["1 gpu1 device:ISOLATED released", "2 gpu2 device:ISOLATED released"]
+        );
+        assert_eq!(agent.events(), events);
+    }
 }
 
 #[test]

@@ -25,6 +25,9 @@ pub struct Incident {
     pub workloads: Vec<Workload>,
     pub actions: Vec<Action>,
     pub outages: Vec<Outage>,
+    /// Whether the node has rebooted meanwhile, at our request or not.
+    #[serde(default)]
+    pub saw_reboot: bool,
 }
 
 /// A fault at its worst.

@@ -59,6 +59,11 @@ impl Journal {
                 EventDetail::Regraded(fault) => self.file(fault, event.time),
                 EventDetail::Ended { fault, reason } => self.end_fault(fault, *reason),
                 EventDetail::Released { device, .. } => self.withdrawing(Some(device)),
+                EventDetail::Rebooted => {
+                    self.open.values_mut().for_each(|it| it.saw_reboot = true);
+                    self.changed.extend(self.open.keys());
+                    None
+                }
                 _ => None,
             };
         }
@@ -90,10 +95,7 @@ impl Journal {
 
     /// Brings the incidents into line with the present: counts repeats and outages, and ends those that are over.
     pub fn settle(&mut self, snapshot: &Snapshot, now: Timestamp) {
-        // A fault's first event may be lost, and one that degrades may outlast the incident that it had joined.
-        for fault in snapshot.faults() {
-            self.file(fault, if fault.withdraws() { fault.since } else { now });
-        }
+        self.file_standing(snapshot, now);
         let is_over = |incident: &Incident| {
             if incident.kind() == IncidentKind::Degraded {
                 let is_its = |fault: &Fault| incident.faults.iter().any(|it| it.id == fault.id && it.stands);
@@ -107,6 +109,10 @@ impl Journal {
                 && !views.any(|it| it.hold >= Some(SchedulingHold::Fenced))
         };
         self.end_where(is_over, now);
+        // A fault that degrades may outlast the incident that it had joined.
+        if !self.ended.is_empty() {
+            self.file_standing(snapshot, now);
+        }
         let blamed = outages::blame(snapshot, &self.open);
         for id in Vec::from_iter(self.open.keys().copied()) {
             let out = blamed.iter().filter(|(_, its)| *its == id).map(|(device, _)| *device);
@@ -134,6 +140,13 @@ impl Journal {
                 let own = own.filter(|_| incident.kind() != IncidentKind::Degraded);
                 outages::count(incident, &Vec::from_iter(&own), then);
             });
+        }
+    }
+
+    /// Also opens an incident for a fault whose first event is no longer in the history.
+    fn file_standing(&mut self, snapshot: &Snapshot, now: Timestamp) {
+        for fault in snapshot.faults() {
+            self.file(fault, if fault.withdraws() { fault.since } else { now });
         }
     }
 
@@ -196,8 +209,8 @@ impl Journal {
 
 impl Incident {
     fn new(id: IncidentId, device: Option<DeviceRef>, began: Timestamp) -> Self {
-        let (faults, workloads, actions, outages) = Default::default();
-        Self { id, device, serial: None, began, ended: None, faults, workloads, actions, outages }
+        let (faults, workloads, actions, outages, saw_reboot) = Default::default();
+        Self { id, device, serial: None, began, ended: None, faults, workloads, actions, outages, saw_reboot }
     }
 
     fn note(&mut self, fault: &Fault) {

@@ -6,6 +6,7 @@ mod endings;
 mod escalation;
 mod evidence;
 mod explanations;
+mod incidents;
 mod inventory;
 mod new_boards;
 mod offenders;

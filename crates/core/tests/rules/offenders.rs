@@ -98,7 +98,7 @@ fn the_third_repair_in_a_week_keeps_a_board_out_across_reboots_until_it_is_relea
     assert_eq!(
         world.node.snapshot().devices[0].faults[0].message,
         "It has needed a repair 3 times within 7days: t:STUCK on 1970-01-01 00:00 UTC, \
-         t:FELL on 1970-01-01 00:00 UTC, t:MEMORY on 1970-01-01 00:00 UTC"
+         t:FELL on 1970-01-04 01:00 UTC, t:MEMORY on 1970-01-07 01:00 UTC"
     );
     world.wait(100 * DAY);
     world.reboot_with_boards(2);

@@ -1,4 +1,4 @@
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use chipmedic_core::*;
 use jiff::Timestamp;
@@ -38,6 +38,9 @@ pub struct World {
     boots: u32,
     policy: Policy,
     history: Vec<String>,
+    wall: Timestamp,
+    journal: Journal,
+    pub incidents: BTreeMap<IncidentId, Incident>,
 }
 
 pub fn address(bus: u8) -> PciAddress {
@@ -81,14 +84,15 @@ impl World {
     pub fn with_policy(policy: Policy) -> Self {
         let uptime = Duration::from_secs(3600);
         let node = start(State::default(), policy.clone(), 0, uptime).0;
-        let mut world = Self { node, uptime, boots: 0, policy, history: Vec::new() };
+        let (history, wall, journal, incidents) = Default::default();
+        let mut world = Self { node, uptime, boots: 0, policy, history, wall, journal, incidents };
         world.tell("driver", Input::Seeing);
         world.tell("log", Input::Seeing);
         world
     }
 
     pub fn now(&self) -> Now {
-        Now { uptime: self.uptime, wall: Timestamp::UNIX_EPOCH }
+        Now { uptime: self.uptime, wall: self.wall }
     }
 
     /// Only what is stored survives.
@@ -106,6 +110,7 @@ impl World {
 
     pub fn wait(&mut self, seconds: u64) {
         self.uptime += Duration::from_secs(seconds);
+        self.wall += Duration::from_secs(seconds);
         let events = self.node.tick(self.now());
         self.note(events);
     }
@@ -163,7 +168,10 @@ impl World {
         self.tell("log", Input::Occurred(Self::occurrence(name, 0, 0)));
     }
 
-    fn note(&mut self, events: Vec<Event>) {
+    fn note(&mut self, mut events: Vec<Event>) {
+        self.journal.follow(&mut events);
+        self.journal.settle(&self.node.snapshot(), self.wall);
+        self.incidents.extend(self.journal.take_changed().into_iter().map(|it| (it.id, it)));
         self.history.extend(events.into_iter().filter_map(|event| match event.what {
             EventDetail::Raised(fault) => Some(format!("+{}", fault.code.name())),
             EventDetail::Regraded(fault) => Some(format!("~{} {}", fault.code.name(), fault.level)),

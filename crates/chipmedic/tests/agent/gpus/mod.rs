@@ -5,6 +5,7 @@ mod administrator;
 mod built_in_test;
 mod evidence;
 mod failures;
+mod incidents;
 mod links;
 mod mig;
 mod obstacles;

@@ -122,6 +122,19 @@ impl Agent {
         self.ask(&["events", "--json"]).lines().map(|line| serde_json::from_str(line).unwrap()).collect()
     }
 
+    pub fn incidents(&self, arguments: &[&str]) -> Vec<Value> {
+        let lines = self.ask(&[&["incidents", "--json"], arguments].concat());
+        lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    /// As `1 gpu3 xid:79 rebooted`.
+    pub fn incident_briefs(&self) -> Vec<String> {
+        let brief = |it: &Value| {
+            format!("{} {}", it["id"], ["device", "code", "outcome"].map(|key| text(&it[key])).join(" "))
+        };
+        self.incidents(&[]).iter().map(brief).collect()
+    }
+
     /// The history of faults, as `raised gpu3 xid:79` and `ended gpu3 xid:79 reboot`.
     pub fn history(&self) -> Vec<String> {
         let line =

@@ -21,6 +21,7 @@ mod evidence;
 mod grace;
 mod idle_resets;
 mod in_the_way;
+mod incidents;
 mod ladder;
 mod maintenance;
 mod offenders;
@@ -146,6 +147,7 @@ pub struct Promises {
     blindness: blindness::Blindness,
     own_marks: own_marks::OwnMarks,
     offenders: offenders::Offenders,
+    incidents: incidents::Incidents,
     causes: causes::Causes,
     evictions: evictions::Evictions,
     grace: grace::Grace,
@@ -200,6 +202,7 @@ impl Promises {
         keep("7 (we undo only our own marks)", self.own_marks.check(scene, seen));
         keep("8 (in nobody's way)", self.in_the_way.check(scene, seen));
         keep("of repeat offenders", self.offenders.check(scene, seen));
+        keep("of incidents", self.incidents.check(scene, seen));
         self.causes.note(scene, seen);
         keep("of evictions", self.evictions.check(scene, &self.causes, seen));
         keep("of eviction policies", self.grace.check(scene, &self.causes, seen));
