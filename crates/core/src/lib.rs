@@ -30,6 +30,7 @@ mod pci;
 mod policy;
 mod presence;
 mod probe;
+mod publication;
 mod recovery;
 mod removed;
 mod reset_driver;
@@ -65,8 +66,9 @@ pub use pci::{PciAddress, PciAddressError};
 pub use policy::{Dependency, Policy};
 pub use presence::presence_check;
 pub use probe::{Handover, Probe, ProbeMessage, Statistic};
+pub use publication::Publication;
 pub use reset_driver::{Boot, Channel, Client, DeviceOp, Devices, Occupancy, Outcome, Places, ResetDriver};
-pub use snapshot::{DeviceState, DeviceView, Publication, Snapshot};
+pub use snapshot::{DeviceState, DeviceView, Snapshot};
 pub use source::{BlindCause, SOURCES, Sight};
 pub use terms::{
     maintenance::{Announcement, Maintenance, MaintenanceEnd, MaintenanceOrder},

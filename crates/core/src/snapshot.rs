@@ -3,14 +3,13 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
-    sync::Arc,
 };
 
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Check, DeviceRef, Devices, Effects, EventId, Fault, Incident, Level, Maintenance, Mark, Measure,
-    RecoveryView, Report, SchedulingHold, Sight, Slice, SourceName, Tick, WaitingOn, source::STATE_SOURCE,
+    Check, DeviceRef, Devices, Effects, Fault, Level, Maintenance, Mark, Measure, RecoveryView, Report,
+    SchedulingHold, Sight, Slice, SourceName, Tick, WaitingOn, source::STATE_SOURCE,
 };
 
 pub(crate) fn doubts_state(sources: &BTreeMap<SourceName, Sight>) -> bool {
@@ -28,18 +27,6 @@ pub struct Snapshot {
     pub recovery: RecoveryView,
     /// While there is one, nothing of ours may open the driver, except to finish a reset call.
     pub maintenance: Option<Maintenance>,
-}
-
-/// A snapshot, and the last stored event that it includes.
-#[derive(Clone, Debug, Default)]
-pub struct Publication {
-    pub snapshot: Snapshot,
-    pub history_end: EventId,
-    /// False while the store refuses events, which the history then lacks.
-    pub is_stored: bool,
-    pub open_incidents: Arc<[Incident]>,
-    /// It rises whenever an incident has changed, ended ones too.
-    pub incident_changes: u64,
 }
 
 impl Snapshot {
