@@ -4,7 +4,11 @@ use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
 use k8s_openapi::{api::core::v1::NodeCondition, apimachinery::pkg::apis::meta::v1::ListMeta};
-use kube::{Client, api::ListParams, core::Request};
+use kube::{
+    Client,
+    api::{GetParams, ListParams},
+    core::Request,
+};
 use serde::{Deserialize, de::IgnoredAny};
 
 use crate::{
@@ -84,6 +88,15 @@ pub async fn visit(
     }
 }
 
+pub async fn read(client: &Client, node: &str) -> Result<Listed, Error> {
+    let request = Request::new(node::URL).get(node, &GetParams::default());
+    Ok(within(PAGE_WITHIN, dated::read(client, request)).await?.0)
+}
+
+fn says_lost(condition: &NodeCondition) -> bool {
+    condition.type_ == "Ready" && condition.reason.as_deref() == Some("NodeStatusUnknown")
+}
+
 impl Listed {
     pub fn name(&self) -> &str {
         &self.metadata.name
@@ -115,11 +128,14 @@ impl Listed {
         Some(recorded.and_then(|it| it.time).unwrap_or(claimed))
     }
 
+    /// Whether Kubernetes has lost the kubelet.
+    pub fn is_lost(&self) -> bool {
+        self.status.conditions.iter().any(says_lost)
+    }
+
     pub fn silence(&self, heard: Option<Timestamp>, now: Timestamp) -> Option<Silence> {
         let is_lost = |it: &NodeCondition| {
-            it.type_ == "Ready"
-                && it.reason.as_deref() == Some("NodeStatusUnknown")
-                && it.last_transition_time.as_ref().map(|time| time.0) >= heard
+            says_lost(it) && it.last_transition_time.as_ref().map(|time| time.0) >= heard
         };
         if self.status.conditions.iter().any(is_lost) {
             return Some(Silence::NodeUnreachable);

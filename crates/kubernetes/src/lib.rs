@@ -4,7 +4,7 @@
 //! The folders, each of which uses only earlier ones: `pods`, `dra`, `holders`, `plugin`, `relay`, `node`, `brake`,
 //! `cluster` (the outputs of `run`) and `doctor` (which checks what they need). `fake` is for tests.
 //!
-//! Most single files are helpers below the folders. `allocations`, `evictions`, `fleet`, `gate` and `context`
+//! Most single files are helpers below the folders. `allocations`, `evictions`, `exec`, `fleet`, `gate` and `context`
 //! (the agent's one view of its node) come just before `cluster`. `service` comes last, and starts everything.
 
 #![forbid(unsafe_code)]
@@ -24,6 +24,7 @@ pub mod environment;
 mod error;
 pub mod events;
 pub mod evictions;
+pub mod exec;
 pub mod fake;
 pub mod fleet;
 pub mod gate;

@@ -4,6 +4,8 @@ chipmedic_agent::public_names! { ON_OBJECTS:
     SUMMARY = "chipmedic/status";
     /// Not the agent's field manager, because a write under that name shows that the agent is alive.
     ORDER_MANAGER = "kubectl-chipmedic";
+    /// With the chart's namespace, the user whom its admission policy confines to questions.
+    READER_PREFIX = "chipmedic:reader:";
     ORDER_PREFIX = "chipmedic/order-";
     ANSWER_PREFIX = "chipmedic/answer-";
     TAINT = "chipmedic/unhealthy";

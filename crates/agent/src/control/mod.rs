@@ -4,6 +4,7 @@
 mod incidents;
 pub mod maintenance;
 mod protocol;
+pub mod questions;
 pub(crate) mod server;
 pub mod testing;
 

@@ -9,7 +9,7 @@ use std::{
 };
 
 use anyhow::{Context, anyhow, bail};
-use chipmedic_core::{Code, TestOrder};
+use chipmedic_core::{Code, TestOrder, printable};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -99,43 +99,60 @@ pub fn with_socket_path<T>(state_dir: &Path, act: impl FnOnce(PathBuf) -> io::Re
 /// The agent is not running or does not answer. Waiting may cure that.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct Away(String);
+pub struct Away(pub String);
 
-pub struct Client(BufReader<UnixStream>);
+/// Sends the request to the agent on this machine. Its replies are to be read from the stream.
+pub(super) fn send(state_dir: &Path, request: &Request) -> anyhow::Result<UnixStream> {
+    let line = serde_json::to_string(request)? + "\n";
+    if line.len() as u64 > REQUEST_BYTES_MAX {
+        return Err(crate::usage::usage(REQUEST_TOO_LONG));
+    }
+    let dir = state_dir.display();
+    let mut stream = with_socket_path(state_dir, UnixStream::connect).map_err(|error| match error.kind() {
+        io::ErrorKind::PermissionDenied => anyhow!("only the agent's user may ask the agent in {dir}; try sudo"),
+        io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused => {
+            Away(format!("no agent is running in {dir}; start one with `chipmedic run`, or name its folder with --state-dir")).into()
+        }
+        _ => anyhow!("cannot reach the agent in {dir}: {error}"),
+    })?;
+    stream.set_read_timeout(match request {
+        Request::Events { follow: true, .. } | Request::Test { .. } => None,
+        Request::Pause { .. } => Some(LET_GO_WITHIN + ANSWER_WITHIN),
+        _ => Some(ANSWER_WITHIN),
+    })?;
+    // The error is wrapped, because `main` takes a plain broken pipe for a closed stdout, and exits with 0.
+    stream.write_all(line.as_bytes()).map_err(|error| Away(format!("the agent has stopped: {error}")))?;
+    Ok(stream)
+}
+
+/// Reads an agent's replies, wherever that agent is.
+pub struct Client(Box<dyn FnMut() -> anyhow::Result<Vec<u8>>>);
 
 impl Client {
     pub fn ask(state_dir: &Path, request: &Request) -> anyhow::Result<Self> {
-        let line = serde_json::to_string(request)? + "\n";
-        if line.len() as u64 > REQUEST_BYTES_MAX {
-            return Err(crate::usage::usage(REQUEST_TOO_LONG));
-        }
-        let dir = state_dir.display();
-        let mut stream = with_socket_path(state_dir, UnixStream::connect).map_err(|error| match error.kind() {
-            io::ErrorKind::PermissionDenied => anyhow!("only the agent's user may ask the agent in {dir}; try sudo"),
-            io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused => {
-                Away(format!("no agent is running in {dir}; start one with `chipmedic run`, or name its folder with --state-dir")).into()
-            }
-            _ => anyhow!("cannot reach the agent in {dir}: {error}"),
-        })?;
-        stream.set_read_timeout(match request {
-            Request::Events { follow: true, .. } | Request::Test { .. } => None,
-            Request::Pause { .. } => Some(LET_GO_WITHIN + ANSWER_WITHIN),
-            _ => Some(ANSWER_WITHIN),
-        })?;
-        // The error is wrapped, because `main` takes a plain broken pipe for a closed stdout, and exits with 0.
-        stream.write_all(line.as_bytes()).map_err(|error| Away(format!("the agent has stopped: {error}")))?;
-        Ok(Self(BufReader::new(stream)))
+        let mut replies = BufReader::new(send(state_dir, request)?);
+        Ok(Self::reading(move || {
+            let mut line = Vec::new();
+            let read = replies.read_until(b'\n', &mut line);
+            read.map_err(|error| Away(format!("the agent does not answer: {error}")))?;
+            Ok(line)
+        }))
+    }
+
+    /// `next_line` gives each reply with its newline.
+    pub fn reading(next_line: impl FnMut() -> anyhow::Result<Vec<u8>> + 'static) -> Self {
+        Self(Box::new(next_line))
     }
 
     fn reply(&mut self) -> anyhow::Result<Reply> {
-        let mut line = String::new();
-        self.0.read_line(&mut line).map_err(|error| Away(format!("the agent does not answer: {error}")))?;
-        if !line.ends_with('\n') {
+        let line = (self.0)()?;
+        if !line.ends_with(b"\n") {
             return Err(Away("the agent has stopped".to_owned()).into());
         }
-        match serde_json::from_str(&line).context("cannot understand the agent; is it of another release?")? {
-            Reply::Refused(cause) => Err(crate::usage::usage(cause)),
-            Reply::Failed(cause) => Err(anyhow!(cause)),
+        let reply = serde_json::from_slice(&line).map_err(|cause| anyhow!(printable(&cause.to_string())));
+        match reply.context("cannot understand the agent; is it of another release?")? {
+            Reply::Refused(cause) => Err(crate::usage::usage(printable(&cause))),
+            Reply::Failed(cause) => Err(anyhow!(printable(&cause))),
             reply => Ok(reply),
         }
     }

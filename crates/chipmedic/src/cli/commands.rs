@@ -6,6 +6,7 @@ use chipmedic_agent::{
     Usage,
     backend::Backend,
     child,
+    control::questions,
     engine::Verb,
     terminal::{paint::BAD, screen},
 };
@@ -42,9 +43,14 @@ enum Command {
     Run(run::Args),
     /// Show each device's state, the worst first
     #[command(
-        after_help = "Example:\n  chipmedic status --json | jq '.devices[] | select(.schedulable | not)'"
+        after_help = "Example:\n  chipmedic status --json | jq '.devices[] | select(.schedulable | not)'\n  kubectl chipmedic status --node node-7"
     )]
-    Status(status::Args),
+    Status {
+        #[command(flatten)]
+        args: status::Args,
+        #[command(flatten)]
+        remote: fleet::remote::Remote,
+    },
     /// Show what has happened, the oldest first
     #[command(after_help = "Example:\n  chipmedic events --last 20 --follow")]
     Events(events::Args),
@@ -62,8 +68,10 @@ enum Command {
     )]
     Isolate(orders::Args),
     /// Reset a device's group as soon as no job or process uses it
-    #[command(after_help = "Example:\n  chipmedic reset npu3 --reason 'new firmware'")]
-    Reset(orders::OrderArgs),
+    #[command(
+        after_help = "Example:\n  chipmedic reset npu3 --reason 'new firmware'\n  kubectl chipmedic reset gpu3 --node node-7"
+    )]
+    Reset(orders::Args),
     /// End a device's faults on your word, or forget a device that was removed on purpose
     #[command(
         after_help = "Example:\n  chipmedic release gpu3 --reason 'reset by hand'\n  kubectl chipmedic release gpu3 --node node-7"
@@ -113,6 +121,9 @@ enum Command {
     Probe,
     #[command(hide = true)]
     Worker,
+    /// Pass questions from standard input to the agent; a command with --node runs it in the agent's pod
+    #[command(hide = true)]
+    Answer,
     /// Take our marks off this Kubernetes node, and delete the state folder; the chart's uninstall runs it
     #[command(hide = true, after_help = "Example:\n  NODE_NAME=gpu-1 chipmedic leave")]
     Leave(leave::Args),
@@ -122,12 +133,15 @@ pub fn main() -> ExitCode {
     let Cli { place, command } = Cli::try_parse_from(arguments()).unwrap_or_else(|it| refuse(&it));
     let outcome = match command {
         Command::Run(args) => run::main(&args, &place),
-        Command::Status(args) => status::main(&args, &place.agent_dir()),
+        Command::Status { args, remote } => {
+            let (state_dir, retry_after) = (place.agent_dir(), remote.retry_after());
+            status::main(&args, move |request| remote.ask(&state_dir, request), retry_after)
+        }
         Command::Events(args) => events::main(&args, &place.agent_dir()),
         Command::Incidents(args) => incidents::main(args, &place.agent_dir()),
         Command::Explain(args) => explain::main(&args, &place.agent_dir()),
         Command::Isolate(args) => orders::main(Verb::Isolate, args, &place.agent_dir()),
-        Command::Reset(args) => orders::here(Verb::Reset, args, &place.agent_dir()),
+        Command::Reset(args) => orders::main(Verb::Reset, args, &place.agent_dir()),
         Command::Release(args) => orders::main(Verb::Release, args, &place.agent_dir()),
         Command::Test(args) => return test::main(&args, &place.agent_dir()),
         Command::Pause(args) => maintenance::pause(args, &place.agent_dir()),
@@ -149,6 +163,7 @@ pub fn main() -> ExitCode {
             handlers.extend(backends::all().iter().flat_map(Backend::handlers));
             child::serve(&handlers, host::open)
         }
+        Command::Answer => questions::answer(&place.agent_dir()),
         Command::Leave(args) => leave::main(&args, &place),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };

@@ -6,13 +6,15 @@ use std::{
 };
 
 use chipmedic_agent::{
-    control::{Client, Request},
+    control::Request,
     terminal::{
         paint::{self, BAD, BOLD, Cell, DIM, GOOD, PLAIN, WARN},
         screen,
     },
     view::{EventKind, EventView, TestOutcome},
 };
+
+use super::fleet::remote::Remote;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -31,11 +33,14 @@ pub struct Args {
     /// Print one JSON object for each event
     #[arg(long)]
     json: bool,
+
+    #[command(flatten)]
+    remote: Remote,
 }
 
 pub fn main(args: &Args, state_dir: &Path) -> anyhow::Result<()> {
     let last = args.last.unwrap_or(if args.since.is_some() { usize::MAX } else { 1000 });
-    let mut client = Client::ask(state_dir, &Request::Events { last, follow: args.follow })?;
+    let mut client = args.remote.ask(state_dir, &Request::Events { last, follow: args.follow })?;
     let mut out = anstream::stdout().lock();
     loop {
         let mut events = client.events()?;

@@ -22,7 +22,7 @@ use chipmedic_agent::{
 use chipmedic_core::{Code, Level};
 use jiff::Timestamp;
 
-use super::{events, status};
+use super::{events, fleet::remote::Remote, status};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -33,18 +33,23 @@ pub struct Args {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
+
+    #[command(flatten)]
+    remote: Remote,
 }
 
 pub fn main(args: &Args, state_dir: &Path) -> anyhow::Result<()> {
     let Ok(code) = args.subject.parse::<Code>() else {
         let request = Request::Explain { device: args.subject.clone() };
-        let explanation = Client::ask(state_dir, &request).and_then(Client::device);
+        let explanation = args.remote.ask(state_dir, &request).and_then(Client::device);
         let explanation = explanation.map_err(|error| with_hint(error, &args.subject))?;
         return Ok(screen::print_or_json(args.json, &explanation, |out| print_device(out, &explanation))?);
     };
     // A running agent has the operator's grades too.
-    let (explanation, is_built_in) = match Client::ask(state_dir, &Request::Grade { code: code.clone() }) {
+    let (explanation, is_built_in) = match args.remote.ask(state_dir, &Request::Grade { code: code.clone() })
+    {
         Ok(client) => (client.code()?, false),
+        Err(cause) if !args.remote.is_here() => return Err(cause),
         Err(_) => (CodeExplanation::of(&code, &crate::backends::all().catalog()?).map_err(usage)?, true),
     };
     Ok(screen::print_or_json(args.json, &explanation, |out| {
@@ -62,7 +67,7 @@ pub fn main(args: &Args, state_dir: &Path) -> anyhow::Result<()> {
 /// What is neither a device nor a code may be a code as a log or a vendor's manual writes it.
 fn with_hint(error: anyhow::Error, subject: &str) -> anyhow::Error {
     match crate::backends::all().catalog().ok().and_then(|catalog| nearest_code(subject, &catalog)) {
-        Some(code) if error.is::<Usage>() => usage(format!("{error}{}", did_you_mean(code))),
+        Some(code) if error.is::<Usage>() => usage(format!("{error:#}{}", did_you_mean(code))),
         Some(code) => usage(format!("{subject:?} is not a fault code{}", did_you_mean(code))),
         None => error,
     }

@@ -16,37 +16,27 @@ use super::{
 };
 
 #[derive(clap::Args)]
-pub struct OrderArgs {
+pub struct Args {
     /// Its short name, UUID or PCI address
     device: String,
 
     /// Why, for the history
     #[arg(long, value_name = "TEXT", default_value = "no reason given")]
     reason: String,
-}
 
-/// An order that may be for another node.
-#[derive(clap::Args)]
-pub struct Args {
-    #[command(flatten)]
-    order: OrderArgs,
     #[command(flatten)]
     remote: remote::Remote,
 }
 
-pub fn main(verb: Verb, Args { order, remote }: Args, state_dir: &Path) -> anyhow::Result<()> {
-    let answer = match verb {
-        Verb::Isolate => remote.order(orders::Verb::Isolate, &order.device, &order.reason)?,
-        Verb::Release => remote.order(orders::Verb::Release, &order.device, &order.reason)?,
-        Verb::Reset => None,
+pub fn main(verb: Verb, Args { device, reason, remote }: Args, state_dir: &Path) -> anyhow::Result<()> {
+    let remote_verb = match verb {
+        Verb::Isolate => orders::Verb::Isolate,
+        Verb::Release => orders::Verb::Release,
+        Verb::Reset => orders::Verb::Reset,
     };
-    match answer {
-        Some(answer) => print(verb, &order.device, &answer),
-        None => here(verb, order, state_dir),
+    if let Some(answer) = remote.order(remote_verb, &device, &reason)? {
+        return print(verb, &device, &answer);
     }
-}
-
-pub fn here(verb: Verb, OrderArgs { device, reason }: OrderArgs, state_dir: &Path) -> anyhow::Result<()> {
     let caused = Client::ask(state_dir, &Request::order(verb, device.clone(), reason))?.events()?;
     print(verb, &device, &Answer { caused, mode: None })?;
     // The order stands even if this fails, as it does for a device that the release has forgotten.
@@ -61,6 +51,9 @@ fn print(verb: Verb, device: &str, Answer { caused, mode }: &Answer) -> anyhow::
     screen::print(|out| events::print(out, caused))?;
     if matches!(verb, Verb::Isolate) && caused.is_empty() {
         writeln!(out, "{device} is isolated already.")?;
+    }
+    if matches!(verb, Verb::Reset) && caused.is_empty() {
+        writeln!(out, "A reset of {device} is asked for already.")?;
     }
     if matches!((verb, mode), (Verb::Isolate, Some(Mode::Observe))) {
         writeln!(out, "{WARN}The node is in observe mode, so pods can still be given {device}.{WARN:#}")?;

@@ -78,6 +78,7 @@ impl Executor for Context {
                 };
             }
             Verb::Isolate => engine::Verb::Isolate,
+            Verb::Reset => engine::Verb::Reset,
             Verb::Release => match self.fault_since(order, timing).await {
                 Some(fault) => {
                     return Outcome::Failed(format!(
@@ -123,6 +124,15 @@ fn is_caused_by(order: &OperatorOrder, event: &Event) -> bool {
         (Verb::Release, EventDetail::Released { device, reason }) => (Some(device), reason),
         (Verb::Isolate, EventDetail::Raised(fault)) if Mark::of(&fault.code) == Some(Mark::Isolated) => {
             (fault.device.as_ref(), &fault.message)
+        }
+        (Verb::Reset, EventDetail::Raised(fault)) if Mark::of(&fault.code) == Some(Mark::ResetAsked) => {
+            (fault.device.as_ref(), &fault.message)
+        }
+        // An order that joins an earlier one raises nothing, and is done when that one is.
+        (Verb::Reset, EventDetail::Ended { fault, .. })
+            if Mark::of(&fault.code) == Some(Mark::ResetAsked) =>
+        {
+            (fault.device.as_ref(), &order.reason)
         }
         (Verb::Resume, EventDetail::MaintenanceEnded(end)) => return *end == MaintenanceEnd::Ordered,
         // A pause is simply given again, since its answer must wait until the driver is free.

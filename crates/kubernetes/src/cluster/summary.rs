@@ -20,7 +20,7 @@ use super::{
     outages::Outages,
     wording::{self, Weight},
 };
-use crate::annotation;
+use crate::{PodName, annotation};
 
 const SCHEMA: u32 = 1;
 const BYTES_MAX: usize = 8 << 10;
@@ -44,6 +44,16 @@ pub struct Summary {
     pub devices: Vec<DeviceBrief>,
     #[serde(default)]
     pub devices_omitted: usize,
+    /// None from a release that takes no questions.
+    pub home: Option<Home>,
+}
+
+/// Where the agent runs.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Home {
+    Pod(PodName),
+    Host,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -78,7 +88,13 @@ pub struct Outage {
 }
 
 impl Summary {
-    pub(super) fn of(snapshot: &Snapshot, mode: Mode, simulated: bool, outages: &Outages) -> Self {
+    pub(super) fn of(
+        snapshot: &Snapshot,
+        mode: Mode,
+        simulated: bool,
+        home: &Home,
+        outages: &Outages,
+    ) -> Self {
         let blind =
             snapshot.sources.iter().filter(|(_, sight)| !matches!(sight, Sight::Seeing | Sight::Paused));
         let blind_sources: Vec<SourceName> = blind.map(|(name, _)| name.clone()).collect();
@@ -105,6 +121,7 @@ impl Summary {
             node_faults: briefs(&snapshot.node_faults),
             devices: snapshot.devices.iter().map(|view| DeviceBrief::of(view, snapshot, outages)).collect(),
             devices_omitted: 0,
+            home: Some(home.clone()),
         }
     }
 

@@ -2,12 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
+use anyhow::Context;
 use chipmedic_agent::{block_on, usage};
+use chipmedic_kubernetes::fleet::{self, Listed};
+use jiff::Timestamp;
 use kube::Client;
 
 const NAME_LENGTH_MAX: usize = 253;
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct Access {
     /// The cluster's kubeconfig [default: as for kubectl]
     #[arg(long, value_name = "FILE")]
@@ -23,11 +26,26 @@ impl Access {
         self.kubeconfig.is_some() || self.context.is_some()
     }
 
-    pub fn with_client<T>(&self, work: impl AsyncFnOnce(Client) -> anyhow::Result<T>) -> anyhow::Result<T> {
+    pub async fn connect(&self) -> anyhow::Result<Client> {
         let (file, context) = (self.kubeconfig.as_deref(), self.context.as_deref());
-        block_on(async {
-            work(chipmedic_kubernetes::connect_as_operator(file, context).await.map_err(usage)?).await
-        })?
+        chipmedic_kubernetes::connect_as_operator(file, context).await.map_err(usage)
+    }
+
+    pub fn with_client<T>(&self, work: impl AsyncFnOnce(Client) -> anyhow::Result<T>) -> anyhow::Result<T> {
+        block_on(async { work(self.connect().await?).await })?
+    }
+}
+
+pub async fn visit_nodes(
+    client: &Client,
+    selector: Option<&str>,
+    see: impl FnMut(&Listed, Timestamp),
+) -> anyhow::Result<()> {
+    match fleet::visit(client, selector, see).await {
+        Err(cause) if cause.status() == Some(400) && selector.is_some() => {
+            Err(usage(format!("--selector is wrong: {cause}")))
+        }
+        other => other.context("cannot list the cluster's nodes"),
     }
 }
 

@@ -2,12 +2,11 @@
 
 use std::io::{BufWriter, Write};
 
-use anyhow::Context;
-use chipmedic_agent::usage;
-use chipmedic_kubernetes::{brake, fleet};
+use chipmedic_kubernetes::brake;
 
 use super::{
     access::{self, Access},
+    filter::Filter,
     nodes::Fleet,
     screen::{self, Layout},
 };
@@ -18,6 +17,9 @@ pub struct Args {
     #[arg(long, short = 'l', value_name = "LABELS")]
     selector: Option<String>,
 
+    #[command(flatten)]
+    filter: Filter,
+
     /// List every node and device, however many are healthy
     #[arg(long)]
     all: bool,
@@ -26,7 +28,7 @@ pub struct Args {
     #[arg(long)]
     json: bool,
 
-    /// Where the brake is [default: any that you may read]
+    /// Where chipmedic is installed [default: any brake that you may read, and the pods that the nodes name]
     #[arg(long, short, value_name = "NAME", value_parser = access::object_name)]
     namespace: Option<String>,
 
@@ -37,12 +39,7 @@ pub struct Args {
 pub fn main(args: &Args) -> anyhow::Result<()> {
     let fleet = args.access.with_client(async |client| {
         let mut fleet = Fleet::default();
-        match fleet::visit(&client, args.selector.as_deref(), |node, now| fleet.add(node, now)).await {
-            Err(cause) if cause.status() == Some(400) && args.selector.is_some() => {
-                return Err(usage(format!("--selector is wrong: {cause}")));
-            }
-            other => other.context("cannot list the cluster's nodes")?,
-        }
+        access::visit_nodes(&client, args.selector.as_deref(), |node, now| fleet.add(node, now)).await?;
         match brake::overviews(&client, args.namespace.as_deref()).await {
             Ok(brakes) => fleet.brakes = Some(brakes),
             Err(cause) if cause.status() == Some(403) => {
@@ -50,15 +47,17 @@ pub fn main(args: &Args) -> anyhow::Result<()> {
             }
             Err(cause) => fleet.no_brakes_because = Some(cause.to_string()),
         }
-        fleet.put_worst_first();
+        fleet.nodes.retain_mut(|node| args.filter.narrow(node));
+        fleet.sum_up();
         Ok(fleet)
     })?;
     let mut out = BufWriter::new(anstream::stdout().lock());
     if args.json {
         writeln!(out, "{}", serde_json::to_string(&fleet)?)?;
     } else {
+        let is_filtered = args.filter.is_given();
         let width = chipmedic_agent::terminal::screen::size().map(|size| size.columns);
-        screen::print(&mut out, &fleet, Layout { width, lists_all: args.all })?;
+        screen::print(&mut out, &fleet, Layout { width, lists_all: args.all || is_filtered, is_filtered })?;
     }
     Ok(out.flush()?)
 }

@@ -2,7 +2,10 @@
 
 mod access;
 mod command;
+mod filter;
+mod gather;
 pub mod nodes;
+mod questions;
 mod records;
 pub mod remote;
 mod screen;

@@ -1,9 +1,12 @@
 //! The JSON of `fleet`. Programs rely on it: fields may be added, never changed.
 
-use std::cmp::Reverse;
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use chipmedic_agent::{backend::Backend, config::Mode};
-use chipmedic_core::{DeviceState, Maintenance, SourceName};
+use chipmedic_core::{Code, DeviceState, Maintenance, SourceName};
 use chipmedic_kubernetes::{
     brake::Overview,
     cluster::{
@@ -23,11 +26,21 @@ pub struct Fleet {
     /// The API server's time.
     pub time: Timestamp,
     pub nodes: Vec<Node>,
+    pub causes: Vec<Cause>,
     /// The number of nodes with neither an agent nor a sign of accelerators.
     pub other_nodes: usize,
     pub brakes: Option<Vec<Overview>>,
     #[serde(skip)]
     pub no_brakes_because: Option<String>,
+}
+
+/// A fault code that stands somewhere.
+#[derive(Serialize)]
+pub struct Cause {
+    pub code: Code,
+    /// How many have it, or are withdrawn because of it.
+    pub devices: usize,
+    pub nodes: usize,
 }
 
 #[derive(Serialize)]
@@ -90,7 +103,15 @@ impl Serialize for NodeState {
 impl Default for Fleet {
     fn default() -> Self {
         let (time, nodes) = (Timestamp::now(), Vec::new());
-        Self { schema: 1, time, nodes, other_nodes: 0, brakes: None, no_brakes_because: None }
+        Self {
+            schema: 1,
+            time,
+            nodes,
+            causes: Vec::new(),
+            other_nodes: 0,
+            brakes: None,
+            no_brakes_because: None,
+        }
     }
 }
 
@@ -103,8 +124,26 @@ impl Fleet {
         }
     }
 
+    /// Call it once the nodes are complete.
+    pub fn sum_up(&mut self) {
+        self.put_worst_first();
+        let mut counts = BTreeMap::<&Code, (usize, usize)>::new();
+        for node in &self.nodes {
+            let of_devices = node.devices.iter().flat_map(|device| BTreeSet::from_iter(codes_of(device)));
+            let mut of_node: BTreeSet<&Code> = node.node_faults.iter().map(|it| &it.code).collect();
+            for code in of_devices {
+                counts.entry(code).or_default().0 += 1;
+                of_node.insert(code);
+            }
+            of_node.into_iter().for_each(|code| counts.entry(code).or_default().1 += 1);
+        }
+        let cause = |(code, (devices, nodes)): (&Code, _)| Cause { code: code.clone(), devices, nodes };
+        self.causes = counts.into_iter().map(cause).collect();
+        self.causes.sort_by_key(|it| Reverse((it.devices, it.nodes)));
+    }
+
     /// Nodes that are equally bad stay in the API server's order, which is by name.
-    pub fn put_worst_first(&mut self) {
+    fn put_worst_first(&mut self) {
         self.nodes.sort_by_cached_key(|node| {
             let states = node.devices.iter().map(|device| device.state);
             let unwell = states.clone().filter(|state| *state > DeviceState::Unknown);
@@ -159,7 +198,7 @@ impl Node {
             }
             None => {
                 let note = "no agent reports on its accelerators".to_owned();
-                return has_accelerators(listed).then(|| bare(NodeState::Unreported, Some(note)));
+                return is_of_the_fleet(listed).then(|| bare(NodeState::Unreported, Some(note)));
             }
         };
         if node.paused.is_some() && node.state == NodeState::Reported(DeviceState::Unknown) {
@@ -188,6 +227,16 @@ impl Node {
         (self.state, self.note) = (NodeState::Silent, Some(note.to_owned()));
         self.devices.iter_mut().for_each(|device| device.state = device.state.max(DeviceState::Unknown));
     }
+}
+
+/// Its own faults, and the one of a switch or of the node that keeps it out.
+pub fn codes_of(device: &DeviceBrief) -> impl Iterator<Item = &Code> {
+    device.faults.iter().map(|it| &it.code).chain(device.withdrawn_by.iter().map(|it| &it.code))
+}
+
+/// Whether the node has an agent, or should have one.
+pub fn is_of_the_fleet(node: &Listed) -> bool {
+    node.summary().is_some() || node.last_heard(&CONDITIONS).is_some() || has_accelerators(node)
 }
 
 fn has_accelerators(node: &Listed) -> bool {

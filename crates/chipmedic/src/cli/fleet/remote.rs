@@ -1,4 +1,4 @@
-//! The orders that are given with `--node`.
+//! The questions and orders that go to another node with `--node`.
 
 use std::{
     io::{self, IsTerminal},
@@ -9,37 +9,49 @@ use std::{
 use anyhow::{Context, anyhow, bail};
 use chipmedic_agent::{
     config::Mode,
-    control::{Client, Request},
+    control::{Away, Client, Request, questions::encode},
     usage,
     view::{EventView, roughly},
 };
 use chipmedic_core::printable;
 use chipmedic_kubernetes::{
     cluster::summary::Summary,
+    exec::{Caller, Exec},
+    fleet,
     node::orders::{Fate, OrderSender, Outcome, Verb},
 };
 use tokio::{
+    runtime,
     signal::unix::{SignalKind, signal},
     time::sleep,
 };
 
-use super::access::{Access, is_kubectl_plugin, object_name};
+use super::{
+    access::{Access, is_kubectl_plugin, object_name},
+    questions::{Address, no_answer, reply},
+};
 
 /// It bounds how long an order stays valid after this command was killed.
 const TIMEOUT_MAX: Duration = Duration::from_secs(600);
 /// Beyond its length. The longest outside tests take about two hours.
 const TEST_ENDS_WITHIN: Duration = Duration::from_hours(3);
+/// Several of the heartbeats that an agent sends during a watch.
+const WATCH_SILENT_FOR: Duration = Duration::from_secs(20);
 const QUIET_FOR: Duration = Duration::from_secs(3);
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct Remote {
-    /// Give the order to this node's agent, through the Kubernetes API
+    /// Turn to this node's agent, through the Kubernetes API
     #[arg(long, value_name = "NAME", value_parser = object_name)]
     node: Option<String>,
 
-    /// How long to wait for that agent, before the order is withdrawn
+    /// How long to wait for that agent; an order is then withdrawn
     #[arg(long, value_name = "TIME", default_value = "30s", value_parser = timeout, requires = "node")]
     timeout: Duration,
+
+    /// Where that agent's pod is, for a question [default: what the node names]
+    #[arg(long, value_name = "NAME", value_parser = object_name, requires = "node")]
+    namespace: Option<String>,
 
     #[command(flatten)]
     access: Access,
@@ -62,17 +74,57 @@ impl Remote {
         self.node.is_none()
     }
 
+    /// How soon to ask an agent that is away again. Each try through the API server is several requests.
+    pub fn retry_after(&self) -> Duration {
+        Duration::from_millis(if self.is_here() { 250 } else { 2000 })
+    }
+
+    /// None for this machine. `which` completes the question in the error.
+    fn node(&self, which: &str) -> anyhow::Result<Option<&str>> {
+        if self.node.is_none() && (self.access.is_given() || is_kubectl_plugin()) {
+            return Err(usage(format!("say which node{which}, with --node NAME")));
+        }
+        Ok(self.node.as_deref())
+    }
+
+    /// Asks the agent on the node, or else the one in `state_dir`. Another node takes only requests that change nothing.
     pub fn ask(&self, state_dir: &Path, request: &Request) -> anyhow::Result<Client> {
-        Client::ask(state_dir, request)
+        let Some(node) = self.node("")? else { return Client::ask(state_dir, request) };
+        let (input, name) = (encode(&[request])?, node.to_owned());
+        // A watch shows only the text of `Away`, so the node's name cannot be a context.
+        let named = move |error: anyhow::Error| match error.downcast() {
+            Ok(Away(cause)) => Away(format!("{name}: {cause}")).into(),
+            Err(error) => error.context(name.clone()),
+        };
+        let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
+        let call = runtime.block_on(async {
+            let call = tokio::time::timeout(self.timeout, self.call(node, &input)).await;
+            call.unwrap_or_else(|_| Err(no_answer(self.timeout)))
+        });
+        let mut exec = call.map_err(&named)?;
+        let mut patience = self.timeout;
+        let later = match request {
+            Request::Events { follow: true, .. } => Duration::MAX,
+            _ => patience.max(WATCH_SILENT_FOR),
+        };
+        Ok(Client::reading(move || {
+            runtime.block_on(reply(&mut exec, std::mem::replace(&mut patience, later))).map_err(&named)
+        }))
+    }
+
+    async fn call(&self, node: &str, input: &str) -> anyhow::Result<Exec> {
+        let client = self.access.connect().await?;
+        let listed = fleet::read(&client, node).await.map_err(|cause| match cause.status() {
+            Some(404) => usage("the cluster has no such node"),
+            Some(401 | 403) => anyhow!("cannot read the node: {cause}"),
+            _ => Away(format!("cannot read the node: {cause}")).into(),
+        })?;
+        Address::of(&listed).call(&Caller::new(client), self.namespace.as_deref(), input).await
     }
 
     /// None if the order is for the agent on this machine.
     pub fn order(&self, verb: Verb, device: &str, reason: &str) -> anyhow::Result<Option<Answer>> {
-        let Some(node) = &self.node else {
-            if self.access.is_given() || is_kubectl_plugin() {
-                let which = if device.is_empty() { "" } else { " has the device" };
-                return Err(usage(format!("say which node{which}, with --node NAME")));
-            }
+        let Some(node) = self.node(if device.is_empty() { "" } else { " has the device" })? else {
             return Ok(None);
         };
         self.access.with_client(async |client| {

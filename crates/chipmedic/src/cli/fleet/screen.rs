@@ -25,7 +25,7 @@ use jiff::Timestamp;
 use super::nodes::{Fleet, HEALTHY, Node, NodeState};
 use crate::cli::status;
 
-/// Without `--all`, the most healthy nodes, unreported nodes and repeat offenders that are listed, of each.
+/// Without `--all`, the most causes, healthy nodes, unreported nodes and repeat offenders that are listed, of each.
 const SHOWN_OF_EACH: usize = 10;
 const OUTAGES_OF_AN_OFFENDER: usize = 2;
 /// With less room than this, a row's last cell begins a line of its own.
@@ -36,11 +36,14 @@ pub struct Layout {
     /// None for a pipe.
     pub width: Option<usize>,
     pub lists_all: bool,
+    /// Some nodes and devices may have been left out.
+    pub is_filtered: bool,
 }
 
 pub fn print(out: &mut dyn Write, fleet: &Fleet, layout: Layout) -> io::Result<()> {
     if fleet.nodes.is_empty() {
         let text = match fleet.other_nodes {
+            _ if layout.is_filtered => "No node or device matches.".to_owned(),
             0 => "No node was found.".to_owned(),
             count => format!("No agent and no accelerator was found on {}.", counted(count, "node")),
         };
@@ -57,6 +60,7 @@ pub fn print(out: &mut dyn Write, fleet: &Fleet, layout: Layout) -> io::Result<(
     head.extend(brake_rows(fleet));
     layout.table(out, &head)?;
     writeln!(out)?;
+    print_causes(out, fleet, layout)?;
     print_nodes(out, fleet, layout)?;
     print_offenders(out, fleet, layout)
 }
@@ -104,6 +108,22 @@ fn brake_rows(fleet: &Fleet) -> Vec<Vec<Cell>> {
     fleet.brakes.iter().flatten().flat_map(rows_of).chain(not_shown).collect()
 }
 
+fn print_causes(out: &mut dyn Write, fleet: &Fleet, layout: Layout) -> io::Result<()> {
+    if fleet.causes.is_empty() {
+        return Ok(());
+    }
+    let shown = if layout.lists_all { fleet.causes.len() } else { SHOWN_OF_EACH };
+    let mut rows = vec![heading(&["CAUSE", "DEVICES", "NODES"])];
+    rows.extend(fleet.causes.iter().take(shown).map(|it| {
+        vec![(BOLD, it.code.to_string()), (PLAIN, it.devices.to_string()), (PLAIN, it.nodes.to_string())]
+    }));
+    layout.table(out, &rows)?;
+    if fleet.causes.len() > shown {
+        print_rest(out, counted(fleet.causes.len() - shown, "more cause"))?;
+    }
+    writeln!(out)
+}
+
 fn print_nodes(out: &mut dyn Write, fleet: &Fleet, layout: Layout) -> io::Result<()> {
     let (mut rows, mut quiet_nodes) =
         (vec![heading(&["NODE", "DEVICE", "STATE", "DETAIL"])], BTreeMap::new());
@@ -145,7 +165,7 @@ fn node_rows(node: &Node, now: Timestamp, layout: Layout) -> Vec<Vec<Cell>> {
         return vec![row("all", HEALTHY, healthy_detail)];
     }
     let is_silent = node.state == NodeState::Silent;
-    let remarks = remarks(node, now);
+    let remarks = remarks(node, now, layout);
     let mut rows = Vec::from_iter((!remarks.is_empty()).then(|| row("-", node.state, remarks.join("; "))));
 
     let least_shown = if (is_silent || node.paused.is_some()) && !layout.lists_all {
@@ -173,7 +193,7 @@ fn node_rows(node: &Node, now: Timestamp, layout: Layout) -> Vec<Vec<Cell>> {
 }
 
 /// What concerns the whole node.
-fn remarks(node: &Node, now: Timestamp) -> Vec<String> {
+fn remarks(node: &Node, now: Timestamp, layout: Layout) -> Vec<String> {
     let mut remarks = Vec::from_iter(node.note.clone());
     remarks.extend(node.paused.iter().map(|it| format!("paused {}", paused_until(it))));
     if node.state == NodeState::Silent {
@@ -182,7 +202,10 @@ fn remarks(node: &Node, now: Timestamp) -> Vec<String> {
         remarks.extend(node.blind_sources.iter().map(|source| format!("{source} is blind")));
     }
     remarks.extend(node.node_faults.iter().map(|it| fault(it, now)));
-    remarks.extend((node.devices.is_empty() && node.note.is_none()).then(|| "no device is known".to_owned()));
+    let is_empty = node.devices.is_empty() && node.note.is_none();
+    if is_empty && (remarks.is_empty() || !layout.is_filtered) {
+        remarks.push(if layout.is_filtered { "no device matches" } else { "no device is known" }.to_owned());
+    }
     let omitted = node.devices_omitted;
     remarks.extend((omitted > 0).then(|| format!("{} left out", counted(omitted, "device"))));
     remarks

@@ -1,9 +1,11 @@
 //! What `fleet` prints for given Node objects.
 
+use chipmedic_core::DeviceState;
 use serde_json::{Value, json};
 
 use super::{
-    nodes::Fleet,
+    filter::Filter,
+    nodes::{Fleet, NodeState},
     screen::{self, Layout},
 };
 
@@ -38,12 +40,17 @@ fn faulty(name: &str, heard: &str, waiting_on: &str) -> Value {
 }
 
 fn shown(nodes: impl IntoIterator<Item = Value>, width: Option<usize>) -> String {
-    let (mut fleet, mut out) = (Fleet::default(), Vec::new());
+    filtered(nodes, width, &Filter::default())
+}
+
+fn filtered(nodes: impl IntoIterator<Item = Value>, width: Option<usize>, filter: &Filter) -> String {
+    let (mut fleet, mut out, is_filtered) = (Fleet::default(), Vec::new(), filter.is_given());
     for node in nodes {
         fleet.add(&serde_json::from_value(node).unwrap(), NOW.parse().unwrap());
     }
-    fleet.put_worst_first();
-    screen::print(&mut out, &fleet, Layout { width, lists_all: false }).unwrap();
+    fleet.nodes.retain_mut(|node| filter.narrow(node));
+    fleet.sum_up();
+    screen::print(&mut out, &fleet, Layout { width, lists_all: is_filtered, is_filtered }).unwrap();
     String::from_utf8(out).unwrap()
 }
 
@@ -66,6 +73,9 @@ fn the_worst_come_first_and_silence_is_never_health() {
 nodes    1 faulty, 2 silent, 1 unknown, 1 unreported, 1 healthy
 devices  2 faulty, 7 unknown, 7 healthy
 
+CAUSE    DEVICES  NODES
+xid:119  2        2
+
 NODE  DEVICE  STATE       DETAIL
 f     -       silent      its agent's heartbeat has stopped; last heard 60m ago
 f     gpu0    faulty      when last heard: xid:119 (reset) for 60m; waiting on a
@@ -84,6 +94,54 @@ f     gpu0    3        xid:119, 60m ago
 g     gpu0    3        xid:119, 60m ago
 ";
     assert_eq!(plain(&shown(nodes, Some(80))), expected);
+}
+
+/// A switch's fault keeps two GPUs out, and the node has a fault of its own.
+fn with_bad_switch(name: &str) -> Value {
+    let faults = |code| json!([{"code": code, "level": "reset", "since": AN_HOUR_AGO}]);
+    let gpu = |name| json!({"name": name, "state": "faulty", "withdrawn_by": {"device": "nvswitch0", "code": "sxid:20034"}});
+    let devices = json!([gpu("gpu0"), gpu("gpu1"), {"name": "nvswitch0", "state": "faulty", "faults": faults("sxid:20034")}]);
+    let summary = json!({
+        "schema": 1, "version": "9", "mode": "protect", "state": "faulty", "devices": devices, "node_faults": faults("switch:1"),
+    });
+    with_summary(name, NOW, &summary.to_string())
+}
+
+fn mixed() -> [Value; 4] {
+    [healthy("a", NOW), faulty("b", NOW, "a job"), faulty("c", AN_HOUR_AGO, "a job"), with_bad_switch("d")]
+}
+
+#[test]
+fn a_cause_counts_the_devices_that_it_keeps_out_and_each_node_once() {
+    let expected = "\
+CAUSE       DEVICES  NODES
+sxid:20034  3        1
+xid:119     2        2
+switch:1    0        1
+";
+    let text = plain(&shown(mixed(), None));
+    assert!(text.contains(expected), "{text}");
+}
+
+#[test]
+fn a_filter_keeps_what_has_one_of_its_states_and_one_of_its_codes() {
+    let rows = |state: &[NodeState], codes: &[&str]| {
+        let filter =
+            Filter { state: state.to_vec(), code: codes.iter().map(|it| it.parse().unwrap()).collect() };
+        let text = plain(&filtered(mixed(), None, &filter));
+        let table =
+            text.lines().skip_while(|line| !line.starts_with("NODE")).skip(1).take_while(|it| !it.is_empty());
+        table.map(|line| line.split_whitespace().take(2).collect::<Vec<_>>().join(" ")).collect::<Vec<_>>()
+    };
+    let (faulty, healthy) =
+        (NodeState::Reported(DeviceState::Faulty), NodeState::Reported(DeviceState::Healthy));
+    assert_eq!(rows(&[], &["XID:119"]), ["b gpu0", "c -", "c gpu0"]);
+    assert_eq!(rows(&[NodeState::Silent], &["xid:119", "xid:79"]), ["c -", "c gpu0"]);
+    assert_eq!(rows(&[faulty], &["sxid:20034"]), ["d -", "d gpu0", "d gpu1", "d nvswitch0"]);
+    assert_eq!(rows(&[], &["switch:1"]), ["d -"]);
+    assert_eq!(rows(&[healthy], &[]), ["b others", "a all"]);
+    let nothing = Filter { state: vec![healthy], code: vec!["xid:119".parse().unwrap()] };
+    assert_eq!(filtered(mixed(), None, &nothing), "No node or device matches.\n");
 }
 
 #[test]

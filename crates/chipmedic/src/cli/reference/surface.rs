@@ -170,6 +170,7 @@ fn fleet(surface: &mut Surface) {
     let faults = json!([{"code": "xid:79", "level": "reboot", "since": time}]);
     let summary = json!({
         "schema": 1, "version": "1", "mode": "observe", "state": "faulty", "node_faults": faults,
+        "home": {"pod": {"namespace": "a", "name": "b"}},
         "devices": [{"name": "gpu0", "state": "faulty", "faults": faults, "last_outage": {"code": "xid:79", "time": time}}],
     })
     .to_string();
@@ -178,6 +179,7 @@ fn fleet(surface: &mut Surface) {
     let node = json!({"metadata": {"name": "a", "annotations": {"chipmedic/status": summary}}});
     let mut fleet = nodes::Fleet::default();
     fleet.add(&serde_json::from_value(node).unwrap(), time.parse().unwrap());
+    fleet.sum_up();
     fleet.brakes = Some(vec![Overview::default()]);
     surface.add_fields("json of fleet", &json!(fleet));
 }

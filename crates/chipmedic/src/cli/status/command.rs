@@ -1,6 +1,6 @@
 //! The flags of `status`, and its one request.
 
-use std::path::Path;
+use std::time::Duration;
 
 use chipmedic_agent::{
     control::{Client, Request},
@@ -18,10 +18,15 @@ pub struct Args {
     json: bool,
 }
 
-pub fn main(args: &Args, state_dir: &Path) -> anyhow::Result<()> {
+/// `ask` reaches the agent. A watch calls it again after `retry_after` while the agent is away.
+pub fn main(
+    args: &Args,
+    ask: impl Fn(&Request) -> anyhow::Result<Client> + Send + 'static,
+    retry_after: Duration,
+) -> anyhow::Result<()> {
     if args.watch {
-        return super::watch::main(state_dir, args.json);
+        return super::watch::main(move || ask(&Request::Watch), retry_after, args.json);
     }
-    let status = Client::ask(state_dir, &Request::Status)?.status()?;
+    let status = ask(&Request::Status)?.status()?;
     Ok(screen::print_or_json(args.json, &status, |out| super::print(out, &status, jiff::Timestamp::now()))?)
 }

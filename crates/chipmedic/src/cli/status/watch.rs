@@ -2,7 +2,6 @@
 
 use std::{
     io::{self, Write},
-    path::{Path, PathBuf},
     sync::mpsc::{self, RecvTimeoutError, SyncSender},
     thread,
     time::Duration,
@@ -10,7 +9,7 @@ use std::{
 
 use anstream::{AutoStream, ColorChoice};
 use chipmedic_agent::{
-    control::{Away, Client, Request},
+    control::{Away, Client},
     environment::Variable,
     terminal::{
         paint::{DIM, WARN},
@@ -21,7 +20,6 @@ use chipmedic_agent::{
 use jiff::Timestamp;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-const RECONNECT_EVERY: Duration = Duration::from_millis(250);
 /// Redrawing keeps the ages current, and follows a change of the terminal's size.
 const REDRAW_EVERY: Duration = Duration::from_secs(1);
 
@@ -33,10 +31,13 @@ const WITHOUT_WRAPPING: (&str, &str) = ("\x1b[?7l", "\x1b[?7h");
 
 type Sighting = Result<Status, Away>;
 
-pub fn main(state_dir: &Path, json: bool) -> anyhow::Result<()> {
+pub fn main(
+    connect: impl Fn() -> anyhow::Result<Client> + Send + 'static,
+    retry_after: Duration,
+    json: bool,
+) -> anyhow::Result<()> {
     let (sender, sightings) = mpsc::sync_channel(0);
-    let state_dir = state_dir.to_owned();
-    thread::Builder::new().name("watch".to_owned()).spawn(move || follow(state_dir, &sender))?;
+    thread::Builder::new().name("watch".to_owned()).spawn(move || follow(connect, retry_after, &sender))?;
     let can_redraw = !json && Variable::Term.get().is_none_or(|term| term != "dumb");
     let mut latest: Option<Sighting> = None;
     while !reader_has_left() {
@@ -61,9 +62,13 @@ pub fn main(state_dir: &Path, json: bool) -> anyhow::Result<()> {
 }
 
 /// Relays each status and reconnects. It sends an error only if waiting would not cure it.
-fn follow(state_dir: PathBuf, sender: &SyncSender<anyhow::Result<Sighting>>) {
+fn follow(
+    connect: impl Fn() -> anyhow::Result<Client>,
+    retry_after: Duration,
+    sender: &SyncSender<anyhow::Result<Sighting>>,
+) {
     let relay = || -> anyhow::Result<()> {
-        let mut client = Client::ask(&state_dir, &Request::Watch)?;
+        let mut client = connect()?;
         while sender.send(Ok(Ok(client.status()?))).is_ok() {}
         Ok(())
     };
@@ -71,7 +76,7 @@ fn follow(state_dir: PathBuf, sender: &SyncSender<anyhow::Result<Sighting>>) {
         if sender.send(error.downcast().map(Err)).is_err() {
             return;
         }
-        thread::sleep(RECONNECT_EVERY);
+        thread::sleep(retry_after);
     }
 }
 

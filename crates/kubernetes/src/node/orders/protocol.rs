@@ -25,6 +25,7 @@ use crate::{
 pub enum Verb {
     Isolate,
     Release,
+    Reset,
     Pause {
         seconds: u64,
     },

@@ -6,6 +6,7 @@ mod dra;
 mod manifests;
 mod nvidia;
 mod platforms;
+mod readers;
 mod relay;
 mod release;
 mod values;

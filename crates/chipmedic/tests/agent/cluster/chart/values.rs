@@ -46,6 +46,7 @@ fn tool_without_the_admission_policy_observe_may_not_patch_a_node() {
     for (mode, may_patch) in [("observe", false), ("protect", true)] {
         let text = render(&json!({"mode": mode, "admissionPolicy": {"enabled": false}}), &old).unwrap();
         assert_eq!((text.contains(patch), text.contains("ValidatingAdmission")), (may_patch, false));
+        assert!(!text.contains("pods/exec") && !text.contains("impersonate"));
     }
 }
 

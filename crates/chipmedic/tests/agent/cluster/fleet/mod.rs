@@ -1,7 +1,9 @@
 //! `fleet` and remote orders, as an operator with few rights uses them.
 
+mod gateway;
 mod orders;
 mod overview;
+mod questions;
 
 use std::{
     fs,
@@ -75,12 +77,12 @@ impl Operator {
 }
 
 /// The exit code, and all that was printed.
-fn told(output: Output) -> (i32, String) {
+pub fn told(output: Output) -> (i32, String) {
     (output.status.code().unwrap(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
 }
 
 #[track_caller]
-fn assert_told((code, text): (i32, String), expected_code: i32, part: &str) {
+pub fn assert_told((code, text): (i32, String), expected_code: i32, part: &str) {
     assert!(code == expected_code && text.contains(part), "it ended with {code}:\n{text}");
 }
 
@@ -98,7 +100,11 @@ fn wrong_usage_is_named_before_any_cluster_is_asked() {
         ("isolate gpu3 --context prod", "with --node NAME"),
         ("release gpu3 --node a/status", "a name has only"),
         ("release gpu3 --node a --timeout 2d", "from 1s to 10m"),
-        ("reset gpu3 --node a", "unexpected argument '--node'"),
+        ("reset gpu3 --context prod", "with --node NAME"),
+        ("status --context prod", "say which node, with --node NAME"),
+        ("events --namespace chipmedic", "--node <NAME>"),
+        ("fleet --state broken", "possible values: healthy"),
+        ("fleet --code 79", "--code"),
     ] {
         let mut command = chipmedic();
         command.current_dir(home.path()).env("HOME", home.path()).args(words.split(' '));

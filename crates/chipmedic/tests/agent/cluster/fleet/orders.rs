@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
-use super::{Cluster, Operator, assert_told, told};
+use super::{super::testbed::run::reset_gpus, Cluster, Operator, assert_told, told};
 use crate::{
     self_tests::{contexts, outcomes},
     support::{Agent, Node, becomes, eventually},
@@ -83,6 +83,7 @@ fn cluster_an_order_is_carried_out_once_or_never() {
     many_at_once_are_each_answered(&scene);
     a_kill_repeats_none_and_loses_none(&scene);
     a_release_that_waited_spares_a_newer_fault(&scene);
+    a_reset_is_made_once(&scene);
 }
 
 #[test]
@@ -92,9 +93,11 @@ fn cluster_a_remote_test_gives_its_outcome_and_holds_up_no_other_order() {
     let scene = Scene { operator: Operator::of(&cluster), node, cluster };
     let agent = scene.agent();
     agent.wait_until_seeing();
+    scene.operator.wait_for_line("fleet", &["testbed", "healthy"]);
     scene.node.sim("defect gpu2 memory");
     assert_told(scene.order("test gpu1"), 0, "passed");
     assert_told(scene.order("test gpu1 gpu2"), 1, "test:MEMORY");
+    assert_told(scene.operator.run("status --node testbed"), 1, "its agent runs outside a pod");
     assert_told(scene.order("test gpu9"), 2, "there is no device");
 
     let before = contexts(&scene.node).len();
@@ -154,7 +157,7 @@ fn a_kill_repeats_none_and_loses_none(scene: &Scene) {
     scene.leave("order-old", &order("isolate", "gpu2", "old", 48));
     scene.leave("order-old-begun", &order("isolate", "gpu3", "old", 48));
     scene.leave("answer-old-begun", &taken);
-    scene.leave("order-odd", &order("reset", "gpu4", "odd", 0));
+    scene.leave("order-odd", &order("repaint", "gpu4", "odd", 0));
     scene.leave("answer-left", &json!({"closed": {"time": "2020-01-01T00:00:00Z", "outcome": {"done": []}}}));
     let agent = scene.agent();
     assert_eq!(scene.outcome("done")["done"][0]["event"], "released");
@@ -162,13 +165,50 @@ fn a_kill_repeats_none_and_loses_none(scene: &Scene) {
     for id in ["old", "old-begun"] {
         assert!(scene.outcome(id)["failed"].to_string().contains("expired"));
     }
-    assert!(scene.outcome("odd")["refused"].to_string().contains("unknown variant `reset`"));
+    assert!(scene.outcome("odd")["refused"].to_string().contains("unknown variant `repaint`"));
     becomes(|| scene.mail().iter().any(|key| key.contains("order") || key.contains("left")), false);
     assert_eq!(agent.faults(), ["gpu1 isolated device:ISOLATED/isolate", "gpu7 faulty xid:62/reset"]);
     assert_eq!(releases(&agent), 9);
     for key in scene.mail() {
         scene.cluster.kubectl(&format!("annotate node testbed {key}-"));
     }
+}
+
+fn a_reset_is_made_once(scene: &Scene) {
+    let agent = scene.agent();
+    assert_told(scene.order("reset gpu4"), 2, "only in the mode recover");
+    drop(agent);
+    let start = || {
+        scene.cluster.run(
+            &scene.node,
+            "recover",
+            "[brake]\nenabled = false\n[kubernetes]\ngpu_plugin = 'env'",
+        )
+    };
+    let agent = start();
+    agent.wait_until_seeing();
+    let taken = || json!({"taken": {"after": agent.events().last().unwrap()["id"]}});
+    scene.node.sim("busy gpu4 1");
+    let before_first = taken();
+    assert_told(scene.order("reset gpu4 --reason firmware"), 0, "firmware");
+    agent.wait_until_waiting("gpu4", "process");
+    let before_second = taken();
+    assert_told(scene.order("reset gpu4 --reason again"), 0, "asked for already");
+    let resets = || reset_gpus(&scene.node).iter().filter(|it| *it == "gpu4").count();
+    assert_eq!(resets(), 0);
+    scene.node.sim("busy gpu4 0");
+    becomes(|| agent.device("gpu4")["state"].take(), "healthy");
+
+    // As if the agent had been killed before it could answer either.
+    drop(agent);
+    for (id, taken) in [("firmware", before_first), ("again", before_second)] {
+        scene.leave(&format!("order-{id}"), &order("reset", "gpu4", id, 0));
+        scene.leave(&format!("answer-{id}"), &taken);
+    }
+    let agent = start();
+    assert!(["firmware", "again"].iter().all(|id| scene.outcome(id)["done"].is_array()));
+    assert_eq!(agent.history().iter().filter(|it| it.starts_with("raised gpu4 device:RESET")).count(), 1);
+    assert_eq!(resets(), 1);
 }
 
 fn a_release_that_waited_spares_a_newer_fault(scene: &Scene) {
