@@ -2,6 +2,8 @@
 
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
+#[path = "../../tests/agent/cluster/fleet/gateway.rs"]
+mod gateway;
 #[allow(dead_code, reason = "shared with the tests, which use the rest")]
 #[path = "../../tests/agent/ascend/kubelet.rs"]
 mod kubelet;
@@ -22,6 +24,7 @@ mod audit;
 mod contender;
 mod eviction;
 mod fleet;
+mod gathering;
 mod kernel_line;
 mod monitor;
 mod plugin;
@@ -66,6 +69,8 @@ enum Benchmark {
     Eviction,
     /// A year of real faults and then a storm, on many nodes with one real API server
     Fleet(fleet::Options),
+    /// `fleet --since` over many agents, beside asking them one at a time
+    Gathering(gathering::Options),
     /// What grows in a simulated year of faults, on the test bed
     Soak(soak::Options),
 }
@@ -83,6 +88,7 @@ fn main() {
             Benchmark::Recovery => recovery::main(),
             Benchmark::Eviction => eviction::main(),
             Benchmark::Fleet(options) => fleet::main(&options),
+            Benchmark::Gathering(options) => gathering::main(&options),
             Benchmark::Soak(options) => soak::main(&options),
         }
     }
