@@ -30,6 +30,10 @@ FROM ${BASE_IMAGE} AS files
 COPY --from=binary /chipmedic /files/usr/local/bin/chipmedic
 COPY LICENSE /files/usr/share/doc/chipmedic/LICENSE
 RUN cd /files/usr/local/bin && chmod 755 chipmedic && ln -s chipmedic gpu_health_monitor && ln -s chipmedic device-plugin
+# The webhook needs root certificates, which Debian's slim image lacks. A base that has them keeps its own.
+RUN roots=/etc/ssl/certs/ca-certificates.crt \
+ && if [ ! -s $roots ]; then apt-get update && apt-get install -y --no-install-recommends ca-certificates; fi \
+ && install -D -m 644 $roots /files$roots
 
 FROM ${DCGM3_IMAGE} AS dcgm-3.x
 USER root

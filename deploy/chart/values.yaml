@@ -52,6 +52,11 @@ ascend:
 admissionPolicy:
   enabled: true
 
+# Posts each incident to Slack, Mattermost or a program of yours.
+webhook:
+  secretName: ""  # a Secret in the release's namespace that holds the URL; off if empty
+  key: url
+
 # These two need the Prometheus Operator. The labels are those by which your Prometheus selects them.
 podMonitor:
   enabled: false
@@ -60,6 +65,8 @@ podMonitor:
 prometheusRule:
   enabled: false
   labels: {}
+  # Where your copy of docs/guide/runbooks.md can be read. If empty, each alert's runbook_url is the .deb's copy.
+  runbookUrl: ""
 # A ConfigMap for Grafana's sidecar.
 dashboard:
   enabled: false

@@ -1,4 +1,5 @@
 # Prometheus rules for targets that have job="chipmedic" and a `node` label. See docs/guide/monitoring.md.
+# `code` and `device_id` are annotations, since a label that changed would end the alert and start its timer again.
 groups:
   - name: chipmedic-devices
     rules:
@@ -16,8 +17,21 @@ groups:
           severity: critical
         annotations:
           summary: A faulty device can still get new work
-          description: "{{ $labels.device }} on {{ $labels.node }} is faulty, and the mode observe withdraws nothing."
+          description: >-
+            {{ $labels.device }} on {{ $labels.node }} is faulty, and the mode observe withdraws nothing.
+            The job and the cause: `chipmedic incidents {{ $labels.device }} --node {{ $labels.node }}`.
+            What to do: `chipmedic explain {{ $labels.device }} --node {{ $labels.node }}`.
+            For a ticket: `chipmedic report {{ $labels.device }} --node {{ $labels.node }}`.
+          code: &code >-
+            {{ $of := printf "job='chipmedic', node=%q, device=~%q" $labels.node (or $labels.device ".*") -}}
+            {{ $query := printf "group by (code) (chipmedic_fault_active{%[1]s, level!='note'} or chipmedic_device_withdrawn_by{%[1]s})" $of -}}
+            {{ range $i, $it := query $query | sortByLabel "code" }}{{ if $i }}, {{ end }}{{ $it.Labels.code }}{{ end }}
+          device_id: &device_id >-
+            {{ $of := printf "job='chipmedic', node=%q, device=~%q" $labels.node (or $labels.device ".*") -}}
+            {{ $query := printf "group by (id) (chipmedic_device_info{%s})" $of -}}
+            {{ range $i, $it := query $query | sortByLabel "id" }}{{ if $i }}, {{ end }}{{ $it.Labels.id }}{{ end }}
           runbook: docs/guide/runbooks.md#chipmedicdevicenotwithdrawn
+          runbook_url: "file:///usr/share/doc/chipmedic/guide/runbooks.md#chipmedicdevicenotwithdrawn"
 
       - alert: ChipmedicJobOnBrokenDevice
         # A GPU that has left the bus gives no readings, so its last count of processes is used.
@@ -36,8 +50,15 @@ groups:
           severity: critical
         annotations:
           summary: A job is still on a device that cannot run it
-          description: "{{ $labels.device }} on {{ $labels.node }} is broken, and work that may hang is still there."
+          description: >-
+            {{ $labels.device }} on {{ $labels.node }} is broken, and work that may hang is still there.
+            The job and the cause: `chipmedic incidents {{ $labels.device }} --node {{ $labels.node }}`.
+            What to do: `chipmedic explain {{ $labels.device }} --node {{ $labels.node }}`.
+            For a ticket: `chipmedic report {{ $labels.device }} --node {{ $labels.node }}`.
+          code: *code
+          device_id: *device_id
           runbook: docs/guide/runbooks.md#chipmedicjobonbrokendevice
+          runbook_url: "file:///usr/share/doc/chipmedic/guide/runbooks.md#chipmedicjobonbrokendevice"
 
       - alert: ChipmedicManyNodesFaulty
         # At least three nodes, and more than a tenth of all.
@@ -54,6 +75,7 @@ groups:
           summary: Many nodes have faulty devices at once
           description: "{{ $value }} nodes have a device that is faulty or under repair. Look for a common cause."
           runbook: docs/guide/runbooks.md#chipmedicmanynodesfaulty
+          runbook_url: "file:///usr/share/doc/chipmedic/guide/runbooks.md#chipmedicmanynodesfaulty"
 
       - alert: ChipmedicDeviceNeedsPerson
         expr: |
@@ -66,8 +88,15 @@ groups:
           severity: warning
         annotations:
           summary: A device is out of service, and the agent will not repair it
-          description: "{{ $labels.device }} on {{ $labels.node }} stays out until a person acts."
+          description: >-
+            {{ $labels.device }} on {{ $labels.node }} stays out until a person acts.
+            The job and the cause: `chipmedic incidents {{ $labels.device }} --node {{ $labels.node }}`.
+            What to do: `chipmedic explain {{ $labels.device }} --node {{ $labels.node }}`.
+            For a ticket: `chipmedic report {{ $labels.device }} --node {{ $labels.node }}`.
+          code: *code
+          device_id: *device_id
           runbook: docs/guide/runbooks.md#chipmedicdeviceneedsperson
+          runbook_url: "file:///usr/share/doc/chipmedic/guide/runbooks.md#chipmedicdeviceneedsperson"
 
       - alert: ChipmedicSelfTestFailed
         expr: chipmedic_fault_active{job="chipmedic", code=~"test:.+", level=~"retire|isolate"}
@@ -76,8 +105,15 @@ groups:
           severity: warning
         annotations:
           summary: A device has failed a self-test
-          description: "{{ $labels.device }} on {{ $labels.node }} has failed its test with {{ $labels.code }}."
+          description: >-
+            {{ $labels.device }} on {{ $labels.node }} has failed its test with {{ $labels.code }}.
+            The job and the cause: `chipmedic incidents {{ $labels.device }} --node {{ $labels.node }}`.
+            What to do: `chipmedic explain {{ $labels.device }} --node {{ $labels.node }}`.
+            For a ticket: `chipmedic report {{ $labels.device }} --node {{ $labels.node }}`.
+          code: *code
+          device_id: *device_id
           runbook: docs/guide/runbooks.md#chipmedicselftestfailed
+          runbook_url: "file:///usr/share/doc/chipmedic/guide/runbooks.md#chipmedicselftestfailed"
 
       - alert: ChipmedicDeviceStillIsolated
         # The range bridges a restart of the agent.
@@ -87,8 +123,15 @@ groups:
           severity: info
         annotations:
           summary: A device has been isolated for days
-          description: "{{ $labels.device }} on {{ $labels.node }} has been isolated for three days."
+          description: >-
+            {{ $labels.device }} on {{ $labels.node }} has been isolated for three days.
+            The job and the cause: `chipmedic incidents {{ $labels.device }} --node {{ $labels.node }}`.
+            What to do: `chipmedic explain {{ $labels.device }} --node {{ $labels.node }}`.
+            For a ticket: `chipmedic report {{ $labels.device }} --node {{ $labels.node }}`.
+          code: *code
+          device_id: *device_id
           runbook: docs/guide/runbooks.md#chipmedicdevicestillisolated
+          runbook_url: "file:///usr/share/doc/chipmedic/guide/runbooks.md#chipmedicdevicestillisolated"
 
       - alert: ChipmedicDeviceDegraded
         expr: chipmedic_device_state{job="chipmedic", state="degraded"} == 1
@@ -97,8 +140,15 @@ groups:
           severity: warning
         annotations:
           summary: A device works, but not well
-          description: "{{ $labels.device }} on {{ $labels.node }} is degraded, and still gets new work."
+          description: >-
+            {{ $labels.device }} on {{ $labels.node }} is degraded, and still gets new work.
+            The job and the cause: `chipmedic incidents {{ $labels.device }} --node {{ $labels.node }}`.
+            What to do: `chipmedic explain {{ $labels.device }} --node {{ $labels.node }}`.
+            For a ticket: `chipmedic report {{ $labels.device }} --node {{ $labels.node }}`.
+          code: *code
+          device_id: *device_id
           runbook: docs/guide/runbooks.md#chipmedicdevicedegraded
+          runbook_url: "file:///usr/share/doc/chipmedic/guide/runbooks.md#chipmedicdevicedegraded"
 
       - alert: ChipmedicNodeFault
         expr: chipmedic_fault_active{job="chipmedic", device="", level!="note"}
@@ -109,6 +159,7 @@ groups:
           summary: A node has a fault that belongs to no one device
           description: "{{ $labels.node }} has the fault {{ $labels.code }}, of the level {{ $labels.level }}."
           runbook: docs/guide/runbooks.md#chipmedicnodefault
+          runbook_url: "file:///usr/share/doc/chipmedic/guide/runbooks.md#chipmedicnodefault"
 
   - name: chipmedic-repairs
     rules:
@@ -119,8 +170,15 @@ groups:
           severity: warning
         annotations:
           summary: The agent has isolated a device that it could not mend
-          description: "{{ $labels.device }} on {{ $labels.node }} is isolated with {{ $labels.code }}."
+          description: >-
+            {{ $labels.device }} on {{ $labels.node }} is isolated with {{ $labels.code }}.
+            The job and the cause: `chipmedic incidents {{ $labels.device }} --node {{ $labels.node }}`.
+            What to do: `chipmedic explain {{ $labels.device }} --node {{ $labels.node }}`.
+            For a ticket: `chipmedic report {{ $labels.device }} --node {{ $labels.node }}`.
+          code: *code
+          device_id: *device_id
           runbook: docs/guide/runbooks.md#chipmedicrepairgivenup
+          runbook_url: "file:///usr/share/doc/chipmedic/guide/runbooks.md#chipmedicrepairgivenup"
 
       - alert: ChipmedicRepairStuck
         # One alert for the node, which goes on when the wait changes. A job or a burn-in gets a day.
@@ -131,8 +189,16 @@ groups:
           severity: warning
         annotations:
           summary: A repair is not getting on
-          description: "A repair on {{ $labels.node }} is held up. Devices that wait: {{ $value }}."
+          description: >-
+            A repair on {{ $labels.node }} is held up. Devices that wait: {{ $value }}.
+            The devices, their jobs and the causes: `chipmedic incidents --node {{ $labels.node }}`.
+          code: *code
+          device_id: &waiting_ids >-
+            {{ $of := printf "job='chipmedic', node=%q, device=~%q" $labels.node (or $labels.device ".*") -}}
+            {{ $query := printf "group by (id) (chipmedic_device_info{%[1]s} and on (device) chipmedic_device_waiting{%[1]s})" $of -}}
+            {{ range $i, $it := query $query | sortByLabel "id" }}{{ if $i }}, {{ end }}{{ $it.Labels.id }}{{ end }}
           runbook: docs/guide/runbooks.md#chipmedicrepairstuck
+          runbook_url: "file:///usr/share/doc/chipmedic/guide/runbooks.md#chipmedicrepairstuck"
 
       - alert: ChipmedicRepairWaitsForJob
         # The range bridges a restart of the agent.
@@ -142,8 +208,13 @@ groups:
           severity: warning
         annotations:
           summary: A repair has waited a day for a job to end
-          description: "A repair on {{ $labels.node }} waits for work that the agent does not evict."
+          description: >-
+            A repair on {{ $labels.node }} waits for work that the agent does not evict.
+            The devices, their jobs and the causes: `chipmedic incidents --node {{ $labels.node }}`.
+          code: *code
+          device_id: *waiting_ids
           runbook: docs/guide/runbooks.md#chipmedicrepairwaitsforjob
+          runbook_url: "file:///usr/share/doc/chipmedic/guide/runbooks.md#chipmedicrepairwaitsforjob"
 
       - alert: ChipmedicBrakeHolding
         expr: count(count by (node) (chipmedic_device_waiting{job="chipmedic", on="brake"}))
@@ -154,6 +225,7 @@ groups:
           summary: The fleet's brake holds repairs back
           description: "The brake is paused, full or out of reach. Nodes that wait for it: {{ $value }}."
           runbook: docs/guide/runbooks.md#chipmedicbrakeholding
+          runbook_url: "file:///usr/share/doc/chipmedic/guide/runbooks.md#chipmedicbrakeholding"
 
       - alert: ChipmedicRebootNeeded
         expr: |
@@ -167,8 +239,13 @@ groups:
           severity: warning
         annotations:
           summary: A node needs a reboot that has not come
-          description: "{{ $labels.node }} has a fault that only a reboot ends."
+          description: >-
+            {{ $labels.node }} has a fault that only a reboot ends.
+            The devices, their jobs and the causes: `chipmedic incidents --node {{ $labels.node }}`.
+          code: *code
+          device_id: *waiting_ids
           runbook: docs/guide/runbooks.md#chipmedicrebootneeded
+          runbook_url: "file:///usr/share/doc/chipmedic/guide/runbooks.md#chipmedicrebootneeded"
 
       - alert: ChipmedicRepeatOffender
         expr: |
@@ -179,8 +256,18 @@ groups:
           severity: info
         annotations:
           summary: A device keeps needing resets
-          description: "{{ $labels.device }} on {{ $labels.node }} has used {{ $value }} attempts of its budget."
+          description: >-
+            {{ $labels.device }} on {{ $labels.node }} has used {{ $value }} attempts of its budget.
+            The job and the cause: `chipmedic incidents {{ $labels.device }} --node {{ $labels.node }}`.
+            What to do: `chipmedic explain {{ $labels.device }} --node {{ $labels.node }}`.
+            For a ticket: `chipmedic report {{ $labels.device }} --node {{ $labels.node }}`.
+          code: >-
+            {{ $of := printf "job='chipmedic', node=%q, device=~%q" $labels.node (or $labels.device ".*") -}}
+            {{ $query := printf "group by (code) (last_over_time(chipmedic_fault_active{%s, level!~'note|degrade'}[6h]))" $of -}}
+            {{ range $i, $it := query $query | sortByLabel "code" }}{{ if $i }}, {{ end }}{{ $it.Labels.code }}{{ end }}
+          device_id: *device_id
           runbook: docs/guide/runbooks.md#chipmedicrepeatoffender
+          runbook_url: "file:///usr/share/doc/chipmedic/guide/runbooks.md#chipmedicrepeatoffender"
 
   - name: chipmedic-agents
     rules:
@@ -197,6 +284,7 @@ groups:
           summary: An agent does not answer
           description: "Prometheus cannot scrape the agent on {{ $labels.node }}, so its devices may be unwatched."
           runbook: docs/guide/runbooks.md#chipmedicagentdown
+          runbook_url: "file:///usr/share/doc/chipmedic/guide/runbooks.md#chipmedicagentdown"
 
       - alert: ChipmedicNoAgents
         expr: absent(up{job="chipmedic", node!=""})
@@ -207,6 +295,7 @@ groups:
           summary: Prometheus knows of no agent
           description: No target has job="chipmedic" and a node label, so the other alerts cannot work.
           runbook: docs/guide/runbooks.md#chipmedicnoagents
+          runbook_url: "file:///usr/share/doc/chipmedic/guide/runbooks.md#chipmedicnoagents"
 
       - alert: ChipmedicSourceBlind
         # The agent stops its own probes for a reset, and chips that boot give no answer.
@@ -220,6 +309,7 @@ groups:
           summary: A source of faults cannot see
           description: "{{ $labels.source }} is blind on {{ $labels.node }}, so faults may go unnoticed."
           runbook: docs/guide/runbooks.md#chipmedicsourceblind
+          runbook_url: "file:///usr/share/doc/chipmedic/guide/runbooks.md#chipmedicsourceblind"
 
       - alert: ChipmedicDeviceUnread
         # Switches are left out, since a node without DCGM never has data on them.
@@ -232,8 +322,18 @@ groups:
           severity: warning
         annotations:
           summary: It is not known whether a device is sound
-          description: "{{ $labels.device }} on {{ $labels.node }} gives no data, or may never have had its reset."
+          description: >-
+            {{ $labels.device }} on {{ $labels.node }} gives no data, or may never have had its reset.
+            The job and the cause: `chipmedic incidents {{ $labels.device }} --node {{ $labels.node }}`.
+            What to do: `chipmedic explain {{ $labels.device }} --node {{ $labels.node }}`.
+            For a ticket: `chipmedic report {{ $labels.device }} --node {{ $labels.node }}`.
+          code: >-
+            {{ $of := printf "job='chipmedic', node=%q, device=~%q" $labels.node (or $labels.device ".*") -}}
+            {{ $query := printf "group by (code) (chipmedic_fault_active{%s})" $of -}}
+            {{ range $i, $it := query $query | sortByLabel "code" }}{{ if $i }}, {{ end }}{{ $it.Labels.code }}{{ end }}
+          device_id: *device_id
           runbook: docs/guide/runbooks.md#chipmedicdeviceunread
+          runbook_url: "file:///usr/share/doc/chipmedic/guide/runbooks.md#chipmedicdeviceunread"
 
       - alert: ChipmedicProbeUnstable
         expr: |
@@ -245,6 +345,7 @@ groups:
           summary: A vendor's library keeps hanging or crashing
           description: "The {{ $labels.source }} probe on {{ $labels.node }} was replaced more than 3 times in an hour."
           runbook: docs/guide/runbooks.md#chipmedicprobeunstable
+          runbook_url: "file:///usr/share/doc/chipmedic/guide/runbooks.md#chipmedicprobeunstable"
 
       - alert: ChipmedicStateNotStored
         expr: increase(chipmedic_store_errors_total{job="chipmedic"}[5m]) > 0
@@ -255,6 +356,18 @@ groups:
           summary: An agent cannot write its state
           description: "On {{ $labels.node }} no repair begins, and a restart would lose new faults and isolations."
           runbook: docs/guide/runbooks.md#chipmedicstatenotstored
+          runbook_url: "file:///usr/share/doc/chipmedic/guide/runbooks.md#chipmedicstatenotstored"
+
+      - alert: ChipmedicWebhookFailing
+        expr: chipmedic_webhook_failing{job="chipmedic"} == 1
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: An agent cannot deliver to its webhook
+          description: "The webhook fails on {{ $labels.node }}, so nobody may hear of its incidents."
+          runbook: docs/guide/runbooks.md#chipmedicwebhookfailing
+          runbook_url: "file:///usr/share/doc/chipmedic/guide/runbooks.md#chipmedicwebhookfailing"
 
       - alert: ChipmedicConfigStale
         expr: chipmedic_config_stale{job="chipmedic"} == 1
@@ -265,6 +378,7 @@ groups:
           summary: An agent could not reload its configuration
           description: "The agent on {{ $labels.node }} goes on with its old configuration, and may not start again."
           runbook: docs/guide/runbooks.md#chipmedicconfigstale
+          runbook_url: "file:///usr/share/doc/chipmedic/guide/runbooks.md#chipmedicconfigstale"
 
       - alert: ChipmedicLongPause
         # The range bridges restarts, and the gaps between the tries of an upgrade that keeps failing.
@@ -280,6 +394,7 @@ groups:
           summary: A node has been paused for half a day
           description: "{{ $labels.node }} is paused, so its devices are neither watched nor repaired."
           runbook: docs/guide/runbooks.md#chipmediclongpause
+          runbook_url: "file:///usr/share/doc/chipmedic/guide/runbooks.md#chipmediclongpause"
 
       - alert: ChipmedicAgentGone
         # A pod that is kept off its node is no target, so nothing is down. kube-state-metrics knows that the node is there.
@@ -294,6 +409,7 @@ groups:
           summary: A node has lost its agent's pod
           description: "{{ $labels.node }} has had no agent for an hour, so its devices are unwatched."
           runbook: docs/guide/runbooks.md#chipmedicagentgone
+          runbook_url: "file:///usr/share/doc/chipmedic/guide/runbooks.md#chipmedicagentgone"
 
       - alert: ChipmedicRelayDown
         # An agent that has gone leaves no series, so its last one is used. Maintenance stops the plugin too.
@@ -311,3 +427,4 @@ groups:
           summary: NVIDIA's device plugin does not reach the kubelet through the agent
           description: "The relay on {{ $labels.node }} is down, so the node may offer no GPU, or a faulty one."
           runbook: docs/guide/runbooks.md#chipmedicrelaydown
+          runbook_url: "file:///usr/share/doc/chipmedic/guide/runbooks.md#chipmedicrelaydown"

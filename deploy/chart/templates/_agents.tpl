@@ -38,6 +38,11 @@ Rights, mounts and the admission policy all follow from this, so they cannot dri
 {{- define "chipmedic.agents" -}}
 {{- include "chipmedic.check" . }}
 {{- $agents := list }}
+{{- $webhook := .Values.uninstall | ternary dict (.Values.webhook | default dict) }}
+{{- $defaults := dict "listen" "0.0.0.0:9843" }}
+{{- if $webhook.secretName }}
+  {{- $_ := set $defaults "webhook" (dict "url_file" (print "/etc/chipmedic-webhook/" ($webhook.key | default "url"))) }}
+{{- end }}
 {{- range $vendor := list "nvidia" "ascend" }}
 {{- $values := get $.Values $vendor }}
 {{- $elsewhere := list }}
@@ -53,7 +58,7 @@ Rights, mounts and the admission policy all follow from this, so they cannot dri
   {{- $acts := ne $mode "observe" }}
   {{- $repairs := eq $mode "recover" }}
   {{- $hasGpus := eq $vendor "nvidia" }}
-  {{- $config := mergeOverwrite (dict "listen" "0.0.0.0:9843") (deepCopy $.Values.config) (deepCopy ($values.config | default dict)) (deepCopy ($pool.config | default dict)) (dict "mode" $mode) }}
+  {{- $config := mergeOverwrite (deepCopy $defaults) (deepCopy $.Values.config) (deepCopy ($values.config | default dict)) (deepCopy ($pool.config | default dict)) (dict "mode" $mode) }}
   {{- $config = $hasGpus | ternary (omit $config "ascend" "mindcluster") (omit $config "nvml" "dcgm" "kernel_log") }}
   {{- $linksDriver := and $hasGpus (not $values.runtimeClassName) (not $.Values.uninstall) }}
   {{- $relays := and $hasGpus (eq (dig "kubernetes" "gpu_plugin" "off" $config) "relay") }}
@@ -79,6 +84,7 @@ Rights, mounts and the admission policy all follow from this, so they cannot dri
     "nodes" $nodes
     "config" $config
     "folders" $folders
+    "webhookSecret" $webhook.secretName
     "linksDriver" $linksDriver
     "readsHost" (or $linksDriver (and $hasGpus $hasPlugin))
     "reports" (and (not $.Values.uninstall) (dig "kubernetes" "report" true $config))
@@ -103,6 +109,9 @@ Rights, mounts and the admission policy all follow from this, so they cannot dri
 {{- if not (or .Values.nvidia.enabled .Values.ascend.enabled) }}
   {{- fail "nvidia.enabled and ascend.enabled are both false, so there is nothing to install" }}
 {{- end }}
+{{- if contains "/" ((.Values.webhook | default dict).secretName | default "") }}
+  {{- fail "webhook.secretName: this must be the name of a Secret that holds the URL" }}
+{{- end }}
 {{- $configs := dict "config" .Values.config }}
 {{- range $vendor, $values := pick .Values "nvidia" "ascend" }}
   {{- $_ := set $configs (print $vendor ".config") $values.config }}
@@ -120,6 +129,8 @@ Rights, mounts and the admission policy all follow from this, so they cannot dri
     {{- fail (printf "%s.node_name: remove it; each agent takes the name of its node" $path) }}
   {{- else if and (ne $path "config") (hasKey $config "brake") }}
     {{- fail (printf "%s.brake: move it to config.brake, since all nodes share one brake" $path) }}
+  {{- else if contains "://" (toJson $config.webhook) }}
+    {{- fail (printf "%s.webhook: a URL here would be in a ConfigMap; put it into a Secret, and set webhook.secretName" $path) }}
   {{- else if dig "brake" "namespace" "" $config }}
     {{- fail "config.brake.namespace: remove it; the chart keeps the brake in the release's namespace" }}
   {{- end }}

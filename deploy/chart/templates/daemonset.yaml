@@ -126,6 +126,9 @@ spec:
           volumeMounts:
             # Not by subPath, which would hide changes from the running agent.
             - {name: config, mountPath: /etc/chipmedic, readOnly: true}
+            {{- if .webhookSecret }}
+            - {name: webhook, mountPath: /etc/chipmedic-webhook, readOnly: true}
+            {{- end }}
             - {name: scratch, mountPath: /tmp, subPath: tmp}
             {{- if eq .vendor "ascend" }}
             - {name: scratch, mountPath: /var/log/lingqu, subPath: lingqu}
@@ -150,6 +153,10 @@ spec:
       {{- end }}
       volumes:
         - {name: config, configMap: {name: {{ .name }}}}
+        {{- with .webhookSecret }}
+        # A Secret that is missing must not keep the agent off its node.
+        - {name: webhook, secret: {secretName: {{ quote . }}, optional: true, defaultMode: 256}}
+        {{- end }}
         - {name: scratch, emptyDir: {}}
         {{- range $folders }}
         - {name: {{ .name }}, hostPath: {path: {{ quote .host }}, type: {{ .type }}}}

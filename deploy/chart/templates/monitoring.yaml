@@ -30,7 +30,9 @@ kind: PrometheusRule
 metadata:
   name: {{ include "chipmedic.name" . }}
   {{- include "chipmedic.monitoringMetadata" (list . .Values.prometheusRule) | nindent 2 }}
-spec: {{- .Files.Get "files/alerts.yaml" | required "the chart lacks files/alerts.yaml" | nindent 2 }}
+{{- $rules := .Files.Get "files/alerts.yaml" | required "the chart lacks files/alerts.yaml" }}
+{{- $packaged := "file:///usr/share/doc/chipmedic/guide/runbooks.md" }}
+spec: {{- replace $packaged (.Values.prometheusRule.runbookUrl | default $packaged) $rules | nindent 2 }}
 {{- end }}
 
 {{- if .Values.dashboard.enabled }}

@@ -47,6 +47,7 @@ pub enum Topic {
     SelfTest,
     Hooks,
     Reboot,
+    Webhook,
     Kubelet,
     Plugin,
     Api,
@@ -57,11 +58,11 @@ pub enum Topic {
 }
 
 impl Topic {
-    pub const FIXED: [Self; 16] = {
+    pub const FIXED: [Self; 17] = {
         use Topic::*;
         [
             Agent, Config, State, Devices, Driver, KernelLog, Listen, Fence, Reset, SelfTest, Hooks, Reboot,
-            Kubelet, Plugin, Api, Rbac,
+            Webhook, Kubelet, Plugin, Api, Rbac,
         ]
     };
 

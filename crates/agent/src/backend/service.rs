@@ -17,7 +17,7 @@ use crate::{
     repair::{OpRunner, ResetSettings, Route},
     sources::{ProbeHandle, Supervisor},
     store::Store,
-    view::{ConfigState, HookErrors, RelayState},
+    view::{AgentInfo, ConfigState, HookErrors, RelayState},
 };
 
 /// The steps are taken in the order in which they stand here. `check` and `doctor` take only `load` and
@@ -48,7 +48,7 @@ pub trait Service: Any {
     fn doctor(&self, _examination: &Examination, _findings: &mut Findings) {}
 }
 
-/// Adds another program's series to `/metrics`.
+/// Adds series to `/metrics` that the snapshot does not have, such as another program's.
 pub type ForeignMetrics = Box<dyn Fn(&mut Registry) + Send + Sync>;
 
 /// Says why `/readyz` must fail, if it must.
@@ -63,6 +63,7 @@ pub struct Agent {
     pub mode: Mode,
     pub boot: BootId,
     pub stale_after: Duration,
+    pub info: AgentInfo,
     /// These run once every service has started.
     pub probes: Vec<Supervisor>,
     pub resources: BTreeMap<Vendor, Resources>,

@@ -49,6 +49,9 @@ series! {
     Gauge PROCESSES "device_compute_processes" [device] "The processes on the GPU, as NVML gives them";
     Gauge JOB_WAITING "device_job_waiting" [device]
         "1 while the device's job has only waited for a minute or more, and absent otherwise";
+    Gauge WEBHOOK_FAILING "webhook_failing" []
+        "1 while the webhook's last attempt has failed, or its URL cannot be read; absent without a webhook";
+    Gauge WEBHOOK_BACKLOG "webhook_backlog" [] "Messages that the webhook's receiver has not yet accepted";
     Counter FAULTS_RAISED "faults_raised" [code, level] "Faults raised since the agent started";
     Counter RECORDS_LOST "source_records_lost" [source] "Records that were overwritten unread";
     Counter PROBE_RESTARTS "probe_restarts" [source, cause]
@@ -62,6 +65,8 @@ series! {
          recovered, failed or cancelled";
     Counter RECOVERY_SECONDS "recovery_seconds" [kind] "Time in the recoveries that succeeded";
     Counter TESTS "self_tests" [outcome] "Devices tested; the outcome is passed, failed or could-not-run";
+    Counter WEBHOOK_DELIVERED "webhook_delivered" [] "Messages that the webhook's receiver has accepted";
+    Counter WEBHOOK_LEFT_OUT "webhook_left_out" [] "Messages dropped from a full backlog, or refused for good";
     Counter STORE_ERRORS "store_errors" [] "Writes that the state file refused";
 }
 

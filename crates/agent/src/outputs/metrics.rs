@@ -94,7 +94,7 @@ pub fn registry(agent: &AgentInfo, snapshot: &Snapshot, counters: &Counters) -> 
     root
 }
 
-fn register(registry: &mut Registry, series: &Series, metric: &(impl Metric + Clone)) {
+pub(super) fn register(registry: &mut Registry, series: &Series, metric: &(impl Metric + Clone)) {
     registry.register(series.name, series.help, metric.clone());
 }
 

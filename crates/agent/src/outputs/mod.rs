@@ -1,4 +1,4 @@
-//! The outputs that need no other system's client: hooks, the reboot, HTTP and systemd's watchdog.
+//! The outputs that need no other system's client: hooks, the webhook, the reboot, HTTP and systemd's watchdog.
 //! It uses `backend` and all that that uses.
 
 pub mod connections;
@@ -7,3 +7,4 @@ pub mod http;
 mod metrics;
 pub mod reboot;
 pub(crate) mod watchdog;
+pub mod webhook;

@@ -63,7 +63,22 @@ pub async fn start(spec: &mut Spec, store: Store) -> anyhow::Result<Started> {
     let route = |it: &Supervisor| {
         (it.spec.source.clone(), Route { ops: None, survey: None, probes: vec![it.handle.clone()] })
     };
+    let (config_state, hook_errors, relay) =
+        (watch::Sender::default(), watch::Sender::default(), watch::Sender::default());
+    let info = AgentInfo {
+        node: spec.node_name.clone(),
+        mode: spec.mode,
+        is_compat: spec.is_compat,
+        is_simulated: spec.host.sim.is_some(),
+        vendors: spec.vendor_infos(),
+        history_since: engine.history_since,
+        listen: None,
+        config: config_state.subscribe(),
+        hook_errors: hook_errors.subscribe(),
+        relay: relay.subscribe(),
+    };
     let mut agent = Agent {
+        info: info.clone(),
         routes: probes.iter().map(route).collect(),
         probes,
         engine,
@@ -76,24 +91,12 @@ pub async fn start(spec: &mut Spec, store: Store) -> anyhow::Result<Started> {
         resources: BTreeMap::new(),
         foreign_metrics: Vec::new(),
         readiness_checks: Vec::new(),
-        config_state: watch::Sender::default(),
-        hook_errors: watch::Sender::default(),
-        relay: watch::Sender::default(),
+        config_state,
+        hook_errors,
+        relay,
         stop,
         on_stop: Vec::new(),
     };
     spec.services.iter_mut().for_each(|service| service.watch(&mut agent));
-    let info = AgentInfo {
-        node: spec.node_name.clone(),
-        mode: spec.mode,
-        is_compat: spec.is_compat,
-        is_simulated: spec.host.sim.is_some(),
-        vendors: spec.vendor_infos(),
-        history_since: agent.engine.history_since,
-        listen: None,
-        config: agent.config_state.subscribe(),
-        hook_errors: agent.hook_errors.subscribe(),
-        relay: agent.relay.subscribe(),
-    };
     Ok(Started { agent, info, tasks, stops })
 }

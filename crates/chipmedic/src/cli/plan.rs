@@ -14,6 +14,7 @@ use chipmedic_agent::{
     outputs::{
         hooks::{self, HookService, HooksSection},
         reboot::{RebootSection, RebootService},
+        webhook::{self, WebhookService},
     },
     self_test::SelfTestSection,
     sources::bus::Bus,
@@ -36,7 +37,7 @@ pub type Open = fn(&Path, &DocumentKinds) -> Result<Store, StoreError>;
 /// Every document that the program may have stored.
 pub fn documents() -> DocumentKinds {
     let of_backends = backends::all().iter().flat_map(Backend::documents);
-    let of_outputs = [hooks::DOCUMENT.kind(), cluster::DOCUMENT.kind()];
+    let of_outputs = [hooks::DOCUMENT.kind(), cluster::DOCUMENT.kind(), webhook::DOCUMENT.kind()];
     DocumentKinds(of_backends.chain(of_outputs).chain(backends::drop_in_documents()).collect())
 }
 
@@ -126,6 +127,7 @@ pub fn integrations(
     if let Some(section) = hooks {
         HookService::plan(section, is_alone, spec);
     }
+    spec.services.push(Box::new(WebhookService::new(config.get(), situation.has_api)));
     // In every mode, since an earlier run may have left its sentinel.
     if let Some(section) = config.get::<RebootSection>() {
         if repairs && !is_alone && !situation.has_api {

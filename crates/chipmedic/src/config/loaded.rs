@@ -5,7 +5,7 @@ use std::path::Path;
 use chipmedic_agent::{
     backend::{Backend, outside_tests},
     config::{Config, ConfigError, ConfigFile, KeyTable, Mode, Section, recovery::RecoverySection},
-    outputs::{hooks::HooksSection, reboot::RebootSection},
+    outputs::{hooks::HooksSection, reboot::RebootSection, webhook::WebhookSection},
     self_test::SelfTestSection,
 };
 use chipmedic_core::Catalog;
@@ -28,6 +28,7 @@ pub fn sections() -> Vec<Section> {
         Section::of::<BrakeSection>(),
         Section::of::<HooksSection>(),
         Section::of::<RebootSection>(),
+        Section::of::<WebhookSection>(),
     ]);
     sections.extend(backends::drop_in_sections());
     sections.push(Section::of::<Faults>());

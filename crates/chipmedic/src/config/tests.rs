@@ -62,6 +62,7 @@ fn every_default_is_valid_and_is_the_one_in_use() {
                     text += &format!("{name} = {value}\n")
                 }
                 (_, name @ ("withdraw" | "command")) => text += &format!("{name} = ['true']\n"),
+                (_, name @ "url_file") => text += &format!("{name} = '/url'\n"),
                 _ => {}
             }
         }

@@ -30,3 +30,4 @@ mod self_tests;
 mod stored_state;
 mod support;
 mod surface;
+mod webhook;

@@ -600,3 +600,82 @@ tests:
         exp_samples:
           - {value: 1, labels: '{alertname="ChipmedicRelayDown", node="no-plugin"}'}
           - {value: 1, labels: '{alertname="ChipmedicRelayDown", node="no-agent"}'}
+
+  - name: an alert has its device's id and codes, and a second code neither delays nor doubles it
+    interval: 1m
+    input_series:
+      - {values: 1x30, series: 'chipmedic_device_waiting{job="chipmedic", node="a", device="gpu1", on="person"}'}
+      - {values: 1x30, series: 'chipmedic_device_info{job="chipmedic", node="a", device="gpu1", id="GPU-1"}'}
+      - {values: 1x30, series: 'chipmedic_fault_active{job="chipmedic", node="a", device="gpu1", code="xid:62", level="reset"}'}
+      - {values: _x8 1x30, series: 'chipmedic_fault_active{job="chipmedic", node="a", device="gpu1", code="xid:119", level="reset"}'}
+      - {values: 1x30, series: 'chipmedic_fault_active{job="chipmedic", node="a", device="gpu1", code="xid:13", level="note"}'}
+      - {values: 1x30, series: 'chipmedic_device_info{job="chipmedic", node="a", device="gpu10", id="GPU-10"}'}
+      - {values: 1x30, series: 'chipmedic_device_info{job="chipmedic", node="b", device="gpu1", id="GPU-b"}'}
+      - {values: 1x30, series: 'chipmedic_fault_active{job="chipmedic", node="b", device="gpu1", code="xid:48", level="reset"}'}
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: ChipmedicDeviceNeedsPerson
+        exp_alerts:
+          - exp_labels: {job: chipmedic, node: a, device: gpu1, "on": person, severity: warning}
+            exp_annotations:
+              summary: A device is out of service, and the agent will not repair it
+              description: >-
+                gpu1 on a stays out until a person acts.
+                The job and the cause: `chipmedic incidents gpu1 --node a`.
+                What to do: `chipmedic explain gpu1 --node a`.
+                For a ticket: `chipmedic report gpu1 --node a`.
+              code: xid:119, xid:62
+              device_id: GPU-1
+              runbook: docs/guide/runbooks.md#chipmedicdeviceneedsperson
+              runbook_url: "file:///usr/share/doc/chipmedic/guide/runbooks.md#chipmedicdeviceneedsperson"
+
+  - name: a node's alert has the ids of the devices that wait, and a repeat offender's the codes that are over
+    interval: 1m
+    input_series:
+      - {values: 1x30, series: 'chipmedic_device_waiting{job="chipmedic", node="a", device="gpu1", on="reboot"}'}
+      - {values: 1x30, series: 'chipmedic_device_info{job="chipmedic", node="a", device="gpu1", id="GPU-1"}'}
+      - {values: 1x30, series: 'chipmedic_fault_active{job="chipmedic", node="a", device="gpu1", code="xid:79", level="reboot"}'}
+      - {values: 1x30, series: 'chipmedic_device_info{job="chipmedic", node="a", device="gpu2", id="GPU-2"}'}
+      - {values: 2x30, series: 'chipmedic_device_reset_attempts{job="chipmedic", node="a", device="gpu2"}'}
+      - {values: 1 stale, series: 'chipmedic_fault_active{job="chipmedic", node="a", device="gpu2", code="xid:62", level="reset"}'}
+    alert_rule_test:
+      - eval_time: 15m
+        alertname: ChipmedicRebootNeeded
+        exp_alerts:
+          - exp_labels: {job: chipmedic, node: a, severity: warning}
+            exp_annotations:
+              summary: A node needs a reboot that has not come
+              description: >-
+                a has a fault that only a reboot ends.
+                The devices, their jobs and the causes: `chipmedic incidents --node a`.
+              code: xid:79
+              device_id: GPU-1
+              runbook: docs/guide/runbooks.md#chipmedicrebootneeded
+              runbook_url: "file:///usr/share/doc/chipmedic/guide/runbooks.md#chipmedicrebootneeded"
+      - eval_time: 15m
+        alertname: ChipmedicRepeatOffender
+        exp_alerts:
+          - exp_labels: {job: chipmedic, node: a, device: gpu2, severity: info}
+            exp_annotations:
+              summary: A device keeps needing resets
+              description: >-
+                gpu2 on a has used 2 attempts of its budget.
+                The job and the cause: `chipmedic incidents gpu2 --node a`.
+                What to do: `chipmedic explain gpu2 --node a`.
+                For a ticket: `chipmedic report gpu2 --node a`.
+              code: xid:62
+              device_id: GPU-2
+              runbook: docs/guide/runbooks.md#chipmedicrepeatoffender
+              runbook_url: "file:///usr/share/doc/chipmedic/guide/runbooks.md#chipmedicrepeatoffender"
+
+  - name: a webhook counts if it keeps failing
+    interval: 1m
+    input_series:
+      - {values: 1x30, series: 'chipmedic_webhook_failing{job="chipmedic", node="a"}'}
+      - {values: 1x13 0x20, series: 'chipmedic_webhook_failing{job="chipmedic", node="b"}'}
+    promql_expr_test:
+      - {eval_time: 14m, expr: *firing, exp_samples: []}
+      - eval_time: 15m
+        expr: *firing
+        exp_samples:
+          - {value: 1, labels: '{alertname="ChipmedicWebhookFailing", node="a"}'}

@@ -31,6 +31,10 @@ impl Fleet {
         Self { members, silent: TcpListener::bind("127.0.0.1:0").unwrap() }
     }
 
+    pub fn agent(&self, node: &str) -> &Agent {
+        self.members.iter().find_map(|(name, (agent, _))| (*name == node).then_some(agent)).unwrap()
+    }
+
     /// Gives the labels that the chart's PodMonitor gives.
     pub fn scrape_config(&self) -> String {
         let agents = self.members.iter().map(|(name, (agent, _))| (*name, agent.status()["listen"].take()));
@@ -51,8 +55,8 @@ fn watching(hardware: &str, mode: &str, config: &str) -> (Agent, Node) {
 }
 
 fn observed() -> (Agent, Node) {
-    let (agent, node) =
-        watching("h100", "observe", "[faults]\n'dcgm:IMEX_UNHEALTHY' = { level = 'degrade' }");
+    let config = "[webhook]\nurl_file = '/dev/null'\n[faults]\n'dcgm:IMEX_UNHEALTHY' = { level = 'degrade' }";
+    let (agent, node) = watching("h100", "observe", config);
     node.sim("fault gpu0 dcgm:IMEX_UNHEALTHY");
     node.sim("fault gpu1 gpu:THERMAL_MARGIN");
     node.sim("fault gpu3 xid:48");

@@ -36,6 +36,10 @@ fn each_alert_has_its_runbook_its_line_in_the_manual_and_a_test() {
     for (name, rule) in rules() {
         let link = format!("runbooks.md#{}", name.to_lowercase());
         assert_eq!(value_in(rule, "runbook"), format!("docs/guide/{link}"));
+        assert_eq!(
+            value_in(rule, "runbook_url"),
+            format!("\"file:///usr/share/doc/chipmedic/guide/{link}\"")
+        );
         let line =
             format!("| [{name}]({link}) | {} | {} |", value_in(rule, "severity"), value_in(rule, "for"));
         assert!(MANUAL.contains(&line), "docs/guide/monitoring.md lacks {line}");
@@ -75,6 +79,7 @@ fn tool_the_manuals_scrape_config_labels_a_node_and_a_healthy_one_raises_nothing
     dashboard::wait_for_rows(&prometheus, "Devices", "127.0.0.1", &["12"]);
     node.sim("fault gpu3 xid:48");
     becomes(|| prometheus.alert_names(), set(&["ChipmedicDeviceNotWithdrawn 127.0.0.1 gpu3"]));
+    assert!(prometheus.alerts()[0]["annotations"]["code"].as_str().unwrap().contains("xid:48"));
     node.sim("reset gpu3");
     becomes(|| prometheus.alert_names(), set(&[]));
 }
@@ -104,6 +109,7 @@ fn tool_a_troubled_fleet_raises_its_alerts_and_fills_every_panel() {
         "ChipmedicRepeatOffender repaired npu1",
         "ChipmedicSourceBlind crashing",
         "ChipmedicStateNotStored protected",
+        "ChipmedicWebhookFailing observed",
     ];
     becomes(|| prometheus.alert_names(), set(&expected));
     for alert in prometheus.alerts() {
@@ -112,6 +118,15 @@ fn tool_a_troubled_fleet_raises_its_alerts_and_fills_every_panel() {
         let has_gap =
             description.split(' ').any(|word| ["", ".", ","].contains(&word) || word.starts_with('<'));
         assert!(["node", "device"].iter().all(names) && !has_gap, "{alert}");
+        if let [Some(node), Some(device)] = ["node", "device"].map(|it| alert["labels"][it].as_str()) {
+            assert_eq!(alert["annotations"]["device_id"], fleet.agent(node).device(device)["id"], "{alert}");
+            for verb in ["incidents", "explain", "report"] {
+                assert!(
+                    description.contains(&format!("`chipmedic {verb} {device} --node {node}`")),
+                    "{alert}"
+                );
+            }
+        }
     }
 
     dashboard::wait_for_data_in_every_panel(&prometheus);

@@ -5,7 +5,10 @@ mod snapshot;
 use serde_json::Value;
 
 use self::snapshot::Surface;
-use crate::support::{Node, chipmedic};
+use crate::{
+    support::{Node, chipmedic},
+    webhook::{self, receiver::Receiver},
+};
 
 const BOTH_RULES: &str = r#"
 [faults."gpu:POWER_BRAKE"]
@@ -16,7 +19,8 @@ repeating = { times = 9, within = "1h", level = "retire" }
 #[test]
 fn the_public_surface_keeps_its_json() {
     let node = Node::h100();
-    let agent = node.start(BOTH_RULES);
+    let receiver = Receiver::start();
+    let agent = node.start(&(webhook::section(&node, &receiver) + BOTH_RULES));
     agent.wait_until_seeing();
     // So that there is a fault, an event and a problem to show.
     agent.ask(&["isolate", "gpu3"]);
@@ -44,6 +48,10 @@ fn the_public_surface_keeps_its_json() {
             surface.add_fields(&format!("json of {name}"), &object.unwrap());
         }
     }
+    let mut body = receiver.wait_for_requests(1).remove(0).body;
+    // Its fields are those of `incidents`.
+    body["incident"] = Value::Null;
+    surface.add_fields("json of the webhook", &body);
     agent.ask(&["pause"]);
     surface.add_fields("json of status", &agent.status());
     surface.hold();

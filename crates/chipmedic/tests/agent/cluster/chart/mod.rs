@@ -4,6 +4,7 @@ mod account;
 mod ascend;
 mod dra;
 mod manifests;
+mod notifications;
 mod nvidia;
 mod platforms;
 mod readers;

@@ -81,3 +81,38 @@ fn tool_values_that_brought_the_driver_in_another_way_still_do() {
     assert!(by_mount.contains("/usr/local/nvidia/lib64:/run/chipmedic-driver"));
     assert_eq!(by_mount.matches("LD_LIBRARY_PATH").count(), 1);
 }
+
+#[test]
+#[ignore = "needs Helm, from the test bed"]
+fn tool_the_webhooks_url_can_only_come_from_a_secret() {
+    let text = render(&json!({"webhook": {"secretName": "chat", "key": "gpus"}}), &[]).unwrap();
+    for part in [
+        r#"url_file = "/etc/chipmedic-webhook/gpus""#,
+        "mountPath: /etc/chipmedic-webhook,",
+        r#"secretName: "chat", optional: true"#,
+    ] {
+        assert_eq!(text.matches(part).count(), 2, "{part}");
+    }
+    // The values of an earlier release have no such key.
+    assert!(!render(&json!({"webhook": null}), &[]).unwrap().contains("webhook"));
+    let url = "https://127.0.0.1/s3cret";
+    for values in [
+        json!({"webhook": {"url": url}}),
+        json!({"webhook": {"secretName": url}}),
+        json!({"config": {"webhook": {"url": url}}}),
+        json!({"nvidia": {"config": {"webhook": {"url_file": url}}}}),
+    ] {
+        let error = render(&values, &[]).unwrap_err();
+        assert!(error.contains("webhook") && !error.contains("s3cret"), "{error}");
+    }
+}
+
+#[test]
+#[ignore = "needs Helm, from the test bed"]
+fn tool_each_alert_links_to_the_operators_copy_of_the_runbooks() {
+    let rule = json!({"enabled": true, "runbookUrl": "https://wiki.example/runbooks?a=1&b=2"});
+    let text =
+        render(&json!({"prometheusRule": rule}), &["--show-only", "templates/monitoring.yaml"]).unwrap();
+    let links = text.matches(r#"runbook_url: "https://wiki.example/runbooks?a=1&b=2#chipmedic"#).count();
+    assert!(links > 0 && links == text.matches("- alert: ").count(), "{text}");
+}
