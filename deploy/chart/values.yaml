@@ -14,7 +14,7 @@ config: {}
   # brake: {slots: 4}
   # faults:
   #   "xid:94": {level: restart}
-  # kubernetes: {gpu_plugin: relay}
+  # kubernetes: {gpu_plugin: relay, pod_condition: true}
   # mindcluster: {volcano: true}
   # reboot: {sentinel: /var/run/reboot-required}
   # self_test: {outside: [{recipe: dcgmi}]}

@@ -11,6 +11,7 @@
 //! - `sources`: probes, the PCI bus and the kernel log.
 //! - `self_test`: runs the tests of devices.
 //! - `repair`: carries out the core's tasks.
+//! - `workloads`: who was on a device when it failed.
 //! - `backend`: the traits that vendors and outputs implement. **Start here to add one.**
 //! - `outputs`, `control`: hooks, the reboot and HTTP; the socket that commands talk to.
 //! - `run`: starts all of these, as a daemon or for one look.
@@ -37,6 +38,7 @@ mod tasks;
 pub mod terminal;
 mod usage;
 pub mod view;
+pub mod workloads;
 
 pub use self::{
     host::{Clock, Host, LinkedLibrary, Simulation, SymbolTable},

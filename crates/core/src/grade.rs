@@ -107,6 +107,9 @@ pub struct Grade {
     /// An application can cause it, so its repair does not count against the board.
     #[serde(default)]
     pub job_may_cause: bool,
+    /// It is a failure of the hardware that ends the job which meets it, even at a level that lets others go on.
+    #[serde(default)]
+    pub kills_job: bool,
     /// Only this source says which variant it is. Another's report counts only if this one's stays away.
     pub explained_by: Option<SourceName>,
     /// No source raises it. It is known only so that grades and mappings may name it.

@@ -65,7 +65,7 @@ pub use node::{Node, Refusal, State};
 pub use pci::{PciAddress, PciAddressError};
 pub use policy::{Dependency, Policy};
 pub use presence::presence_check;
-pub use probe::{Handover, Probe, ProbeMessage, Statistic};
+pub use probe::{DeviceProcesses, Handover, Probe, ProbeMessage, Statistic};
 pub use publication::Publication;
 pub use reset_driver::{Boot, Channel, Client, DeviceOp, Devices, Occupancy, Outcome, Places, ResetDriver};
 pub use snapshot::{DeviceState, DeviceView, Snapshot};

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Cursor, Input};
+use crate::{Cursor, DeviceId, Input, Slice};
 
 /// Code that calls a vendor library. It runs in a child process, so it may block or crash.
 pub trait Probe {
@@ -28,7 +28,16 @@ pub enum ProbeMessage {
     Description(String),
     /// What the next probe of this boot compares its first readings with, as JSON. It is not stored.
     Memo(String),
+    /// What runs on the devices whose lists could be read. It only names the jobs that a fault hits.
+    Processes(Vec<DeviceProcesses>),
     Statistic(Statistic),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DeviceProcesses {
+    pub device: DeviceId,
+    /// Each id in the host's namespace, with the slice if the device is split.
+    pub processes: Vec<(i32, Option<Slice>)>,
 }
 
 /// For metrics only.

@@ -22,6 +22,8 @@ const NAMESPACE_MAX: usize = 63;
 pub struct KubernetesSection {
     /// Write conditions and Events; false also removes the conditions
     pub report: bool,
+    /// Set the condition `AcceleratorFailed` on a pod whose device fails, for a Job's `podFailurePolicy`. It needs the right to patch `pods/status`
+    pub pod_condition: bool,
     /// `relay`: pass NVIDIA's plugin on to the kubelet. `env` or `cdi`: serve `nvidia.com/gpu` in its place
     gpu_plugin: GpuPlugin,
     /// Pause the GPU Operator's clients when they are all that holds up a reset
@@ -42,7 +44,13 @@ enum GpuPlugin {
 
 impl Default for KubernetesSection {
     fn default() -> Self {
-        Self { report: true, gpu_plugin: GpuPlugin::Off, pause_gpu_operator: true, device_taint_rules: None }
+        Self {
+            report: true,
+            pod_condition: false,
+            gpu_plugin: GpuPlugin::Off,
+            pause_gpu_operator: true,
+            device_taint_rules: None,
+        }
     }
 }
 

@@ -56,6 +56,14 @@ pub mod conditions {
     }
 }
 
+/// The condition of a pod whose device has failed, and its reason.
+pub mod pod_condition {
+    chipmedic_agent::public_names! { ALL:
+        FAILED = "AcceleratorFailed";
+        HARDWARE_FAULT = "HardwareFault";
+    }
+}
+
 /// The reasons of Events.
 pub mod reasons {
     chipmedic_agent::public_names! { ALL:

@@ -18,7 +18,7 @@ use tracing::warn;
 use crate::{
     BrakeSection, EvictionsSection, KubernetesSection, NodeContext, NodeSettings, PluginCheck, Right,
     brake::{self, Brake},
-    cluster::{self, ClusterSpec, FenceKind, KnownVendor},
+    cluster::{self, ClusterSpec, DevicesOf, FailureRule, FenceKind, KnownVendor},
     doctor, environment, pods,
 };
 
@@ -46,8 +46,10 @@ pub struct ClusterService {
     /// `doctor` checks these plugins and rights.
     pub plugins: Vec<PluginCheck>,
     pub rights: Vec<Right>,
+    pub other_devices: Vec<DevicesOf>,
     pub(crate) brake: Option<BrakeSection>,
     memory: cluster::Memory,
+    failure_rule: FailureRule,
 }
 
 impl ClusterService {
@@ -62,7 +64,19 @@ impl ClusterService {
             repairs: mode == Mode::Recover,
         };
         let (needs_api, node, outputs, plugins, rights, brake, memory) = Default::default();
-        Self { settings, needs_api, node, outputs, plugins, rights, brake, memory }
+        let (other_devices, failure_rule) = Default::default();
+        Self {
+            settings,
+            needs_api,
+            node,
+            outputs,
+            plugins,
+            rights,
+            other_devices,
+            brake,
+            memory,
+            failure_rule,
+        }
     }
 
     /// With the outputs of `run`, for a node that has the devices of these backends.
@@ -116,23 +130,19 @@ impl ClusterService {
             let (reports, pauses_operator) =
                 (section.report, section.pause_gpu_operator && repairs && withdraws && situation.has_api);
             spec.policy.recovery.can_pause_clients = pauses_operator;
-            service.settings.pods = if repairs {
-                Some(pods::Start::Fresh)
-            } else {
-                (reports || relays).then_some(pods::Start::FromCache)
-            };
-            service.settings.follows_holders = (reports && situation.has_api) || (repairs && fence.is_some());
+            service.settings.pods = Some(if repairs { pods::Start::Fresh } else { pods::Start::FromCache });
+            service.settings.follows_holders = situation.has_api || fence.is_some();
             service.outputs = Some(ClusterSpec {
                 pod_name: Variable::Hostname.get(),
                 began: jiff::Timestamp::now(),
                 mode: spec.mode,
                 is_simulated: spec.host.sim.is_some(),
                 reports,
+                sets_pod_condition: section.pod_condition,
                 vendors,
                 fence,
                 relays,
                 has_other_plugin: false,
-                other_devices: Vec::new(),
                 pauses_operator,
                 device_taint_rules: section.device_taint_rules,
             });
@@ -164,7 +174,8 @@ impl Service for ClusterService {
         })
     }
 
-    fn load(&mut self, store: &Store, _: &mut Catalog) -> anyhow::Result<()> {
+    fn load(&mut self, store: &Store, catalog: &mut Catalog) -> anyhow::Result<()> {
+        self.failure_rule = FailureRule::of(catalog);
         self.memory = store.load(&cluster::DOCUMENT)?;
         Ok(())
     }
@@ -176,7 +187,9 @@ impl Service for ClusterService {
             spawn_local(brake::follow(brake, agent.engine.clone(), agent.host.clock));
         }
         if let Some(outputs) = self.outputs {
-            cluster::start(outputs, node.clone(), self.memory, agent);
+            cluster::start(outputs, node.clone(), self.memory, self.other_devices, self.failure_rule, agent);
+        } else if node.settings.follows_holders {
+            cluster::name_pods(node, None, self.other_devices, self.failure_rule, agent);
         }
         Ok(())
     }

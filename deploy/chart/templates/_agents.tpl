@@ -88,6 +88,7 @@ Rights, mounts and the admission policy all follow from this, so they cannot dri
     "linksDriver" $linksDriver
     "readsHost" (or $linksDriver (and $hasGpus $hasPlugin))
     "reports" (and (not $.Values.uninstall) (dig "kubernetes" "report" true $config))
+    "tellsPods" (and (not $.Values.uninstall) (dig "kubernetes" "pod_condition" false $config))
     "hasPlugin" $hasPlugin
     "relays" $relays
     "publishes" (hasKey $config "mindcluster")

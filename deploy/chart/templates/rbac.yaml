@@ -36,8 +36,11 @@ rules:
   {{- end }}
   - {apiGroups: [""], resources: [nodes], verbs: [patch]}
   {{- end }}
-  {{- if or .reports .repairs .publishes .relays }}
+  {{- if or (not $.Values.uninstall) .relays }}
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+  {{- end }}
+  {{- if .tellsPods }}
+  - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   {{- end }}
   {{- if or .reports .publishes }}
   - {apiGroups: [""], resources: [events], verbs: [create]}
@@ -46,10 +49,8 @@ rules:
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   {{- end }}
   {{- if eq .vendor "nvidia" }}
-  {{- if or .reports .taints }}
+  {{- if not $.Values.uninstall }}
   - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, watch]}
-  {{- end }}
-  {{- if or .reports .repairs }}
   - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get{{ if .taints }}, list{{ end }}]}
   {{- end }}
   {{- if or .taints $.Values.uninstall $.Values.admissionPolicy.enabled }}

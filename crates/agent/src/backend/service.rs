@@ -18,6 +18,7 @@ use crate::{
     sources::{ProbeHandle, Supervisor},
     store::Store,
     view::{AgentInfo, ConfigState, HookErrors, RelayState},
+    workloads::Workloads,
 };
 
 /// The steps are taken in the order in which they stand here. `check` and `doctor` take only `load` and
@@ -67,6 +68,7 @@ pub struct Agent {
     /// These run once every service has started.
     pub probes: Vec<Supervisor>,
     pub resources: BTreeMap<Vendor, Resources>,
+    pub workloads: Workloads,
     pub foreign_metrics: Vec<ForeignMetrics>,
     pub readiness_checks: Vec<ReadinessCheck>,
     /// `status` shows this field and the next two.

@@ -9,6 +9,7 @@ use crate::{
     config::{Config, Section},
     sources::{bus::PciFunction, kernel_log::KernelParser},
     store::DocumentKind,
+    workloads::ProcessNames,
 };
 
 pub trait Backend: Sync {
@@ -50,6 +51,10 @@ pub trait Backend: Sync {
 
     fn kernel_parser(&self, _host: &Host) -> Option<Box<dyn KernelParser>> {
         None
+    }
+
+    fn process_names(&self) -> ProcessNames {
+        ProcessNames { daemons: &[], in_message: |_| None }
     }
 
     fn kubernetes_names(&self) -> Option<&'static KubernetesNames> {

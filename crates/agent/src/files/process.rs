@@ -8,6 +8,42 @@ use std::{
 
 use chipmedic_core::JobName;
 
+/// The kernel gives its first PID namespace this fixed number.
+const HOST_PID_NAMESPACE: &str = "pid:[4026531836]";
+const SLUID_LENGTH: usize = 14;
+
+/// What a process's cgroup says of its Slurm job.
+pub struct SlurmCgroup {
+    /// The job's id or, by default from Slurm 26.05 on, its SLUID.
+    pub job: String,
+    /// Only cgroup v1 has it.
+    pub uid: Option<u32>,
+}
+
+/// `root` stands for `/`.
+pub fn is_in_host_pid_namespace(root: &Path) -> io::Result<bool> {
+    Ok(fs::read_link(root.join("proc/self/ns/pid"))?.as_os_str() == HOST_PID_NAMESPACE)
+}
+
+/// Slurm puts a job's steps below `uid_N/job_N` in cgroup v1, and below `job_N` or the SLUID in v2.
+pub fn slurm_cgroup(folder: &Path) -> Option<SlurmCgroup> {
+    let cgroups = fs::read(folder.join("cgroup")).ok()?;
+    String::from_utf8_lossy(&cgroups).lines().find_map(|line| {
+        let mut above = line.split_once("/step_")?.0.rsplit('/');
+        let name = above.next()?;
+        let is_sluid = name.len() == SLUID_LENGTH
+            && name
+                .strip_prefix('s')
+                .is_some_and(|it| it.bytes().all(|it| it.is_ascii_digit() || it.is_ascii_uppercase()));
+        let job = if is_sluid {
+            name.to_owned()
+        } else {
+            name.strip_prefix("job_")?.parse::<u32>().ok()?.to_string()
+        };
+        Some(SlurmCgroup { job, uid: above.next().and_then(|it| it.strip_prefix("uid_")?.parse().ok()) })
+    })
+}
+
 /// The UIDs of the pods that a process is in (several only in nested clusters). None if it has ended.
 pub fn pods(folder: &Path) -> Option<Vec<String>> {
     match fs::read(folder.join("cgroup")) {

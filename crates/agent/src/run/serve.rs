@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use anyhow::Context;
 use chipmedic_core::{BootId, Method, Publication, WaitingOn};
 use tokio::{
     signal::unix::{SignalKind, signal},
@@ -60,6 +61,11 @@ async fn serve(mut spec: Spec) -> anyhow::Result<Exit> {
     let Started { mut agent, mut info, tasks, mut stops } = start(&mut spec, store).await?;
     spec.services.drain(..).try_for_each(|service| service.start(&mut agent))?;
     let testers = std::mem::take(&mut spec.testers);
+    let names = spec.backends.iter().map(|it| (it.vendor(), it.process_names())).collect();
+    let workloads = std::mem::take(&mut agent.workloads);
+    workloads
+        .start(&mut agent.probes, names, &agent.host.root, &agent.engine)
+        .context("cannot start a thread")?;
     drop(spec);
 
     let Agent { engine, host, boot, probes, routes, foreign_metrics, stale_after, on_stop, .. } = agent;

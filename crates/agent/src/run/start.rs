@@ -89,6 +89,7 @@ pub async fn start(spec: &mut Spec, store: Store) -> anyhow::Result<Started> {
         boot,
         stale_after: spec.stale_after,
         resources: BTreeMap::new(),
+        workloads: Default::default(),
         foreign_metrics: Vec::new(),
         readiness_checks: Vec::new(),
         config_state,

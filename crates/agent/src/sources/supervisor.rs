@@ -5,7 +5,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use chipmedic_core::{BlindCause, Cursor, Handover, Input, ProbeMessage, Sight, Snapshot, Statistic};
+use chipmedic_core::{
+    BlindCause, Cursor, DeviceProcesses, Handover, Input, ProbeMessage, Sight, Snapshot, Statistic,
+};
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
     net::UnixStream,
@@ -45,6 +47,7 @@ enum End {
 pub trait ProbeFilter {
     /// Gives the input to pass on, if any.
     fn admit(&self, input: Input) -> Option<Input>;
+    fn processes(&self, _: &[DeviceProcesses]) {}
     fn statistic(&self, _: &Statistic) {}
     fn look_took(&self, _: Duration) {}
     fn hang(&self, _operation: &str) {}
@@ -307,6 +310,7 @@ impl Supervisor {
                 }
             }
             ProbeMessage::Memo(json) => self.memo = Some(json),
+            ProbeMessage::Processes(lists) => self.filters.iter().for_each(|filter| filter.processes(&lists)),
             ProbeMessage::Stuck(_) => {}
             ProbeMessage::Statistic(statistic) => {
                 self.filters.iter().for_each(|filter| filter.statistic(&statistic))

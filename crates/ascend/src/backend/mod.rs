@@ -15,6 +15,7 @@ use chipmedic_agent::{
     config::{Config, Section},
     repair::OpRequest,
     sources::bus::PciFunction,
+    workloads::ProcessNames,
 };
 use chipmedic_core::{Binding, BusEntry, DeviceView, Vendor};
 
@@ -75,6 +76,10 @@ impl Backend for Ascend {
 
     fn config_sections(&self) -> Vec<Section> {
         vec![Section::of::<AscendSection>()]
+    }
+
+    fn process_names(&self) -> ProcessNames {
+        ProcessNames { daemons: &["ascend-dmi", "npu-exporter", "npu-smi"], in_message: |_| None }
     }
 
     fn kubernetes_names(&self) -> Option<&'static KubernetesNames> {

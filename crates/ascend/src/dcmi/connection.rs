@@ -2,7 +2,7 @@
 
 use std::{
     path::{Path, PathBuf},
-    rc::Rc,
+    sync::Arc,
     time::Duration,
 };
 
@@ -21,7 +21,7 @@ pub const SUBSCRIBE_TRIES_MAX: u8 = 3;
 pub struct Connection {
     path: Option<PathBuf>,
     linked: Option<SymbolTable>,
-    pub library: Option<Rc<Library>>,
+    pub library: Option<Arc<Library>>,
     subscribe_tries_left: u8,
     started_at: Duration,
     pub misses_chips: bool,
@@ -39,7 +39,7 @@ impl Connection {
         }
     }
 
-    pub fn ready(&mut self, now: Duration, tell: Tell) -> Result<Rc<Library>, BlindCause> {
+    pub fn ready(&mut self, now: Duration, tell: Tell) -> Result<Arc<Library>, BlindCause> {
         let restart = self.misses_chips && now >= self.started_at + RESTART_INTERVAL;
         if let Some(library) = self.library.clone().filter(|_| !restart) {
             return Ok(library);
@@ -55,7 +55,7 @@ impl Connection {
         }
         // Closed first, or the loader would hand back the same copy.
         self.library = None;
-        let library = Rc::new(open(self.path.as_deref(), self.linked).map_err(BlindCause::Unreachable)?);
+        let library = Arc::new(open(self.path.as_deref(), self.linked).map_err(BlindCause::Unreachable)?);
         self.library = Some(library.clone());
         Ok(library)
     }

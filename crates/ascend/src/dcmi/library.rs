@@ -196,7 +196,7 @@ pub struct Library {
     functions: Functions,
     generation: Generation,
     /// Dropping it unloads the library.
-    shared_object: std::cell::Cell<Option<unix::Library>>,
+    shared_object: std::sync::Mutex<Option<unix::Library>>,
 }
 
 impl Library {
@@ -204,8 +204,7 @@ impl Library {
         let object = load(path)?;
         let library = Self::start(&|name| symbol(&object, name))
             .map_err(|cause| format!("{}: {cause}", path.display()))?;
-        library.shared_object.set(Some(object));
-        Ok(library)
+        Ok(Self { shared_object: Some(object).into(), ..library })
     }
 
     /// Initialises the first generation of the interface that works.
@@ -464,7 +463,7 @@ impl Library {
             Generation::V2 => Target::Logic(EVERY),
         };
         // Even a refused subscription may have left a thread running in the library's code.
-        std::mem::forget(self.shared_object.take());
+        std::mem::forget(self.shared_object.lock().ok().and_then(|mut it| it.take()));
         // SAFETY: the callback is a plain function, which any thread may call at any time.
         unsafe { on_chip!(self, target, subscribe / subscribe2(abi::EventFilter::zeroed(), receive)) }
     }

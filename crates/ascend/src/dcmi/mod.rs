@@ -13,6 +13,7 @@ mod link;
 mod listing;
 mod locate;
 mod probe_state;
+mod processes;
 mod repairer;
 mod reporter;
 mod settings;

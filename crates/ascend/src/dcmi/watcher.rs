@@ -14,6 +14,7 @@ use super::{
     link::LinkTool,
     listing::{Listing, Place},
     probe_state::ProbeState,
+    processes::ProcessLister,
     reporter::{READING_INTERVAL, Reporter},
 };
 use crate::{
@@ -46,6 +47,7 @@ pub struct Watcher {
     probe_state: Option<ProbeState>,
     reporter: Reporter,
     link_tool: LinkTool,
+    processes: ProcessLister,
     dpus: DpuFinder,
     wiring: WiringReader,
     reconcile_at: Duration,
@@ -62,6 +64,7 @@ impl Watcher {
             probe_state: None,
             reporter: Reporter::default(),
             link_tool: LinkTool::new(&settings.root),
+            processes: ProcessLister::default(),
             dpus: DpuFinder::new(&settings.root, &settings.pci_devices),
             wiring: WiringReader::new(&settings.root),
             reconcile_at: Duration::ZERO,
@@ -159,6 +162,7 @@ impl Watcher {
         // A code that was just listed may have an event on its way, and only that has its severity.
         self.take_events(now, probe_state, tell);
         self.reporter.see(now, probe_state, tell);
+        self.processes.list(library, probe_state, tell);
         Ok(())
     }
 

@@ -54,6 +54,7 @@ fn the_description_comes_before_the_reading_and_sight_after_it() {
         ProbeMessage::Description(_),
         ProbeMessage::Input(Input::Reading(first)),
         ProbeMessage::Input(Input::Seeing),
+        ProbeMessage::Processes(_),
     ] = said[..]
     else {
         panic!("{said:?}");

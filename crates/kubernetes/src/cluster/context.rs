@@ -57,8 +57,7 @@ impl Context {
 
     /// The devices behind a pod's claims and the kubelet's ids for it, each with its slice if it has one that we know.
     pub fn devices_of(&self, pod: &Pod, held: &[&DeviceKey]) -> BTreeSet<(DeviceId, Option<Slice>)> {
-        let mut devices: BTreeSet<_> =
-            self.spec.other_devices.iter().flat_map(|it| it(pod, held)).map(|id| (id, None)).collect();
+        let mut devices = BTreeSet::new();
         for (vendor, resources) in &self.resources {
             let map = resources.borrow();
             let ours = held.iter().filter(|key| (vendor.names.is_resource)(&key.resource.0));

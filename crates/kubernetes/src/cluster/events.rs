@@ -4,7 +4,6 @@ use std::{cell::RefCell, sync::Arc, time::Duration};
 
 use chipmedic_agent::store::{AfterDamage, Document};
 use chipmedic_core::{EventId, Publication};
-use futures_util::{StreamExt, stream::FuturesUnordered};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tokio::{
@@ -32,36 +31,13 @@ pub struct Memory {
     outbox: Outbox,
 }
 
-pub async fn publish(cx: &Context, client: kube::Client, memory: Memory) {
-    let (recent_pods, outbox) = (RefCell::default(), watch::Sender::new(memory.outbox.clone()));
+pub async fn publish(cx: &Context, client: kube::Client, memory: Memory, recent_pods: &RefCell<RecentPods>) {
+    let outbox = watch::Sender::new(memory.outbox.clone());
     tokio::join!(
-        follow_pods(cx, &recent_pods),
-        follow_history(cx, &recent_pods, &outbox, memory),
+        follow_history(cx, recent_pods, &outbox, memory),
         mistyped::report(cx, &outbox),
         events::send(&client, &cx.node.settings.node_name, &outbox),
     );
-}
-
-async fn follow_pods(cx: &Context, recent_pods: &RefCell<RecentPods>) {
-    let (mut pods, mut tables, mut resources) =
-        (cx.node.pods.clone(), cx.node.holders.subscribe(), cx.resources.clone());
-    let mut claims = cx.dra.changes();
-    loop {
-        recent_pods.borrow_mut().update(
-            &pods.borrow(),
-            &tables.borrow(),
-            |pod, held| cx.devices_of(pod, held),
-            Timestamp::now(),
-        );
-        let mut changes: FuturesUnordered<_> = resources.iter_mut().map(|(_, it)| it.changed()).collect();
-        tokio::select! {
-            Ok(()) = pods.changed() => {}
-            Ok(()) = tables.changed() => {}
-            Ok(()) = claims.changed() => {}
-            Some(Ok(())) = changes.next() => {}
-            else => return,
-        }
-    }
 }
 
 async fn follow_history(

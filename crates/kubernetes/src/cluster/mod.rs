@@ -17,11 +17,13 @@ mod mistyped;
 mod orders;
 mod outages;
 mod plugin;
+mod pod_conditions;
 mod recent_pods;
 mod relay;
 mod report;
 mod spec;
 mod start;
+mod struck_pods;
 pub mod summary;
 mod taint;
 mod wording;
@@ -32,9 +34,10 @@ pub use self::{
     conditions::KINDS as CONDITIONS,
     events::{DOCUMENT, Memory},
     outages::WINDOW_DAYS as OUTAGE_DAYS,
-    spec::ClusterSpec,
+    spec::{ClusterSpec, DevicesOf},
 };
 pub(crate) use self::{
+    pod_conditions::FailureRule,
     spec::{FenceKind, KnownVendor},
-    start::start,
+    start::{name_pods, start},
 };

@@ -1,65 +1,118 @@
 //! The pods that are on this node or have just left it, and what they held. It does no I/O.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
-use chipmedic_core::{DeviceId, DeviceKind, Fault, Slice, Snapshot};
+use chipmedic_agent::workloads::{KEPT_FOR, Place, Stays, Strike, reaches, was_there};
+use chipmedic_core::{DeviceId, Fault, PodOwner, Slice, Snapshot, Workload};
 use jiff::{SignedDuration, Timestamp};
 
-use crate::{DeviceKey, Pod, PodName, PodUid, Pods, allocations, holders::Table};
+use crate::{
+    DeviceKey, Pod, PodName, PodUid, Pods, allocations,
+    holders::{Holder, Table},
+};
 
-/// A job may die of a fault before any source has read of it.
-const NOTICED_WITHIN: SignedDuration = SignedDuration::from_secs(10);
-const KEPT_FOR: SignedDuration = SignedDuration::from_mins(2);
+/// The kubelet's times are cut to the second.
+const ADMITTED_WITHIN: SignedDuration = SignedDuration::from_secs(1);
 
 pub type Address = (PodName, PodUid);
 
-struct RecentPod {
-    address: Address,
+pub struct RecentPod {
+    pub address: Address,
+    owner: Option<PodOwner>,
+    /// When we first saw it. None if it was here before we looked.
+    bound: Option<Timestamp>,
     admitted: Option<Timestamp>,
     left: Option<Timestamp>,
-    /// Each device with its slice, if it has one that we know.
-    devices: BTreeSet<(DeviceId, Option<Slice>)>,
+    devices: BTreeSet<Place>,
 }
 
-/// The pods in the order of their arrival.
 #[derive(Default)]
-pub struct RecentPods(Vec<RecentPod>);
+pub struct RecentPods {
+    /// In the order of their arrival.
+    pods: Vec<RecentPod>,
+    has_looked: bool,
+}
+
+/// Without the API server there is only the kubelet's list, which has no UIDs and no times.
+pub fn by_name_alone(table: &Table) -> (Arc<Pods>, Arc<Table>) {
+    let (mut table, mut pods) = (table.clone(), Vec::new());
+    for holder in table.holders.values_mut() {
+        let Holder::Pod(owner) = holder else { continue };
+        owner.uid = Some(PodUid(owner.name.to_string()));
+        let PodName { namespace, name } = owner.name.clone();
+        pods.push(Pod { namespace, name, uid: PodUid(owner.name.to_string()), ..Pod::default() });
+    }
+    (Arc::new(Pods::listed(pods)), Arc::new(table))
+}
+
+impl RecentPod {
+    pub fn workload(&self) -> Workload {
+        let (PodName { namespace, name }, uid) = self.address.clone();
+        let uid = if self.lacks_uid() { String::new() } else { uid.0 };
+        Workload::Pod { namespace, name, uid, owner: self.owner.clone() }
+    }
+
+    /// Whether it comes from [`by_name_alone`].
+    fn lacks_uid(&self) -> bool {
+        self.address.1.0.contains('/')
+    }
+
+    fn was_here(&self, time: Timestamp) -> bool {
+        self.admitted.is_some_and(|admitted| was_there(admitted, self.left, time))
+    }
+}
 
 impl RecentPods {
     pub fn update(
         &mut self,
         pods: &Pods,
         table: &Table,
-        devices_of: impl Fn(&Pod, &[&DeviceKey]) -> BTreeSet<(DeviceId, Option<Slice>)>,
+        devices_of: impl Fn(&Pod, &[&DeviceKey]) -> BTreeSet<Place>,
         now: Timestamp,
     ) {
         for pod in pods.iter().filter(|pod| pod.is_live()) {
-            if self.0.iter().all(|it| it.address.1 != pod.uid) {
+            if self.pods.iter().all(|it| it.address.1 != pod.uid || (it.lacks_uid() && it.left.is_some())) {
                 let address = (pod.full_name(), pod.uid.clone());
-                self.0.push(RecentPod { address, admitted: None, left: None, devices: BTreeSet::new() });
+                let (owner, bound) = (pod.owner.clone(), self.has_looked.then_some(now));
+                self.pods.push(RecentPod {
+                    address,
+                    owner,
+                    bound,
+                    admitted: None,
+                    left: None,
+                    devices: BTreeSet::new(),
+                });
             }
         }
-        for recent in &mut self.0 {
+        self.has_looked |= pods.is_listed();
+        for recent in self.pods.iter_mut().filter(|it| it.left.is_none()) {
             let Some(pod) =
                 pods.get(&recent.address.0).filter(|it| it.uid == recent.address.1 && it.is_live())
             else {
                 recent.left.get_or_insert(now);
                 continue;
             };
-            recent.admitted = pod.admitted;
+            // A pod that we saw arrive within the second of its admission was not there earlier in that second.
+            let refined = |it: Timestamp| {
+                recent
+                    .bound
+                    .filter(|bound| *bound > it && bound.duration_since(it) < ADMITTED_WITHIN)
+                    .unwrap_or(it)
+            };
+            recent.admitted = if recent.lacks_uid() { recent.bound } else { pod.admitted.map(refined) };
             let devices = devices_of(pod, &table.held_by(pod).collect::<Vec<_>>());
             // The kubelet drops a dying pod from its list before the API server hears of its end.
             if !devices.is_empty() {
                 recent.devices = devices;
             }
         }
-        self.0.retain(|it| it.left.is_none_or(|left| now.duration_since(left) < KEPT_FOR));
+        self.pods.retain(|it| it.left.is_none_or(|left| now.duration_since(left) < KEPT_FOR));
     }
 
     /// A time that is yet to come dates from before the clock was set back.
     pub fn allow_for_clock(&mut self, now: Timestamp) {
-        self.0.retain(|it| it.left <= Some(now));
-        for recent in self.0.iter_mut().filter(|it| it.admitted > Some(now)) {
+        self.pods.retain(|it| it.left <= Some(now));
+        for recent in self.pods.iter_mut().filter(|it| it.admitted > Some(now)) {
             recent.admitted = Some(Timestamp::MIN);
         }
     }
@@ -73,37 +126,38 @@ impl RecentPods {
         time: Timestamp,
         snapshot: &Snapshot,
     ) -> impl Iterator<Item = &Address> {
-        let is_struck = move |(id, its): &(DeviceId, Option<Slice>)| {
-            let is_reached = match fault.device.as_ref().map(|it| &it.info) {
-                Some(faulty) if faulty.kind == DeviceKind::Accelerator => faulty.id == *id,
-                // A device that the snapshot lacks may be this vendor's.
-                Some(switch) => {
-                    let held = snapshot.devices.iter().map(|it| &it.device.info).find(|it| it.id == *id);
-                    held.is_none_or(|it| it.vendor == switch.vendor)
-                }
-                None => true,
-            };
-            is_reached && slice.zip(*its).is_none_or(|(named, its)| named == its)
+        let is_struck = move |(id, its): &Place| {
+            reaches(fault, id, snapshot) && slice.zip(*its).is_none_or(|(named, its)| named == its)
         };
-        let was_here = move |it: &&RecentPod| {
-            it.admitted.is_some_and(|admitted| admitted <= time)
-                && it.left.is_none_or(|left| time.duration_since(left) < NOTICED_WITHIN)
+        let struck = self.pods.iter().filter(move |it| it.was_here(time) && it.devices.iter().any(is_struck));
+        struck.map(|it| &it.address)
+    }
+
+    /// Also those that had a process on the device without holding it.
+    pub fn hit_by(&self, strike: &Strike, stays: &Stays, snapshot: &Snapshot) -> Vec<&RecentPod> {
+        let uids: BTreeSet<&String> = stays.struck_by(strike, snapshot).flat_map(|it| &it.pods).collect();
+        let held = |pod: &RecentPod| {
+            pod.was_here(strike.time) && pod.devices.iter().any(|it| strike.hits(it, snapshot))
         };
-        self.0
-            .iter()
-            .filter(was_here)
-            .filter(move |it| it.devices.iter().any(is_struck))
-            .map(|it| &it.address)
+        self.pods.iter().filter(|it| held(it) || uids.contains(&it.address.1.0)).collect()
     }
 
     pub fn holds(&self, pod: &Address, device: &DeviceId) -> bool {
-        self.0.iter().any(|it| it.address == *pod && it.devices.iter().any(|(id, _)| id == device))
+        self.pods.iter().any(|it| it.address == *pod && it.devices.iter().any(|(id, _)| id == device))
     }
 
     /// The pod that had this name in the history at that time.
     pub fn called(&self, holder: &str, time: Timestamp) -> Option<&Address> {
-        let stayed = self.0.iter().filter(|it| it.left.is_none_or(|left| left >= time));
-        stayed.map(|it| &it.address).find(|(name, _)| allocations::holder_name(name) == holder)
+        let mut stayed = self.pods.iter().filter(|it| it.left.is_none_or(|left| left >= time));
+        stayed.find(|it| allocations::holder_name(&it.address.0) == holder).map(|it| &it.address)
+    }
+
+    /// As [`Self::called`], for a time so long ago that the pod may be forgotten and another have its name.
+    pub fn named(&self, holder: &str, time: Timestamp) -> Option<&RecentPod> {
+        let address = self.called(holder, time)?;
+        self.pods
+            .iter()
+            .find(|it| it.address == *address && it.admitted.or(it.bound).is_none_or(|came| came <= time))
     }
 }
 
@@ -113,7 +167,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::holders::{Holder, Owner};
+    use crate::holders::Owner;
 
     #[test]
     fn a_fault_strikes_the_pod_that_has_just_left_but_not_one_that_came_after_it() {
@@ -150,7 +204,7 @@ mod tests {
         assert_eq!(struck("4", 109), [""; 0]);
 
         recent_pods.allow_for_clock(at(50));
-        assert_eq!(recent_pods.0.iter().map(|it| it.admitted).collect::<Vec<_>>(), [Some(Timestamp::MIN)]);
+        assert_eq!(recent_pods.pods.iter().map(|it| it.admitted).collect::<Vec<_>>(), [Some(Timestamp::MIN)]);
     }
 
     #[test]

@@ -20,6 +20,7 @@ pub struct ClusterSpec {
     pub(crate) mode: Mode,
     pub(crate) is_simulated: bool,
     pub(crate) reports: bool,
+    pub(crate) sets_pod_condition: bool,
     pub(crate) vendors: Vec<KnownVendor>,
     /// What keeps new pods off the withdrawn devices of `vendors`.
     pub(crate) fence: Option<FenceKind>,
@@ -29,9 +30,10 @@ pub struct ClusterSpec {
     pub(crate) device_taint_rules: Option<bool>,
     /// Another crate's device plugin runs, and its gate may set the taint `chipmedic/repairing`.
     pub has_other_plugin: bool,
-    /// Each tells which devices of some other vendor a pod holds, from the kubelet's list for it.
-    pub other_devices: Vec<fn(&Pod, &[&DeviceKey]) -> Devices>,
 }
+
+/// Tells which devices of some other vendor a pod holds, from the kubelet's list for it.
+pub type DevicesOf = fn(&Pod, &[&DeviceKey]) -> Devices;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum FenceKind {

@@ -1,9 +1,11 @@
 //! Starts the outputs.
 
-use std::{collections::BTreeSet, rc::Rc, sync::Arc};
+use std::{cell::RefCell, collections::BTreeSet, rc::Rc, sync::Arc};
 
 use chipmedic_agent::{Clock, backend::Agent, config::Mode};
 use chipmedic_core::{Snapshot, Update, WaitingOn};
+use futures_util::{StreamExt, stream::FuturesUnordered};
+use jiff::Timestamp;
 use kube::Client;
 use tokio::{sync::watch, task::spawn_local};
 
@@ -13,12 +15,15 @@ use super::{
     drain, dropped,
     events::{self, Memory},
     plugin::GpuAllocator,
+    pod_conditions::{self, FailureRule},
+    recent_pods::{self, RecentPods},
     relay, report,
-    spec::{ClusterSpec, FenceKind},
+    spec::{ClusterSpec, DevicesOf, FenceKind},
+    struck_pods,
     taint::Taint,
 };
 use crate::{
-    NodeContext, PodName, evictions,
+    DeviceKey, NodeContext, Pod, PodName, evictions,
     node::{
         self, OwnNode,
         conditions::Report,
@@ -26,7 +31,14 @@ use crate::{
     },
 };
 
-pub fn start(spec: ClusterSpec, node: Rc<NodeContext>, memory: Memory, agent: &mut Agent) {
+pub fn start(
+    spec: ClusterSpec,
+    node: Rc<NodeContext>,
+    memory: Memory,
+    other_devices: Vec<DevicesOf>,
+    rule: FailureRule,
+    agent: &mut Agent,
+) {
     let resources = spec
         .vendors
         .iter()
@@ -49,6 +61,7 @@ pub fn start(spec: ClusterSpec, node: Rc<NodeContext>, memory: Memory, agent: &m
     if !cx.watches_rival() {
         cx.spawn(async |cx| dropped::forget(cx).await);
     }
+    let recent_pods = name_pods(&cx.node, Some(cx.clone()), other_devices, rule, agent);
     let Some(client) = cx.node.client.clone() else { return };
     cx.start_on_node(client.clone(), agent.host.clock);
     if cx.spec.repairs() {
@@ -62,8 +75,54 @@ pub fn start(spec: ClusterSpec, node: Rc<NodeContext>, memory: Memory, agent: &m
         cx.spawn(async |cx| cx.evict(client).await);
     }
     if cx.spec.reports {
-        cx.spawn(async |cx| events::publish(cx, client, memory).await);
+        cx.spawn(async move |cx| events::publish(cx, client, memory, &recent_pods).await);
     }
+}
+
+/// Follows who holds which device, and names the pods that a fault hits. A drop-in has no `outputs`.
+pub fn name_pods(
+    node: &Rc<NodeContext>,
+    outputs: Option<Rc<Context>>,
+    other_devices: Vec<DevicesOf>,
+    rule: FailureRule,
+    agent: &mut Agent,
+) -> Rc<RefCell<RecentPods>> {
+    let (shared, (changed, changes)) = (Rc::<RefCell<RecentPods>>::default(), watch::channel(()));
+    let failed = struck_pods::follow(agent, shared.clone(), changes, rule);
+    let sets_condition = outputs.as_ref().is_some_and(|it| it.spec.sets_pod_condition);
+    if let Some(client) = node.client.clone().filter(|_| sets_condition) {
+        spawn_local(pod_conditions::keep(client, failed, node.pods.clone()));
+    }
+    let (mut pods, mut tables, has_api) =
+        (node.pods.clone(), node.holders.subscribe(), node.client.is_some());
+    let mut resources = outputs.as_ref().map(|it| it.resources.clone()).unwrap_or_default();
+    let mut claims = outputs.as_ref().map_or_else(|| watch::channel(()).1, |it| it.dra.changes());
+    let devices_of = move |pod: &Pod, held: &[&DeviceKey]| {
+        let others = other_devices.iter().flat_map(|it| it(pod, held)).map(|id| (id, None));
+        others.chain(outputs.iter().flat_map(|it| it.devices_of(pod, held))).collect()
+    };
+    let recent = shared.clone();
+    spawn_local(async move {
+        loop {
+            let (table, now) = (tables.borrow_and_update().clone(), Timestamp::now());
+            let (here, table) = if has_api {
+                (pods.borrow_and_update().clone(), table)
+            } else {
+                recent_pods::by_name_alone(&table)
+            };
+            recent.borrow_mut().update(&here, &table, &devices_of, now);
+            changed.send_replace(());
+            let mut maps: FuturesUnordered<_> = resources.iter_mut().map(|(_, it)| it.changed()).collect();
+            tokio::select! {
+                Ok(()) = pods.changed() => {}
+                Ok(()) = tables.changed() => {}
+                Ok(()) = claims.changed() => {}
+                Some(Ok(())) = maps.next() => {}
+                else => return,
+            }
+        }
+    });
+    shared
 }
 
 impl Context {

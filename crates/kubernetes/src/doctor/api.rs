@@ -146,8 +146,9 @@ fn needed_rights(needs: &Needs, more: &[Right], brakes_namespace: Option<&str>) 
             need("nodes/status", "patch", None);
             need("events", "create", None);
         }
-        if cluster.reports || repairs || cluster.relays {
-            need("pods", "list watch", None);
+        need("pods", "list watch", None);
+        if cluster.sets_pod_condition {
+            need("pods/status", "patch", None);
         }
         if repairs || cluster.relays || cluster.fence == Some(FenceKind::Taint) {
             need("nodes", "patch", None);

@@ -2,6 +2,7 @@
 
 mod fresh_pods;
 mod object;
+mod owner;
 mod pod;
 mod protection;
 mod requests;
@@ -10,5 +11,5 @@ pub use fresh_pods::FreshPods;
 pub(crate) use object::count;
 pub use pod::{Container, ContainerKind, Origin, Phase, Pod, Pods};
 pub(crate) use protection::parse_policy;
-pub(crate) use requests::evict;
-pub use requests::{Start, annotate, list, none, watch};
+pub use requests::{Failure, Start, annotate, list, none, watch};
+pub(crate) use requests::{evict, tell_of_failure};

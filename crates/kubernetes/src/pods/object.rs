@@ -10,7 +10,7 @@ use k8s_openapi::{
 use serde::Deserialize;
 
 use super::{Container, ContainerKind, Origin, Phase, Pod};
-use crate::{PodUid, ResourceName};
+use crate::{PodUid, ResourceName, names::pod_condition};
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
@@ -67,6 +67,13 @@ struct Status {
     resource_claim_statuses: Vec<ClaimReference>,
     extended_resource_claim_status: ClaimReference,
     container_statuses: Vec<ContainerStatus>,
+    conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Condition {
+    r#type: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -98,6 +105,7 @@ impl k8s_openapi::Metadata for PodObject {
 
 impl From<PodObject> for Pod {
     fn from(PodObject { metadata, mut spec, status }: PodObject) -> Self {
+        let owner = super::owner::of(&metadata);
         // No device plugin gives what a claim serves.
         for served in &status.extended_resource_claim_status.request_mappings {
             let containers = spec.init_containers.iter_mut().chain(&mut spec.containers);
@@ -126,6 +134,8 @@ impl From<PodObject> for Pod {
         };
         Pod {
             origin,
+            owner,
+            has_failed_device: status.conditions.iter().any(|it| it.r#type == pod_condition::FAILED),
             restarts: status
                 .container_statuses
                 .iter()

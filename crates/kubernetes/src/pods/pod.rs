@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use chipmedic_core::PodOwner;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Toleration;
 
@@ -31,6 +32,9 @@ pub struct Pod {
     pub tolerations: Vec<Toleration>,
     /// The names of its ResourceClaims, which are in its namespace.
     pub claims: Vec<String>,
+    pub owner: Option<PodOwner>,
+    /// It has our condition that says so.
+    pub has_failed_device: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -3,6 +3,8 @@
 use std::{collections::BTreeMap, mem, sync::Arc, time::Duration};
 
 use futures_util::StreamExt;
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::{
     Api, Client,
     api::{ListParams, Patch, PatchParams, PostParams},
@@ -14,6 +16,7 @@ use super::{Pod, Pods, object::PodObject};
 use crate::{
     Backoff, Error, PodName, PodUid,
     error::{root_cause, within},
+    names::pod_condition,
     retry::FailureLog,
 };
 
@@ -25,6 +28,13 @@ pub enum Start {
     /// Before Kubernetes 1.31 this reads every pod of the cluster from etcd.
     Fresh,
     FromCache,
+}
+
+/// When and how a pod's device has failed.
+#[derive(Clone, PartialEq)]
+pub struct Failure {
+    pub time: Timestamp,
+    pub message: String,
 }
 
 /// The future keeps the receiver current, and never ends.
@@ -61,6 +71,26 @@ pub async fn annotate(
     let patch = serde_json::json!({ "metadata": { "uid": pod.uid.0, "annotations": annotations } });
     let (params, patch) = (PatchParams::default(), Patch::Strategic(patch));
     within(DEADLINE, api.patch(&pod.name, &params, &patch)).await.map(drop)
+}
+
+/// The patch is merged by the condition's type. With the uid in it, it cannot land on a later pod of the same name.
+pub(crate) async fn tell_of_failure(
+    client: &Client,
+    pod: &PodName,
+    uid: &PodUid,
+    failure: &Failure,
+) -> Result<(), Error> {
+    let api = Api::<PodObject>::namespaced(client.clone(), &pod.namespace);
+    let condition = serde_json::json!({
+        "type": pod_condition::FAILED,
+        "status": "True",
+        "reason": pod_condition::HARDWARE_FAULT,
+        "message": failure.message,
+        "lastTransitionTime": Time(failure.time),
+    });
+    let patch = serde_json::json!({ "metadata": { "uid": uid.0 }, "status": { "conditions": [condition] } });
+    let (params, patch) = (PatchParams::default(), Patch::Strategic(patch));
+    within(DEADLINE, api.patch_status(&pod.name, &params, &patch)).await.map(drop)
 }
 
 /// With the uid in it, the eviction cannot hit a later pod of the same name.

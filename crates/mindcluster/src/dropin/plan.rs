@@ -108,8 +108,8 @@ fn add(options: Options, serves: bool, die_policy: Option<DiePolicy>, spec: &mut
     }
     let npus = backend.npus.clone();
     let Some(cluster) = spec.service::<ClusterService>() else { return };
+    cluster.other_devices.push(recorded::devices_of);
     if let Some(outputs) = &mut cluster.outputs {
-        outputs.other_devices.push(recorded::devices_of);
         outputs.has_other_plugin = serves;
     }
     let node = serves.then(|| cluster.node.clone());

@@ -27,6 +27,7 @@ use chipmedic_agent::{
     repair::OpRequest,
     sources::{bus::PciFunction, kernel_log::KernelParser},
     store::DocumentKind,
+    workloads::ProcessNames,
 };
 use chipmedic_core::{Binding, BusEntry, DeviceKind, DeviceView, Vendor};
 
@@ -34,7 +35,26 @@ pub use self::{
     config::{DcgmSection, NvmlSection},
     plan::dcgm_probe,
 };
-use crate::{cuda, dcgm, device, kernel::Parser, kubelet, nvml};
+use crate::{
+    cuda, dcgm, device,
+    kernel::{self, Parser},
+    kubelet, nvml,
+};
+
+/// `nvvs` is DCGM's diagnostic.
+const DAEMONS: [&str; 11] = [
+    "dcgm-exporter",
+    "gpu-feature-discovery",
+    "gpu-kubelet-plugin",
+    "nv-fabricmanager",
+    "nv-hostengine",
+    "nvidia-cuda-mps-server",
+    "nvidia-device-plugin",
+    "nvidia-imex",
+    "nvidia-persistenced",
+    "nvidia-smi",
+    "nvvs",
+];
 
 pub struct Nvidia;
 
@@ -96,6 +116,10 @@ impl Backend for Nvidia {
 
     fn kernel_parser(&self, host: &Host) -> Option<Box<dyn KernelParser>> {
         Some(Box::new(Parser::on_bus(host.pci_devices.clone())))
+    }
+
+    fn process_names(&self) -> ProcessNames {
+        ProcessNames { daemons: &DAEMONS, in_message: kernel::process_in }
     }
 
     fn kubernetes_names(&self) -> Option<&'static KubernetesNames> {

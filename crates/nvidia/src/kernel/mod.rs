@@ -17,7 +17,10 @@ use chipmedic_agent::sources::kernel_log::KernelParser;
 pub use chipmedic_agent::sources::kernel_log::Line;
 use chipmedic_core::Vendor;
 
-pub use self::saved_logs::{KEYWORDS, MARKERS, is_xid, message_starts, respelled};
+pub use self::{
+    saved_logs::{KEYWORDS, MARKERS, is_xid, message_starts, respelled},
+    xid::process_in,
+};
 
 /// Reads one log's messages in their order. It has state because one report spans several.
 #[derive(Debug, Default)]

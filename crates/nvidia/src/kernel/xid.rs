@@ -46,6 +46,13 @@ pub(super) fn parse(message: &str) -> Option<Line> {
     Some(Line { retracts: action == Some(0), ..line })
 }
 
+/// The process that an Xid's line names. A name that holds a comma is cut there.
+pub fn process_in(message: &str) -> Option<(i32, &str)> {
+    let (_, text) = numbered(message.strip_prefix("NVRM: Xid (")?.split_once("): ")?.1)?;
+    let (pid, rest) = text.strip_prefix("pid=")?.split_once(", name=")?;
+    Some((pid.parse().ok().filter(|pid| *pid > 0)?, rest.split(',').next()?))
+}
+
 /// The end of the text, which no process name reaches.
 ///
 /// A name may hold commas, so where it ends cannot be told from the left. But the driver puts a comma

@@ -1,4 +1,4 @@
-//! Gives the core's rules on slow GPUs and hung jobs their samples, and words what they infer.
+//! Lists each GPU's processes, gives the core's rules on slow GPUs and hung jobs their samples, and words what they infer.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -7,9 +7,9 @@ use std::{
     time::Duration,
 };
 
-use chipmedic_agent::files::process::job;
+use chipmedic_agent::files::process::{job, slurm_cgroup};
 use chipmedic_core::{
-    Check, Code, DeviceId, DeviceInfo,
+    Check, Code, DeviceId, DeviceInfo, DeviceProcesses,
     activity::{self, Activity, ClockCause, Inference, Inferences, Sample, Usage},
 };
 
@@ -30,6 +30,8 @@ pub struct Jobs {
     activity: Activity,
     /// They hold from one survey to the next.
     inferences: BTreeMap<DeviceId, Inferences>,
+    /// The Slurm job on each GPU that hangs.
+    slurm_jobs: BTreeMap<DeviceId, String>,
 }
 
 impl Jobs {
@@ -41,6 +43,18 @@ impl Jobs {
     pub fn observe(&mut self, now: Duration, gpus: &[(DeviceInfo, Answers)], root: &Path) {
         let usages = gpus.iter().map(|(info, answers)| (info.id.clone(), usage(info, answers, root)));
         self.inferences = self.activity.observe(now, usages.collect());
+        let slurm_job = |(info, answers): &(DeviceInfo, Answers)| {
+            self.inferences.get(&info.id).filter(|it| matches!(it.hang, Inference::Found(_)))?;
+            let pid = answers
+                .survey
+                .as_ref()?
+                .pids
+                .as_ref()?
+                .first()
+                .filter(|_| check_pid_namespace(root).is_ok())?;
+            Some((info.id.clone(), slurm_cgroup(&root.join(format!("proc/{pid}")))?.job))
+        };
+        self.slurm_jobs = gpus.iter().filter_map(slurm_job).collect();
     }
 
     /// Call it after the rules on heat and power.
@@ -64,11 +78,25 @@ impl Jobs {
         record(found, activity::hang_check(), words::job_hung_code(), hang, |hang| {
             let idle = (0..).zip(gpus).filter(|(_, (info, _))| hang.idle.contains(&info.id));
             let idle: Vec<String> = idle.map(|(number, _): (u32, _)| format!("GPU {number}")).collect();
+            let job = self.slurm_jobs.get(id).map(|job| format!(" in Slurm job {job}")).unwrap_or_default();
             let what =
-                format!("is fully busy at a flat {} W, and neither computes nor moves data", hang.watts);
+                format!("is fully busy{job} at a flat {} W, and neither computes nor moves data", hang.watts);
             if idle.is_empty() { what } else { format!("{what}; its job is idle on {}", idle.join(", ")) }
         });
     }
+}
+
+/// The processes of each GPU whose survey has a list.
+pub fn processes(gpus: &[(DeviceInfo, Answers)]) -> Vec<DeviceProcesses> {
+    let list = |(info, answers): &(DeviceInfo, Answers)| {
+        let survey = answers.survey.as_ref()?;
+        let processes = match &survey.pids_on_slices {
+            Some(pids) => pids.iter().map(|(pid, slice)| (pid.cast_signed(), Some(*slice))).collect(),
+            None => survey.pids.as_ref()?.iter().map(|pid| (pid.cast_signed(), None)).collect(),
+        };
+        Some(DeviceProcesses { device: info.id.clone(), processes })
+    };
+    gpus.iter().filter_map(list).collect()
 }
 
 fn record<T>(found: &mut Assessment, check: Check, code: Code, it: Inference<T>, word: impl Fn(T) -> String) {

@@ -13,13 +13,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use chipmedic_agent::files::process::{has_gone, pods};
+use chipmedic_agent::files::process::{has_gone, is_in_host_pid_namespace, pods};
 use chipmedic_core::{Client, printable};
 
 use crate::kubelet::OPERATOR_CLIENTS;
 
-/// The kernel gives its first PID namespace this fixed number.
-const HOST_PID_NAMESPACE: &str = "pid:[4026531836]";
 const DRIVER_MAJOR: u32 = 195;
 /// Higher minor numbers belong to the control device and the like.
 const MINOR_MAX: u32 = 247;
@@ -36,9 +34,9 @@ pub struct Openers {
 
 /// Outside the host's PID namespace, neither NVML nor `/proc` shows every process.
 pub fn check_pid_namespace(root: &Path) -> Result<(), String> {
-    match fs::read_link(root.join("proc/self/ns/pid")) {
-        Ok(name) if name.as_os_str() == HOST_PID_NAMESPACE => Ok(()),
-        Ok(_) => {
+    match is_in_host_pid_namespace(root) {
+        Ok(true) => Ok(()),
+        Ok(false) => {
             Err("the agent is not in the host's PID namespace, so it cannot see every process".to_owned())
         }
         Err(cause) => Err(format!("cannot tell the agent's PID namespace: {cause}")),

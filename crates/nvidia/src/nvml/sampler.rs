@@ -10,7 +10,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use chipmedic_core::{DeviceId, PciAddress};
+use chipmedic_core::{DeviceId, PciAddress, Slice};
 
 use super::{
     abi::{self, Device},
@@ -73,6 +73,8 @@ pub struct Survey {
     pub instances: Result<Option<Vec<Instance>>>,
     /// Of the compute processes.
     pub pids: Option<BTreeSet<u32>>,
+    /// In MIG mode, the compute processes of each GPU instance.
+    pub pids_on_slices: Option<Vec<(u32, Slice)>>,
     /// None unless a process runs on the whole GPU.
     pub load: Option<Load>,
 }
@@ -203,7 +205,13 @@ impl Survey {
         let instances = library.mig_devices(gpu);
         let pids = library.processes(gpu, Context::Compute).ok().map(BTreeSet::from_iter);
         let has_job = pids.as_ref().is_some_and(|it| !it.is_empty()) && !matches!(instances, Ok(Some(_)));
+        let on_slice = |(_, device): &(u32, Device)| {
+            let slice = Slice(library.gpu_instance(*device).ok()?);
+            Some(library.processes(*device, Context::Compute).ok()?.into_iter().map(move |pid| (pid, slice)))
+        };
+        let mig_devices = instances.as_ref().ok().and_then(Option::as_ref);
         Self {
+            pids_on_slices: mig_devices.map(|it| it.iter().filter_map(on_slice).flatten().collect()),
             lanes: value(library.lanes(gpu).map(whole), failed),
             lanes_max: value(library.lanes_max(gpu).map(whole), failed),
             link_ends: tying.map(|(link, _)| library.link_end(gpu, link)).collect(),

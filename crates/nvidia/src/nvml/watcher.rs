@@ -17,7 +17,7 @@ use chipmedic_core::{BlindCause, DeviceInfo, Input, Probe, ProbeMessage, Visibil
 use super::{
     Settings, abi,
     events::Events,
-    gpu_index,
+    gpu_index, jobs,
     judge::{Judge, Judgement},
     library::{Context, Library},
     on_demand,
@@ -223,6 +223,7 @@ impl Watcher {
         }
         if depth == Depth::Survey {
             self.judge.jobs.observe(now, &gpus, &self.settings.root);
+            send(ProbeMessage::Processes(jobs::processes(&gpus)));
         }
         let may_wait = session.stays_open
             || (self.fabric_wait.is_allowed(now) && !session.sampler.has_calls_under_way());

@@ -230,7 +230,9 @@ pub fn refresh_proc(node: &Node, server: &Server) -> Result<(), Error> {
             fs::remove_dir_all(entry.path()).at(&proc)?;
         }
     }
-    wanted.into_iter().map(|pid| proc.join(pid.to_string())).try_for_each(|dir| {
-        fs::create_dir_all(&dir).and_then(|()| symlink("/usr/bin/python3", dir.join("exe"))).at(&dir)
+    wanted.into_iter().try_for_each(|pid| {
+        let dir = proc.join(pid.to_string());
+        fs::create_dir_all(&dir).and_then(|()| crate::node::write_process_stat(&dir, pid)).at(&dir)?;
+        symlink("/usr/bin/python3", dir.join("exe")).at(&dir)
     })
 }

@@ -1,8 +1,18 @@
-//! Replacing a file in one step.
+//! Files that the nodes of both vendors write.
 
-use std::{fs, path::Path};
+use std::{fs, io, path::Path};
+
+use rustix::time::{ClockId, clock_gettime};
 
 use crate::error::{AtPath, Error};
+
+/// Writes `stat` for a process that starts now. It counts hundredths of a second from the real boot, as those of
+/// the real processes in the node's `/proc` do.
+pub(crate) fn write_process_stat(folder: &Path, pid: u32) -> io::Result<()> {
+    let uptime = clock_gettime(ClockId::Boottime);
+    let (between, start) = ("0 ".repeat(17), uptime.tv_sec * 100 + uptime.tv_nsec / 10_000_000);
+    fs::write(folder.join("stat"), format!("{pid} (simulated) S 1 {between}{start} 0\n"))
+}
 
 /// Replaces a file so that readers see the old content or the new. The caller holds the node's lock.
 pub(crate) fn replace_file(path: &Path, content: &[u8]) -> Result<(), Error> {

@@ -18,7 +18,10 @@ use std::{
 };
 
 pub(crate) use self::{
-    changes::StateWatch, connections::ConnectionLock, files::replace_file, hardware_log::Event,
+    changes::StateWatch,
+    connections::ConnectionLock,
+    files::{replace_file, write_process_stat},
+    hardware_log::Event,
     kernel_log::Facility,
 };
 use crate::{

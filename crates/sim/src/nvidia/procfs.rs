@@ -11,7 +11,7 @@ use std::{
 use super::module;
 use crate::{
     error::{AtPath, Error},
-    node::{Event, FIRST_PID, Node, hardware_log},
+    node::{Event, FIRST_PID, Node, hardware_log, write_process_stat},
     state::nvidia::Device,
 };
 
@@ -109,6 +109,7 @@ pub fn refresh(node: &Node, devices: &[Device]) -> Result<(), Error> {
             fs::create_dir_all(staged.join("fd"))?;
             symlink(Path::new("/usr/bin").join(name), staged.join("exe"))?;
             symlink(device_file(node, gpu), staged.join("fd/3"))?;
+            write_process_stat(&staged, pid)?;
             if name != JOB {
                 fs::write(staged.join("cgroup"), cgroup(name, pid))?;
             }

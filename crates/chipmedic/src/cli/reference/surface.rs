@@ -153,6 +153,7 @@ fn environment(surface: &mut Surface) {
 
 fn kubernetes(surface: &mut Surface) {
     surface.add("condition or its reason", names::conditions::ALL);
+    surface.add("condition or its reason", names::pod_condition::ALL);
     surface.add("reason of an Event", names::reasons::ALL);
     surface.add(
         "annotation, label, taint or Lease",

@@ -5,6 +5,7 @@ mod hooks;
 mod reboots;
 pub mod slurm;
 mod two_vendors;
+mod workloads;
 
 use std::fs;
 

@@ -31,6 +31,11 @@ fn cluster_doctor_names_the_missing_rights_a_wrong_node_name_and_a_rival_plugin(
     diagnose("protect", "", "observe")
         .has("fail", "rbac", "it may not patch nodes")
         .has("ok", "fence", "taint");
+    diagnose("observe", "[kubernetes]\npod_condition = true", "observe").has(
+        "fail",
+        "rbac",
+        "it may not patch pods/status",
+    );
     let missing = "it may not create, list, update leases in kube-system; create pods/eviction";
     diagnose("recover", "", "protect").has("fail", "rbac", missing).has("ok", "kubelet", "answers");
     Diagnosis::of(doctor(&cluster, &node, "observe", "", "observe").env("NODE_NAME", "other")).has(

@@ -120,6 +120,8 @@ fn cluster_with_only_a_kubelet_gpus_are_given_by_cdi_and_reset_once_their_pod_ha
 
     node.sim(&format!("fault {gpu} xid:119"));
     agent.wait_until_waiting(gpu, "pod default/job to end");
+    let by_name = json!({"kind": "pod", "namespace": "default", "name": "job", "uid": "", "owner": null});
+    becomes(|| agent.workloads(gpu), json!([by_name]));
     drop(agent);
     let agent = start();
     agent.wait_until_waiting(gpu, "pod default/job to end");

@@ -7,6 +7,7 @@ mod chart;
 mod doctor;
 mod dra;
 mod dropped;
+mod failed_pods;
 mod fences;
 mod fleet;
 mod gpu_plugin;
@@ -52,7 +53,7 @@ fn volcano_pod(cluster: &Cluster, name: &str, chips: &str, time: &str) {
 #[ignore = "needs the test bed"]
 fn cluster_a_pod_gets_its_npus_and_a_fault_takes_only_its_chip_away() {
     let (cluster, node) = (Cluster::up(), Node::new("--node 910b --shift-physical 8"));
-    let _agent =
+    let agent =
         cluster.agent(&node, &["compat", "ascend", "--enable-healthz=true", "--healthz-address=127.0.0.1:0"]);
     cluster.wait_for_allocatable(NPU, 8);
     let metadata = cluster.json("get node testbed")["metadata"].take();
@@ -90,6 +91,7 @@ fn cluster_a_pod_gets_its_npus_and_a_fault_takes_only_its_chip_away() {
     node.sim("fault npu9 ascend:8F180220");
     becomes(|| cluster.list("-Fault").contains("PreSeparateNPU"), true);
     assert_eq!((cluster.list("-Unhealthy").as_str(), cluster.list("-Recovering").as_str()), ("", "9"));
+    becomes(|| agent.workloads("npu9")[0]["name"].take(), "job");
     cluster.kubectl("delete pod job");
     cluster.wait_for_list("-Unhealthy", "9");
     cluster.wait_for_allocatable(NPU, 7);

@@ -34,6 +34,7 @@ fn a_hung_job_is_a_note_after_minutes_that_names_its_idle_gpu_and_takes_nothing_
     becomes(|| agent.faults(), [0, 1, 4].map(|gpu| format!("gpu{gpu} healthy gpu:JOB_HUNG/note")));
     assert!((node.uptime() - began).as_secs() >= 360);
     assert!(message(&agent, "gpu1").ends_with("moves data; its job is idle on GPU 2"));
+    assert!(message(&agent, "gpu4").contains("is fully busy in Slurm job 3 at"));
     assert!(message(&agent, "gpu4").ends_with("moves data"));
     assert!(agent.ask(&["explain", "gpu1"]).contains("stacks"));
 

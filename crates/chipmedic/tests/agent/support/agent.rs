@@ -135,6 +135,12 @@ impl Agent {
         self.incidents(&[]).iter().map(brief).collect()
     }
 
+    /// The workloads of the newest incident of a device. Null if it has none.
+    pub fn workloads(&self, device: &str) -> Value {
+        self.incidents(&[]).into_iter().rfind(|it| it["device"] == device).unwrap_or_default()["workloads"]
+            .take()
+    }
+
     /// The history of faults, as `raised gpu3 xid:79` and `ended gpu3 xid:79 reboot`.
     pub fn history(&self) -> Vec<String> {
         let line =

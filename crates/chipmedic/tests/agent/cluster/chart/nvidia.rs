@@ -28,6 +28,14 @@ fn our_cordon() -> Value {
     json!({"metadata": {"annotations": {"chipmedic/cordoned": ""}}, "spec": {"unschedulable": true}})
 }
 
+fn condition(kind: &str) -> Value {
+    json!({"status": {"conditions": [{"type": kind, "status": "Unknown"}]}})
+}
+
+fn pod_status(name: &str) -> String {
+    format!("/api/v1/namespaces/default/pods/{name}/status")
+}
+
 fn label(key: &str, value: &str) -> Value {
     json!({"metadata": {"labels": {key: value}}})
 }
@@ -52,8 +60,10 @@ fn cluster_the_chart_takes_a_gpu_node_through_every_mode_confines_its_agent_and_
     observe_may_only_report(&release);
     assert_eq!(cluster.taints(), [""; 0]);
 
-    release.upgrade(json!({"mode": "protect"}));
+    release.upgrade(json!({"mode": "protect", "config": {"kubernetes": {"pod_condition": true}}}));
     becomes(|| cluster.taints(), [TAINT]);
+    cluster.wait_for_description("pod job", &["AcceleratorFailed", "True"]);
+    the_pod_condition_is_confined(&release);
     release.assert_runs_in("protect");
     assert_eq!(release.device("gpu5")["state"], "isolated");
     release.account().evict("job", json!({})).is_denied(NO_RIGHT);
@@ -121,11 +131,27 @@ fn observe_may_only_report(release: &Release) {
     agent.patch(OWN_NODE, label(EXPORTER, "paused-by-chipmedic")).is_denied("this label");
     agent.evict("job", json!({})).is_denied(NO_RIGHT);
     agent.replace(LEASES, release.lease("slot-0")).is_denied(NO_RIGHT);
+    agent.patch(&pod_status("job"), condition("AcceleratorFailed")).is_denied(NO_RIGHT);
+}
+
+fn the_pod_condition_is_confined(release: &Release) {
+    let agent = release.account();
+    agent.patch(&pod_status("job"), condition("AcceleratorFailed")).is_allowed();
+    agent
+        .patch(&pod_status("stranger"), condition("AcceleratorFailed"))
+        .is_denied("the pods of its own node");
+    for patch in [
+        condition("Ready"),
+        condition("DisruptionTarget"),
+        json!({"status": {"phase": "Failed"}}),
+        label("a", "b"),
+    ] {
+        agent.patch(&pod_status("job"), patch).is_denied("only its own condition of a pod");
+    }
 }
 
 fn recover_is_confined_to_its_node(cluster: &Cluster, release: &Release) {
     let agent = release.account();
-    let condition = |kind: &str| json!({"status": {"conditions": [{"type": kind, "status": "Unknown"}]}});
     agent.patch(OWN_STATUS, condition("AcceleratorFaulty")).is_allowed();
     agent.patch("/api/v1/nodes/other/status", condition("AcceleratorFaulty")).is_denied("only its own node");
     agent.patch(OWN_NODE, our_cordon()).is_allowed();
