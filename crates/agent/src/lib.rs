@@ -9,6 +9,7 @@
 //! - `engine`: the one thread that owns the core and the store.
 //! - `child`: child processes, in which all vendor code runs.
 //! - `sources`: probes, the PCI bus and the kernel log.
+//! - `evidence`: saves what an RMA ticket needs.
 //! - `self_test`: runs the tests of devices.
 //! - `repair`: carries out the core's tasks.
 //! - `workloads`: who was on a device when it failed.
@@ -24,6 +25,7 @@ pub mod config;
 pub mod control;
 pub mod engine;
 pub mod environment;
+pub mod evidence;
 pub mod files;
 mod host;
 mod names;

@@ -1,4 +1,4 @@
-//! Two helpers for asynchronous code.
+//! Helpers for asynchronous code.
 
 use std::{io, time::Duration};
 
@@ -17,5 +17,37 @@ pub fn block_on<T>(work: impl Future<Output = T>) -> io::Result<T> {
 pub fn update<T: PartialEq>(sender: &watch::Sender<T>, value: T) {
     if *sender.borrow() != value {
         sender.send_replace(value);
+    }
+}
+
+/// Counts what is under way, for others to wait on.
+#[derive(Clone, Default)]
+pub struct Tally(watch::Sender<usize>);
+
+/// It counts for as long as it lives.
+pub struct Counted(Tally);
+
+impl Tally {
+    pub fn count(&self) -> Counted {
+        self.0.send_modify(|count| *count += 1);
+        Counted(self.clone())
+    }
+
+    pub fn is_none(&self) -> bool {
+        *self.0.borrow() == 0
+    }
+
+    pub async fn until_none(&self) {
+        let _ = self.0.subscribe().wait_for(|count| *count == 0).await;
+    }
+
+    pub async fn until_some(&self) {
+        let _ = self.0.subscribe().wait_for(|count| *count > 0).await;
+    }
+}
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        self.0.0.send_modify(|count| *count -= 1);
     }
 }

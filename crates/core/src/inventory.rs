@@ -40,6 +40,11 @@ impl DeviceInfo {
         (!is_name && id.parse::<PciAddress>().is_err()).then_some(&self.id)
     }
 
+    /// The identity, if it stays with the board. A bare number is only a position in the node.
+    pub fn board_id(&self) -> Option<&DeviceId> {
+        self.own_id().filter(|id| id.as_str().parse::<u32>().is_err())
+    }
+
     /// Whether the two sit in one place: at one address or, where that is unknown, under one number.
     fn shares_place(&self, other: &DeviceInfo) -> bool {
         match (self.pci, other.pci) {

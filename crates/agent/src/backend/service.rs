@@ -1,6 +1,6 @@
 //! A part of the agent that a backend or an output adds, and what it is given at the start.
 
-use std::{any::Any, collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
+use std::{any::Any, collections::BTreeMap, path::PathBuf, rc::Rc, sync::Arc, time::Duration};
 
 use chipmedic_core::{BootId, Catalog, Snapshot, SourceName, Vendor};
 use futures_util::future::LocalBoxFuture;
@@ -14,6 +14,7 @@ use crate::{
     child::Worker,
     config::Mode,
     engine::EngineHandle,
+    evidence::Recorder,
     repair::{OpRunner, ResetSettings, Route},
     sources::{ProbeHandle, Supervisor},
     store::Store,
@@ -58,6 +59,7 @@ pub type ReadinessCheck = Box<dyn Fn(&Snapshot) -> Option<String> + Send + Sync>
 /// The agent while it starts.
 pub struct Agent {
     pub engine: EngineHandle,
+    pub evidence: Rc<Recorder>,
     pub host: Host,
     pub state_dir: PathBuf,
     pub node_name: String,
@@ -118,6 +120,7 @@ impl Agent {
             state_dir: self.state_dir.clone(),
             engine: self.engine.clone(),
             description: describer.map_or_else(|| watch::channel(None).1, |it| it.description.subscribe()),
+            evidence: self.evidence.clone(),
             waits: Default::default(),
         };
         let route = |source: &SourceName| {

@@ -15,6 +15,7 @@ use super::{Backends, Injection, Service};
 use crate::{
     Host,
     config::Mode,
+    evidence::EvidencePlan,
     self_test::Tester,
     sources::ProbeSpec,
     store::DocumentKinds,
@@ -38,6 +39,7 @@ pub struct Spec {
     /// Each vendor's are run in this order.
     pub testers: Vec<(Vendor, Rc<dyn Tester>)>,
     pub kernel_log: Option<PathBuf>,
+    pub evidence: EvidencePlan,
     /// Each step of a [`Service`] is taken for all of them in this order.
     pub services: Vec<Box<dyn Service>>,
     pub listen: Listen,
@@ -84,6 +86,7 @@ impl Spec {
             probes: Vec::new(),
             testers: Vec::new(),
             kernel_log: None,
+            evidence: EvidencePlan::default(),
             services: Vec::new(),
             listen: Listen::Nowhere,
             stale_after: Duration::from_secs(30),

@@ -7,6 +7,7 @@ use crate::{
     Host,
     child::Handler,
     config::{Config, Section},
+    evidence::Sheet,
     sources::{bus::PciFunction, kernel_log::KernelParser},
     store::DocumentKind,
     workloads::ProcessNames,
@@ -64,6 +65,11 @@ pub trait Backend: Sync {
     /// How to run its vendor's diagnostic tool as an outside test.
     fn recipe(&self) -> Option<&'static Recipe> {
         None
+    }
+
+    /// What `report` shows of its boards. Its service gives the agent a `BoardReader` for them.
+    fn sheet(&self) -> Sheet {
+        Sheet::default()
     }
 
     /// Gives the command with which an administrator resets a device, for the advice of `explain`.

@@ -9,6 +9,7 @@ use std::{
     fs,
     io::{self, Read},
     os::unix::process::{CommandExt, ExitStatusExt},
+    path::PathBuf,
     process::{Command, ExitStatus, Stdio},
     time::{Duration, Instant},
 };
@@ -47,6 +48,7 @@ pub struct RunCommand {
     variables: Vec<(String, String)>,
     /// In the node's time.
     deadline: Duration,
+    folder: Option<PathBuf>,
 }
 
 /// A program that has exited by itself. All that it started is gone too.
@@ -80,7 +82,11 @@ pub fn quoted(text: &str) -> String {
 
 impl RunCommand {
     pub fn new(command: CommandLine, variables: Vec<(String, String)>, deadline: Duration) -> Self {
-        Self { program: command.program, arguments: command.arguments, variables, deadline }
+        Self { program: command.program, arguments: command.arguments, variables, deadline, folder: None }
+    }
+
+    pub fn in_folder(self, folder: PathBuf) -> Self {
+        Self { folder: Some(folder), ..self }
     }
 
     /// Returns once the program's processes are gone. The error is to follow the program's name in a message.
@@ -110,6 +116,7 @@ impl RunCommand {
         let (errors, stderr) = Output::capture()?;
         let (pipe, stdout) = io::pipe()?;
         rustix::io::ioctl_fionbio(&pipe, true)?;
+        self.folder.iter().try_for_each(std::env::set_current_dir)?;
         let child = Command::new(&self.program)
             .args(&self.arguments)
             .envs(self.variables.iter().cloned())

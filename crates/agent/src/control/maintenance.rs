@@ -29,9 +29,11 @@ pub async fn pause(
 ) -> Result<Vec<EventView>, String> {
     let order = MaintenanceOrder::Begin { length: check_length(length)?, reason };
     let events = engine.maintain(order).await.ok_or(STOPPING)?;
-    let _ = timeout(patience, engine.until(|it| it.maintenance.is_none() || holder(it).is_none())).await;
+    let let_go = engine.until(|it| it.maintenance.is_none() || holder(it).is_none());
+    let _ = timeout(patience, async { tokio::join!(let_go, engine.driver_users.until_none()) }).await;
     let latest = engine.latest();
-    match (&latest.snapshot.maintenance, holder(&latest.snapshot)) {
+    let saving = (!engine.driver_users.is_none()).then(|| "a process that saves evidence".to_owned());
+    match (&latest.snapshot.maintenance, holder(&latest.snapshot).or(saving)) {
         (None, _) => Err("the pause has ended already".to_owned()),
         (Some(_), Some(holder)) => Err(format!(
             "the node is paused, but {holder} still holds the driver; give the command again to wait longer"

@@ -1,10 +1,11 @@
-//! The Unix socket through which commands such as `status` ask a running agent. It uses `engine`, `sources`
-//! and `view`.
+//! The Unix socket through which commands such as `status` ask a running agent. It uses `engine`, `evidence`,
+//! `sources` and `view`.
 
 mod incidents;
 pub mod maintenance;
 mod protocol;
 pub mod questions;
+mod report;
 pub(crate) mod server;
 pub mod testing;
 

@@ -9,12 +9,14 @@ use std::{
 };
 
 use anyhow::{Context, anyhow, bail};
+use base64::{Engine, prelude::BASE64_STANDARD};
 use chipmedic_core::{Code, TestOrder, printable};
 use serde::{Deserialize, Serialize};
 
 use crate::{
     engine::Verb,
-    view::{CodeExplanation, DeviceExplanation, EventView, IncidentView, Status},
+    evidence::OUTPUT_BYTES_MAX,
+    view::{BoardReport, CodeExplanation, DeviceExplanation, EventView, IncidentView, Status},
 };
 
 pub const REQUEST_BYTES_MAX: u64 = 64 << 10;
@@ -66,6 +68,11 @@ pub enum Request {
     Grade {
         code: Code,
     },
+    /// With files, the report is followed by those that the command of `[evidence]` wrote.
+    Report {
+        device: String,
+        with_files: bool,
+    },
 }
 
 impl Request {
@@ -85,9 +92,26 @@ pub enum Reply {
     Incidents(Vec<IncidentView>),
     Device(Box<DeviceExplanation>),
     Code(Box<CodeExplanation>),
+    Report(Box<BoardReport>),
+    /// None after the last file.
+    FilePart(Option<FilePart>),
     /// The request was wrong.
     Refused(String),
     Failed(String),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct FilePart {
+    pub name: String,
+    pub base64: String,
+    pub is_last: bool,
+}
+
+impl Reply {
+    pub async fn send(&self, stream: &mut tokio::net::UnixStream) -> io::Result<()> {
+        let line = format!("{}\n", serde_json::to_string(self)?);
+        tokio::io::AsyncWriteExt::write_all(stream, line.as_bytes()).await
+    }
 }
 
 /// Runs `act` on the socket's path, made short enough for a socket address however deep the folder is.
@@ -163,6 +187,24 @@ impl Client {
 
     pub fn device(mut self) -> anyhow::Result<DeviceExplanation> {
         if let Reply::Device(device) = self.reply()? { Ok(*device) } else { bail!(WRONG_REPLY) }
+    }
+
+    pub fn report(&mut self) -> anyhow::Result<BoardReport> {
+        if let Reply::Report(report) = self.reply()? { Ok(*report) } else { bail!(WRONG_REPLY) }
+    }
+
+    /// The name and the content of the next file that follows a report.
+    pub fn file(&mut self) -> anyhow::Result<Option<(String, Vec<u8>)>> {
+        let mut bytes = Vec::new();
+        while bytes.len() as u64 <= OUTPUT_BYTES_MAX {
+            let Reply::FilePart(part) = self.reply()? else { bail!(WRONG_REPLY) };
+            let Some(part) = part else { return Ok(None) };
+            BASE64_STANDARD.decode_vec(part.base64, &mut bytes).map_err(|cause| anyhow!("{cause}"))?;
+            if part.is_last {
+                return Ok(Some((part.name, bytes)));
+            }
+        }
+        bail!("the agent sent a file of more than {} MiB", OUTPUT_BYTES_MAX >> 20)
     }
 
     pub fn code(mut self) -> anyhow::Result<CodeExplanation> {

@@ -28,6 +28,7 @@ fn is_question(request: &Request) -> bool {
         | Request::Events { .. }
         | Request::Incidents { .. }
         | Request::Explain { .. }
+        | Request::Report { .. }
         | Request::Grade { .. } => true,
         Request::Isolate { .. }
         | Request::Release { .. }

@@ -4,6 +4,7 @@ use std::{
     fs, io,
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
+    rc::Rc,
     sync::Arc,
     time::Duration,
 };
@@ -11,7 +12,7 @@ use std::{
 use anyhow::Context;
 use chipmedic_core::{EventId, Publication, Refusal};
 use tokio::{
-    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
+    io::{AsyncBufReadExt, AsyncReadExt, BufReader},
     net::{UnixListener, UnixStream},
     task::spawn_local,
     time::{Instant, sleep, timeout},
@@ -21,10 +22,12 @@ use tracing::error;
 use super::{
     incidents, maintenance,
     protocol::{LET_GO_WITHIN, REQUEST_BYTES_MAX, REQUEST_TOO_LONG, Reply, Request, with_socket_path},
+    report,
     testing::{self, TestError},
 };
 use crate::{
     engine::{EngineHandle, Verb},
+    evidence::Recorder,
     view::{AgentInfo, DeviceExplanation, EventView, Status},
 };
 
@@ -41,13 +44,13 @@ const EXPLAIN_SHOWS_INCIDENTS: usize = 5;
 
 /// Call it with the state folder locked: it removes the last agent's socket. A folder that takes no socket
 /// stops no other output.
-pub fn start(state_dir: PathBuf, agent: AgentInfo, engine: EngineHandle) {
+pub fn start(state_dir: PathBuf, agent: AgentInfo, engine: EngineHandle, evidence: Rc<Recorder>) {
     let mut bound = bind(&state_dir)
         .inspect_err(|cause| error!("{cause:#}; no command is answered until it can be made"));
     spawn_local(async move {
         loop {
             if let Ok(listener) = bound {
-                return serve(listener, agent, engine).await;
+                return serve(listener, agent, engine, evidence).await;
             }
             sleep(RETRY_AFTER).await;
             bound = bind(&state_dir);
@@ -68,13 +71,13 @@ fn bind(state_dir: &Path) -> anyhow::Result<UnixListener> {
     bound.with_context(|| format!("cannot make the control socket in {}", state_dir.display()))
 }
 
-async fn serve(listener: UnixListener, agent: AgentInfo, engine: EngineHandle) {
+async fn serve(listener: UnixListener, agent: AgentInfo, engine: EngineHandle, evidence: Rc<Recorder>) {
     let us = rustix::process::geteuid().as_raw();
     loop {
         match listener.accept().await {
             // Someone may have connected before the socket's mode was set.
             Ok((stream, _)) if stream.peer_cred().is_ok_and(|peer| [0, us].contains(&peer.uid())) => {
-                spawn_local(answer(stream, agent.clone(), engine.clone()));
+                spawn_local(answer(stream, agent.clone(), engine.clone(), evidence.clone()));
             }
             Ok(_) => {}
             Err(_) => sleep(RETRY_AFTER).await,
@@ -82,7 +85,12 @@ async fn serve(listener: UnixListener, agent: AgentInfo, engine: EngineHandle) {
     }
 }
 
-async fn answer(mut stream: UnixStream, agent: AgentInfo, mut engine: EngineHandle) -> io::Result<()> {
+async fn answer(
+    mut stream: UnixStream,
+    agent: AgentInfo,
+    mut engine: EngineHandle,
+    evidence: Rc<Recorder>,
+) -> io::Result<()> {
     let mut line = Vec::new();
     let mut request = BufReader::new((&mut stream).take(REQUEST_BYTES_MAX + 1));
     timeout(REQUEST_WITHIN, request.read_until(b'\n', &mut line)).await??;
@@ -109,6 +117,10 @@ async fn answer(mut stream: UnixStream, agent: AgentInfo, mut engine: EngineHand
         Ok(Request::Pause { length, reason }) => maintenance::pause(&engine, length, reason, LET_GO_WITHIN)
             .await
             .map_or_else(Reply::Failed, Reply::Events),
+        Ok(Request::Report { device, with_files }) => {
+            first_verdict(&mut engine).await;
+            return report::answer(&mut stream, &evidence, &agent.node, &device, with_files).await;
+        }
         Ok(Request::Resume) => maintenance::resume(&engine).await.map_or_else(Reply::Failed, Reply::Events),
         Ok(Request::Test { devices, order }) => {
             first_verdict(&mut engine).await;
@@ -123,7 +135,7 @@ async fn answer(mut stream: UnixStream, agent: AgentInfo, mut engine: EngineHand
         }
         Err(cause) => Reply::Refused(format!("the agent cannot understand the request: {cause}")),
     };
-    send(&mut stream, &reply).await
+    reply.send(&mut stream).await
 }
 
 async fn first_verdict(engine: &mut EngineHandle) -> Arc<Publication> {
@@ -169,7 +181,7 @@ async fn send_changes(mut stream: UnixStream, agent: &AgentInfo, mut engine: Eng
         let reply = Reply::Status(Status::of(agent, &engine.latest().snapshot).into());
         let text = serde_json::to_string(&reply)?;
         if text != sent || sent_at.elapsed() >= HEARTBEAT_EVERY {
-            send(&mut stream, &reply).await?;
+            reply.send(&mut stream).await?;
             (sent, sent_at) = (text, Instant::now());
         }
         // The engine publishes at every tick, which also brings out a change of the configuration.
@@ -193,7 +205,7 @@ async fn send_events(
             Ok(events) => Reply::Events(events.iter().map(|(id, event)| EventView::of(*id, event)).collect()),
             Err(cause) => Reply::Failed(cause.to_string()),
         };
-        send(&mut stream, &reply).await?;
+        reply.send(&mut stream).await?;
         (after, limit) = (until, usize::MAX);
         let more = async {
             engine.publications.wait_for(|publication| publication.history_end > after).await.is_ok()
@@ -203,8 +215,4 @@ async fn send_events(
             return Ok(());
         }
     }
-}
-
-async fn send(stream: &mut UnixStream, reply: &Reply) -> io::Result<()> {
-    stream.write_all(format!("{}\n", serde_json::to_string(reply)?).as_bytes()).await
 }

@@ -16,6 +16,7 @@ use tracing::error;
 use super::Counters;
 use crate::{
     store::{Document, IncidentQuery, StoreError},
+    tasks::Tally,
     view::{CodeExplanation, EventView},
 };
 
@@ -74,6 +75,8 @@ pub struct EngineHandle {
     pub counters: Counters,
     /// When this node's history begins.
     pub history_since: jiff::Timestamp,
+    /// The processes that have the driver open for evidence. The core does not know of them.
+    pub(crate) driver_users: Tally,
     pub(super) last_progress: watch::Receiver<Instant>,
 }
 

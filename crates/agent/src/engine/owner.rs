@@ -74,7 +74,14 @@ impl Engine {
         engine.record(events);
         engine.store_and_publish();
         thread::Builder::new().name("engine".to_owned()).spawn(move || engine.run(queue, &progress))?;
-        Ok(EngineHandle { commands, publications, counters, history_since, last_progress })
+        Ok(EngineHandle {
+            driver_users: Default::default(),
+            commands,
+            publications,
+            counters,
+            history_since,
+            last_progress,
+        })
     }
 
     fn run(mut self, mut queue: mpsc::Receiver<Command>, progress: &watch::Sender<Instant>) {

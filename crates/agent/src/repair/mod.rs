@@ -1,5 +1,5 @@
 //! Carries out the core's tasks: each `DeviceOp` in a child, through its backend's `ResetDriver`.
-//! It uses `self_test`, `sources`, `engine` and `child`.
+//! It uses `self_test`, `evidence`, `sources`, `engine` and `child`.
 
 mod dispatch;
 pub mod locks;

@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, rc::Rc, time::Duration};
 
-use chipmedic_core::{DeviceOp, Outcome, TaskId, Update};
+use chipmedic_core::{DeviceOp, Occupancy, Outcome, TaskId, Update};
 use tokio::sync::{mpsc, watch};
 
 use super::{OpRequest, ResetSettings, waits::Waits};
@@ -10,6 +10,7 @@ use crate::{
     Host,
     child::{Worker, WorkerError},
     engine::EngineHandle,
+    evidence::Recorder,
     self_test::Survey,
 };
 
@@ -26,7 +27,13 @@ pub struct OpRunner<S> {
     pub state_dir: PathBuf,
     pub engine: EngineHandle,
     pub(crate) description: watch::Receiver<Option<String>>,
+    pub(crate) evidence: Rc<Recorder>,
     pub(crate) waits: Waits,
+}
+
+/// A drained node is surveyed until it is idle, and then rebooted.
+pub(super) fn precedes_reboot(op: &DeviceOp, engine: &EngineHandle) -> bool {
+    matches!(op, DeviceOp::Survey(_)) && engine.latest().snapshot.recovery.reboot.is_some()
 }
 
 impl<S: ResetSettings> OpRunner<S> {
@@ -60,7 +67,22 @@ impl<S: ResetSettings> OpRunner<S> {
         })
     }
 
+    /// Saves the evidence before a reset or a reboot. Either way, the devices' processes are listed after that.
     pub async fn run(&mut self, op: DeviceOp) -> Outcome {
+        if let DeviceOp::Reset { group, .. } = &op {
+            let _reset = self.evidence.before_reset(group).await;
+            return self.call(op).await;
+        }
+        let outcome = self.call(op.clone()).await;
+        let is_busy = |it: &Occupancy| matches!(it, Occupancy::Busy(_));
+        let may_be_idle = matches!(&outcome, Outcome::Surveyed(answers) if !answers.values().any(is_busy));
+        if may_be_idle && precedes_reboot(&op, &self.engine) && self.evidence.before_reboot().await {
+            return self.call(op).await;
+        }
+        outcome
+    }
+
+    async fn call(&mut self, op: DeviceOp) -> Outcome {
         if let Some(outcome) = self.waits.repeat(&op, &self.host.root, self.host.clock.uptime()) {
             return outcome;
         }

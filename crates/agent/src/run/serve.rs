@@ -68,12 +68,14 @@ async fn serve(mut spec: Spec) -> anyhow::Result<Exit> {
         .context("cannot start a thread")?;
     drop(spec);
 
-    let Agent { engine, host, boot, probes, routes, foreign_metrics, stale_after, on_stop, .. } = agent;
+    let Agent { engine, evidence, host, boot, probes, routes, foreign_metrics, stale_after, on_stop, .. } =
+        agent;
+    evidence.start().await;
     probes.into_iter().for_each(|probe| drop(spawn_local(probe.run())));
     let tests = TestRunner { testers, host: host.clone(), engine: engine.clone() };
-    spawn_local(repair::dispatch(tasks, routes, tests, engine.clone()));
+    spawn_local(repair::dispatch(tasks, routes, tests, evidence.clone(), engine.clone()));
     info.listen = http_listener.as_ref().and_then(|listener| listener.local_addr().ok());
-    control::server::start(agent.state_dir, info.clone(), engine.clone());
+    control::server::start(agent.state_dir, info.clone(), engine.clone(), evidence);
     spawn_local(watchdog::serve(engine.clone(), stale_after));
     if let Some(listener) = http_listener {
         let checks = agent.readiness_checks;

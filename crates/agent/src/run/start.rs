@@ -9,6 +9,7 @@ use tokio::sync::{mpsc, watch};
 use crate::{
     backend::{Agent, Spec},
     engine::Engine,
+    evidence::Recorder,
     repair::Route,
     sources::{Supervisor, bus, kernel_log},
     store::{Document, NODE, Store},
@@ -77,7 +78,9 @@ pub async fn start(spec: &mut Spec, store: Store) -> anyhow::Result<Started> {
         hook_errors: hook_errors.subscribe(),
         relay: relay.subscribe(),
     };
+    let sheets = backends.iter().map(|it| (it.vendor(), it.sheet())).collect();
     let mut agent = Agent {
+        evidence: Recorder::new(spec.evidence.clone(), sheets, &spec.state_dir, host, &engine),
         info: info.clone(),
         routes: probes.iter().map(route).collect(),
         probes,

@@ -10,6 +10,7 @@ mod explain;
 mod incidents;
 mod prospects;
 mod recovery;
+mod report;
 mod status;
 mod test_result;
 pub mod treatment;
@@ -22,6 +23,10 @@ pub use self::{
     explain::{CodeExplanation, DeviceExplanation},
     incidents::{ActionView, IncidentFaultView, IncidentOutcome, IncidentView},
     recovery::{list, timeless, waiting_on},
+    report::{
+        BoardReport, Capture, CountersView, Counts, CriterionView, EarlierBoard, Moment, RepairStep,
+        ReportedIncident, ReportedRun, ReportedTest, RmaVerdict, RmaView,
+    },
     status::{Culprit, Device, FaultView, Source, SourceState, Status, has_cleared},
     test_result::{TestOutcome, TestView},
     words::{age, counted, fitting, paused_until, roughly},

@@ -6,6 +6,7 @@ use anyhow::{Context, anyhow};
 use chipmedic_agent::{
     Host,
     child::Request,
+    evidence::{BoardReader, BoardReadings, ReadBoards},
     repair::{OpRequest, ResetSettings, locks::lock_devices},
     sources::{ProbeSettings, ProbeStart},
 };
@@ -42,6 +43,14 @@ fn repairer(settings: &Settings, hardware: Hardware, host: &Host) -> anyhow::Res
 impl ResetSettings for Settings {
     fn carry_out(op: &OpRequest<Self>, host: &Host, _: &[File]) -> anyhow::Result<Outcome> {
         Ok(op.run(&repairer(&op.settings, op.hardware()?, host)?, host))
+    }
+}
+
+impl BoardReader for Settings {
+    fn read_boards(request: &ReadBoards<Self>, host: &Host) -> anyhow::Result<BoardReadings> {
+        let description = request.description.as_deref().context("the hardware is not known yet")?;
+        let repairer = repairer(&request.settings, serde_json::from_str(description)?, host)?;
+        Ok(request.devices.iter().map(|it| (it.id.clone(), repairer.read_board(&it.id))).collect())
     }
 }
 

@@ -13,6 +13,7 @@ use chipmedic_agent::{
     backend::{Backend, KubernetesNames, Recipe, Spec},
     child::Handler,
     config::{Config, Section},
+    evidence::{ReadBoards, Sheet},
     repair::OpRequest,
     sources::bus::PciFunction,
     workloads::ProcessNames,
@@ -56,6 +57,7 @@ impl Backend for Ascend {
             Handler::probe::<Settings>(),
             Handler::probe::<SwitchSettings>(),
             Handler::request::<OpRequest<Settings>>(),
+            Handler::request::<ReadBoards<Settings>>(),
             Handler::request::<VnpuRequest>(),
             Handler::request::<SetDiePolicy>(),
         ]
@@ -96,6 +98,10 @@ impl Backend for Ascend {
 
     fn recipe(&self) -> Option<&'static Recipe> {
         Some(&dmi::RECIPE)
+    }
+
+    fn sheet(&self) -> Sheet {
+        crate::dcmi::SHEET
     }
 
     fn reset_by_hand(&self) -> fn(&DeviceView) -> String {

@@ -102,6 +102,9 @@ impl Service for NpuService {
     }
 
     fn start(self: Box<Self>, agent: &mut Agent) -> anyhow::Result<()> {
+        for probe in agent.probe_handles(&[source()]) {
+            agent.evidence.add_reader(device::vendor(), &probe, self.npus.settings.clone());
+        }
         spawn_local(self.groups.run(agent.engine.clone(), agent.hardware(&source()), self.npus.hints));
         spawn_local(agent.op_runner(&[source()], self.npus.settings, self.deadline).serve());
         Ok(())

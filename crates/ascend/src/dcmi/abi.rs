@@ -19,6 +19,8 @@ pub const IP_V6: u32 = 1;
 pub const MODE_AMP: u8 = 0;
 pub const VDIE: u32 = 1;
 pub const DDIE: u32 = 2;
+pub const MEMORY_DDR: u32 = 0;
+pub const MEMORY_HBM: u32 = 2;
 
 pub const OUT_OF_BAND: u32 = 0;
 pub const IN_BAND: u32 = 1;
@@ -68,7 +70,22 @@ structs! {
     }
     BoardInfo, 16, 4 {
         0 board_id: u32,
-        4 other_ids: [u32; 3],
+        4 pcb_id: u32,
+        8 bom_id: u32,
+        12 slot_id: u32,
+    }
+    Label, 1280, 1 {
+        0 product: [u8; 256],
+        256 model: [u8; 256],
+        512 manufacturer: [u8; 256],
+        768 date: [u8; 256],
+        1024 serial: [u8; 256],
+    }
+    // The struct ends after the counts in some headers, and has two more in others. The rest is room for more.
+    EccInfo, 128, 4 {
+        0 is_enabled: i32,
+        4 counts: [u32; 6],
+        28 rest: [u32; 25],
     }
     PcieInfo, 64, 4 {
         0 ids: [u32; 4],

@@ -115,6 +115,8 @@ functions! {
     init2 = "dcmiv2_init"();
     version = "dcmi_get_dcmi_version"(text: *mut u8, length: i32);
     version2 = "dcmiv2_get_dcmi_version"(text: *mut u8, length: i32);
+    driver_version = "dcmi_get_driver_version"(text: *mut u8, length: u32);
+    driver_version2 = "dcmiv2_get_driver_version"(text: *mut u8, length: u32);
     cards = "dcmi_get_card_list"(count: *mut i32, list: *mut i32, length: i32);
     devices2 = "dcmiv2_get_device_list"(list: *mut i32, count: *mut i32, length: i32);
     expected2 = "dcmiv2_get_all_device_count"(count: *mut i32);
@@ -129,6 +131,10 @@ functions! {
     chip2 = "dcmiv2_get_device_chip_info"(logic: i32, info: *mut abi::ChipInfoV2);
     board = "dcmi_get_device_board_info"(card: i32, die: i32, info: *mut abi::BoardInfo);
     board2 = "dcmiv2_get_device_board_info"(logic: i32, info: *mut abi::BoardInfo);
+    label = "dcmi_get_device_elabel_info"(card: i32, die: i32, info: *mut abi::Label);
+    label2 = "dcmiv2_get_device_elabel_info"(logic: i32, info: *mut abi::Label);
+    ecc = "dcmi_get_device_ecc_info"(card: i32, die: i32, memory: u32, info: *mut abi::EccInfo);
+    ecc2 = "dcmiv2_get_device_ecc_info"(logic: i32, memory: u32, info: *mut abi::EccInfo);
     mainboard = "dcmi_get_mainboard_id"(card: i32, die: i32, id: *mut u32);
     mainboard2 = "dcmiv2_get_mainboard_id"(logic: i32, id: *mut u32);
     product = "dcmi_get_product_type"(card: i32, die: i32, text: *mut u8, length: i32);
@@ -247,6 +253,19 @@ impl Library {
         outcome.ok().and_then(|()| abi::name(&buffer))
     }
 
+    pub fn driver_version(&self) -> Option<String> {
+        let mut buffer = [0; u8::MAX as usize];
+        let (text, length) = (buffer.as_mut_ptr(), u8::MAX.into());
+        // SAFETY: the buffer is as long as the library is told.
+        let outcome = unsafe {
+            match self.generation {
+                Generation::V1 => self.functions.driver_version(text, length),
+                Generation::V2 => self.functions.driver_version2(text, length),
+            }
+        };
+        outcome.ok().and_then(|()| abi::name(&buffer))
+    }
+
     /// Card ids in the first generation, logic ids in the second. What has not come up is negative.
     pub fn ids(&self) -> Result<Vec<i32>> {
         let (mut count, mut ids) = (0, [0; IDS_MAX as usize]);
@@ -300,6 +319,7 @@ impl Library {
         unit / unit2 -> u32;
         chip / chip2 -> abi::ChipInfoV2;
         board / board2 -> abi::BoardInfo;
+        label / label2 -> abi::Label;
         mainboard / mainboard2 -> u32;
         hbm / hbm2 -> abi::HbmInfo;
         pcie / pcie2 -> abi::PcieInfo;
@@ -335,6 +355,13 @@ impl Library {
         let mut words = [0; 5];
         // SAFETY: `words` is all of the struct that the function fills, and outlives the call.
         unsafe { on_chip!(self, target, die_serial / die_serial2(kind, &raw mut words)) }.map(|()| words)
+    }
+
+    /// The errors of the memory of the kind [`abi::MEMORY_HBM`] or [`abi::MEMORY_DDR`].
+    pub fn ecc(&self, target: Target, memory: u32) -> Result<abi::EccInfo> {
+        let mut info = abi::EccInfo::zeroed();
+        // SAFETY: `info` is larger than any header's struct, and outlives the call.
+        unsafe { on_chip!(self, target, ecc / ecc2(memory, &raw mut info)) }.map(|()| info)
     }
 
     /// The active fault codes.

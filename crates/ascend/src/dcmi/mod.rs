@@ -2,6 +2,7 @@
 //! chips through `liblingqu-dcmi`. It may use `fabric` and `switches`.
 
 mod abi;
+mod boards;
 mod chip;
 mod connection;
 mod describe;
@@ -21,6 +22,7 @@ mod splitter;
 mod switch_watcher;
 mod watcher;
 
+pub use boards::SHEET;
 pub use die_policy::DiePolicy;
 pub use library::SymbolTable;
 pub use repairer::Repairer;

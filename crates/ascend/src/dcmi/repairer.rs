@@ -14,7 +14,7 @@ use crate::hardware::{Chip, Hardware};
 
 pub struct Repairer {
     pub(super) library: Library,
-    hardware: Hardware,
+    pub(super) hardware: Hardware,
     root: PathBuf,
 }
 

@@ -17,7 +17,7 @@ use super::{
     check::{self, verdict::Verdict},
     compat, config, demo, doctor, events, explain, fleet, generate, incidents, leave, maintenance, orders,
     place::Place,
-    run, scan, status, test,
+    report, run, scan, status, test,
 };
 use crate::{backends, host};
 
@@ -62,6 +62,11 @@ enum Command {
     /// Say why a device is in its state and what comes next, or what a fault code means
     #[command(after_help = "Example:\n  chipmedic explain npu3\n  chipmedic explain xid:79")]
     Explain(explain::Args),
+    /// Write what an RMA ticket needs about a board, even one that is gone, as Markdown
+    #[command(
+        after_help = "Example:\n  sudo chipmedic report gpu3 --bundle gpu3.tar.gz >ticket.md\n  kubectl chipmedic report gpu3 --node node-7"
+    )]
+    Report(report::Args),
     /// Keep a device out of service until it is released
     #[command(
         after_help = "Example:\n  chipmedic isolate npu3 --reason 'wrong results in job 1742'\n  kubectl chipmedic isolate gpu3 --node node-7"
@@ -140,6 +145,7 @@ pub fn main() -> ExitCode {
         Command::Events(args) => events::main(&args, &place.agent_dir()),
         Command::Incidents(args) => incidents::main(args, &place.agent_dir()),
         Command::Explain(args) => explain::main(&args, &place.agent_dir()),
+        Command::Report(args) => report::main(args, &place.agent_dir()),
         Command::Isolate(args) => orders::main(Verb::Isolate, args, &place.agent_dir()),
         Command::Reset(args) => orders::main(Verb::Reset, args, &place.agent_dir()),
         Command::Release(args) => orders::main(Verb::Release, args, &place.agent_dir()),

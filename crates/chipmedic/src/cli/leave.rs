@@ -9,6 +9,7 @@ use anyhow::Context;
 use chipmedic_agent::{
     block_on,
     environment::Variable,
+    evidence,
     outputs::reboot::Handover,
     store::{self, Store, StoreError},
     usage,
@@ -28,7 +29,7 @@ use crate::logging;
 /// Only these are deleted, so a state folder that was set to `/var/lib` by mistake costs nothing.
 /// Release 0.1 also made `lock`.
 const STATE_FILES: [&str; 5] = ["agent.sock", "persistence.json", "persistence.draft", "hooks.lock", "lock"];
-const STATE_FOLDERS: [&str; 2] = ["resets", store::DAMAGED];
+const STATE_FOLDERS: [&str; 3] = ["resets", store::DAMAGED, evidence::FOLDER];
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -19,6 +19,7 @@ mod place;
 mod plan;
 #[cfg(test)]
 mod reference;
+mod report;
 mod run;
 mod scan;
 mod since;

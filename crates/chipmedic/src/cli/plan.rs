@@ -11,6 +11,7 @@ use chipmedic_agent::{
     backend::{Backend, Spec, outside_tests},
     config::{Config, Mode, recovery::RecoverySection},
     environment::Variable,
+    evidence::EvidencePlan,
     outputs::{
         hooks::{self, HookService, HooksSection},
         reboot::{RebootSection, RebootService},
@@ -75,7 +76,12 @@ pub fn for_run(
     backends::plan_drop_ins(&config, !has_own_fence, &mut spec);
     let reads_log =
         log.enabled.unwrap_or_else(|| present.iter().any(|it| it.kernel_parser(&spec.host).is_some()));
-    spec.kernel_log = reads_log.then(|| log.path.unwrap_or_else(|| spec.host.kernel_log.clone()));
+    let log_path = log.path.unwrap_or_else(|| spec.host.kernel_log.clone());
+    spec.kernel_log = reads_log.then(|| log_path.clone());
+    spec.evidence = EvidencePlan {
+        section: config.or_default(),
+        kernel_log: (log.enabled != Some(false)).then_some(log_path),
+    };
     Ok(spec)
 }
 

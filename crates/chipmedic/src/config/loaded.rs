@@ -5,6 +5,7 @@ use std::path::Path;
 use chipmedic_agent::{
     backend::{Backend, outside_tests},
     config::{Config, ConfigError, ConfigFile, KeyTable, Mode, Section, recovery::RecoverySection},
+    evidence::EvidenceSection,
     outputs::{hooks::HooksSection, reboot::RebootSection, webhook::WebhookSection},
     self_test::SelfTestSection,
 };
@@ -23,6 +24,7 @@ pub fn sections() -> Vec<Section> {
     sections.extend([
         Section::of::<RecoverySection>(),
         Section::of::<SelfTestSection>(),
+        Section::of::<EvidenceSection>(),
         Section::of::<KubernetesSection>(),
         Section::of::<EvictionsSection>(),
         Section::of::<BrakeSection>(),

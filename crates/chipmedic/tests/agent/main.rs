@@ -25,6 +25,7 @@ mod outside_tests;
 mod packages;
 mod recordings;
 mod relay;
+mod reports;
 mod scan;
 mod self_tests;
 mod stored_state;

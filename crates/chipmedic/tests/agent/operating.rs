@@ -64,6 +64,8 @@ fn a_new_grade_reaches_a_standing_fault_and_goes_with_its_line() {
     let agent = node.watched();
     node.sim("fault gpu3 xid:48");
     agent.wait_for_faults(&["gpu3 faulty xid:48/reset"]);
+    // The process that reads the counters has ended by then.
+    crate::reports::captured(&agent, "gpu3", "fault");
     let probes = agent.probes();
 
     node.write("config.toml", "[faults]\n'xid:48' = { level = 'reboot' }");

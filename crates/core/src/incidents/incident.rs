@@ -131,7 +131,7 @@ impl Incident {
 
     /// What stays with the board when it is moved: its own id, else its serial number.
     pub fn board(&self) -> Option<&str> {
-        let own_id = self.device.as_ref().and_then(|it| it.info.own_id());
+        let own_id = self.device.as_ref().and_then(|it| it.info.board_id());
         own_id.map(DeviceId::as_str).or(self.serial.as_deref())
     }
 

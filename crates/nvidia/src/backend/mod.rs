@@ -24,6 +24,7 @@ use chipmedic_agent::{
     backend::{Backend, KubernetesNames, Recipe, Spec},
     child::Handler,
     config::{Config, Section},
+    evidence::{ReadBoards, Sheet},
     repair::OpRequest,
     sources::{bus::PciFunction, kernel_log::KernelParser},
     store::DocumentKind,
@@ -88,6 +89,7 @@ impl Backend for Nvidia {
             Handler::probe::<dcgm::Settings>(),
             Handler::probe::<nvml::Settings>(),
             Handler::request::<OpRequest<nvml::Settings>>(),
+            Handler::request::<ReadBoards<nvml::Settings>>(),
             Handler::request::<children::AskNvml>(),
             Handler::request::<children::FindLibrary>(),
             Handler::request::<children::Restore>(),
@@ -135,6 +137,10 @@ impl Backend for Nvidia {
                 Ok(Box::new(dcgm::Diag::new(&config.or_default::<DcgmSection>().settings()?.endpoint)))
             },
         })
+    }
+
+    fn sheet(&self) -> Sheet {
+        nvml::SHEET
     }
 
     fn reset_by_hand(&self) -> fn(&DeviceView) -> String {

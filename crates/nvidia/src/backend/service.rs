@@ -51,7 +51,9 @@ impl Service for GpuService {
     fn start(self: Box<Self>, agent: &mut Agent) -> anyhow::Result<()> {
         let (sources, engine) = ([nvml::source(), dcgm::vocabulary::source()], agent.engine.clone());
         let (mut hardware, mut command) = (watch::channel(None).1, None);
+        let evidence = agent.evidence.clone();
         if let Some(probe) = agent.probe(&nvml::source()) {
+            evidence.add_reader(device::vendor(), &probe.handle, self.nvml.clone());
             (hardware, command) = (probe.handle.hardware(), Some(self.nvml.reset_command.clone()));
             probe.demands = pace::follow(&engine);
         }

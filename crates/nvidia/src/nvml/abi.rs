@@ -19,8 +19,11 @@ pub const UNKNOWN: i32 = 999;
 /// A status of our own, which NVML never returns.
 const UNANSWERED: i32 = -1;
 
+pub const FIELD_ECC_MODE: u32 = 1;
 pub const FIELD_CORRECTED_ERRORS: u32 = 3;
 pub const FIELD_DOUBLE_BIT_ERRORS: u32 = 4;
+pub const FIELD_LIFETIME_CORRECTED: u32 = 5;
+pub const FIELD_LIFETIME_UNCORRECTED: u32 = 6;
 pub const FIELD_RETIRED_FOR_SBE: u32 = 29;
 pub const FIELD_RETIRED_FOR_DBE: u32 = 30;
 pub const FIELD_RETIREMENT_PENDING: u32 = 31;
@@ -29,6 +32,7 @@ pub const FIELD_THERMAL_SLOWDOWN_TIME: u32 = 75;
 pub const FIELD_ENERGY: u32 = 83;
 pub const FIELD_LINK_COUNT: u32 = 91;
 pub const FIELD_PCIE_REPLAYS: u32 = 94;
+pub const FIELD_REMAPPED_CORRECTABLE: u32 = 142;
 pub const FIELD_REMAPPED_UNCORRECTABLE: u32 = 143;
 pub const FIELD_REMAP_PENDING: u32 = 144;
 pub const FIELD_REMAP_FAILED: u32 = 145;
@@ -161,7 +165,7 @@ impl FieldValue {
         let [a, b, c, d, ..] = self.value.to_ne_bytes();
         match self.kind {
             // Some drivers give these no type.
-            0 if matches!(self.field, FIELD_CORRECTED_ERRORS | FIELD_DOUBLE_BIT_ERRORS) => {
+            0 if matches!(self.field, FIELD_CORRECTED_ERRORS..=FIELD_LIFETIME_UNCORRECTED) => {
                 self.value.try_into().ok()
             }
             1 => Some(u32::from_ne_bytes([a, b, c, d])).filter(|it| *it != u32::MAX).map(Into::into),
@@ -223,7 +227,9 @@ pub struct OldFabricInfo {
 #[derive(Clone, Copy, Zeroable)]
 pub struct SramStatus {
     pub version: u32,
-    counts: [u64; 11],
+    /// Parity, SEC-DED and corrected, over its life and then since the driver started it. Then the uncorrectable
+    /// ones of its life again, by unit: L2, SM, PCIe, microcontroller, other.
+    pub counts: [u64; 11],
     pub threshold_exceeded: u32,
 }
 

@@ -55,6 +55,12 @@ functions! {
     by_address = "nvmlDeviceGetHandleByPciBusId_v2"(*const c_char, *mut Device) -> i32;
     uuid = "nvmlDeviceGetUUID"(Device, *mut u8, u32) -> i32;
     name = "nvmlDeviceGetName"(Device, *mut u8, u32) -> i32;
+    serial = "nvmlDeviceGetSerial"(Device, *mut u8, u32) -> i32;
+    part_number = "nvmlDeviceGetBoardPartNumber"(Device, *mut u8, u32) -> i32;
+    vbios = "nvmlDeviceGetVbiosVersion"(Device, *mut u8, u32) -> i32;
+    inforom = "nvmlDeviceGetInforomImageVersion"(Device, *mut u8, u32) -> i32;
+    module_id = "nvmlDeviceGetModuleId"(Device, *mut u32) -> i32;
+    driver_version = "nvmlSystemGetDriverVersion"(*mut u8, u32) -> i32;
     pci = "nvmlDeviceGetPciInfo_v3"(Device, *mut abi::PciInfo) -> i32;
     minor = "nvmlDeviceGetMinorNumber"(Device, *mut u32) -> i32;
     architecture = "nvmlDeviceGetArchitecture"(Device, *mut u32) -> i32;
@@ -170,6 +176,8 @@ impl Library {
         count() -> u32;
         by_index(index: u32) -> Device;
         minor(gpu: Device) -> u32;
+        /// Its place on the baseboard.
+        module_id(gpu: Device) -> u32;
         architecture(gpu: Device) -> u32;
         clock_reasons(gpu: Device) -> u64;
         milliwatts(gpu: Device) -> u32;
@@ -257,6 +265,30 @@ impl Library {
         self.text(&self.name, gpu)
     }
 
+    pub fn serial(&self, gpu: Device) -> Result<String> {
+        self.text(&self.serial, gpu)
+    }
+
+    pub fn part_number(&self, gpu: Device) -> Result<String> {
+        self.text(&self.part_number, gpu)
+    }
+
+    pub fn vbios(&self, gpu: Device) -> Result<String> {
+        self.text(&self.vbios, gpu)
+    }
+
+    pub fn inforom(&self, gpu: Device) -> Result<String> {
+        self.text(&self.inforom, gpu)
+    }
+
+    pub fn driver_version(&self) -> Option<String> {
+        let mut buffer = [0; abi::TEXT_SIZE];
+        let size = buffer.len().try_into().unwrap_or(0);
+        // SAFETY: the buffer has the size that is passed.
+        self.call(&self.driver_version, |f| unsafe { f(buffer.as_mut_ptr(), size) }).ok()?;
+        linking::name(&buffer)
+    }
+
     pub fn address(&self, gpu: Device) -> Option<PciAddress> {
         address(get!(self.pci(gpu)))
     }
@@ -294,8 +326,12 @@ impl Library {
         Ok(info)
     }
 
+    pub fn sram_status(&self, gpu: Device) -> Result<abi::SramStatus> {
+        get_versioned!(self.sram(gpu), SramStatus, abi::SRAM_STATUS_V1)
+    }
+
     pub fn has_exceeded_sram_threshold(&self, gpu: Device) -> Result<bool> {
-        get_versioned!(self.sram(gpu), SramStatus, abi::SRAM_STATUS_V1).map(|it| it.threshold_exceeded != 0)
+        self.sram_status(gpu).map(|it| it.threshold_exceeded != 0)
     }
 
     pub fn has_unrepairable_memory(&self, gpu: Device) -> Result<bool> {

@@ -5,6 +5,7 @@
 
 mod abi;
 mod audit;
+mod boards;
 mod events;
 mod examination;
 mod gpu_index;
@@ -32,6 +33,7 @@ use chipmedic_core::SourceName;
 use serde::{Deserialize, Serialize};
 
 pub use self::{
+    boards::SHEET,
     library::find_library,
     openers::{check_pid_namespace, monitors},
     persistence::Suspensions,

@@ -131,6 +131,7 @@ impl ServerOptions {
                 process_list: ProcessList::Works,
                 phase: Phase::Running,
                 is_prepared: false,
+                new_serial: None,
             });
         }
         Ok(chips)

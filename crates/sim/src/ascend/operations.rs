@@ -168,6 +168,13 @@ impl Change<'_> {
         Ok(())
     }
 
+    pub fn replace_board(&mut self, name: &str, serial: &str) -> Result<(), Error> {
+        let index = self.server.index_of(name)?;
+        self.chip(index).new_serial = Some(serial.to_owned());
+        self.end_faults(index, |_| true);
+        self.set_presence(name, Presence::Present)
+    }
+
     pub fn reset(&mut self, name: &str) -> Result<(), Error> {
         let index = self.server.index_of(name)?;
         if self.server.chips[index].phase == Phase::Stuck {

@@ -63,7 +63,7 @@ pub fn run(command: &Command) -> Option<Result<(), Error>> {
             if_npu(on, |node| node.set_presence(&on.device, presence))
         }
         Command::Plug { on, uuid } => if_npu(on, |node| match uuid {
-            Some(_) => refuse("an NPU has no UUID"),
+            Some(serial) => node.replace_board(&on.device, serial),
             None => node.set_presence(&on.device, Presence::Present),
         }),
         Command::Reset(on) => if_npu(on, |node| node.reset(&on.device)),

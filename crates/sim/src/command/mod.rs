@@ -287,7 +287,7 @@ pub enum Command {
     Plug {
         #[command(flatten)]
         on: Target,
-        /// Put in a new board with this UUID
+        /// Put in a new board with this UUID or, for an NPU, this serial number
         #[arg(long, value_name = "NEW")]
         uuid: Option<String>,
     },

@@ -122,8 +122,11 @@ impl Gpu {
         // NVLink 4 has a counter for each link, where earlier generations have totals.
         let has_totals = self.device().identity.kind != Kind::Gpu(Architecture::Hopper);
         self.read(match id {
+            1 => return Ok(1),
             3 => fields::VOLATILE_SBE,
             4 => fields::VOLATILE_DBE,
+            5 => fields::LIFETIME_SBE,
+            6 => fields::LIFETIME_DBE,
             29 => fields::RETIRED_FOR_SBE,
             30 => fields::RETIRED_FOR_DBE,
             31 => fields::RETIREMENT_PENDING,
@@ -137,6 +140,7 @@ impl Gpu {
             91 if !self.device().links.is_empty() => return Ok(self.device().links.len() as u64),
             94 => fields::PCIE_REPLAYS,
             138 | 139 if scope == u32::MAX => return Ok(self.device().job.link_kib(self.now)),
+            142 => fields::REMAPPED_CORRECTABLE,
             143 => fields::REMAPPED_UNCORRECTABLE,
             144 => fields::REMAP_PENDING,
             145 => fields::REMAP_FAILED,

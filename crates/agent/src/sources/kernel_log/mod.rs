@@ -1,5 +1,6 @@
 //! Follows the kernel's log and tells the core what the backends' parsers find in it. It uses `files`.
 
+mod backlog;
 mod blocks;
 mod follower;
 mod parser;
@@ -10,6 +11,7 @@ mod source;
 use chipmedic_core::SourceName;
 
 pub use self::{
+    backlog::backlog,
     follower::{Follower, follow},
     parser::{KernelParser, Line},
     source::{Source, has_wrapped},

@@ -47,11 +47,15 @@ pub fn open(path: &Path) -> io::Result<Box<dyn Source>> {
 
 /// Whether the kernel has overwritten the first records of this boot.
 pub fn has_wrapped(path: &Path) -> bool {
-    // Reading a FIFO would take its records from the agent.
-    let is_fifo = path.metadata().is_ok_and(|it| it.file_type().is_fifo());
     let mut first = [0; 8192];
-    let count = if is_fifo { 0 } else { open(path).and_then(|mut log| log.read(&mut first)).unwrap_or(0) };
+    let count =
+        if is_fifo(path) { 0 } else { open(path).and_then(|mut log| log.read(&mut first)).unwrap_or(0) };
     Record::parse(&first[..count]).is_some_and(|record| record.sequence > 0)
+}
+
+/// Only the follower may read a FIFO, or it would miss those records.
+pub fn is_fifo(path: &Path) -> bool {
+    path.metadata().is_ok_and(|it| it.file_type().is_fifo())
 }
 
 fn wait_readable(fd: &impl AsFd, timeout: Option<Duration>) -> io::Result<()> {

@@ -63,7 +63,8 @@ fn outlasts_all_mischief(node: &Node, sources: &[(&str, Option<&str>)], isolated
             let series =
                 format!("chipmedic_probe_restarts_total{{source=\"{source}\",cause=\"{mischief}\"}}");
             eventually(|| {
-                assert!(agent.probes().len() <= sources.len());
+                // One more may be reading the boards' counters.
+                assert!(agent.probes().len() <= sources.len() + 1);
                 assert_eq!(agent.get("/healthz").0, 200);
                 (agent.metric(&series) >= Some(times)).then_some(()).ok_or(series.clone())
             });

@@ -56,7 +56,9 @@ fn gpus_stay_open_only_while_jobs_hold_them_all() {
     read_again(&node, &agent);
     node.sim("xid gpu2 13 --via nvml");
     agent.wait_for_faults(&["gpu2 healthy xid:13/note"]);
-    assert_eq!((node.count("driver_opened"), is_open(&node)), (1, true));
+    // Once by the probe, and once for the serial numbers.
+    crate::reports::wait_for_boards(&node, "serial");
+    assert_eq!((node.count("driver_opened"), is_open(&node)), (2, true));
     node.sim("busy gpu3 0");
     administer(&node, "nvidia-smi -r -i 3");
 }

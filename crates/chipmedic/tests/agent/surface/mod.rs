@@ -33,6 +33,7 @@ fn the_public_surface_keeps_its_json() {
         ("explain DEVICE", &["explain", "gpu3"]),
         ("explain CODE", &["explain", "gpu:POWER_BRAKE"]),
         ("explain CODE", &["explain", "xid:154"]),
+        ("report", &["report", "gpu3"]),
         ("check", &["check"]),
         ("doctor", &["doctor", "--listen", "127.0.0.1:0"]),
         ("config check", &["config", "check"]),

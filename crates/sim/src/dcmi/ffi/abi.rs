@@ -48,6 +48,20 @@ layouts! {
         28 function: u32,
         32 reserved: [u8; 32],
     }
+    Label: 1280, 1 {
+        0 product: [u8; 256],
+        256 model: [u8; 256],
+        512 manufacturer: [u8; 256],
+        768 date: [u8; 256],
+        1024 serial: [u8; 256],
+    }
+    EccInfo: 36, 4 {
+        0 is_enabled: i32,
+        4 errors: [u32; 2],
+        12 lifetime_errors: [u32; 2],
+        20 isolated_pages: [u32; 2],
+        28 pages_to_isolate: [u32; 2],
+    }
     DieId: 20, 4 {
         0 words: [u32; 5],
     }

@@ -40,6 +40,7 @@ getters! {
     }
     nvmlDeviceGetPciInfo_v3(gpu: Handle) -> PciInfo { Ok(Gpu::cached(NAME, gpu)?.device().identity.pci.into()) }
     nvmlDeviceGetMinorNumber(gpu: Handle) -> u32 { Ok(Gpu::cached(NAME, gpu)?.device().minor()) }
+    nvmlDeviceGetModuleId(gpu: Handle) -> u32 { Ok(Gpu::live(NAME, gpu)?.device().identity.number + 1) }
     nvmlDeviceGetArchitecture(gpu: Handle) -> u32 { Ok(Gpu::cached(NAME, gpu)?.architecture()) }
     nvmlDeviceGetIndex(device: Handle) -> u32 { Gpu::cached(NAME, device)?.index() }
     nvmlDeviceGetBrand(gpu: Handle) -> u32 { Ok(Gpu::cached(NAME, gpu)?.brand()) }

@@ -64,7 +64,12 @@ exports!(
         status.answer_versioned(SRAM_STATUS_V1, || {
             let gpu = Gpu::live(NAME, gpu)?;
             let threshold_exceeded = gpu.read(fields::SRAM_THRESHOLD)?;
-            Ok(SramStatus { version: SRAM_STATUS_V1, counts: [0; 11], threshold_exceeded })
+            // Every uncorrectable error is one of parity, in an SM.
+            let count = |field| gpu.read(field).unwrap_or(0);
+            let (ever, lately) = (count(fields::SRAM_LIFETIME_DBE), count(fields::SRAM_VOLATILE_DBE));
+            let corrected = [fields::SRAM_LIFETIME_SBE, fields::SRAM_VOLATILE_SBE].map(count);
+            let counts = [ever, 0, corrected[0], lately, 0, corrected[1], 0, ever, 0, 0, 0];
+            Ok(SramStatus { version: SRAM_STATUS_V1, counts, threshold_exceeded })
         })
     }
 );

@@ -107,6 +107,30 @@ exports!(
         unsafe { put_text(buffer, size, name) }
     }
 
+    fn nvmlDeviceGetSerial(gpu: Handle, buffer: *mut u8, size: u32) -> Outcome {
+        let text = || Gpu::live(NAME, gpu).map(|gpu| gpu.device().identity.serial.clone());
+        // SAFETY: the caller passes a buffer of that size.
+        unsafe { put_text(buffer, size, text) }
+    }
+
+    fn nvmlDeviceGetBoardPartNumber(gpu: Handle, buffer: *mut u8, size: u32) -> Outcome {
+        let text = || Gpu::live(NAME, gpu).map(|_| "692-2G520-0200-000".to_owned());
+        // SAFETY: the caller passes a buffer of that size.
+        unsafe { put_text(buffer, size, text) }
+    }
+
+    fn nvmlDeviceGetVbiosVersion(gpu: Handle, buffer: *mut u8, size: u32) -> Outcome {
+        let text = || Gpu::live(NAME, gpu).map(|_| "96.00.99.00.01".to_owned());
+        // SAFETY: the caller passes a buffer of that size.
+        unsafe { put_text(buffer, size, text) }
+    }
+
+    fn nvmlDeviceGetInforomImageVersion(gpu: Handle, buffer: *mut u8, size: u32) -> Outcome {
+        let text = || Gpu::live(NAME, gpu).map(|_| "G520.0200.00.05".to_owned());
+        // SAFETY: the caller passes a buffer of that size.
+        unsafe { put_text(buffer, size, text) }
+    }
+
     fn nvmlDeviceGetMigMode(gpu: Handle, current: Out<u32>, pending: Out<u32>) -> Outcome {
         let mode = |unless: Option<Quirk>| {
             let gpu = Gpu::live(NAME, gpu)?;

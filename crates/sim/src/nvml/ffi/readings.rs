@@ -63,7 +63,7 @@ exports!(
             value.status = number.map_or_else(|failure| failure as i32, |_| 0);
             // A 32-bit value leaves the rest of the union undefined, so it is filled with garbage.
             (value.kind, value.value) = match (value.id, number.unwrap_or(u64::MAX)) {
-                (3 | 4 | 38..=83 | 138 | 139 | 161..=163 | 215..=222, number) => {
+                (3..=6 | 38..=83 | 138 | 139 | 161..=163 | 215..=222, number) => {
                     (TYPE_UNSIGNED_LONG_LONG, number)
                 }
                 (_, number) => (TYPE_UNSIGNED_INT, number | 0xdead << 32),

@@ -77,6 +77,9 @@ pub(crate) struct Chip {
     /// The chip has had the pre-reset call that an out-of-band reset needs.
     #[serde(default)]
     pub is_prepared: bool,
+    /// The serial number of a board that `sim plug` has put in.
+    #[serde(default)]
+    pub new_serial: Option<String>,
 }
 
 impl Server {

@@ -28,11 +28,18 @@ pub const THERMAL_VIOLATION: FieldId = 241;
 pub const MEMORY_USED: FieldId = 252;
 pub const VOLATILE_SBE: FieldId = 310;
 pub const VOLATILE_DBE: FieldId = 311;
+pub const LIFETIME_SBE: FieldId = 312;
+pub const LIFETIME_DBE: FieldId = 313;
+pub const SRAM_VOLATILE_SBE: FieldId = 342;
+pub const SRAM_VOLATILE_DBE: FieldId = 343;
+pub const SRAM_LIFETIME_SBE: FieldId = 344;
+pub const SRAM_LIFETIME_DBE: FieldId = 345;
 pub const SRAM_THRESHOLD: FieldId = 346;
 pub const RETIRED_FOR_SBE: FieldId = 390;
 pub const RETIRED_FOR_DBE: FieldId = 391;
 pub const RETIREMENT_PENDING: FieldId = 392;
 pub const REMAPPED_UNCORRECTABLE: FieldId = 393;
+pub const REMAPPED_CORRECTABLE: FieldId = 394;
 pub const REMAP_FAILED: FieldId = 395;
 pub const REMAP_PENDING: FieldId = 396;
 pub const NVLINK_FLIT_CRC: FieldId = 409;
@@ -60,7 +67,9 @@ pub const WATTS: i64 = 120;
 pub const NVLINK5_FIELDS: [FieldId; 3] = [NVLINK5_RECOVERIES, NVLINK5_SYMBOL_BER, NVLINK5_EFFECTIVE_BER];
 
 /// Counters and flags of a GPU that are zero when it is healthy, and again after a reset.
-const VOLATILE_ON_A_GPU: [FieldId; 13] = [
+const VOLATILE_ON_A_GPU: [FieldId; 15] = [
+    SRAM_VOLATILE_SBE,
+    SRAM_VOLATILE_DBE,
     PCIE_REPLAYS,
     POWER_VIOLATION,
     THERMAL_VIOLATION,
@@ -76,7 +85,12 @@ const VOLATILE_ON_A_GPU: [FieldId; 13] = [
     RECOVERY_ACTION,
 ];
 
-const OTHERS_ON_A_GPU: [(FieldId, i64); 16] = [
+const OTHERS_ON_A_GPU: [(FieldId, i64); 21] = [
+    (LIFETIME_SBE, 0),
+    (LIFETIME_DBE, 0),
+    (SRAM_LIFETIME_SBE, 0),
+    (SRAM_LIFETIME_DBE, 0),
+    (REMAPPED_CORRECTABLE, 0),
     (COMPUTE_MODE, 0),
     (MEMORY_USED, 0),
     (FABRIC_HEALTH, 0),
@@ -145,5 +159,6 @@ pub fn is_zeroed_by_reset(field: FieldId) -> bool {
 /// Whether the board keeps the field in its own flash.
 pub fn survives_reboot(field: FieldId) -> bool {
     matches!(field, INFOROM_VALID | REMAP_FAILED | MEMORY_UNREPAIRABLE | SRAM_THRESHOLD)
-        || matches!(field, RETIRED_FOR_SBE | RETIRED_FOR_DBE | REMAPPED_UNCORRECTABLE)
+        || matches!(field, RETIRED_FOR_SBE | RETIRED_FOR_DBE | REMAPPED_UNCORRECTABLE | REMAPPED_CORRECTABLE)
+        || matches!(field, LIFETIME_SBE | LIFETIME_DBE | SRAM_LIFETIME_SBE | SRAM_LIFETIME_DBE)
 }
