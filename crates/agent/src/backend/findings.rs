@@ -48,6 +48,7 @@ pub enum Topic {
     Hooks,
     Reboot,
     Webhook,
+    Evidence,
     Kubelet,
     Plugin,
     Api,
@@ -58,11 +59,11 @@ pub enum Topic {
 }
 
 impl Topic {
-    pub const FIXED: [Self; 17] = {
+    pub const FIXED: [Self; 18] = {
         use Topic::*;
         [
             Agent, Config, State, Devices, Driver, KernelLog, Listen, Fence, Reset, SelfTest, Hooks, Reboot,
-            Webhook, Kubelet, Plugin, Api, Rbac,
+            Webhook, Evidence, Kubelet, Plugin, Api, Rbac,
         ]
     };
 

@@ -31,7 +31,7 @@ use crate::{
     sources::ProbeHandle,
     store::IncidentQuery,
     tasks::{Counted, Tally},
-    view::{Capture, Moment},
+    view::{Capture, CountersView, Moment},
 };
 
 /// A healthy board is read this often, and written only if something has changed.
@@ -295,7 +295,7 @@ impl Recorder {
         self.save_lines(incidents, &devices).await;
         let readings = match moment {
             Moment::BeforeReset => Some(self.read(&devices, false).await),
-            Moment::Fault | Moment::BeforeReboot => self.read_unless_in_the_way(&devices).await,
+            _ => self.read_unless_in_the_way(&devices).await,
         };
         let Some(readings) = readings else { return false };
         let time = Timestamp::now();
@@ -314,11 +314,24 @@ impl Recorder {
             if let Some(serial) = board.as_ref().and_then(|it| it.serials().next()).filter(|_| is_sure) {
                 self.engine.annotate(incident.id, Annotation::Serial(serial.to_owned())).await;
             }
+            // The reading that follows the repair will take the place of the board's last.
+            let last = board
+                .and_then(|it| it.counters)
+                .filter(|it| counters.is_empty() && it.time <= incident.began);
             let (key, faults) = (Key::of(incident), incident.faults.len());
             self.captured.borrow_mut().insert(key, faults);
             self.archive
                 .change(key, move |evidence| {
                     evidence.faults = faults;
+                    if let Some(CountersView { time, values }) = last.filter(|_| evidence.captures.is_empty())
+                    {
+                        evidence.add_capture(Capture {
+                            moment: Moment::BeforeFault,
+                            time,
+                            counters: values,
+                            problem: None,
+                        });
+                    }
                     evidence.add_capture(Capture { moment, time, counters, problem });
                 })
                 .await;

@@ -111,6 +111,8 @@ pub struct Capture {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Moment {
+    /// The last reading of a board that the fault made unreadable.
+    BeforeFault,
     Fault,
     BeforeReset,
     BeforeReboot,

@@ -111,6 +111,7 @@ fn examine(mut args: run::Args, place: &Place, findings: &mut Findings) -> anyho
     } else {
         node::repair(&spec, findings);
     }
+    spec.evidence.section.command.iter().for_each(|command| findings.program(Topic::Evidence, command));
     let cluster = spec.services.iter().find_map(|it| (&**it as &dyn Any).downcast_ref::<ClusterService>());
     let examination = Examination {
         spec: &spec,

@@ -44,6 +44,7 @@ fn verdict(verdict: RmaVerdict) -> &'static str {
 
 fn moment(capture: &Capture) -> String {
     let words = match capture.moment {
+        Moment::BeforeFault => "Before the fault",
         Moment::Fault => "After a fault",
         Moment::BeforeReset => "Before the reset",
         Moment::BeforeReboot => "Before the reboot",

@@ -22,7 +22,7 @@ fn a_gpus_report_has_its_identity_its_counters_and_its_tests() {
         "| Board part number | `692-2G520-0200-000` |",
         "| Module id | `4` |",
         "| VBIOS | `96.00.99.00.01` |",
-        "| PCI address | `0000:4c:00.0` |",
+        "| PCI address | `0000:5d:00.0` |",
         "| ECC errors, corrected, aggregate | 41 |",
         "| ECC errors, uncorrected, aggregate | 2 |",
         "| Remapped rows, correctable | 5 |",
@@ -53,7 +53,7 @@ fn a_criterion_is_judged_only_by_a_flag_that_was_read_after_the_last_fault() {
     node.sim("fault gpu3 xid:79");
     captured(&agent, "gpu0", "fault");
     captured(&agent, "gpu3", "fault");
-    node.sim("unplug gpu0");
+    node.sim("lose gpu0");
     let verdicts = |gpu| {
         let rma = report(&agent, gpu)["rma"].take();
         [&rma, &rma["criteria"][0], &rma["criteria"][1]].map(|it| it["verdict"].as_str().unwrap().to_owned())
@@ -74,13 +74,16 @@ fn a_gpu_that_has_left_and_been_replaced_keeps_its_report() {
         ["serial_number", "uuid"].map(|it| node.metadata()["gpus"][3][it].as_str().unwrap().to_owned());
     wait_for_boards(&node, &serial);
     node.sim("fault gpu3 xid:79");
-    node.sim("unplug gpu3");
-    captured(&agent, "gpu3", "fault");
+    let incident = captured(&agent, "gpu3", "fault");
+    assert_eq!(incident["captures"][0]["moment"], "before-fault");
+    assert_eq!(incident["captures"][0]["counters"]["ecc_corrected_aggregate"], 41);
     let incident: Value = serde_json::from_str(&agent.ask(&["incidents", "--json"])).unwrap();
     assert_eq!(incident["serial"], serial);
-    agent.ask(&["release", "gpu3"]);
-    let forgotten = report(&agent, "0000:4c:00.0");
-    assert_eq!((&forgotten["state"], &forgotten["device_id"]), (&Value::Null, &json!(uuid)));
+    node.sim("unplug gpu3");
+    // Once the agent has seen it go, a release takes it out of the inventory.
+    let state = || (agent.command(&["release", &uuid]), report(&agent, &uuid)["state"].take()).1;
+    becomes(state, Value::Null);
+    assert_eq!(report(&agent, "0000:5d:00.0")["device_id"], uuid);
 
     drop(agent);
     node.sim("plug gpu3 --uuid GPU-new");
@@ -93,7 +96,7 @@ fn a_gpu_that_has_left_and_been_replaced_keeps_its_report() {
     for name in [&serial, &uuid] {
         let ticket = agent.ask(&["report", name]);
         for part in
-            [&serial, "| State | gone;", "corrected, aggregate | 41 |", "] NVRM: Xid (PCI:0000:4c:00): 79"]
+            [&serial, "| State | gone;", "corrected, aggregate | 41 |", "] NVRM: Xid (PCI:0000:5d:00): 79"]
         {
             assert!(ticket.contains(part), "{part}\n{ticket}");
         }
@@ -149,9 +152,9 @@ fn foreign_text_stays_text_and_no_job_is_named() {
     const HOSTILE: &str = "x` | <img src=x> [a](http://b) \\| @all\n```\n# ``y";
     let node = gpus();
     let agent = node.watched();
-    node.sim_words(&["kmsg", &format!("NVRM: Xid (PCI:0000:4c:00): 119, pid=7, name=secret-job, {HOSTILE}")]);
-    node.sim_words(&["kmsg", "0000:4c:00.0 forged by secret-user", "--user"]);
-    node.sim_words(&["kmsg", "NVRM: Xid (PCI:0000:19:00): 13, of a secret neighbour"]);
+    node.sim_words(&["kmsg", &format!("NVRM: Xid (PCI:0000:5d:00): 119, pid=7, name=secret-job, {HOSTILE}")]);
+    node.sim_words(&["kmsg", "0000:5d:00.0 forged by secret-user", "--user"]);
+    node.sim_words(&["kmsg", "NVRM: Xid (PCI:0000:18:00): 13, of a secret neighbour"]);
     captured(&agent, "gpu3", "fault");
     agent.ask(&["isolate", "gpu3", "--reason", "for secret-user"]);
 

@@ -37,7 +37,7 @@ fn counts(incident: &Value, counter: &str) -> Vec<String> {
 fn what_someone_elses_reset_and_reboot_erase_is_kept_with_its_own_incident() {
     let node = gpus();
     let agent = node.watched();
-    for (xid, errors) in [(119, 7), (109, 8)] {
+    for (xid, errors) in [(62, 7), (109, 8)] {
         node.sim(&format!("set gpu3 310 {errors}"));
         node.sim(&format!("fault gpu3 xid:{xid}"));
         becomes(
@@ -52,7 +52,7 @@ fn what_someone_elses_reset_and_reboot_erase_is_kept_with_its_own_incident() {
     node.sim("reboot");
     let after = report(&agent, "gpu3");
     assert_eq!(after["counters"]["values"]["ecc_corrected_volatile"], 0);
-    for (place, xid, errors) in [(0, "): 119", "fault 7"), (1, "): 109", "fault 8")] {
+    for (place, xid, errors) in [(0, "): 62", "fault 7"), (1, "): 109", "fault 8")] {
         let (incident, lines) = (&after["incidents"][place], &after["incidents"][place]["kernel_lines"]);
         assert_eq!(counts(incident, "ecc_corrected_volatile"), [errors]);
         assert!(lines[0].as_str().unwrap().contains(xid) && lines[1].is_null(), "{lines}");
@@ -62,21 +62,21 @@ fn what_someone_elses_reset_and_reboot_erase_is_kept_with_its_own_incident() {
     drop(agent);
     chipmedic_agent::store::FILES.iter().for_each(|name| _ = fs::remove_file(node.state_dir().join(name)));
     let agent = node.watched();
-    node.sim("fault gpu3 xid:62");
+    node.sim("fault gpu3 xid:74");
     let incident = captured(&agent, "gpu3", "fault");
     assert_eq!(
         (&incident["id"], counts(&incident, "ecc_corrected_volatile")),
         (&1.into(), vec!["fault 0".into()])
     );
-    assert!(!incident["kernel_lines"].to_string().contains("): 119"));
+    assert!(!incident["kernel_lines"].to_string().contains("): 62"));
 }
 
 #[test]
 fn counters_and_lines_are_saved_afresh_before_our_reset_and_our_reboot() {
-    for (xid, moment) in [("119", "before-reset"), ("154 --until reboot", "before-reboot")] {
+    for (xid, moment) in [("109", "before-reset"), ("62 --until reboot", "before-reboot")] {
         let node = gpus();
         let reboot = [BINARY, "sim", "reboot", node.dir().to_str().unwrap()].map(str::to_owned);
-        let level = "[faults.'xid:154']\nlevel = 'reboot'\n";
+        let level = "[faults.'xid:62']\nlevel = 'reboot'\n";
         let agent =
             start(&node, "recover", &format!("{}[reboot]\ncommand = {reboot:?}\n{level}", hooks(&node)));
         agent.wait_until_seeing();
@@ -84,7 +84,7 @@ fn counters_and_lines_are_saved_afresh_before_our_reset_and_our_reboot() {
         node.sim(&format!("fault gpu3 xid:{xid}"));
         captured(&agent, "gpu3", "fault");
         node.sim("set gpu3 312 7");
-        node.sim_words(&["kmsg", "pcieport: AER: error received from 0000:4c:00.0"]);
+        node.sim_words(&["kmsg", "pcieport: AER: error received from 0000:5d:00.0"]);
         node.sim("busy gpu3 0");
         becomes(|| node.count("reset") + node.count("reboot"), 1);
         let incident = captured(&agent, "gpu3", moment);
@@ -129,7 +129,7 @@ fn a_command_and_a_driver_call_that_hang_only_delay_the_reset() {
     let agent = recovering(&node, &command(&node, ENDLESS, "1m"));
     wait_for_boards(&node, "serial");
     node.sim("stall nvmlDeviceGetVbiosVersion");
-    node.sim("fault gpu3 xid:119");
+    node.sim("fault gpu3 xid:109");
     let child = its_child(&node);
     becomes(|| node.resets(), ["in-band gpu3 with 0"]);
     assert!(!is_running(child));
@@ -154,7 +154,7 @@ fn a_pause_ends_the_command_and_so_does_too_much_output() {
     agent.wait_until_seeing();
 
     node.sim("fault gpu5 xid:119");
-    let outcome = |gpu| report(&agent, gpu)["incidents"][0]["runs"][0]["outcome"].take();
+    let outcome = |gpu| report(&agent, gpu)["incidents"][0]["runs"][0]["outcome"].clone();
     becomes(|| outcome("gpu5"), "/bin/sh wrote more than is kept");
     assert_eq!(outcome("gpu3"), "/bin/sh was stopped for a reset or a pause");
     assert!(bundle(&node, &agent, "gpu5").keys().all(|it| !it.ends_with("huge")));
@@ -171,4 +171,21 @@ fn evidence_that_cannot_be_written_or_read_stops_no_reset_and_no_report() {
     assert!(agent.log().contains("cannot save the evidence of incident 1") && !node.path("pid").exists());
     let report = report(&agent, "gpu3");
     assert!(report["facts"]["serial"].is_string() && codes(&report) == ["xid:119"], "{report}");
+}
+
+#[test]
+fn doctor_finds_a_command_that_is_not_there() {
+    let node = gpus();
+    let config = node.config("[evidence]\ncommand = ['/no/bug-report.sh']");
+    let mut doctor = crate::support::chipmedic();
+    doctor
+        .args(["doctor", "--listen", "127.0.0.1:0", "--config"])
+        .arg(config)
+        .env("CHIPMEDIC_SIM", node.dir());
+    for variable in ["CHIPMEDIC_DEVICE_PLUGIN_DIR", "CHIPMEDIC_POD_RESOURCES_SOCKET"] {
+        doctor.env(variable, node.path("no-kubelet"));
+    }
+    let output = doctor.output().unwrap();
+    let text = String::from_utf8_lossy(&output.stdout);
+    assert!(!output.status.success() && text.contains("/no/bug-report.sh is not found"), "{text}");
 }
