@@ -3,7 +3,7 @@
 mod boards;
 mod evidence;
 
-use std::{collections::BTreeMap, fs::File, io::Read, os::unix::fs::PermissionsExt};
+use std::{collections::BTreeMap, fs::File, io::Read, os::unix::fs::PermissionsExt, path::Path};
 
 use serde_json::Value;
 
@@ -39,10 +39,14 @@ fn codes(report: &Value) -> Vec<&str> {
     report["incidents"].as_array().unwrap().iter().map(|it| it["code"].as_str().unwrap()).collect()
 }
 
-/// The bundle's files, by their names within its one folder.
-fn bundle(node: &Node, agent: &Agent, name: &str) -> BTreeMap<String, Vec<u8>> {
+pub fn bundle(node: &Node, agent: &Agent, name: &str) -> BTreeMap<String, Vec<u8>> {
     let path = node.path("bundle.tar.gz");
     agent.ask(&["report", name, "--bundle", path.to_str().unwrap()]);
+    unpack(&path)
+}
+
+/// The bundle's files, by their names within its one folder.
+pub fn unpack(path: &Path) -> BTreeMap<String, Vec<u8>> {
     assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o600);
     let mut archive = tar::Archive::new(flate2::read::GzDecoder::new(File::open(path).unwrap()));
     let entries = archive.entries().unwrap().map(Result::unwrap).map(|mut entry| {

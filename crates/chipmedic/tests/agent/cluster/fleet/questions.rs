@@ -9,7 +9,10 @@ use super::{
     gateway::{Fleet, in_pod, node_object},
     told,
 };
-use crate::support::{Node, binary, chipmedic};
+use crate::{
+    reports::{bundle, unpack},
+    support::{Node, becomes, binary, chipmedic},
+};
 
 fn answer(node: &Node, input: &str) -> (i32, String) {
     let mut command = chipmedic();
@@ -172,4 +175,21 @@ fn the_http_port_tells_no_reason_and_no_serial_number() {
             assert_eq!(secrets.iter().find(|it| body.contains(*it)), None, "{path}");
         }
     }
+}
+
+#[test]
+fn a_report_comes_from_a_node_with_its_whole_bundle() {
+    let (mut fleet, node) = (Fleet::default(), Node::new("--node h100 --no-dcgm"));
+    let agent = node.start("[evidence]\ncommand = ['/bin/sh', '-c', 'head -c 3000000 /dev/urandom >dump']");
+    agent.wait_until_seeing();
+    node.sim("fault gpu3 xid:62");
+    becomes(|| agent.ask(&["report", "gpu3"]).contains("exited with 0"), true);
+    let here = bundle(&node, &agent, "gpu3");
+    fleet.add_agent("far", &node);
+    let path = node.path("far.tar.gz");
+    let gateway = fleet.serve();
+    let mut command = gateway.command("report gpu3 --node far --bundle");
+    assert_told(told(command.arg(&path).output().unwrap()), 0, "] NVRM: Xid (PCI:0000:5d:00): 62");
+    let (name, dump) = here.iter().find(|(name, _)| name.ends_with("/dump")).unwrap();
+    assert!(dump.len() == 3_000_000 && unpack(&path)[name] == *dump);
 }
