@@ -24,6 +24,7 @@ fn the_public_surface_keeps_its_json() {
     agent.wait_until_seeing();
     // So that there is a fault, an event and a problem to show.
     agent.ask(&["isolate", "gpu3"]);
+    crate::reports::captured(&agent, "gpu3", "fault");
     let log = node.write("log", "NVRM: Xid (PCI:0000:4c:00): 79, GPU has fallen off the bus.\n");
 
     let mut surface = Surface::default();
