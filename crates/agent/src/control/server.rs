@@ -100,14 +100,14 @@ async fn answer(
             Reply::Status(Status::of(&agent, &first_verdict(&mut engine).await.snapshot).into())
         }
         Ok(Request::Watch) => return send_changes(stream, &agent, engine).await,
-        Ok(Request::Explain { device }) => explain(&agent, &mut engine, &device).await,
+        Ok(Request::Explain { device }) => explain(&agent, &mut engine, &evidence, &device).await,
         Ok(Request::Grade { code }) => reply_of(engine.grade(code).await, |it| Reply::Code(it.into())),
         Ok(Request::Events { last, follow }) => {
             return send_events(stream, engine, last, follow).await;
         }
         Ok(Request::Incidents { since, device }) => {
             first_verdict(&mut engine).await;
-            incidents::list(&agent, &engine, since, device.as_deref())
+            incidents::list(&agent, &engine, &evidence, since, device.as_deref())
                 .await
                 .map_or_else(|it| it, Reply::Incidents)
         }
@@ -157,7 +157,7 @@ async fn order(engine: &mut EngineHandle, verb: Verb, device: String, reason: St
     reply_of(engine.order(verb, device, reason).await, Reply::Events)
 }
 
-async fn explain(agent: &AgentInfo, engine: &mut EngineHandle, name: &str) -> Reply {
+async fn explain(agent: &AgentInfo, engine: &mut EngineHandle, evidence: &Recorder, name: &str) -> Reply {
     let latest = first_verdict(engine).await;
     let devices = &latest.snapshot.devices;
     let Some(view) = devices.iter().find(|view| view.device.is_named(name)) else {
@@ -169,7 +169,7 @@ async fn explain(agent: &AgentInfo, engine: &mut EngineHandle, name: &str) -> Re
     let events = history.iter().filter(|(_, event)| event.concerns(&view.device.info.id));
     let mut events: Vec<EventView> = events.map(|(id, event)| EventView::of(*id, event)).collect();
     events.drain(..events.len().saturating_sub(EXPLAIN_SHOWS));
-    let mut incidents = incidents::list(agent, engine, None, Some(name)).await.unwrap_or_default();
+    let mut incidents = incidents::list(agent, engine, evidence, None, Some(name)).await.unwrap_or_default();
     incidents.drain(..incidents.len().saturating_sub(EXPLAIN_SHOWS_INCIDENTS));
     Reply::Device(DeviceExplanation::of(view, &latest.snapshot, agent, events, incidents).into())
 }

@@ -120,6 +120,16 @@ impl Boards {
         has_changed
     }
 
+    /// Adds the incident's board, if it left before boards were recorded. It is taken to have left with that incident.
+    pub fn recall(&mut self, incident: &Incident) {
+        let is_forgotten = incident.ended.is_some() && !self.iter().any(|it| it.had(incident));
+        if let Some(device) = incident.device.clone().filter(|_| is_forgotten) {
+            let facts = incident.serial.iter().map(|it| (SERIAL.to_owned(), it.clone())).collect();
+            let replaced = incident.ended;
+            self.0.push(Board { device, since: None, replaced, facts, counters: None });
+        }
+    }
+
     /// A board's own names come first. A short name or an address means the board that has it now, else the
     /// last that had it.
     pub fn named<'a>(&self, name: &str, mut present: impl Iterator<Item = &'a DeviceRef>) -> Option<&Board> {

@@ -35,16 +35,39 @@ pub enum ReportError {
 }
 
 impl Recorder {
+    /// Also those that have not been read yet, and those that only an incident remembers.
+    fn known_boards(&self, incidents: &[Incident]) -> Boards {
+        let mut boards = self.boards.borrow().clone();
+        for view in &self.engine.latest().snapshot.devices {
+            boards.note(&view.device, BoardReading::default(), Timestamp::now());
+        }
+        incidents.iter().rev().for_each(|it| boards.recall(it));
+        boards
+    }
+
+    /// Keeps the incidents of the board that has this name.
+    pub(crate) fn of_board(
+        &self,
+        mut incidents: Vec<Incident>,
+        name: &str,
+    ) -> Result<Vec<Incident>, Refusal> {
+        let (latest, boards) = (self.engine.latest(), self.known_boards(&incidents));
+        let present = || latest.snapshot.devices.iter().map(|it| &it.device);
+        let board = boards.named(name, present()).ok_or_else(|| Refusal::unknown_device(name, present()))?;
+        incidents.retain(|it| board.had(it));
+        Ok(incidents)
+    }
+
     /// Also gives the files that the configured command wrote for the board's incidents. Nothing is changed.
     pub(crate) async fn report(
         self: &Rc<Self>,
         node: &str,
         name: &str,
     ) -> Result<(BoardReport, Vec<OutputFile>), ReportError> {
-        let (latest, mut boards) = (self.engine.latest(), self.boards.borrow().clone());
+        let mut all = self.engine.incidents(IncidentQuery::default()).await?;
+        let (latest, mut boards) = (self.engine.latest(), self.known_boards(&all));
         let present = || latest.snapshot.devices.iter().map(|it| &it.device);
         let unknown = || ReportError::Unknown(Refusal::unknown_device(name, present()));
-        present().for_each(|it| _ = boards.note(it, BoardReading::default(), Timestamp::now()));
         let view_of = |board: &Board, boards: &Boards| {
             latest.snapshot.devices.iter().find(|it| boards.of(&it.device.info) == Some(board))
         };
@@ -57,7 +80,6 @@ impl Recorder {
         }
         let (board, as_of) = (boards.named(name, present()).ok_or_else(unknown)?, Timestamp::now());
 
-        let mut all = self.engine.incidents(IncidentQuery::default()).await?;
         all.retain(|it| board.had(it));
         let older = all.len().saturating_sub(INCIDENTS_MAX);
         let (mut incidents, mut files) = (Vec::new(), Vec::new());

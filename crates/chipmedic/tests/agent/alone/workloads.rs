@@ -175,4 +175,14 @@ fn tool_under_real_slurm_an_incident_names_the_job_and_its_user_though_the_job_d
     });
     let incident = || agent.incidents(&[]).into_iter().find(|it| it["code"] == "xid:79").unwrap_or_default();
     becomes(|| incident()["workloads"].take(), named);
+
+    // The three commands that an alert gives.
+    let listed = agent.ask(&["incidents", "gpu3"]);
+    let row = listed.lines().find(|it| it.contains("xid:79")).unwrap_or_default();
+    assert!(row.contains(&format!("Slurm job {job} of nobody")), "{listed}");
+    assert!(agent.ask(&["explain", "gpu3"]).contains("reboot"));
+    becomes(|| agent.ask(&["report", "gpu3"]).contains("```text\n"), true);
+    let ticket = agent.ask(&["report", "gpu3"]);
+    let told = [incident()["serial"].as_str().unwrap().to_owned(), "fallen off the bus".to_owned()];
+    assert!(told.iter().all(|it| ticket.contains(it)) && !ticket.contains("nobody"), "{ticket}");
 }

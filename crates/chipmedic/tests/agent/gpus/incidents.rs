@@ -62,6 +62,14 @@ fn incidents_follow_the_board_and_since_keeps_what_was_open_then() {
     assert_eq!(agent.command(&["incidents", "gpu99"]).status.code(), Some(2));
     let recent = agent.ask(&["events", "--since", &then]);
     assert!(recent.contains("xid:109") && !recent.contains("xid:119"), "{recent}");
+
+    // So it is with a board that was replaced under a release that kept no evidence.
+    drop(agent);
+    std::fs::remove_dir_all(node.state_dir().join("evidence")).unwrap();
+    let agent = node.watched();
+    assert_eq!(agent.incidents(&[&old])[0]["id"], 1);
+    let ticket = agent.ask(&["report", &old]);
+    assert!(ticket.contains("xid:119") && !ticket.contains("xid:109"), "{ticket}");
 }
 
 #[test]

@@ -36,6 +36,8 @@ fn a_repair_is_told_at_its_beginning_and_its_end_and_a_degradation_is_not() {
     assert!(text(began).contains("\nNext: "), "{began}");
     assert!(text(ended).contains(": reset.\n") && text(ended).contains("`chipmedic report gpu3`"), "{ended}");
 
+    assert!(text(ended).contains("\nJob: Slurm job 7"), "{ended}");
+
     let page = include_str!("../../../../../docs/guide/webhook.md");
     for field in began.as_object().unwrap().keys() {
         assert!(page.contains(&format!("| `{field}` |")), "docs/guide/webhook.md lacks {field}");

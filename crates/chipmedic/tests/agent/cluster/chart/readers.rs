@@ -194,6 +194,15 @@ fn a_reader_gets_every_answer(reader: &Person, release: &Release, node: &Node) {
     reader.is_told("explain gpu5 --node testbed", 0, "confidential");
     reader.is_told("explain gpu9 --node testbed", 2, "there is no device");
     reader.is_told("incidents gpu1 --since 1d --node testbed --namespace chipmedic", 0, "xid:62");
+    // The three commands of an alert give the job, the cause and a ticket.
+    let alerts = include_str!("../../../../../../deploy/chart/files/alerts.yaml");
+    let alerts = alerts.replace("{{ $labels.device }}", "gpu1").replace("{{ $labels.node }}", "testbed");
+    let commands = alerts.split("`chipmedic ").skip(1).filter_map(|it| it.split('`').next());
+    for (command, part) in commands.zip(["pod default/confidential-job", "xid:62", "] NVRM: Xid"]) {
+        let answer = reader.is_told(command, 0, part);
+        assert!(answer.contains("xid:62"), "{answer}");
+        assert_eq!(answer.contains("confidential"), !command.starts_with("report"), "{answer}");
+    }
     reader.is_told("isolate gpu0 --node testbed", 1, "cannot patch");
     let history = json("fleet --since 30d --json");
     assert_eq!(json!([history["nodes"], history["faults"], history["unanswered"]]), json!([1, 1, []]));
