@@ -8,5 +8,5 @@ mod read;
 
 pub use self::{
     output::Output,
-    read::{Error, bytes, can_write_in, decode, open_nonblocking, text, text_at_start},
+    read::{Error, bytes, can_write_in, decode, open_nonblocking, text, text_at_start, text_or_pipe},
 };

@@ -58,6 +58,11 @@ pub fn text(path: &Path) -> Result<String, Error> {
 
 /// Reads text when the program starts, where a pipe or `/dev/null` will do too. A slow writer is waited for.
 pub fn text_at_start(path: &Path) -> Result<String, Error> {
+    text_or_pipe(path, TEXT_MIB_MAX)
+}
+
+/// As [`text_at_start`], up to the given size.
+pub fn text_or_pipe(path: &Path, mib_max: u64) -> Result<String, Error> {
     let (file, mut head) = (open_nonblocking(path)?, Vec::new());
     if file.metadata()?.file_type().is_fifo() {
         let ready = retry_on_intr(|| poll(&mut [PollFd::new(&file, PollFlags::IN)], Some(&WRITER_WITHIN)));
@@ -67,7 +72,7 @@ pub fn text_at_start(path: &Path) -> Result<String, Error> {
         }
     }
     fcntl_setfl(&file, OFlags::empty()).map_err(io::Error::from)?;
-    decode(&rest_of(file, head, TEXT_MIB_MAX)?)
+    decode(&rest_of(file, head, mib_max)?)
 }
 
 /// Gives the text as UTF-8 or as its byte-order mark says, with every line ending in `\n`.

@@ -101,8 +101,10 @@ enum Command {
     /// Find out whether this node is set up right, and how to mend what is not
     #[command(after_help = "Example:\n  sudo chipmedic doctor --mode recover")]
     Doctor(doctor::Args),
-    /// Show the devices of every node in a Kubernetes cluster, the worst first
-    #[command(after_help = "Example:\n  kubectl chipmedic fleet")]
+    /// Show the devices of every node in a Kubernetes cluster, the worst first, or sum up the incidents of a fleet
+    #[command(
+        after_help = "Example:\n  kubectl chipmedic fleet\n  kubectl chipmedic fleet --since 30d\n  chipmedic fleet --html fleet.html saved/*.json"
+    )]
     Fleet(fleet::Args),
     /// Check the configuration, or show what is in effect
     #[command(subcommand, after_help = "Example:\n  chipmedic config check --config new.toml")]
@@ -114,7 +116,7 @@ enum Command {
     #[command(after_help = "Example:\n  sudo dmesg | chipmedic scan")]
     Scan(scan::Args),
     /// Watch the real agent find and repair faults on a simulated node
-    #[command(after_help = "Example:\n  chipmedic demo --node 910b")]
+    #[command(after_help = "Example:\n  chipmedic demo --node 910b\n  chipmedic demo --html fleet.html")]
     Demo(demo::Args),
     /// Run the agent under another program's flags and files
     #[command(subcommand, after_help = "Example:\n  chipmedic compat nvsentinel --help")]

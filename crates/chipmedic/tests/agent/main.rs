@@ -15,6 +15,7 @@ mod false_verdicts;
 mod field_failures;
 mod gpus;
 mod hardship;
+mod history;
 mod input;
 mod kernel_lines;
 mod libraries;

@@ -1,10 +1,12 @@
-//! `demo`: the real agent on a simulated node. It prints through `status`, `events` and `explain`.
+//! `demo`: the real agent on a simulated node. It prints through `status`, `events`, `explain` and `fleet`.
 
+mod fleet;
 mod gpus;
+mod month;
 mod npus;
 mod stage;
 
-use std::io::Write;
+use std::{io::Write, path::PathBuf};
 
 use chipmedic_agent::terminal::paint::DIM;
 
@@ -18,9 +20,16 @@ pub struct Args {
     /// The simulated node
     #[arg(long, value_name = "MODEL", default_value = "h100", value_parser = [&GPU_NODES[..], &NPU_NODES].concat())]
     node: String,
+
+    /// Write the page of `fleet --html` for a month of a simulated fleet instead
+    #[arg(long, value_name = "FILE", conflicts_with = "node")]
+    html: Option<PathBuf>,
 }
 
 pub fn main(args: &Args) -> anyhow::Result<()> {
+    if let Some(path) = &args.html {
+        return fleet::write_page(path);
+    }
     let mut stage = Stage::new()?;
     let other = if GPU_NODES.contains(&args.node.as_str()) {
         gpus::play(&mut stage, &args.node)?;

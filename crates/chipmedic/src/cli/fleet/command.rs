@@ -7,6 +7,8 @@ use chipmedic_kubernetes::brake;
 use super::{
     access::{self, Access},
     filter::Filter,
+    gather::gather,
+    history,
     nodes::Fleet,
     screen::{self, Layout},
 };
@@ -33,10 +35,18 @@ pub struct Args {
     namespace: Option<String>,
 
     #[command(flatten)]
+    history: history::Args,
+
+    #[command(flatten)]
     access: Access,
 }
 
 pub fn main(args: &Args) -> anyhow::Result<()> {
+    if args.history.is_given() {
+        let output = history::Output { json: args.json, lists_all: args.all };
+        let ask = |since| gather(&args.access, args.selector.as_deref(), args.namespace.as_deref(), since);
+        return history::main(&args.history, &args.filter, output, ask);
+    }
     let fleet = args.access.with_client(async |client| {
         let mut fleet = Fleet::default();
         access::visit_nodes(&client, args.selector.as_deref(), |node, now| fleet.add(node, now)).await?;

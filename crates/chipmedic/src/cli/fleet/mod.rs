@@ -4,9 +4,10 @@ mod access;
 mod command;
 mod filter;
 mod gather;
+pub mod history;
 pub mod nodes;
 mod questions;
-mod records;
+pub mod records;
 pub mod remote;
 mod screen;
 #[cfg(test)]

@@ -16,6 +16,7 @@ pub struct NodeRecords {
     pub incidents: Vec<IncidentView>,
 }
 
+#[derive(serde::Serialize)]
 pub struct Unanswered {
     pub node: String,
     pub cause: String,

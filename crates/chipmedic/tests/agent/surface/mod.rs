@@ -54,6 +54,11 @@ fn the_public_surface_keeps_its_json() {
     // Its fields are those of `incidents`.
     body["incident"] = Value::Null;
     surface.add_fields("json of the webhook", &body);
+    node.sim("fault gpu0 xid:48 --until reset");
+    crate::support::becomes(|| agent.device("gpu0")["state"].clone(), "faulty");
+    let saved = node.write("saved", agent.ask(&["status", "--json"]) + &agent.ask(&["incidents", "--json"]));
+    let history = agent.ask(&["fleet", "--json", "--since", "1d", saved.to_str().unwrap()]);
+    surface.add_fields("json of fleet --since", &serde_json::from_str(&history).unwrap());
     agent.ask(&["pause"]);
     surface.add_fields("json of status", &agent.status());
     surface.hold();
