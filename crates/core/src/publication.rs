@@ -11,6 +11,8 @@ pub struct Publication {
     pub history_end: EventId,
     /// False while the store refuses events, which the history then lacks.
     pub is_stored: bool,
+    /// No incident that withdrew a device is missing from this time on.
+    pub history_since: jiff::Timestamp,
     pub open_incidents: Arc<[Incident]>,
     /// It rises whenever an incident has changed, ended ones too.
     pub incident_changes: u64,

@@ -22,6 +22,7 @@ groups:
             The job and the cause: `chipmedic incidents {{ $labels.device }} --node {{ $labels.node }}`.
             What to do: `chipmedic explain {{ $labels.device }} --node {{ $labels.node }}`.
             For a ticket: `chipmedic report {{ $labels.device }} --node {{ $labels.node }}`.
+            Without Kubernetes, run them on the node, and leave out `--node`.
           code: &code >-
             {{ $of := printf "job='chipmedic', node=%q, device=~%q" $labels.node (or $labels.device ".*") -}}
             {{ $query := printf "group by (code) (chipmedic_fault_active{%[1]s, level!='note'} or chipmedic_device_withdrawn_by{%[1]s})" $of -}}
@@ -55,6 +56,7 @@ groups:
             The job and the cause: `chipmedic incidents {{ $labels.device }} --node {{ $labels.node }}`.
             What to do: `chipmedic explain {{ $labels.device }} --node {{ $labels.node }}`.
             For a ticket: `chipmedic report {{ $labels.device }} --node {{ $labels.node }}`.
+            Without Kubernetes, run them on the node, and leave out `--node`.
           code: *code
           device_id: *device_id
           runbook: docs/guide/runbooks.md#chipmedicjobonbrokendevice
@@ -93,6 +95,7 @@ groups:
             The job and the cause: `chipmedic incidents {{ $labels.device }} --node {{ $labels.node }}`.
             What to do: `chipmedic explain {{ $labels.device }} --node {{ $labels.node }}`.
             For a ticket: `chipmedic report {{ $labels.device }} --node {{ $labels.node }}`.
+            Without Kubernetes, run them on the node, and leave out `--node`.
           code: *code
           device_id: *device_id
           runbook: docs/guide/runbooks.md#chipmedicdeviceneedsperson
@@ -110,6 +113,7 @@ groups:
             The job and the cause: `chipmedic incidents {{ $labels.device }} --node {{ $labels.node }}`.
             What to do: `chipmedic explain {{ $labels.device }} --node {{ $labels.node }}`.
             For a ticket: `chipmedic report {{ $labels.device }} --node {{ $labels.node }}`.
+            Without Kubernetes, run them on the node, and leave out `--node`.
           code: *code
           device_id: *device_id
           runbook: docs/guide/runbooks.md#chipmedicselftestfailed
@@ -128,6 +132,7 @@ groups:
             The job and the cause: `chipmedic incidents {{ $labels.device }} --node {{ $labels.node }}`.
             What to do: `chipmedic explain {{ $labels.device }} --node {{ $labels.node }}`.
             For a ticket: `chipmedic report {{ $labels.device }} --node {{ $labels.node }}`.
+            Without Kubernetes, run them on the node, and leave out `--node`.
           code: *code
           device_id: *device_id
           runbook: docs/guide/runbooks.md#chipmedicdevicestillisolated
@@ -145,6 +150,7 @@ groups:
             The job and the cause: `chipmedic incidents {{ $labels.device }} --node {{ $labels.node }}`.
             What to do: `chipmedic explain {{ $labels.device }} --node {{ $labels.node }}`.
             For a ticket: `chipmedic report {{ $labels.device }} --node {{ $labels.node }}`.
+            Without Kubernetes, run them on the node, and leave out `--node`.
           code: *code
           device_id: *device_id
           runbook: docs/guide/runbooks.md#chipmedicdevicedegraded
@@ -175,6 +181,7 @@ groups:
             The job and the cause: `chipmedic incidents {{ $labels.device }} --node {{ $labels.node }}`.
             What to do: `chipmedic explain {{ $labels.device }} --node {{ $labels.node }}`.
             For a ticket: `chipmedic report {{ $labels.device }} --node {{ $labels.node }}`.
+            Without Kubernetes, run them on the node, and leave out `--node`.
           code: *code
           device_id: *device_id
           runbook: docs/guide/runbooks.md#chipmedicrepairgivenup
@@ -261,6 +268,7 @@ groups:
             The job and the cause: `chipmedic incidents {{ $labels.device }} --node {{ $labels.node }}`.
             What to do: `chipmedic explain {{ $labels.device }} --node {{ $labels.node }}`.
             For a ticket: `chipmedic report {{ $labels.device }} --node {{ $labels.node }}`.
+            Without Kubernetes, run them on the node, and leave out `--node`.
           code: >-
             {{ $of := printf "job='chipmedic', node=%q, device=~%q" $labels.node (or $labels.device ".*") -}}
             {{ $query := printf "group by (code) (last_over_time(chipmedic_fault_active{%s, level!~'note|degrade'}[6h]))" $of -}}
@@ -327,6 +335,7 @@ groups:
             The job and the cause: `chipmedic incidents {{ $labels.device }} --node {{ $labels.node }}`.
             What to do: `chipmedic explain {{ $labels.device }} --node {{ $labels.node }}`.
             For a ticket: `chipmedic report {{ $labels.device }} --node {{ $labels.node }}`.
+            Without Kubernetes, run them on the node, and leave out `--node`.
           code: >-
             {{ $of := printf "job='chipmedic', node=%q, device=~%q" $labels.node (or $labels.device ".*") -}}
             {{ $query := printf "group by (code) (chipmedic_fault_active{%s})" $of -}}

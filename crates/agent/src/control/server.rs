@@ -96,10 +96,8 @@ async fn answer(
     timeout(REQUEST_WITHIN, request.read_until(b'\n', &mut line)).await??;
     let reply = match serde_json::from_slice(&line) {
         _ if line.len() as u64 > REQUEST_BYTES_MAX => Reply::Refused(REQUEST_TOO_LONG.to_owned()),
-        Ok(Request::Status) => {
-            Reply::Status(Status::of(&agent, &first_verdict(&mut engine).await.snapshot).into())
-        }
-        Ok(Request::Watch) => return send_changes(stream, &agent, engine).await,
+        Ok(Request::Status) => status(&agent, &*first_verdict(&mut engine).await, &evidence),
+        Ok(Request::Watch) => return send_changes(stream, &agent, engine, &evidence).await,
         Ok(Request::Explain { device }) => explain(&agent, &mut engine, &evidence, &device).await,
         Ok(Request::Grade { code }) => reply_of(engine.grade(code).await, |it| Reply::Code(it.into())),
         Ok(Request::Events { last, follow }) => {
@@ -144,6 +142,15 @@ async fn first_verdict(engine: &mut EngineHandle) -> Arc<Publication> {
     engine.latest()
 }
 
+fn status(agent: &AgentInfo, latest: &Publication, evidence: &Recorder) -> Reply {
+    let mut status = Status::of(agent, &latest.snapshot);
+    status.history_since = Some(latest.history_since);
+    for (device, view) in status.devices.iter_mut().zip(&latest.snapshot.devices) {
+        device.serial = evidence.serial(&view.device.info);
+    }
+    Reply::Status(status.into())
+}
+
 fn reply_of<T>(answer: Option<Result<T, impl ToString>>, reply: impl FnOnce(T) -> Reply) -> Reply {
     match answer {
         Some(Ok(value)) => reply(value),
@@ -171,14 +178,21 @@ async fn explain(agent: &AgentInfo, engine: &mut EngineHandle, evidence: &Record
     events.drain(..events.len().saturating_sub(EXPLAIN_SHOWS));
     let mut incidents = incidents::list(agent, engine, evidence, None, Some(name)).await.unwrap_or_default();
     incidents.drain(..incidents.len().saturating_sub(EXPLAIN_SHOWS_INCIDENTS));
-    Reply::Device(DeviceExplanation::of(view, &latest.snapshot, agent, events, incidents).into())
+    let mut explanation = DeviceExplanation::of(view, &latest.snapshot, agent, events, incidents);
+    explanation.device.serial = evidence.serial(&view.device.info);
+    Reply::Device(explanation.into())
 }
 
-async fn send_changes(mut stream: UnixStream, agent: &AgentInfo, mut engine: EngineHandle) -> io::Result<()> {
+async fn send_changes(
+    mut stream: UnixStream,
+    agent: &AgentInfo,
+    mut engine: EngineHandle,
+    evidence: &Recorder,
+) -> io::Result<()> {
     first_verdict(&mut engine).await;
     let (mut sent, mut sent_at) = (String::new(), Instant::now());
     loop {
-        let reply = Reply::Status(Status::of(agent, &engine.latest().snapshot).into());
+        let reply = status(agent, &engine.latest(), evidence);
         let text = serde_json::to_string(&reply)?;
         if text != sent || sent_at.elapsed() >= HEARTBEAT_EVERY {
             reply.send(&mut stream).await?;

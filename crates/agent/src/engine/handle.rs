@@ -73,8 +73,6 @@ pub struct EngineHandle {
     pub(super) commands: mpsc::Sender<Command>,
     pub publications: watch::Receiver<Arc<Publication>>,
     pub counters: Counters,
-    /// When this node's history begins.
-    pub history_since: jiff::Timestamp,
     /// The processes that have the driver open for evidence. The core does not know of them.
     pub(crate) driver_users: Tally,
     pub(super) last_progress: watch::Receiver<Instant>,

@@ -37,6 +37,7 @@ impl Incidents {
         };
         if !store.is_copy() {
             incidents.replay(store, position.last_event);
+            incidents.allow_for_pruning(store);
         }
         Ok(incidents)
     }
@@ -87,6 +88,17 @@ impl Incidents {
             self.unstored.records.extend(changed.into_iter().map(|it| (it.id, it)));
         }
         !self.unstored.records.is_empty()
+    }
+
+    /// The store may have dropped the oldest to make room.
+    pub fn note_stored(&mut self, store: &Store) {
+        if std::mem::take(&mut self.unstored).records.values().any(|it| it.ended.is_some()) {
+            self.allow_for_pruning(store);
+        }
+    }
+
+    fn allow_for_pruning(&mut self, store: &Store) {
+        self.history_since = self.history_since.max(store.incidents_whole_since().unwrap_or(Timestamp::MIN));
     }
 
     /// Call it when the store has refused them.

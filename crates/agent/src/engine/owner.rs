@@ -11,7 +11,7 @@ use tracing::{error, info, warn};
 use super::{Counters, EngineHandle, Verb, handle::Command, incidents::Incidents};
 use crate::{
     Clock,
-    store::{IncidentWrites, JOURNAL, NODE, Store},
+    store::{JOURNAL, NODE, Store},
     view::{CodeExplanation, EventKind, EventView},
 };
 
@@ -54,7 +54,6 @@ impl Engine {
         let (progress, last_progress) = watch::channel(Instant::now());
         let counters = Counters::default();
         let incidents = Incidents::load(&store, clock.now().wall)?;
-        let history_since = incidents.history_since;
         let mut engine = Self {
             node,
             incidents,
@@ -74,14 +73,7 @@ impl Engine {
         engine.record(events);
         engine.store_and_publish();
         thread::Builder::new().name("engine".to_owned()).spawn(move || engine.run(queue, &progress))?;
-        Ok(EngineHandle {
-            driver_users: Default::default(),
-            commands,
-            publications,
-            counters,
-            history_since,
-            last_progress,
-        })
+        Ok(EngineHandle { driver_users: Default::default(), commands, publications, counters, last_progress })
     }
 
     fn run(mut self, mut queue: mpsc::Receiver<Command>, progress: &watch::Sender<Instant>) {
@@ -252,6 +244,7 @@ impl Engine {
         }
         let publication = Publication {
             snapshot,
+            history_since: self.incidents.history_since,
             open_incidents: self.incidents.open.clone(),
             incident_changes: self.incidents.changes,
             history_end: self.history_end,
@@ -300,7 +293,7 @@ impl Engine {
                 self.history_end = *history_end;
                 self.unstored_events.clear();
                 self.unstored_documents.clear();
-                self.incidents.unstored = IncidentWrites::default();
+                self.incidents.note_stored(&self.store);
                 if self.store_is_failing {
                     info!("the state is stored again");
                 }

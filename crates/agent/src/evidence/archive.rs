@@ -56,8 +56,8 @@ impl Key {
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Evidence {
-    /// How many faults the incident had at the last capture.
-    pub faults: usize,
+    /// How many and how bad the incident's faults were at the last capture, as one number.
+    pub gravity: usize,
     pub is_serious: bool,
     pub lines: Vec<String>,
     pub are_lines_cut: bool,
@@ -303,13 +303,13 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let (archive, first) = (Archive::new(dir.path()), Key(IncidentId(1), at(1)));
         block_on(async {
-            archive.change(first, |it| (it.is_serious, it.faults) = (true, 7)).await;
-            assert_eq!(archive.evidence(Key(IncidentId(1), at(2))).await.faults, 0);
+            archive.change(first, |it| (it.is_serious, it.gravity) = (true, 7)).await;
+            assert_eq!(archive.evidence(Key(IncidentId(1), at(2))).await.gravity, 0);
             for id in 2..300 {
                 fs::write(dir.path().join(FOLDER).join(Key(IncidentId(id), at(3)).file()), "{}").unwrap();
             }
-            archive.change(Key(IncidentId(300), at(4)), |it| it.faults = 1).await;
-            assert_eq!(archive.evidence(first).await.faults, 7);
+            archive.change(Key(IncidentId(300), at(4)), |it| it.gravity = 1).await;
+            assert_eq!(archive.evidence(first).await.gravity, 7);
         })
         .unwrap();
         assert_eq!(entries(&dir.path().join(FOLDER), INCIDENT).unwrap().len(), INCIDENTS_MAX);

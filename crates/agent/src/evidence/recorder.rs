@@ -19,7 +19,7 @@ use tracing::warn;
 use super::{
     BoardReader, BoardReadings, EvidencePlan, Sheet,
     archive::{Archive, Key},
-    boards::Boards,
+    boards::{Board, Boards},
     command::CommandState,
     kernel_lines::Excerpt,
     reader::AnyReader,
@@ -40,8 +40,11 @@ const READ_EVERY: Duration = Duration::from_hours(1);
 const CAPTURE_WITHIN: Duration = Duration::from_secs(40);
 /// A command has 30 s after SIGTERM, and is then killed.
 const LET_GO_WITHIN: Duration = Duration::from_secs(40);
-/// A reboot's last survey may be repeated many times.
+/// A repair's last survey may be repeated many times.
 const FRESH_FOR: Duration = Duration::from_secs(60);
+
+/// A vendor's reader, with the source that must see for it to run.
+type Reader = (SourceName, Rc<dyn AnyReader>);
 
 pub struct Recorder {
     pub(super) engine: EngineHandle,
@@ -51,17 +54,18 @@ pub struct Recorder {
     pub(super) archive: Archive,
     pub(super) boards: RefCell<Boards>,
     pub(super) command: CommandState,
-    readers: RefCell<BTreeMap<Vendor, (SourceName, Rc<dyn AnyReader>)>>,
+    readers: RefCell<BTreeMap<Vendor, Reader>>,
     worker: Mutex<Worker>,
     resets: Tally,
     started: Timestamp,
     /// The uptime at which each device was last asked, and the devices that have answered since the start.
     asked_at: RefCell<BTreeMap<DeviceId, Duration>>,
     confirmed: RefCell<BTreeSet<DeviceId>>,
-    /// How many faults each incident had at its last capture.
+    /// Each incident's [`gravity`] at its last capture.
     captured: RefCell<BTreeMap<Key, usize>>,
     are_boards_unsaved: Cell<bool>,
     captured_for_reboot_at: Cell<Option<Duration>>,
+    prepared_at: RefCell<BTreeMap<Devices, Duration>>,
 }
 
 /// Whether somebody else needs the devices to be closed.
@@ -72,6 +76,11 @@ fn is_claimed(snapshot: &Snapshot) -> bool {
 /// An incident that keeps a device out.
 pub(super) fn is_serious(incident: &Incident) -> bool {
     incident.device.is_some() && incident.kind() != IncidentKind::Degraded
+}
+
+/// A number that rises whenever the incident gains a fault, or one of its faults gets worse.
+fn gravity(incident: &Incident) -> usize {
+    incident.faults.iter().map(|it| 1 + it.level as usize).sum()
 }
 
 impl Recorder {
@@ -99,6 +108,7 @@ impl Recorder {
             captured: RefCell::default(),
             are_boards_unsaved: Cell::new(false),
             captured_for_reboot_at: Cell::new(None),
+            prepared_at: RefCell::default(),
         })
     }
 
@@ -114,15 +124,31 @@ impl Recorder {
         spawn_local(self.clone().run_command_at_faults());
     }
 
-    /// Saves the group's evidence afresh, and has our processes close the devices. None opens them again while the
-    /// result lives.
-    pub(crate) async fn before_reset(&self, group: &Devices) -> Counted {
-        let reset = self.resets.count();
-        let incidents = self.serious_incidents(Some(group));
+    /// Saves the group's evidence afresh and has our processes close the devices, unless that has just been done.
+    /// Returns whether it has taken any time.
+    pub(crate) async fn prepare_reset(&self, group: &Devices) -> bool {
+        let now = self.host.clock.uptime();
+        self.prepared_at.borrow_mut().retain(|_, at| now < *at + FRESH_FOR);
+        if self.prepared_at.borrow().contains_key(group) {
+            return false;
+        }
+        let (_reset, incidents) = (self.resets.count(), self.serious_incidents(Some(group)));
         let _ = tokio::join!(
             timeout(CAPTURE_WITHIN, self.capture(&incidents, Moment::BeforeReset)),
             timeout(LET_GO_WITHIN, self.engine.driver_users.until_none()),
         );
+        self.prepared_at.borrow_mut().insert(group.clone(), self.host.clock.uptime());
+        true
+    }
+
+    /// None of our processes opens the devices while the result lives. It waits only if one has done so since
+    /// [`Self::prepare_reset`].
+    pub(crate) async fn before_reset(&self, group: &Devices) -> Counted {
+        let reset = self.resets.count();
+        if !self.prepare_reset(group).await {
+            let _ = timeout(LET_GO_WITHIN, self.engine.driver_users.until_none()).await;
+        }
+        self.prepared_at.borrow_mut().remove(group);
         reset
     }
 
@@ -182,7 +208,7 @@ impl Recorder {
         }
     }
 
-    /// Captures each incident that has a new fault, even if it has ended since. False if it had to yield.
+    /// Captures each incident that has a new or worse fault, even if it has ended since. False if it had to yield.
     async fn follow_incidents(&self, since: Timestamp) -> bool {
         let stored = self.engine.incidents(IncidentQuery { since: Some(since), ..IncidentQuery::default() });
         let (stored, latest) = (stored.await.unwrap_or_default(), self.engine.latest());
@@ -192,10 +218,10 @@ impl Recorder {
         let mut due = Vec::new();
         for (key, incident) in incidents {
             if !self.captured.borrow().contains_key(&key) {
-                let faults = self.archive.evidence(key).await.faults;
-                self.captured.borrow_mut().entry(key).or_insert(faults);
+                let gravity = self.archive.evidence(key).await.gravity;
+                self.captured.borrow_mut().entry(key).or_insert(gravity);
             }
-            if self.captured.borrow().get(&key) < Some(&incident.faults.len()) {
+            if self.captured.borrow().get(&key) < Some(&gravity(incident)) {
                 due.push(incident.clone());
             } else if let (Some(device), Some(_)) = (&incident.device, incident.ended) {
                 // The repair has changed the counters, or the board.
@@ -273,8 +299,14 @@ impl Recorder {
             let Some(view) = view else { continue };
             let reading = readings.get(id).and_then(|it| it.clone().ok());
             self.confirmed.borrow_mut().extend(reading.as_ref().map(|_| id.clone()));
+            let earlier = self.boards.borrow().of(&view.device.info).cloned();
             if self.boards.borrow_mut().note(&view.device, reading.unwrap_or_default(), now.wall) {
                 self.are_boards_unsaved.set(true);
+            }
+            let is_swapped =
+                self.boards.borrow().of(&view.device.info).is_some_and(|it| it.since == Some(now.wall));
+            if let Some(earlier) = earlier.filter(|_| is_swapped) {
+                self.note_swap(&earlier).await;
             }
         }
         let boards = self.boards.borrow().clone();
@@ -283,6 +315,15 @@ impl Recorder {
         {
             warn!("cannot save the boards' serial numbers and counters: {cause}");
             self.are_boards_unsaved.set(true);
+        }
+    }
+
+    /// An incident that has ended since the board last answered was ended by the swap.
+    async fn note_swap(&self, old: &Board) {
+        let since = Some(self.started).max(old.counters.as_ref().map(|it| it.time));
+        let recent = self.engine.incidents(IncidentQuery { since, ..IncidentQuery::default() }).await;
+        for incident in recent.iter().flatten().filter(|it| it.ended.is_some() && old.had(it)) {
+            self.engine.annotate(incident.id, Annotation::Replaced).await;
         }
     }
 
@@ -318,11 +359,11 @@ impl Recorder {
             let last = board
                 .and_then(|it| it.counters)
                 .filter(|it| counters.is_empty() && it.time <= incident.began);
-            let (key, faults) = (Key::of(incident), incident.faults.len());
-            self.captured.borrow_mut().insert(key, faults);
+            let (key, gravity) = (Key::of(incident), gravity(incident));
+            self.captured.borrow_mut().insert(key, gravity);
             self.archive
                 .change(key, move |evidence| {
-                    evidence.faults = faults;
+                    evidence.gravity = gravity;
                     if let Some(CountersView { time, values }) = last.filter(|_| evidence.captures.is_empty())
                     {
                         evidence.add_capture(Capture {

@@ -3,7 +3,8 @@
 use std::{rc::Rc, time::Duration};
 
 use chipmedic_core::{
-    DeviceKind, DeviceRef, Event, EventDetail, EventId, Incident, IncidentFault, Mark, Milestone, Refusal,
+    DeviceInfo, DeviceKind, DeviceRef, Event, EventDetail, EventId, Incident, IncidentFault, Mark, Milestone,
+    Refusal,
 };
 use jiff::Timestamp;
 use tokio::{task::spawn_local, time::timeout};
@@ -43,6 +44,11 @@ impl Recorder {
         }
         incidents.iter().rev().for_each(|it| boards.recall(it));
         boards
+    }
+
+    /// That of the board that was last read as this device.
+    pub(crate) fn serial(&self, device: &DeviceInfo) -> Option<String> {
+        self.boards.borrow().of(device)?.serials().next().map(str::to_owned)
     }
 
     /// Keeps the incidents of the board that has this name.
@@ -106,7 +112,7 @@ impl Recorder {
         let report = BoardReport {
             node: node.to_owned(),
             as_of,
-            history_since: self.engine.history_since,
+            history_since: latest.history_since,
             state: view_of(board, &boards).map(|it| it.state),
             replaced: board.replaced,
             earlier_boards: earlier.collect(),
@@ -197,8 +203,12 @@ fn fault_view(fault: &IncidentFault) -> IncidentFaultView {
     IncidentFaultView { code, level, message, since, count, ended_by }
 }
 
-/// Drivers name the process that was hit, as in `pid=7, name=train-llm, text`.
+/// Drivers name the process that was hit, as in `pid=7, name=train-llm, text`. Our own messages may name a job.
 fn without_process_names(text: &str) -> String {
+    let text = match text.split_once("Slurm job ") {
+        Some((head, rest)) => format!("{head}a job {}", rest.split_once(' ').unwrap_or_default().1),
+        None => text.to_owned(),
+    };
     let part =
         |it: &str| it.split_once("name=").map_or(it.to_owned(), |(head, _)| format!("{head}name=(withheld)"));
     text.split(", ").map(part).collect::<Vec<_>>().join(", ")

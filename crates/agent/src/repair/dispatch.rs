@@ -2,13 +2,11 @@
 
 use std::{collections::BTreeMap, rc::Rc};
 
-use chipmedic_core::{
-    DeviceId, DeviceOp, Outcome, SchedulingHold, Snapshot, SourceName, Task, TaskId, Update, Work,
-};
+use chipmedic_core::{DeviceOp, Outcome, SourceName, Task, TaskId, Update, Work};
 use futures_util::FutureExt;
 use tokio::{sync::mpsc, task::spawn_local};
 
-use super::runner::precedes_reboot;
+use super::runner::{is_fenced, precedes_reboot};
 use crate::{
     engine::EngineHandle,
     evidence::Recorder,
@@ -64,9 +62,4 @@ pub async fn dispatch(
             _ => engine.update(Update::Answer(id, Outcome::Failed(format!("{source} is not in use")))).await,
         }
     }
-}
-
-/// A group that is not fenced is inspected only to see how long it has been idle.
-fn is_fenced(snapshot: &Snapshot, device: &DeviceId) -> bool {
-    snapshot.devices.iter().any(|it| it.device.info.id == *device && it.hold >= Some(SchedulingHold::Fenced))
 }

@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, rc::Rc, time::Duration};
 
-use chipmedic_core::{DeviceOp, Occupancy, Outcome, TaskId, Update};
+use chipmedic_core::{DeviceId, DeviceOp, Occupancy, Outcome, SchedulingHold, Snapshot, TaskId, Update};
 use tokio::sync::{mpsc, watch};
 
 use super::{OpRequest, ResetSettings, waits::Waits};
@@ -34,6 +34,11 @@ pub struct OpRunner<S> {
 /// A drained node is surveyed until it is idle, and then rebooted.
 pub(super) fn precedes_reboot(op: &DeviceOp, engine: &EngineHandle) -> bool {
     matches!(op, DeviceOp::Survey(_)) && engine.latest().snapshot.recovery.reboot.is_some()
+}
+
+/// A group that is not fenced is inspected only to see how long it has been idle.
+pub(super) fn is_fenced(snapshot: &Snapshot, device: &DeviceId) -> bool {
+    snapshot.devices.iter().any(|it| it.device.info.id == *device && it.hold >= Some(SchedulingHold::Fenced))
 }
 
 impl<S: ResetSettings> OpRunner<S> {
@@ -70,16 +75,36 @@ impl<S: ResetSettings> OpRunner<S> {
     /// Saves the evidence before a reset or a reboot. Either way, the devices' processes are listed after that.
     pub async fn run(&mut self, op: DeviceOp) -> Outcome {
         if let DeviceOp::Reset { group, .. } = &op {
+            let is_paused = || self.engine.latest().snapshot.maintenance.is_some();
+            let was_paused = is_paused();
             let _reset = self.evidence.before_reset(group).await;
+            if is_paused() && !was_paused {
+                return Outcome::NotTried("the node was paused".to_owned());
+            }
             return self.call(op).await;
         }
         let outcome = self.call(op.clone()).await;
         let is_busy = |it: &Occupancy| matches!(it, Occupancy::Busy(_));
         let may_be_idle = matches!(&outcome, Outcome::Surveyed(answers) if !answers.values().any(is_busy));
-        if may_be_idle && precedes_reboot(&op, &self.engine) && self.evidence.before_reboot().await {
-            return self.call(op).await;
+        // The slow part comes before the core commits to a reset, so that a pause or a kill meanwhile costs nothing.
+        let is_free =
+            |it: &Occupancy| matches!(it, Occupancy::Idle | Occupancy::Dropped | Occupancy::NotReady);
+        let has_waited = match (&op, &outcome) {
+            (DeviceOp::Inspect { culprit, group }, Outcome::Surveyed(answers))
+                if answers.values().all(is_free) && is_fenced(&self.engine.latest().snapshot, culprit) =>
+            {
+                self.evidence.prepare_reset(group).await
+            }
+            _ => may_be_idle && precedes_reboot(&op, &self.engine) && self.evidence.before_reboot().await,
+        };
+        // A pause has closed the driver, and the core no longer wants this answer.
+        match has_waited {
+            true if self.engine.latest().snapshot.maintenance.is_some() => {
+                Outcome::Failed("the node was paused".to_owned())
+            }
+            true => self.call(op).await,
+            false => outcome,
         }
-        outcome
     }
 
     async fn call(&mut self, op: DeviceOp) -> Outcome {

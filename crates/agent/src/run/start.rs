@@ -72,7 +72,6 @@ pub async fn start(spec: &mut Spec, store: Store) -> anyhow::Result<Started> {
         is_compat: spec.is_compat,
         is_simulated: spec.host.sim.is_some(),
         vendors: spec.vendor_infos(),
-        history_since: engine.history_since,
         listen: None,
         config: config_state.subscribe(),
         hook_errors: hook_errors.subscribe(),

@@ -219,6 +219,11 @@ impl Store {
         self.query(|connection| incidents::read(connection, query, limit))
     }
 
+    /// None while no incident that withdrew a device can have been dropped.
+    pub fn incidents_whole_since(&self) -> Option<jiff::Timestamp> {
+        self.query(incidents::whole_since).ok()?
+    }
+
     pub fn is_copy(&self) -> bool {
         self.lock.is_none()
     }

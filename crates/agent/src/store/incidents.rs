@@ -65,6 +65,12 @@ pub(super) fn write(connection: &Connection, writes: &IncidentWrites) -> rusqlit
     Ok(())
 }
 
+pub(super) fn whole_since(connection: &Connection) -> rusqlite::Result<Option<Timestamp>> {
+    let query = "SELECT iif(count(ended) >= ?, min(ended), NULL) FROM incidents WHERE serious";
+    let second: Option<i64> = connection.query_row(query, [ENDED_KEPT_OF_EACH_KIND], |row| row.get(0))?;
+    Ok(second.and_then(|it| Timestamp::from_second(it).ok()))
+}
+
 /// The first `limit` of them, the oldest first. One that cannot be parsed is skipped with a warning.
 pub(super) fn read(
     connection: &Connection,

@@ -59,6 +59,17 @@ fn incidents_are_bounded_and_neither_an_open_one_nor_a_withdrawal_gives_way_to_n
     let kept: Vec<u64> =
         store.incidents(Default::default(), u32::MAX).unwrap().iter().map(|it| it.id.0).collect();
     assert_eq!(kept, Vec::from_iter([1, 2].into_iter().chain(101..=1100)));
+
+    assert_eq!(store.incidents_whole_since(), None);
+    let withdrawal = |id: u64| {
+        let (id, mut it): (_, chipmedic_core::Incident) = incident(id);
+        (it.faults[0].withdraws, it.ended) = (true, Some(time + std::time::Duration::from_secs(id.0)));
+        (id, it)
+    };
+    let writes =
+        super::IncidentWrites { records: (2000..3010).map(withdrawal).collect(), labels: Vec::new() };
+    store.commit(&state(), &[], &writes).unwrap();
+    assert_eq!(store.incidents_whole_since().map(|it| it.as_second()), Some(2010));
 }
 
 #[test]

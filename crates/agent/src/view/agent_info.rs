@@ -15,7 +15,6 @@ pub struct AgentInfo {
     pub is_compat: bool,
     pub is_simulated: bool,
     pub vendors: BTreeMap<Vendor, VendorInfo>,
-    pub history_since: jiff::Timestamp,
     pub listen: Option<SocketAddr>,
     pub config: watch::Receiver<ConfigState>,
     pub hook_errors: watch::Receiver<HookErrors>,

@@ -23,6 +23,7 @@ pub struct Status {
     pub simulated: bool,
     pub version: String,
     listen: Option<SocketAddr>,
+    /// Only the control socket gives this, and each device's serial number.
     #[serde(default)]
     pub history_since: Option<Timestamp>,
     #[serde(default)]
@@ -60,6 +61,8 @@ pub struct Device {
     pub kind: chipmedic_core::DeviceKind,
     pub model: Option<String>,
     pub pci: Option<chipmedic_core::PciAddress>,
+    #[serde(default)]
+    pub serial: Option<String>,
     pub state: chipmedic_core::DeviceState,
     pub schedulable: bool,
     pub faults: Vec<FaultView>,
@@ -129,7 +132,7 @@ impl Status {
             simulated: agent.is_simulated,
             version: crate::VERSION.to_owned(),
             listen: agent.listen,
-            history_since: Some(agent.history_since),
+            history_since: None,
             paused: snapshot.maintenance.clone(),
             sources: snapshot.sources.iter().map(|(name, sight)| source(name, sight)).collect(),
             devices: snapshot.devices.iter().map(device).collect(),
@@ -139,13 +142,14 @@ impl Status {
         }
     }
 
-    /// Whether more has changed than the time that is left of a wait.
+    /// Whether more has changed than the time that is left of a wait, and the serial numbers that have been read.
     pub fn differs_from(&self, earlier: &Self) -> bool {
         let timeless = |status: &Self| {
             let mut json = serde_json::to_value(status).unwrap_or_default();
             for (index, device) in status.devices.iter().enumerate() {
                 json["devices"][index]["waiting_on"] =
                     device.waiting_on.as_deref().map(recovery::timeless).into();
+                json["devices"][index]["serial"].take();
             }
             json
         };
@@ -183,6 +187,7 @@ impl Device {
             kind: info.kind,
             model: info.model,
             pci: info.pci,
+            serial: None,
             state: view.state,
             schedulable: view.is_schedulable(),
             faults: view.faults.iter().map(fault).collect(),

@@ -87,7 +87,12 @@ async fn follow(
         for (incident, strike) in strikes.iter().filter_map(|it| Some((it.blames_for()?, it))) {
             // Until the first verdict, the probes may still list the device's job.
             let may_ask = !names_pods && latest.snapshot.has_first_verdict();
-            if may_ask && asked.insert(strike.fault.id) && is_nameless(&latest, incident) {
+            // A fault that gets worse has a new line, which may name another process.
+            let is_worse = asked.iter().any(|(id, _)| *id == strike.fault.id);
+            if may_ask
+                && asked.insert((strike.fault.id, strike.fault.level))
+                && (is_worse || is_nameless(&latest, incident))
+            {
                 named_in(strike, &names).into_iter().for_each(|it| _ = news.send(it));
             }
             let is_pods = |pods: &[String], it: &Workload| {
@@ -97,7 +102,7 @@ async fn follow(
                 known.struck_by(strike, &latest.snapshot).filter(|it| !is_pods(&it.pods, &it.workload));
             found.extend(struck.map(|it| (incident, it.workload.clone())));
         }
-        asked.retain(|id| strikes.iter().any(|it| it.fault.id == *id));
+        asked.retain(|(id, _)| strikes.iter().any(|it| it.fault.id == *id));
         annotator.send(&engine, found).await;
         tokio::select! {
             change = publications.changed() => if change.is_err() { return },
@@ -113,7 +118,8 @@ fn is_nameless(latest: &Publication, incident: IncidentId) -> bool {
 fn named_in(strike: &Strike, names: &BTreeMap<Vendor, ProcessNames>) -> Option<News> {
     let device = &strike.fault.device.as_ref()?.info;
     let find = names.get(&device.vendor)?.in_message;
-    let (pid, name) = strike.fault.reports.iter().find_map(|it| find(&it.claim.message))?;
+    let (pid, name) =
+        strike.worst_reports().chain(&strike.fault.reports).find_map(|it| find(&it.claim.message))?;
     Some(News::Named { strike: strike.clone().into(), pid, name: name.to_owned() })
 }
 

@@ -55,8 +55,14 @@ pub fn reaches(fault: &Fault, id: &DeviceId, snapshot: &Snapshot) -> bool {
 impl Strike {
     pub fn hits(&self, (id, slice): &Place, snapshot: &Snapshot) -> bool {
         let names_it = |it: &Report| it.slices.is_empty() || slice.is_none_or(|its| it.slices.contains(&its));
-        let mut worst = self.fault.reports.iter().filter(|it| it.level == self.fault.level);
-        reaches(&self.fault, id, snapshot) && worst.any(names_it)
+        reaches(&self.fault, id, snapshot) && self.worst_reports().any(names_it)
+    }
+
+    /// An escalation names no slice and no process, so it counts only once its cause has gone.
+    pub fn worst_reports(&self) -> impl Iterator<Item = &Report> {
+        let rank = |it: &Report| (it.escalation.is_none(), it.level);
+        let worst = self.fault.reports.iter().map(rank).max();
+        self.fault.reports.iter().filter(move |it| Some(rank(it)) == worst)
     }
 
     /// The incident that lists the jobs that it hit. A note is no part of an incident's cause.

@@ -40,12 +40,17 @@ pub struct Args {
 }
 
 pub fn main(Args { device, since, json, remote }: Args, state_dir: &Path) -> anyhow::Result<()> {
+    let whose = if device.is_some() { " of this board" } else { "" };
     let incidents = remote.ask(state_dir, &Request::Incidents { since, device })?.incidents()?;
     let mut out = anstream::stdout().lock();
     if json {
         incidents.iter().try_for_each(|it| writeln!(out, "{}", serde_json::to_string(it)?))?;
     } else if incidents.is_empty() {
-        writeln!(out, "No incident{}.", since.map(|it| format!(" since {it:.0}")).unwrap_or_default())?;
+        writeln!(
+            out,
+            "No incident{whose}{}.",
+            since.map(|it| format!(" since {it:.0}")).unwrap_or_default()
+        )?;
     } else {
         screen::print(|out| print(out, &incidents))?;
     }

@@ -71,6 +71,8 @@ pub enum Annotation {
     /// Adds to those that are known.
     Workloads(Vec<Workload>),
     Serial(String),
+    /// Its faults went with the board. The core cannot see that if it knows the device only by its slot.
+    Replaced,
 }
 
 /// From the most serious to the least.
@@ -145,6 +147,10 @@ impl Incident {
                 }
             }
             Annotation::Serial(serial) => _ = self.serial.get_or_insert(serial),
+            Annotation::Replaced => {
+                let last = self.faults.iter_mut().rfind(|it| it.withdraws && it.ended_by.is_some());
+                last.into_iter().for_each(|it| it.ended_by = Some(EndReason::Replaced));
+            }
         }
     }
 }

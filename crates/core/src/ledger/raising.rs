@@ -8,8 +8,8 @@ use super::{
     rule::{Change, Context, Key, Silence},
 };
 use crate::{
-    Claim, Ending, Finding, Level, Mark, Persistence, Report, SourceName, Subject, fault::Entry, printable,
-    time::Moment,
+    Claim, DeviceId, Ending, Finding, Level, Mark, Persistence, Report, SourceName, Subject, fault::Entry,
+    printable, time::Moment,
 };
 
 /// Bounds what a flood of distinct harmless codes can add.
@@ -99,6 +99,14 @@ impl Ledger {
         let is_new = self.counted_latched.insert(key);
         self.touched |= is_new;
         is_new
+    }
+
+    /// A source keeps its latched findings by slot, so it goes on repeating the old board's for the new one.
+    pub fn hand_over_latches(&mut self, old: &DeviceId, new: &DeviceId) {
+        let olds = self.counted_latched.iter().filter(|key| key.subject == Subject::Device(old.clone()));
+        for key in Vec::from_iter(olds.cloned()) {
+            self.mark_counted(Key { subject: Subject::Device(new.clone()), ..key });
+        }
     }
 
     fn report_mut(&mut self, key: &Key) -> Option<&mut Report> {

@@ -116,6 +116,16 @@ impl Node {
         {
             if let InventoryChange::Replaced(old) = &change {
                 self.state.swaps.note(old.clone(), source);
+                let slot = self
+                    .state
+                    .inventory
+                    .devices()
+                    .iter()
+                    .find(|it| it.info.id == *old)
+                    .and_then(|it| it.info.pci);
+                if let Some(new) = devices.iter().find(|it| slot.is_some() && it.info.pci == slot) {
+                    self.state.ledger.hand_over_latches(old, &new.info.id);
+                }
             }
             details.extend(self.follow_inventory(now, change));
         }

@@ -8,8 +8,9 @@ use std::{
 };
 
 use chipmedic_agent::workloads::Strike;
-use chipmedic_core::{Catalog, Code, EscalationKind, JobEffect, Mark, Report};
+use chipmedic_core::{Catalog, Code, EscalationKind, Fault, JobEffect, Mark, Report, Snapshot};
 use futures_util::future::join_all;
+use jiff::SignedDuration;
 use kube::Client;
 use tokio::{sync::watch, time::sleep};
 
@@ -18,6 +19,8 @@ use crate::{
     Pods, Retry,
     pods::{self, Failure},
 };
+
+const ECHO_WITHIN: SignedDuration = SignedDuration::from_mins(1);
 
 pub type Failed = BTreeMap<Address, Failure>;
 
@@ -37,7 +40,17 @@ impl FailureRule {
         Self { job_may_cause: codes(|it| it.job_may_cause), kills_job: codes(|it| it.kills_job) }
     }
 
-    pub(super) fn failure(&self, strike: &Strike) -> Option<Failure> {
+    pub(super) fn failure(&self, strike: &Strike, snapshot: &Snapshot) -> Option<Failure> {
+        // The driver follows such a fault with its request for a repair, which is no second failure.
+        let is_its_echo = |other: &Fault| {
+            self.job_may_cause.contains(&other.code)
+                && (other.id != strike.fault.id && other.device == strike.fault.device)
+                && other.level >= strike.fault.level
+                && (SignedDuration::ZERO..ECHO_WITHIN).contains(&strike.time.duration_since(other.since))
+        };
+        if snapshot.faults().any(is_its_echo) {
+            return None;
+        }
         let fails = |it: &Report| {
             let code = &it.claim.code;
             // A rule on repeats and a person's order tell of no failure now.

@@ -36,7 +36,7 @@ pub fn follow(
                 let (mut recent_pods, stays) = (recent_pods.borrow_mut(), stays.borrow_and_update());
                 recent_pods.allow_for_clock(now);
                 for strike in strikes.iter() {
-                    let failure = rule.failure(strike);
+                    let failure = rule.failure(strike, &latest.snapshot);
                     for pod in recent_pods.hit_by(strike, &stays, &latest.snapshot) {
                         found.extend(strike.blames_for().map(|incident| (incident, pod.workload())));
                         if let Some(failure) = &failure {

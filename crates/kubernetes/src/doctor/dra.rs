@@ -23,7 +23,7 @@ pub async fn examine(
 ) -> Vec<Right> {
     let right = |resource, verbs| Right { resource, verbs, namespace: None };
     let (drivers, withdraws) = (spec.dra_drivers(), spec.fence.is_some());
-    if drivers.is_empty() || !(withdraws || spec.reports) {
+    if drivers.is_empty() {
         return Vec::new();
     }
     let mut rights = vec![right("resourceslices", "list watch")];
@@ -33,7 +33,7 @@ pub async fn examine(
         _ => return rights,
     }
     rights.extend(spec.repairs().then(|| right("resourceclaims", "list")));
-    rights.extend((spec.reports || spec.repairs()).then(|| right("resourceclaims", "get")));
+    rights.push(right("resourceclaims", "get"));
     if !withdraws {
         return rights;
     }
@@ -71,9 +71,6 @@ async fn obstacle(
             "DeviceTaintRules are not in use",
             "if the scheduler has the feature gate DRADeviceTaints, set `device_taint_rules = true` under [kubernetes]",
         ),
-        Some(_) if !spec.reports && !spec.repairs() => {
-            ("the agent does not follow the node's pods", "set `report = true` under [kubernetes]")
-        }
         Some(_) => {
             let fix = format!(
                 "give the scheduler the feature gate DRADeviceTaints, then: kubectl annotate node {node_name} {RULES_IGNORED}-"

@@ -127,19 +127,22 @@ fn needs_person(incident: &Incident, snapshot: &Snapshot) -> bool {
     let view = view_of(incident, snapshot);
     let faults = match view {
         _ if !snapshot.has_first_verdict() => return false,
-        Some(view) if view.marks().any(|it| it == Mark::Isolated) => return false,
         Some(view) => &view.faults,
         None if incident.device.is_none() => &snapshot.node_faults,
         None => return false,
     };
+    let is_overdue = Timestamp::now().duration_since(incident.began) >= CLEARS_WITHIN;
     // A fault of the node has no repair but a reboot.
     let is_at_rest = match view.map(|it| it.waiting_on.as_ref()) {
         None | Some(Some(WaitingOn::Reboot)) => snapshot.recovery.reboot.is_none(),
         Some(Some(WaitingOn::Test) | None) => false,
+        Some(Some(WaitingOn::UnknownUse { .. })) => is_overdue,
         Some(Some(on)) => !on.leads_to_reset(),
     };
-    let is_overdue = Timestamp::now().duration_since(incident.began) >= CLEARS_WITHIN;
-    let mut reports = faults.iter().filter(|it| it.withdraws()).flat_map(|it| &it.reports);
+    // Whoever has isolated the device knows of the faults that it had then.
+    let isolated = faults.iter().find(|it| Mark::of(&it.code) == Some(Mark::Isolated)).map(|it| it.since);
+    let unseen = faults.iter().filter(|it| it.withdraws() && Some(it.since) > isolated);
+    let mut reports = unseen.flat_map(|it| &it.reports);
     reports.any(|report| match report.ends {
         _ if !report.level.effects().withdrawn || has_cleared(report) => false,
         _ if report.level.effects().needs_person => true,

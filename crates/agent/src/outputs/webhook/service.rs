@@ -70,8 +70,8 @@ impl Service for WebhookService {
             }
         };
         let (file, way) =
-            (path.display(), if client.proxy.is_some() { "through a proxy" } else { "directly" });
-        findings.ok(Topic::Webhook, format!("{file} holds a URL, which is reached {way}; nothing was sent"));
+            (path.display(), if client.proxy.is_some() { "with a proxy" } else { "without a proxy" });
+        findings.ok(Topic::Webhook, format!("{file} holds a URL to be used {way}; it was not tried"));
         if !client.url.is_https() {
             let message = "it is plain HTTP, so the network sees the URL and the names of jobs";
             findings.warn(Topic::Webhook, message, "use https://, unless the receiver is on this node");

@@ -53,7 +53,10 @@ impl Writer {
         let details: String = lines.map(|(label, text)| format!("{label}: {}\n", inert(text))).collect();
 
         let command = match (news.stage, &incident.device) {
-            (Stage::Ended, Some(device)) => format!("report {device}"),
+            // The slot's name would mean the board that has taken its place.
+            (Stage::Ended, Some(device)) => {
+                format!("report {}", inert(incident.board.as_ref().unwrap_or(device)))
+            }
             (_, Some(device)) => format!("explain {device}"),
             (_, None) => "incidents".to_owned(),
         };

@@ -125,18 +125,15 @@ impl Month {
             is_compat: false,
             is_simulated: true,
             vendors: BTreeMap::new(),
-            history_since: self.start,
             listen: None,
             config: watch::channel(ConfigState::default()).1,
             hook_errors: watch::channel(HookErrors::new()).1,
             relay: watch::channel(None).1,
         };
+        let mut status = Status::of(&agent, &self.node.snapshot());
+        status.history_since = Some(self.start);
         let views = self.incidents.values().filter_map(|it| IncidentView::of(it, &name, self.now().wall));
-        Ok(NodeRecords {
-            incidents: views.collect(),
-            status: Some(Status::of(&agent, &self.node.snapshot())),
-            name,
-        })
+        Ok(NodeRecords { incidents: views.collect(), status: Some(status), name })
     }
 
     fn now(&self) -> Now {

@@ -46,7 +46,7 @@ pub fn gather(
             let answer = answer.unwrap_or_else(|_| Err(no_answer(NODE_WITHIN)));
             answer.map_err(|cause| Unanswered { node: address.node.clone(), cause: format!("{cause:#}") })
         };
-        let mut answers = stream::iter(&addresses).map(|it| ask_in_time(it)).buffer_unordered(ASKED_AT_ONCE);
+        let mut answers = stream::iter(&addresses).map(ask_in_time).buffer_unordered(ASKED_AT_ONCE);
         while let Some(answer) = answers.next().await {
             match answer {
                 Ok(node) => records.nodes.push(node),

@@ -19,8 +19,8 @@ pub fn write(
     ticket: &str,
     mut next_file: impl FnMut() -> anyhow::Result<Option<(String, Vec<u8>)>>,
 ) -> anyhow::Result<()> {
-    // The draft takes its place, which must not happen to a device or a link such as `/dev/stdout`.
-    ensure!(path.symlink_metadata().map_or(true, |it| it.is_file()), "it is not a regular file");
+    // It may be the bundle of the slot's last board.
+    ensure!(path.symlink_metadata().is_err(), "it exists; name another file, or remove it");
     let draft = NamedTempFile::new_in(std::path::absolute(path)?.parent().unwrap_or(path))?;
     let (mut tar, mut total) = (tar::Builder::new(GzEncoder::new(draft, Compression::fast())), 0);
     let mut add = |name: &str, bytes: &[u8]| {
@@ -46,6 +46,6 @@ pub fn write(
     while let Some((name, bytes)) = next_file()? {
         add(&name, &bytes)?;
     }
-    tar.into_inner()?.finish()?.persist(path).map_err(|it| it.error)?;
+    tar.into_inner()?.finish()?.persist_noclobber(path).map_err(|it| it.error)?;
     Ok(())
 }

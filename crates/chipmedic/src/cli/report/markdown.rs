@@ -199,7 +199,7 @@ impl Ticket<'_> {
                 rows,
             )?;
         } else if !read.is_empty() {
-            writeln!(f, "\nEvery counter that was read was 0: {}.", moments.join("; "))?;
+            writeln!(f, "\nEvery counter was 0 in these readings:\n\n- {}", moments.join("\n- "))?;
         }
         unread.iter().try_for_each(|it| {
             let cause = it.problem.as_ref().map(|it| format!(": {}", code(it))).unwrap_or_default();

@@ -120,6 +120,10 @@ fn cluster_an_incident_names_its_job_which_retries_a_hardware_failure_uncounted_
     for code in ["xid:31", "xid:109", "xid:92"] {
         node.sim(&format!("fault gpu1 {code}"));
     }
+    let pci = agent.device("gpu1")["pci"].as_str().unwrap().replace(".0", "");
+    let asks = "154, GPU recovery action changed from 0x0 (None) to 0x1 (GPU Reset Required)";
+    node.sim_words(&["kmsg", &format!("NVRM: Xid (PCI:{pci}): {asks}")]);
+    becomes(|| agent.faults().concat().contains("xid:154/reset"), true);
     agent.ask(&["isolate", "gpu1"]);
     agent.ask(&["isolate", "gpu2"]);
     becomes(|| [agent.workloads("gpu1"), agent.workloads("gpu2")], [json!([bug_named]), json!([late_named])]);

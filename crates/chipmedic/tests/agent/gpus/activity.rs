@@ -36,6 +36,10 @@ fn a_hung_job_is_a_note_after_minutes_that_names_its_idle_gpu_and_takes_nothing_
     assert!(message(&agent, "gpu1").ends_with("moves data; its job is idle on GPU 2"));
     assert!(message(&agent, "gpu4").contains("is fully busy in Slurm job 3 at"));
     assert!(message(&agent, "gpu4").ends_with("moves data"));
+    agent.ask(&["isolate", "gpu4"]);
+    let ticket = agent.ask(&["report", "gpu4"]);
+    assert!(ticket.contains("is fully busy") && !ticket.contains("job 3"), "{ticket}");
+    agent.ask(&["release", "gpu4"]);
     assert!(agent.ask(&["explain", "gpu1"]).contains("stacks"));
 
     run_jobs(&node, &[(1, "training"); 3]);

@@ -82,3 +82,17 @@ fn a_switchs_incident_counts_every_gpu_that_it_keeps_out_but_one_with_an_inciden
     let out = |it: &Value| it["outages"].as_array().unwrap().len();
     assert_eq!(agent.incidents(&[]).iter().map(out).collect::<Vec<_>>(), [1, 7]);
 }
+
+#[test]
+fn a_new_board_does_not_inherit_the_xid_that_dcgm_goes_on_repeating_for_its_slot() {
+    let node = crate::support::Node::h100();
+    let agent = node.watched();
+    node.sim("fault gpu7 xid:79");
+    becomes(|| agent.device("gpu7")["faults"][0]["sources"].to_string().contains("dcgm"), true);
+    node.checked_again();
+    node.sim("unplug gpu7");
+    node.sim("plug gpu7 --uuid GPU-77777777-2222-3333-4444-555555555555");
+    becomes(|| agent.incidents(&[])[0]["outcome"].take(), "replaced");
+    (0..3).for_each(|_| node.checked_again());
+    assert_eq!(agent.incidents(&["gpu7"]), [Value::Null; 0]);
+}

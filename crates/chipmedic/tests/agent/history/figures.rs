@@ -1,4 +1,5 @@
 use super::*;
+use crate::{reports::captured, support::becomes};
 
 /// From day 10 to day 20. Node `c` has a history only from day 15.
 fn ten_days() -> Vec<Value> {
@@ -130,7 +131,7 @@ fn what_a_real_agent_prints_is_read() {
     let node = Node::h100();
     let agent = node.watched();
     node.sim("fault gpu3 xid:48 --until reset");
-    crate::support::becomes(|| agent.device("gpu3")["state"].clone(), "faulty");
+    becomes(|| agent.device("gpu3")["state"].clone(), "faulty");
     let folder = Folder::with(&[]);
     folder.write("saved.json", agent.ask(&["status", "--json"]) + &agent.ask(&["incidents", "--json"]));
     let history = folder.json(0.0, "saved.json");
@@ -140,4 +141,37 @@ fn what_a_real_agent_prints_is_read() {
         [format!("node-1 gpu3 {id} 1 faulty true")]
     );
     assert_eq!([&history["accelerators"], &history["simulated_nodes"]], [8, 1]);
+}
+
+#[test]
+fn a_card_is_as_bad_as_its_worst_chip_and_a_swapped_npu_is_replaced_and_gone() {
+    let node = Node::new("--node 310p-duo --speed 20");
+    let agent = node.watched();
+    let offenders = || {
+        let folder = Folder::with(&[vec![agent.status()], agent.incidents(&[])].concat());
+        rows(&folder.json(0.0, "saved.json")["offenders"], &["device", "faults", "state"])
+    };
+    node.sim("fault npu0 ascend:80E18402");
+    captured(&agent, "npu0", "fault");
+    node.sim("fault npu1 ascend:80E18402");
+    captured(&agent, "npu1", "fault");
+    node.sim("clear npu1");
+    becomes(|| agent.faults().len(), 1);
+    becomes(offenders, ["npu0 2 faulty"]);
+
+    let node = Node::new("--node 910b --speed 20");
+    let agent = node.watched();
+    node.sim("fault npu3 ascend:80E18402");
+    captured(&agent, "npu3", "fault");
+    node.sim("plug npu3 --uuid NEW-1");
+    becomes(|| agent.incident_briefs(), ["1 npu3 ascend:80E18402 replaced"]);
+    let folder = Folder::with(&[vec![agent.status()], agent.incidents(&[])].concat());
+    assert_eq!(rows(&folder.json(0.0, "saved.json")["offenders"], &["device", "state"]), ["npu3 null"]);
+}
+
+#[test]
+fn a_fault_of_a_board_that_was_isolated_before_the_period_counts_in_it() {
+    let cause = json!({"code": "xid:79", "level": "reboot", "message": "", "since": day(6.0), "count": 1});
+    let incident = with(fault("a", "gpu0", "xid:79", [1.0, 7.0], 9.0), json!({"faults": [cause]}));
+    assert_eq!(Folder::with(&[status("a", 0.0), incident]).json(5.0, "saved.json")["faults"], 1);
 }

@@ -624,6 +624,7 @@ tests:
                 The job and the cause: `chipmedic incidents gpu1 --node a`.
                 What to do: `chipmedic explain gpu1 --node a`.
                 For a ticket: `chipmedic report gpu1 --node a`.
+                Without Kubernetes, run them on the node, and leave out `--node`.
               code: xid:119, xid:62
               device_id: GPU-1
               runbook: docs/guide/runbooks.md#chipmedicdeviceneedsperson
@@ -663,6 +664,7 @@ tests:
                 The job and the cause: `chipmedic incidents gpu2 --node a`.
                 What to do: `chipmedic explain gpu2 --node a`.
                 For a ticket: `chipmedic report gpu2 --node a`.
+                Without Kubernetes, run them on the node, and leave out `--node`.
               code: xid:62
               device_id: GPU-2
               runbook: docs/guide/runbooks.md#chipmedicrepeatoffender

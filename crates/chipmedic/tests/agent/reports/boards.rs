@@ -171,6 +171,9 @@ fn foreign_text_stays_text_and_no_job_is_named() {
     std::os::unix::fs::symlink(node.path("elsewhere"), &link).unwrap();
     assert!(!agent.command(&["report", "gpu3", "--bundle", link.to_str().unwrap()]).status.success());
     assert!(link.is_symlink() && !link.exists());
+    let kept = node.write("ticket.md", "mine");
+    assert!(!agent.command(&["report", "gpu3", "--bundle", kept.to_str().unwrap()]).status.success());
+    assert_eq!(std::fs::read(kept).unwrap(), b"mine");
 }
 
 #[test]

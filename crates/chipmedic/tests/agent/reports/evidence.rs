@@ -189,3 +189,41 @@ fn doctor_finds_a_command_that_is_not_there() {
     let text = String::from_utf8_lossy(&output.stdout);
     assert!(!output.status.success() && text.contains("/no/bug-report.sh is not found"), "{text}");
 }
+
+#[test]
+fn no_reset_is_on_record_or_made_while_the_command_lingers_and_a_pause_comes() {
+    let node = Node::new("--node h100 --no-dcgm");
+    let script = r#"trap 'touch "$0/told"' TERM; until test -e "$0/go"; do sleep 0.1; done"#;
+    let agent = recovering(&node, &command(&node, script, "2s"));
+    node.sim("fault gpu3 xid:109");
+    becomes(|| node.path("told").exists(), true);
+    node.pass(2);
+    std::thread::scope(|scope| {
+        scope.spawn(|| agent.ask(&["pause"]));
+        becomes(|| agent.status()["paused"].is_null(), false);
+        node.write("go", "");
+    });
+    assert!(agent.events().iter().all(|it| it["event"] != "reset") && node.resets().is_empty());
+    agent.ask(&["resume"]);
+    becomes(|| node.resets(), ["in-band gpu3 with 0"]);
+}
+
+#[test]
+fn repeats_on_one_mig_instance_blame_no_other_and_a_fault_that_gets_worse_is_saved_again() {
+    let node = gpus();
+    node.sim("mig gpu3 2");
+    node.sim("busy gpu3/0 1");
+    node.sim("busy gpu3/1 1");
+    let agent = node.watched();
+    for round in 0..3 {
+        node.pass(if round == 0 { 0 } else { 65 });
+        node.sim("fault gpu3/1 xid:94");
+    }
+    captured(&agent, "gpu3", "fault");
+    becomes(|| agent.workloads("gpu3").as_array().is_some_and(|it| !it.is_empty()), true);
+    assert_eq!(agent.workloads("gpu3").as_array().unwrap().len(), 1, "{}", agent.workloads("gpu3"));
+
+    let line = "NVRM: Xid (PCI:0000:5d:00): 94, pid=99, name=train, Contained: SM (0x1). RST: Yes, D-RST: No";
+    node.sim_words(&["kmsg", line]);
+    becomes(|| report(&agent, "gpu3")["incidents"][0]["kernel_lines"].to_string().contains("RST: Yes"), true);
+}

@@ -41,6 +41,7 @@ fn codes(report: &Value) -> Vec<&str> {
 
 pub fn bundle(node: &Node, agent: &Agent, name: &str) -> BTreeMap<String, Vec<u8>> {
     let path = node.path("bundle.tar.gz");
+    let _ = std::fs::remove_file(&path);
     agent.ask(&["report", name, "--bundle", path.to_str().unwrap()]);
     unpack(&path)
 }

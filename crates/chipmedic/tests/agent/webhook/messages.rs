@@ -34,7 +34,7 @@ fn a_repair_is_told_at_its_beginning_and_its_end_and_a_degradation_is_not() {
     assert_ne!(began["id"], ended["id"]);
     assert!(text(began).starts_with("`gpu3` on `node-1` has failed with `xid:62`.\n```\nCause: "), "{began}");
     assert!(text(began).contains("\nNext: "), "{began}");
-    assert!(text(ended).contains(": reset.\n") && text(ended).contains("`chipmedic report gpu3`"), "{ended}");
+    assert!(text(ended).contains(": reset.\n") && text(ended).contains("`chipmedic report GPU-"), "{ended}");
 
     assert!(text(ended).contains("\nJob: Slurm job 7"), "{ended}");
 
@@ -66,6 +66,9 @@ fn a_person_is_called_once_and_only_when_no_repair_will_come() {
     );
     assert!(text(&bodies[1]).contains("now needs a person"), "{}", bodies[1]);
     assert!(text(&bodies[2]).contains("drain the node and reboot it"), "{}", bodies[2]);
+    // The operator knows nothing of a fault that comes after the order.
+    node.sim("fault gpu0 xid:62 --until reset");
+    receiver.wait_for(&["began gpu3", "needs-person gpu3", "began gpu5", "began gpu0", "needs-person gpu0"]);
 }
 
 #[test]

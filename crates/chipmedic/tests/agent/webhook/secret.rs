@@ -95,7 +95,7 @@ fn doctor_checks_the_settings_and_sends_nothing() {
     section(&node, &receiver);
     fs::set_permissions(node.path("url"), fs::Permissions::from_mode(0o644)).unwrap();
     Diagnosis::of(&mut doctor())
-        .has("ok", "webhook", "reached directly")
+        .has("ok", "webhook", "without a proxy")
         .has("warn", "webhook", "plain HTTP")
         .has("warn", "webhook", "every user may read");
     section_for(&node, &format!("https://{}/", receiver.address));

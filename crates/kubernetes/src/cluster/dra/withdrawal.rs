@@ -258,13 +258,12 @@ impl Keeper<'_> {
         self.cx.fences_by_taint() && capacity.any(|(name, count)| is_device(name) && count.0 != "0")
     }
 
-    /// Without the pods or the slices we could not see a rule fail. The note of a failure is on the node, so that
+    /// Without the slices we could not see a rule fail. The note of a failure is on the node, so that
     /// it outlasts the agent and an operator can remove it.
     async fn trusts_rules(&self, node: &Node, claims: &Claims) -> Result<bool, Error> {
         let is_on =
             self.rules.as_ref().is_some_and(|it| self.cx.spec.device_taint_rules.unwrap_or(it.are_stable()));
-        let can_see =
-            self.cx.node.settings.pods.is_some() && self.cx.dra.slices.borrow().sight == Sight::Listed;
+        let can_see = self.cx.dra.slices.borrow().sight == Sight::Listed;
         if !is_on || !can_see || node.annotations().contains_key(RULES_IGNORED) {
             return Ok(false);
         }

@@ -22,7 +22,9 @@ impl Period {
 
     /// The end is not checked, since a node's clock may be ahead of ours.
     pub fn saw_begin(self, incident: &IncidentView) -> bool {
-        incident.began >= self.since
+        // An order or a degradation may turn into a fault long after it began.
+        let cause = incident.faults.iter().find(|it| it.code == incident.code);
+        cause.map_or(incident.began, |it| it.since.max(incident.began)) >= self.since
     }
 
     pub fn lost_gpu_hours<'a>(self, incidents: impl IntoIterator<Item = &'a IncidentView>) -> f64 {

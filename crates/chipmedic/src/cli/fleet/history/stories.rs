@@ -1,6 +1,6 @@
 //! Sorts the fleet's incidents by the board that had them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use chipmedic_agent::view::{Device, FaultView, IncidentView};
 
@@ -26,10 +26,14 @@ impl<'a> Subject<'a> {
         }
     }
 
-    /// A status has no serial numbers, so the latest incident under the device's id says which board it is.
+    /// The latest incident under the device's id says which board it is, unless that id is only a slot, in which
+    /// another serial number has been read since.
     pub fn of_device(node: &'a NodeRecords, device: &'a Device) -> Self {
         let latest = node.incidents.iter().rfind(|it| it.device_id.as_ref() == Some(&device.id));
-        latest.map_or(Self::Board(device.id.as_str()), Self::of)
+        match (latest.map(Self::of), &device.serial) {
+            (Some(Self::Board(board)), Some(serial)) if board != device.id.as_str() => Self::Board(serial),
+            (subject, _) => subject.unwrap_or(Self::Board(device.id.as_str())),
+        }
     }
 }
 
@@ -56,9 +60,11 @@ pub fn forget_shared_ids(records: &mut Records) {
     let is_missing =
         |it: &FaultView| matches!(it.code.as_str(), "device:ABSENT" | "device:MISSING" | "device:OFF_BUS");
     let mut sightings = BTreeMap::<String, usize>::new();
-    for device in records.nodes.iter().flat_map(|node| &node.status).flat_map(|status| &status.devices) {
-        *sightings.entry(device.id.to_string()).or_default() +=
-            usize::from(!device.faults.iter().any(is_missing));
+    for status in records.nodes.iter().flat_map(|node| &node.status) {
+        let seen = status.devices.iter().filter(|device| !device.faults.iter().any(is_missing));
+        // The chips of one card share its serial number.
+        let names = seen.flat_map(|device| device.serial.clone().into_iter().chain([device.id.to_string()]));
+        BTreeSet::from_iter(names).into_iter().for_each(|name| *sightings.entry(name).or_default() += 1);
     }
     for incident in records.nodes.iter_mut().flat_map(|node| &mut node.incidents) {
         incident.board.take_if(|board| sightings.get(board).is_some_and(|nodes| *nodes > 1));
@@ -78,9 +84,10 @@ pub fn of(records: &Records) -> Stories<'_> {
     for node in &records.nodes {
         for device in node.status.iter().flat_map(|status| &status.devices) {
             // Two nodes list a board if one still misses it. That one has the latest incident, and needs a person.
-            if let Some(story) = stories.get_mut(&Subject::of_device(node, device))
-                && (story.present.is_none() || node.name == story.latest.node)
-            {
+            // Of the chips of one card, the worst speaks for it.
+            let Some(story) = stories.get_mut(&Subject::of_device(node, device)) else { continue };
+            let rank = |(node, device): (&str, &Device)| (node == story.latest.node, device.state);
+            if story.present.map(rank) < Some(rank((&node.name, device))) {
                 story.present = Some((&node.name, device));
             }
         }
