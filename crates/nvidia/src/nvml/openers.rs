@@ -66,7 +66,8 @@ pub fn scan(root: &Path, minors: &RangeInclusive<u32>) -> Openers {
         let dir = entry.path();
         match has_open(&dir, minors) {
             Ok(true) => openers.clients.extend(client(&dir, pid)),
-            Err(cause) if !has_gone(&cause) => openers.gap = unreadable(&dir, cause),
+            // The kernel answers "permission denied" for the files of a process that has just been reaped.
+            Err(cause) if !has_gone(&cause) && dir.exists() => openers.gap = unreadable(&dir, cause),
             _ => {}
         }
     }
@@ -135,11 +136,30 @@ fn is_ours(process: &Path) -> bool {
         String::from_utf8_lossy(&stat).rsplit_once(") ")?.1.split(' ').nth(1)?.parse().ok()
     };
     let is_our_child = |process: PathBuf| {
-        let programs = fs::read_link("/proc/self/exe").ok().zip(fs::read_link(process.join("exe")).ok());
-        programs.is_some_and(|(ours, its)| ours == its)
+        // A process that is exiting loses its executable before it closes its files.
+        let program = fs::read_link(process.join("exe")).ok();
+        program.is_none_or(|its| fs::read_link("/proc/self/exe").is_ok_and(|ours| ours == its))
             && parent(&process).is_some_and(|parent| [parent_id(), std::process::id()].contains(&parent))
     };
     let ancestors =
         successors(Some(process.to_owned()), |it| Some(it.with_file_name(parent(it)?.to_string())));
     ancestors.take(ANCESTORS_MAX).any(is_our_child)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_process_without_an_executable_counts_unless_it_is_our_own_child() {
+        let root = tempfile::tempdir().unwrap();
+        for (pid, parent) in [(7, std::process::id()), (8, u32::MAX)] {
+            let folder = root.path().join(format!("proc/{pid}"));
+            fs::create_dir_all(folder.join("fd")).unwrap();
+            fs::write(folder.join("stat"), format!("{pid} (chipmedic) R {parent} 0")).unwrap();
+            std::os::unix::fs::symlink(root.path().join("dev/nvidia0"), folder.join("fd/3")).unwrap();
+        }
+        let pids: Vec<i32> = scan(root.path(), &(0..=0)).clients.iter().map(|it| it.pid).collect();
+        assert_eq!(pids, [8]);
+    }
 }

@@ -154,7 +154,7 @@ fn a_card_is_as_bad_as_its_worst_chip_and_a_swapped_npu_is_replaced_and_gone() {
     node.sim("fault npu0 ascend:80E18402");
     captured(&agent, "npu0", "fault");
     node.sim("fault npu1 ascend:80E18402");
-    captured(&agent, "npu1", "fault");
+    becomes(|| agent.incidents(&[]).iter().filter(|it| it["serial"].is_string()).count(), 2);
     node.sim("clear npu1");
     becomes(|| agent.faults().len(), 1);
     becomes(offenders, ["npu0 2 faulty"]);
