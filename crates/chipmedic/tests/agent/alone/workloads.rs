@@ -182,6 +182,7 @@ fn tool_under_real_slurm_an_incident_names_the_job_and_its_user_though_the_job_d
     assert!(row.contains(&format!("Slurm job {job} of nobody")), "{listed}");
     assert!(agent.ask(&["explain", "gpu3"]).contains("reboot"));
     becomes(|| agent.ask(&["report", "gpu3"]).contains("```text\n"), true);
+    becomes(|| incident()["serial"].is_string(), true);
     let ticket = agent.ask(&["report", "gpu3"]);
     let told = [incident()["serial"].as_str().unwrap().to_owned(), "fallen off the bus".to_owned()];
     assert!(told.iter().all(|it| ticket.contains(it)) && !ticket.contains("nobody"), "{ticket}");

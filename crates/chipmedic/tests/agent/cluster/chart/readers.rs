@@ -190,7 +190,7 @@ fn a_reader_gets_every_answer(reader: &Person, release: &Release, node: &Node) {
     becomes(running, 0);
 
     let json = |words: &str| serde_json::from_str::<Value>(&reader.is_told(words, 0, "{")).unwrap();
-    assert_eq!(json("status --json --node testbed"), release.status());
+    becomes(|| json("status --json --node testbed") == release.status(), true);
     reader.is_told("explain gpu5 --node testbed", 0, "confidential");
     reader.is_told("explain gpu9 --node testbed", 2, "there is no device");
     reader.is_told("incidents gpu1 --since 1d --node testbed --namespace chipmedic", 0, "xid:62");

@@ -27,6 +27,8 @@ fn answer(node: &Node, input: &str) -> (i32, String) {
 fn the_command_in_the_pod_answers_questions_and_changes_nothing() {
     let node = Node::new("--node h100 --no-dcgm");
     let agent = node.watched();
+    // The serial numbers are the last of the status to arrive.
+    becomes(|| agent.device("gpu3")["serial"].is_string(), true);
     let (code, text) = answer(&node, r#"["Status", {"Explain": {"device": "gpu3"}}]"#);
     let replies: Vec<Value> = text.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     assert_eq!((code, &replies[0]["Status"]), (0, &agent.status()));
