@@ -122,7 +122,7 @@ impl Incidents {
     }
 
     pub fn annotate(&mut self, store: &Store, id: IncidentId, annotation: Annotation) {
-        if self.journal.edit(id, |it| it.annotate(annotation.clone())) {
+        if self.journal.annotate(id, annotation.clone()) {
             return;
         }
         self.collect();

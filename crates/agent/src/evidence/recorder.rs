@@ -298,6 +298,8 @@ impl Recorder {
                 latest.snapshot.devices.iter().find(|it| it.device.info.id == *id && it.listed_this_boot);
             let Some(view) = view else { continue };
             let reading = readings.get(id).and_then(|it| it.clone().ok());
+            // A board that has not answered since the start may have been another all along.
+            let swapped_at = if self.confirmed.borrow().contains(id) { now.wall } else { self.started };
             self.confirmed.borrow_mut().extend(reading.as_ref().map(|_| id.clone()));
             let earlier = self.boards.borrow().of(&view.device.info).cloned();
             if self.boards.borrow_mut().note(&view.device, reading.unwrap_or_default(), now.wall) {
@@ -306,7 +308,7 @@ impl Recorder {
             let is_swapped =
                 self.boards.borrow().of(&view.device.info).is_some_and(|it| it.since == Some(now.wall));
             if let Some(earlier) = earlier.filter(|_| is_swapped) {
-                self.note_swap(&earlier).await;
+                self.note_swap(&earlier, swapped_at).await;
             }
         }
         let boards = self.boards.borrow().clone();
@@ -318,12 +320,16 @@ impl Recorder {
         }
     }
 
-    /// An incident that has ended since the board last answered was ended by the swap.
-    async fn note_swap(&self, old: &Board) {
+    /// An incident that is open, or has ended since the board last answered, is ended by the swap.
+    async fn note_swap(&self, old: &Board, swapped_at: Timestamp) {
         let since = Some(self.started).max(old.counters.as_ref().map(|it| it.time));
         let recent = self.engine.incidents(IncidentQuery { since, ..IncidentQuery::default() }).await;
-        for incident in recent.iter().flatten().filter(|it| it.ended.is_some() && old.had(it)) {
-            self.engine.annotate(incident.id, Annotation::Replaced).await;
+        // The core itself ends the incidents of a board that has an id.
+        let is_ours = |it: &Incident| it.ended.is_some() || old.device.info.board_id().is_none();
+        for incident in
+            recent.iter().flatten().filter(|it| it.began < swapped_at && old.had(it) && is_ours(it))
+        {
+            self.engine.annotate(incident.id, Annotation::Replaced(swapped_at)).await;
         }
     }
 

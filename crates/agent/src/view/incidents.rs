@@ -85,7 +85,7 @@ impl IncidentOutcome {
         }
         let by = |reason| incident.faults.iter().any(|it| it.ended_by == Some(reason));
         let was_reset = incident.actions.iter().any(|it| matches!(it.milestone, Milestone::Resetting { .. }));
-        if by(EndReason::Replaced) {
+        if incident.has_lost_board || by(EndReason::Replaced) {
             Self::Replaced
         } else if by(EndReason::Released) {
             Self::Released

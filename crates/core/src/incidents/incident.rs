@@ -28,6 +28,9 @@ pub struct Incident {
     /// Whether the node has rebooted meanwhile, at our request or not.
     #[serde(default)]
     pub saw_reboot: bool,
+    /// Whether its board left the slot while it was open. It then takes nothing new, and ends with its own faults.
+    #[serde(default)]
+    pub has_lost_board: bool,
 }
 
 /// A fault at its worst.
@@ -71,8 +74,8 @@ pub enum Annotation {
     /// Adds to those that are known.
     Workloads(Vec<Workload>),
     Serial(String),
-    /// Its faults went with the board. The core cannot see that if it knows the device only by its slot.
-    Replaced,
+    /// Another board has had the slot since then. The core cannot see that if it knows the device only by its slot.
+    Replaced(Timestamp),
 }
 
 /// From the most serious to the least.
@@ -147,7 +150,8 @@ impl Incident {
                 }
             }
             Annotation::Serial(serial) => _ = self.serial.get_or_insert(serial),
-            Annotation::Replaced => {
+            Annotation::Replaced(_) if self.ended.is_none() => self.has_lost_board = true,
+            Annotation::Replaced(_) => {
                 let last = self.faults.iter_mut().rfind(|it| it.withdraws && it.ended_by.is_some());
                 last.into_iter().for_each(|it| it.ended_by = Some(EndReason::Replaced));
             }

@@ -1,13 +1,14 @@
 //! Opens, extends and ends incidents.
 //!
 //! A device has at most one open incident that withdraws it, which takes every fault that comes meanwhile. A fault
-//! that only degrades has an incident of its own, since it may stand for weeks.
+//! that only degrades has an incident of its own, since it may stand for weeks. The incident of a board that has
+//! left its slot takes nothing more.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
-use super::{Action, Incident, IncidentFault, IncidentKind, incident::ENTRIES_MAX, outages};
+use super::{Action, Annotation, Incident, IncidentFault, IncidentKind, incident::ENTRIES_MAX, outages};
 use crate::{
     DeviceId, DeviceKind, DeviceRef, EndReason, Event, EventDetail, Fault, IncidentId, Level, Milestone,
     SchedulingHold, Snapshot,
@@ -42,7 +43,33 @@ impl Journal {
     }
 
     /// Returns false if the incident is not open.
-    pub fn edit(&mut self, id: IncidentId, change: impl FnOnce(&mut Incident)) -> bool {
+    pub fn annotate(&mut self, id: IncidentId, annotation: Annotation) -> bool {
+        if let Annotation::Replaced(since) = annotation {
+            self.split(id, since);
+        }
+        self.edit(id, |it| it.annotate(annotation))
+    }
+
+    /// A swap is noticed only after the new board's first faults have joined the old board's incident.
+    fn split(&mut self, id: IncidentId, since: Timestamp) {
+        let (mut new, mut faults) = (None, Vec::new());
+        self.edit(id, |old| {
+            faults.extend(old.faults.extract_if(.., |it| it.since >= since));
+            let began = faults.iter().find(|it| it.level > Level::Note).map(|it| it.since);
+            new = began.map(|began| {
+                let actions = old.actions.extract_if(.., |it| it.time >= began).collect();
+                Incident { actions, ..Incident::new(id, old.device.clone(), began) }
+            });
+        });
+        if let Some(new) = new {
+            let id = self.last_id.increment();
+            self.open.insert(id, Incident { id, faults, ..new });
+            self.changed.insert(id);
+        }
+    }
+
+    /// Returns false if the incident is not open.
+    fn edit(&mut self, id: IncidentId, change: impl FnOnce(&mut Incident)) -> bool {
         let Some(incident) = self.open.get_mut(&id) else { return false };
         let before = incident.clone();
         change(incident);
@@ -75,7 +102,7 @@ impl Journal {
                 .filter(|it| {
                     is_about(it) || subject(it.device.as_ref()).is_some_and(|id| members.contains(id))
                 })
-                .filter(|it| it.kind() != IncidentKind::Degraded || it.began == event.time)
+                .filter(|it| it.takes_faults() || it.began == event.time)
                 .collect();
             concerned.sort_by_key(|it| !is_about(it));
             let concerned: Vec<IncidentId> = concerned.iter().map(|it| it.id).collect();
@@ -97,7 +124,7 @@ impl Journal {
     pub fn settle(&mut self, snapshot: &Snapshot, now: Timestamp) {
         self.file_standing(snapshot, now);
         let is_over = |incident: &Incident| {
-            if incident.kind() == IncidentKind::Degraded {
+            if !incident.takes_faults() {
                 let is_its = |fault: &Fault| incident.faults.iter().any(|it| it.id == fault.id && it.stands);
                 return !snapshot.faults().any(is_its);
             }
@@ -160,8 +187,10 @@ impl Journal {
     }
 
     fn withdrawing(&self, device: Option<&DeviceRef>) -> Option<IncidentId> {
-        let mut its = self.open().filter(|it| subject(it.device.as_ref()) == subject(device));
-        its.find(|it| it.kind() != IncidentKind::Degraded).map(|it| it.id)
+        let its = self.open().filter(|it| subject(it.device.as_ref()) == subject(device));
+        its.filter(|it| it.kind() != IncidentKind::Degraded)
+            .min_by_key(|it| it.has_lost_board)
+            .map(|it| it.id)
     }
 
     /// The open incidents that list the fault, the one that withdraws first.
@@ -179,8 +208,11 @@ impl Journal {
         for id in &listing {
             self.edit(*id, |incident| incident.device.clone_from(&fault.device));
         }
-        let (withdrawing, listed) = (self.withdrawing(fault.device.as_ref()), listing.first().copied());
-        let id = match if fault.withdraws() { withdrawing.or(listed) } else { listed.or(withdrawing) } {
+        let has_board = |id: &IncidentId| self.open.get(id).is_some_and(|it| !it.has_lost_board);
+        let withdrawing = self.withdrawing(fault.device.as_ref()).filter(has_board);
+        let listed = listing.first().copied();
+        let may_move = fault.withdraws() && listing.iter().all(has_board);
+        let id = match if may_move { withdrawing.or(listed) } else { listed.or(withdrawing) } {
             Some(id) => id,
             None if fault.level == Level::Note => return None,
             None => {
@@ -209,8 +241,26 @@ impl Journal {
 
 impl Incident {
     fn new(id: IncidentId, device: Option<DeviceRef>, began: Timestamp) -> Self {
-        let (faults, workloads, actions, outages, saw_reboot) = Default::default();
-        Self { id, device, serial: None, began, ended: None, faults, workloads, actions, outages, saw_reboot }
+        let (serial, ended, faults, workloads, actions, outages, saw_reboot, has_lost_board) =
+            Default::default();
+        Self {
+            id,
+            device,
+            serial,
+            began,
+            ended,
+            faults,
+            workloads,
+            actions,
+            outages,
+            saw_reboot,
+            has_lost_board,
+        }
+    }
+
+    /// Whether all that happens to its device belongs to it.
+    fn takes_faults(&self) -> bool {
+        self.kind() != IncidentKind::Degraded && !self.has_lost_board
     }
 
     fn note(&mut self, fault: &Fault) {

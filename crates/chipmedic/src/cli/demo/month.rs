@@ -259,7 +259,7 @@ impl Month {
                 let before = self.journal.last_id();
                 self.call(|node, now| node.handle(now, &driver(), Input::Occurred(line)));
                 if let Some(new) = Some(self.journal.last_id()).filter(|it| *it != before) {
-                    self.journal.edit(new, |it| it.annotate(Annotation::Workloads(vec![job])));
+                    self.journal.annotate(new, Annotation::Workloads(vec![job]));
                 }
             }
             Happening::Hot(is_hot) => gpu.is_hot = is_hot,

@@ -103,6 +103,10 @@ fn a_gpu_that_has_left_and_been_replaced_keeps_its_report() {
     }
 }
 
+fn has_ended(incident: &Value) -> bool {
+    !incident["ended"].is_null()
+}
+
 #[test]
 fn a_swapped_npu_inherits_no_incident() {
     for model in ["910b", "a5", "310p"] {
@@ -118,9 +122,9 @@ fn a_swapped_npu_inherits_no_incident() {
         assert_eq!((&old["facts"]["driver"], &old["rma"]), (&json!("25.5.0"), &Value::Null));
         let incident: Value = serde_json::from_str(&agent.ask(&["incidents", "--json"])).unwrap();
         assert_eq!([&incident["serial"], &incident["board"]], [serial; 2]);
-        agent.ask(&["release", "npu2"]);
         node.sim("clear npu2");
-        agent.wait_for_faults(&[]);
+        let is_over = || (agent.command(&["release", "npu2"]), agent.incidents(&[])).1.iter().all(has_ended);
+        becomes(is_over, true);
 
         drop(agent);
         node.sim("plug npu2 --uuid NEW-1");
@@ -131,6 +135,37 @@ fn a_swapped_npu_inherits_no_incident() {
         assert_eq!((codes(&new), &new["earlier_boards"][0]["name"]), (vec![L5], &json!(serial)), "{model}");
         let old = report(&agent, old["facts"]["die_id"].as_str().unwrap());
         assert!(old["state"].is_null() && codes(&old)[0] == "ascend:80E01801" && !codes(&old).contains(&L5));
+    }
+}
+
+#[test]
+fn a_new_npus_fault_does_not_join_the_open_incident_of_the_one_before() {
+    for is_dead_on_arrival in [true, false] {
+        let node = Node::new("--node 910b --speed 20");
+        let agent = node.watched();
+        node.sim("fault npu2 ascend:80E01801");
+        captured(&agent, "npu2", "fault");
+        agent.ask(&["isolate", "npu2", "--reason", "RMA"]);
+        let serial = report(&agent, "npu2")["facts"]["serial"].as_str().unwrap().to_owned();
+
+        drop(agent);
+        node.sim("plug npu2 --uuid NEW-1");
+        node.sim("reboot");
+        let fail = || node.sim(&format!("fault npu2 {L5}"));
+        is_dead_on_arrival.then(fail);
+        let agent = node.watched();
+        wait_for_boards(&node, "NEW-1");
+        (!is_dead_on_arrival).then(fail);
+        captured(&agent, "NEW-1", "fault");
+        assert_eq!(codes(&report(&agent, "npu2")), [L5], "{is_dead_on_arrival}");
+
+        // The order stays with the slot, and holds the old incident open.
+        let old = || agent.incidents(&[&serial]).remove(0);
+        assert!(!has_ended(&old()));
+        agent.ask(&["release", "npu2"]);
+        becomes(|| old()["outcome"].take(), "replaced");
+        assert!(!old().to_string().contains(L5), "{}", old());
+        assert!(!agent.incidents(&["npu2"]).iter().any(|it| it.to_string().contains("80E01801")));
     }
 }
 
