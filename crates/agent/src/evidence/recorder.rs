@@ -339,7 +339,14 @@ impl Recorder {
         if devices.is_empty() {
             return true;
         }
-        self.save_lines(incidents, &devices).await;
+        // The lines of a slot that has not answered since the start may be those of another board.
+        let is_known =
+            |it: &DeviceRef| it.info.board_id().is_some() || self.confirmed.borrow().contains(&it.info.id);
+        let (sure, mut doubtful): (Vec<&Incident>, Vec<&Incident>) = incidents
+            .iter()
+            .filter(|it| !it.has_lost_board)
+            .partition(|it| it.began >= self.started || it.device.iter().all(is_known));
+        self.save_lines(&sure).await;
         let readings = match moment {
             Moment::BeforeReset => Some(self.read(&devices, false).await),
             _ => self.read_unless_in_the_way(&devices).await,
@@ -347,6 +354,13 @@ impl Recorder {
         let Some(readings) = readings else { return false };
         let time = Timestamp::now();
         self.note_boards(&devices, &readings).await;
+        doubtful.retain(|incident| {
+            incident
+                .device
+                .iter()
+                .all(|it| self.boards.borrow().of(&it.info).is_none_or(|it| it.had(incident)))
+        });
+        self.save_lines(&doubtful).await;
         for (incident, device) in incidents.iter().filter_map(|it| Some((it, it.device.as_ref()?))) {
             let board = self.boards.borrow().of(&device.info).cloned();
             let is_swapped = board.as_ref().zip(incident.board()).is_some_and(|(it, _)| !it.had(incident));
@@ -386,8 +400,11 @@ impl Recorder {
         true
     }
 
-    async fn save_lines(&self, incidents: &[Incident], devices: &[DeviceRef]) {
-        let addresses = BTreeSet::from_iter(devices.iter().filter_map(|it| it.info.pci));
+    async fn save_lines(&self, incidents: &[&Incident]) {
+        if incidents.is_empty() {
+            return;
+        }
+        let addresses = BTreeSet::from_iter(incidents.iter().filter_map(|it| it.device.as_ref()?.info.pci));
         let excerpt = match self.plan.kernel_log.clone() {
             Some(log) => Excerpt::read(log, addresses.into_iter().collect()).await,
             None => Err("this agent does not read the kernel's log".to_owned()),

@@ -147,11 +147,15 @@ fn a_new_npus_fault_does_not_join_the_open_incident_of_the_one_before() {
         captured(&agent, "npu2", "fault");
         agent.ask(&["isolate", "npu2", "--reason", "RMA"]);
         let serial = report(&agent, "npu2")["facts"]["serial"].as_str().unwrap().to_owned();
+        let pci = agent.device("npu2")["pci"].as_str().unwrap().to_owned();
 
         drop(agent);
         node.sim("plug npu2 --uuid NEW-1");
         node.sim("reboot");
-        let fail = || node.sim(&format!("fault npu2 {L5}"));
+        let fail = || {
+            node.sim_words(&["kmsg", &format!("devdrv {pci}: the successor complains")]);
+            node.sim(&format!("fault npu2 {L5}"));
+        };
         is_dead_on_arrival.then(fail);
         let agent = node.watched();
         wait_for_boards(&node, "NEW-1");
@@ -166,6 +170,8 @@ fn a_new_npus_fault_does_not_join_the_open_incident_of_the_one_before() {
         becomes(|| old()["outcome"].take(), "replaced");
         assert!(!old().to_string().contains(L5), "{}", old());
         assert!(!agent.incidents(&["npu2"]).iter().any(|it| it.to_string().contains("80E01801")));
+        let has_line = |board| agent.ask(&["report", board]).contains("the successor complains");
+        assert_eq!([has_line("NEW-1"), has_line(&serial)], [true, false], "{is_dead_on_arrival}");
     }
 }
 
